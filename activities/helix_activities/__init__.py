@@ -1,0 +1,1 @@
+"""What touches the world: the model step and tool calls."""

@@ -1,0 +1,1 @@
+"""Helix Temporal: durable LLM agents on Temporal."""

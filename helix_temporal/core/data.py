@@ -1,0 +1,60 @@
+"""Frozen models, and the JSON in which they are stored."""
+
+import json
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter
+
+
+class Frozen(BaseModel):
+    """An immutable value."""
+
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+
+
+def replace(value: M, **changes: object) -> M:
+    """Copy `value` with some fields changed."""
+    return value.model_copy(update=changes)
+
+
+def to_bytes(text: str) -> bytes:
+    """UTF-8, extended to the lone surrogates that a Python string may hold."""
+    return text.encode("utf-8", "surrogatepass")
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which no wire format or terminal accepts, with U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def to_json(value: Any) -> str:
+    """Compact JSON that keeps every character as it is."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def encode(value: BaseModel) -> bytes:
+    """The stored form of a model. Pydantic's own writer would refuse lone surrogates."""
+    return to_bytes(
+        json.dumps(
+            value.model_dump(exclude_none=True),
+            ensure_ascii=False,
+            separators=(",", ":"),
+            default=lambda moment: moment.isoformat(),
+        )
+    )
+
+
+def decode(kind: type[M], data: bytes) -> M:
+    """Read what `encode` wrote. Raises `ValueError` for anything else."""
+    return kind.model_validate(json.loads(data))
+
+
+def decode_as(adapter: TypeAdapter[T], data: bytes) -> T:
+    """`decode`, for a union."""
+    return adapter.validate_python(json.loads(data))

@@ -1,0 +1,172 @@
+"""The conversation: messages, and the tagged parts that they are made of."""
+
+import json
+from enum import StrEnum
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field
+
+from helix_temporal.core.data import Frozen, to_json
+
+
+class BlobRef(Frozen):
+    """Points at content that is stored apart, under its SHA-256."""
+
+    digest: str
+    size: int
+
+
+class Content(Frozen):
+    """What all parts have."""
+
+    text: str
+    provider: dict[str, Any] | None = None
+    """What the provider sent along and wants back: item ids, signatures, citations."""
+    ref: BlobRef | None = None
+    """Set on a preview, whose `text` is only the beginning and whose `provider` is left out."""
+
+
+class TextPart(Content):
+    """Prose."""
+
+    type: Literal["text"] = "text"
+
+
+class ThinkingPart(Content):
+    """The model's reasoning. Its signature is in `provider`."""
+
+    type: Literal["thinking"] = "thinking"
+
+
+class ProviderPart(Content):
+    """Something only the provider understands, such as its own web search, kept to be sent back."""
+
+    type: Literal["provider"] = "provider"
+
+
+class ToolCallPart(Content):
+    """A call. `text` is the arguments exactly as the model wrote them, valid JSON or not."""
+
+    type: Literal["tool_call"] = "tool_call"
+    call_id: str
+    name: str
+
+    @property
+    def arguments(self) -> Any:
+        """The parsed arguments. Raises `ValueError` if they aren't JSON."""
+        return json.loads(self.text) if self.text.strip() else {}
+
+
+class CallError(StrEnum):
+    """Why a call has no ordinary result."""
+
+    UNKNOWN_TOOL = "unknown_tool"
+    INVALID_ARGUMENTS = "invalid_arguments"
+    TOOL_ERROR = "tool_error"
+    TIMEOUT = "timeout"
+    OUTCOME_UNKNOWN = "outcome_unknown"
+    LIMIT_EXCEEDED = "limit_exceeded"
+    NO_WORKER = "no_worker"
+    NOT_EXECUTED = "not_executed"
+
+
+class ToolResultPart(Content):
+    """The one answer to a call. `text` is what the model reads."""
+
+    type: Literal["tool_result"] = "tool_result"
+    call_id: str
+    name: str
+    is_json: bool = False
+    error_code: CallError | None = None
+
+    @classmethod
+    def of(cls, call_id: str, name: str, value: Any) -> Self:
+        """The result of a call that returned `value`: a string, or any JSON data."""
+        if isinstance(value, str):
+            return cls(call_id=call_id, name=name, text=value)
+        return cls(call_id=call_id, name=name, text=to_json(value), is_json=True)
+
+    @property
+    def is_error(self) -> bool:
+        """Whether the call failed, or never ran."""
+        return self.error_code is not None
+
+    @property
+    def value(self) -> Any:
+        """What the tool returned. On a preview it is the beginning of the text."""
+        return json.loads(self.text) if self.is_json and not self.ref else self.text
+
+
+Part = Annotated[
+    TextPart | ThinkingPart | ProviderPart | ToolCallPart | ToolResultPart,
+    Field(discriminator="type"),
+]
+
+
+class Message(Frozen):
+    """One row of the history. A `tool` row holds the result of exactly one call."""
+
+    role: Literal["user", "assistant", "tool"]
+    parts: tuple[Part, ...]
+    hidden: bool = False
+    """A notice for the model, which chat views leave out."""
+    provider: dict[str, Any] | None = None
+    """On a reply: which provider and model wrote it, and what they said about it."""
+
+    @classmethod
+    def user(cls, text: str, *, hidden: bool = False) -> Self:
+        """A message from the user."""
+        return cls(role="user", parts=(TextPart(text=text),), hidden=hidden)
+
+    @classmethod
+    def assistant(cls, text: str) -> Self:
+        """A reply in prose."""
+        return cls(role="assistant", parts=(TextPart(text=text),))
+
+    @classmethod
+    def tool(cls, result: ToolResultPart) -> Self:
+        """The row that answers a call."""
+        return cls(role="tool", parts=(result,))
+
+    @property
+    def text(self) -> str:
+        """The prose, or the result on a `tool` row."""
+        return "".join(p.text for p in self.parts if isinstance(p, TextPart | ToolResultPart))
+
+    @property
+    def calls(self) -> tuple[ToolCallPart, ...]:
+        """The calls in a reply, in order."""
+        return tuple(p for p in self.parts if isinstance(p, ToolCallPart))
+
+    @property
+    def result(self) -> ToolResultPart | None:
+        """The result on a `tool` row."""
+        return next((p for p in self.parts if isinstance(p, ToolResultPart)), None)
+
+    @property
+    def has_content(self) -> bool:
+        """Whether there is anything to send. Providers refuse a message of blank text."""
+        return any(
+            p.ref or p.text.strip() or (p.provider and not isinstance(p, TextPart))
+            if isinstance(p, TextPart | ThinkingPart)
+            else True
+            for p in self.parts
+        )
+
+
+class Usage(Frozen):
+    """What model requests consumed. `input_tokens` includes the cached ones."""
+
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        """Input and output together."""
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: count + getattr(other, name) for name, count in self})

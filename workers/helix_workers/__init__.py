@@ -1,0 +1,1 @@
+"""What runs as a process: the worker, the command line and the embedded services."""
