@@ -1,0 +1,40 @@
+"""A local stand-in for the providers: OpenAI Responses, OpenAI chat and Anthropic messages.
+
+    with Wire() as wire:                  # point a process at it with `wire.env`
+        wire.script(
+            HttpError(503, headers={"retry-after": "1"}),
+            Reply(Thinking("hmm", signature="s1"), Call("add", {"a": 1}, id="c1")),
+            Reply("It is ", hold := Hold(), "one."),
+        )
+        ...
+        await hold.reached()
+        hold.release()
+        assert wire.requests[-1].conversation[-1] == Row("tool", "1", call_id="c1")
+
+The same script serves every model in `MODELS`.
+"""
+
+from tests.support.wire.conversation import Request, Row
+from tests.support.wire.script import Call, Hold, HttpError, Reply, StreamError, Thinking
+from tests.support.wire.server import Wire
+
+RESPONSES = "openai:gpt-5.5"
+CHAT = "openai-chat:local"
+ANTHROPIC = "anthropic:claude-sonnet-4-6"
+MODELS = (RESPONSES, CHAT, ANTHROPIC)
+
+__all__ = [
+    "ANTHROPIC",
+    "CHAT",
+    "MODELS",
+    "RESPONSES",
+    "Call",
+    "Hold",
+    "HttpError",
+    "Reply",
+    "Request",
+    "Row",
+    "StreamError",
+    "Thinking",
+    "Wire",
+]
