@@ -43,7 +43,13 @@ def _read_output(item, following, row):
 
 def error_event(error):
     code = error_body(error)["error"]["code"]
-    return dict(type="error", code=code, message=error.message, param=None, sequence_number=0)
+    return {
+        "type": "error",
+        "code": code,
+        "message": error.message,
+        "param": None,
+        "sequence_number": 0,
+    }
 
 
 def events(reply, model):

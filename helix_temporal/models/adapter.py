@@ -1,0 +1,152 @@
+"""A Helix `Model` on top of Pydantic AI's model layer."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any
+
+from pydantic_ai import direct, models
+from pydantic_ai import messages as ai
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+
+from helix_temporal.core.data import well_formed
+from helix_temporal.core.errors import HelixError
+from helix_temporal.core.messages import Usage
+from helix_temporal.models.failures import StreamEndedEarlyError, provider_error
+from helix_temporal.models.history import conversation
+from helix_temporal.models.interface import Model, ModelReply, ModelRequest, OnDelta
+from helix_temporal.models.redaction import Redactor
+from helix_temporal.models.replies import sendable, store
+from helix_temporal.models.stops import ended_early, stop_of
+
+LONG_HISTORY = 100
+"""From this many messages on, a history is converted in a thread."""
+
+
+class PydanticAIModel(Model):
+    """Makes one request for each call of `stream`, and leaves the model that it wraps unchanged."""
+
+    def __init__(self, model: models.Model[Any], name: str) -> None:
+        self.name = name
+        self._model = model
+        self._members = list(_members(model))
+        self._streams = all(_can_stream(member) for member in self._members)
+        self._settings = ModelSettings()
+        if any("max_retries" not in member.unsupported_settings for member in self._members):
+            self._settings["max_retries"] = 0
+        for member in self._members:
+            _preload(member)
+
+    async def stream(self, request: ModelRequest, on_delta: OnDelta) -> ModelReply:
+        """Make exactly one request. With a fallback, that is one to each model that it tries."""
+        try:
+            return self._reply(await self._request(request, on_delta))
+        except HelixError:
+            raise
+        except Exception as error:
+            failure = provider_error(error, self.name, Redactor(self._members))
+        # Raised out here so that the SDK's exception, which holds the key, isn't its context.
+        raise failure
+
+    async def _request(self, request: ModelRequest, on_delta: OnDelta) -> ai.ModelResponse:
+        parameters = _parameters(request)
+
+        def convert() -> list[ai.ModelMessage]:
+            return self._model.prepare_messages(conversation(request.messages), parameters)
+
+        is_long = len(request.messages) >= LONG_HISTORY
+        messages = await asyncio.to_thread(convert) if is_long else convert()
+        if not self._streams:
+            response = await direct.model_request(
+                self._model,
+                messages,
+                model_settings=self._settings,
+                model_request_parameters=parameters,
+            )
+            for part in response.parts:
+                _forward(part, on_delta)
+            return response
+        async with direct.model_request_stream(
+            self._model,
+            messages,
+            model_settings=self._settings,
+            model_request_parameters=parameters,
+        ) as stream:
+            async for event in stream:
+                if isinstance(event, ai.PartStartEvent):
+                    _forward(event.part, on_delta)
+                elif isinstance(event, ai.PartDeltaEvent):
+                    _forward(event.delta, on_delta)
+        response = stream.get()
+        if ended_early(stream, response):
+            raise StreamEndedEarlyError
+        return response
+
+    def _reply(self, response: ai.ModelResponse) -> ModelReply:
+        stop, detail = stop_of(response)
+        return ModelReply(
+            message=store(response),
+            stop=stop,
+            stop_detail=detail and Redactor(self._members).line(detail),
+            usage=Usage(
+                requests=1,
+                input_tokens=response.usage.input_tokens,
+                output_tokens=response.usage.output_tokens,
+                cache_read_tokens=response.usage.cache_read_tokens,
+                cache_write_tokens=response.usage.cache_write_tokens,
+            ),
+        )
+
+
+def _parameters(request: ModelRequest) -> models.ModelRequestParameters:
+    instructions = well_formed(request.instructions)
+    return models.ModelRequestParameters(
+        instruction_parts=[ai.InstructionPart(instructions)] if instructions.strip() else None,
+        function_tools=[
+            ToolDefinition(
+                name=tool.name,
+                description=well_formed(tool.description),
+                parameters_json_schema=sendable(tool.parameters),
+            )
+            for tool in request.tools
+        ],
+    )
+
+
+def _forward(piece: object, on_delta: OnDelta) -> None:
+    match piece:
+        case ai.TextPart(content=text) | ai.TextPartDelta(content_delta=text) if text:
+            on_delta("text", text)
+        case ai.ThinkingPart(content=thought) if thought:
+            on_delta("thinking", thought)
+        case ai.ThinkingPartDelta(content_delta=more) if more:
+            on_delta("thinking", more)
+
+
+def _members(model: models.Model[Any]) -> Iterator[models.Model[Any]]:
+    """The models that make the requests, behind any wrappers and fallbacks."""
+    if isinstance(model, WrapperModel):
+        yield from _members(model.wrapped)
+    elif isinstance(model, FallbackModel):
+        for candidate in model.models:
+            yield from _members(candidate)
+    else:
+        yield model
+
+
+def _can_stream(model: models.Model[Any]) -> bool:
+    if isinstance(model, FunctionModel):
+        return model.stream_function is not None
+    return type(model).request_stream is not models.Model.request_stream
+
+
+def _preload(model: models.Model[Any]) -> None:
+    """The SDKs import each endpoint on first use, which would stall the event loop."""
+    for endpoint in ("responses", "chat.completions", "beta.messages"):
+        with suppress(AttributeError):
+            attrgetter(f"provider.client.{endpoint}")(model)

@@ -1,0 +1,103 @@
+"""Turns any stored history into a conversation that every provider accepts.
+
+The repairs here change only what is sent. Each depends on nothing but its own row, so a history
+is sent the same way every time and providers' prompt caches keep working.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from hashlib import sha256
+from itertools import groupby
+
+from pydantic_ai import messages as ai
+
+from helix_temporal.core.data import to_bytes, well_formed
+from helix_temporal.core.messages import Message
+from helix_temporal.models.replies import restore
+
+NO_TEXT = "(no text)"
+NO_OUTPUT = "(no output)"
+CONTINUE = "Continue."
+
+# The strictest rules among the providers: Anthropic's characters, and OpenAI's lengths.
+_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_MAX_NAME_LENGTH = 64
+
+
+def conversation(messages: Sequence[Message]) -> list[ai.ModelMessage]:
+    """Every row of `messages`, in order. Rows between two replies form one request."""
+    turns: list[ai.ModelMessage] = []
+    for is_reply, rows in groupby(messages, lambda row: row.role == "assistant"):
+        if is_reply:
+            turns.extend(_reply(row) for row in rows)
+        else:
+            turns.append(ai.ModelRequest([_request_part(row) for row in rows]))
+    if turns and isinstance(turns[-1], ai.ModelResponse):
+        # Anthropic would take a final reply for a prefill, which its newer models refuse.
+        turns.append(ai.ModelRequest([ai.UserPromptPart(CONTINUE)]))
+    return turns
+
+
+def _request_part(row: Message) -> ai.ModelRequestPart:
+    text = well_formed(row.text)
+    if (result := row.result) is None:
+        return ai.UserPromptPart(text if text.strip() else NO_TEXT)
+    return ai.ToolReturnPart(
+        _tool_name(result.name),
+        text if text.strip() else NO_OUTPUT,
+        _call_id(result.call_id),
+        outcome="failed" if result.is_error else "success",
+    )
+
+
+def _reply(row: Message) -> ai.ModelResponse:
+    reply = restore(row)
+    parts = [part for part in reply.parts if not _is_blank(part)]
+    for part in parts:
+        if isinstance(part, ai.ToolCallPart):
+            part.tool_name = _tool_name(part.tool_name)
+            part.tool_call_id = _call_id(part.tool_call_id)
+            part.args = _arguments(str(part.args))
+    # OpenAI refuses a reasoning item without the item that followed it. With no id it goes as text.
+    for part in reversed(parts):
+        if not isinstance(part, ai.ThinkingPart):
+            break
+        if part.id and part.id.startswith("rs_"):
+            part.id = None
+    # Anthropic refuses a reply that is empty, or that ends in thinking.
+    if not parts or isinstance(parts[-1], ai.ThinkingPart):
+        parts.append(ai.TextPart(NO_TEXT))
+    reply.parts = parts
+    return reply
+
+
+def _is_blank(part: ai.ModelResponsePart) -> bool:
+    if not isinstance(part, ai.TextPart) or part.content.strip():
+        return False
+    # Gemini may put its signature on an empty text part.
+    return bool(part.content) or "thought_signature" not in (part.provider_details or {})
+
+
+def _call_id(call_id: str) -> str:
+    if _CALL_ID.fullmatch(call_id):
+        return call_id
+    return f"call_{sha256(to_bytes(call_id)).hexdigest()[:32]}"
+
+
+def _tool_name(name: str) -> str:
+    """A model may have called a tool that doesn't exist, by any name."""
+    return _NOT_IN_NAME.sub("_", name[:_MAX_NAME_LENGTH]) or "_"
+
+
+def _arguments(text: str) -> str:
+    """A JSON object. Anything else is quoted inside one, so the model can see its mistake."""
+    try:
+        arguments = json.loads(text) if text.strip() else {}
+        if isinstance(arguments, dict):
+            # Written anew, to bring out the lone surrogates that were escaped.
+            return well_formed(json.dumps(arguments, ensure_ascii=False, allow_nan=False))
+    except (ValueError, RecursionError):
+        pass
+    return json.dumps({"INVALID_JSON": text})

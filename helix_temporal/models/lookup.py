@@ -1,0 +1,98 @@
+"""Turns what a user wrote as `model=` into a Pydantic AI model, or says what is wrong with it."""
+
+import os
+import re
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic_ai.models import Model, infer_model
+from pydantic_ai.providers import Provider, infer_provider, infer_provider_class
+
+from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError, ProviderError
+from helix_temporal.models.redaction import Redactor
+
+_EXAMPLES = "such as 'openai:NAME', 'openai-chat:NAME' or 'anthropic:NAME'"
+
+
+def look_up(model: object) -> Model[Any]:
+    """The model that `model` is, or names."""
+    if isinstance(model, Model):
+        return model
+    if not isinstance(model, str):
+        raise InvalidInputError(
+            f"An object of type {type(model).__name__} is not a model. Pass a Helix Model, "
+            f"a Pydantic AI model object, or a string {_EXAMPLES}."
+        )
+    prefix, _, name = model.partition(":")
+    if not name.strip() and model != "test":
+        raise InvalidInputError(f"Model {model!r} needs a provider and a name, {_EXAMPLES}.")
+    try:
+        return infer_model(model, _provider)
+    except HelixError as error:
+        failure = error
+    except Exception as error:
+        failure = _explain(error, model, prefix)
+    failure.__context__ = None
+    raise failure
+
+
+def _provider(prefix: str) -> Provider[Any]:
+    if prefix in ("openai", "openai-chat", "openai-responses"):
+        from pydantic_ai.providers.openai import OpenAIProvider
+
+        url = _base_url("OPENAI_BASE_URL")
+        # A local server needs no key, but the SDK insists on one.
+        return OpenAIProvider(url, _key("OPENAI_API_KEY", default="not-set" if url else ""))
+    if prefix == "anthropic":
+        from pydantic_ai.providers.anthropic import AnthropicProvider
+
+        url = _base_url("ANTHROPIC_BASE_URL")
+        return AnthropicProvider(base_url=url, api_key=_key("ANTHROPIC_API_KEY"))
+    try:
+        infer_provider_class(prefix)
+    except ValueError:
+        raise InvalidInputError(
+            f"Unknown model provider {prefix!r}. Use one of Pydantic AI's, {_EXAMPLES}."
+        ) from None
+    return infer_provider(prefix)
+
+
+def _key(variable: str, default: str = "") -> str:
+    """Checked here, since a key that can't be sent would pass for a network error."""
+    key = os.environ.get(variable, "").strip() or default
+    if key and key.isascii() and key.isprintable():
+        return key
+    problem = "holds characters that no key has" if key else "is not set"
+    raise ProviderError(
+        f"{variable} {problem}. Set it to your API key where the worker runs.",
+        ErrorCode.PROVIDER_AUTHENTICATION,
+    )
+
+
+def _base_url(variable: str) -> str | None:
+    url = os.environ.get(variable)
+    if url is None or _is_http_url(url.strip()):
+        return url and url.strip()
+    raise InvalidInputError(f"{variable} is not an http:// or https:// URL. Correct or unset it.")
+
+
+def _is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
+def _explain(error: Exception, model: str, prefix: str) -> HelixError:
+    said = Redactor(()).line(str(error).partition(" To try Pydantic AI")[0])
+    if isinstance(error, ImportError):
+        extra = re.search(r"pydantic-ai-slim\[[\w,-]+\]", said)
+        advice = f"Install {extra[0]}." if extra else said
+        return InvalidInputError(f"The SDK for model provider {prefix!r} is missing. {advice}")
+    if variable := re.search(r"\b[A-Z][A-Z0-9_]*_(KEY|TOKEN)\b", said):
+        return ProviderError(
+            f"Model {model!r} has no key. Set {variable[0]} where the worker runs.",
+            ErrorCode.PROVIDER_AUTHENTICATION,
+        )
+    return InvalidInputError(f"Model {model!r} can't be set up: {said}")
