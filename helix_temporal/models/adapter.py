@@ -1,7 +1,7 @@
 """A Helix `Model` on top of Pydantic AI's model layer."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
@@ -36,9 +36,8 @@ class PydanticAIModel(Model):
         self._model = model
         self._members = list(_members(model))
         self._streams = all(_can_stream(member) for member in self._members)
-        self._settings = ModelSettings()
-        if any("max_retries" not in member.unsupported_settings for member in self._members):
-            self._settings["max_retries"] = 0
+        self._prepares = any(_needs_preparing(member) for member in self._members)
+        self._settings = _settings(self._members)
         for member in self._members:
             _preload(member)
 
@@ -57,7 +56,8 @@ class PydanticAIModel(Model):
         parameters = _parameters(request)
 
         def convert() -> list[ai.ModelMessage]:
-            return self._model.prepare_messages(conversation(request.messages), parameters)
+            turns = conversation(request.messages)
+            return self._model.prepare_messages(turns, parameters) if self._prepares else turns
 
         is_long = len(request.messages) >= LONG_HISTORY
         messages = await asyncio.to_thread(convert) if is_long else convert()
@@ -103,6 +103,17 @@ class PydanticAIModel(Model):
         )
 
 
+def _settings(members: Sequence[models.Model[Any]]) -> ModelSettings:
+    """What each request lays over the model's own settings."""
+    settings = ModelSettings()
+    if any("max_retries" not in member.unsupported_settings for member in members):
+        settings["max_retries"] = 0
+    # A fallback would add a paragraph about Pydantic AI's `<system>` blocks to the instructions.
+    if not any("framing_announcement" in (member.settings or {}) for member in members):
+        settings["framing_announcement"] = "never"
+    return settings
+
+
 def _parameters(request: ModelRequest) -> models.ModelRequestParameters:
     instructions = well_formed(request.instructions)
     return models.ModelRequestParameters(
@@ -143,6 +154,12 @@ def _can_stream(model: models.Model[Any]) -> bool:
     if isinstance(model, FunctionModel):
         return model.stream_function is not None
     return type(model).request_stream is not models.Model.request_stream
+
+
+def _needs_preparing(model: models.Model[Any]) -> bool:
+    """Whether the provider needs `prepare_messages`, which also adds notes that nobody wrote."""
+    profile = model.profile
+    return bool(profile.get("tool_call_id_length") or profile.get("needs_json_string_tool_returns"))
 
 
 def _preload(model: models.Model[Any]) -> None:
