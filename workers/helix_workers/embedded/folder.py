@@ -1,0 +1,96 @@
+"""The files through which a service's users and its supervisor find each other."""
+
+import json
+import os
+import secrets
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+from helix_workers.embedded.locks import Lock
+
+Service = Literal["temporal", "postgres", "redis"]
+
+
+@dataclass(frozen=True)
+class Status:
+    """What a supervisor says of its server: `pid` while it is ready, `failure` if it can't be."""
+
+    ports: list[int]
+    pid: int | None = None
+    failure: str | None = None
+
+
+class Folder:
+    """One service's part of a data folder."""
+
+    def __init__(self, service: Service, data_dir: Path) -> None:
+        self.service = service
+        self.data_dir = Path(data_dir).absolute()
+        self.path = self.data_dir / service
+        self.log = self.path / "server.log"
+        self.password_file = self.path / "password"
+        self._status = self.path / "status.json"
+
+        # Shared by every user. The supervisor leaves once it gets this lock alone.
+        self.users_lock = self.path / "users.lock"
+        # Held by a user while it arrives or leaves, so that it can tell whether it is the last.
+        self.door_lock = self.path / "door.lock"
+        # Held by the supervisor for as long as it lives.
+        self.supervisor_lock = self.path / "supervisor.lock"
+        # Inherited by every process that touches the data. It names their process group.
+        self.data_lock = self.path / "data.lock"
+
+    def create(self) -> None:
+        """Make the folder, keeping a data folder that is new out of version control."""
+        try:
+            self.data_dir.mkdir(parents=True)
+        except FileExistsError:
+            pass
+        else:
+            (self.data_dir / ".gitignore").write_text("*\n")
+        self.path.mkdir(mode=0o700, exist_ok=True)
+
+    def password(self) -> str:
+        """The server's password."""
+        return self.password_file.read_text().strip()
+
+    def ensure_password(self) -> None:
+        """Generate the password, unless there is one."""
+        if not self.password_file.exists():
+            write_private(self.password_file, secrets.token_hex(24))
+
+    def publish(self, status: Status) -> Lock:
+        """Replace the status. It counts for as long as the returned lock stays open."""
+        draft = self._status.with_suffix(".new")
+        draft.write_text(json.dumps(asdict(status)))
+        lock = Lock(draft)
+        lock.wait_exclusive()
+        draft.replace(self._status)
+        return lock
+
+    def status(self) -> Status | None:
+        """What a living supervisor says, if there is one."""
+        try:
+            lock = Lock(self._status, create=False)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        with lock, open(lock.fd, closefd=False) as file:
+            return Status(**json.load(file)) if lock.is_owned() else None
+
+    def last_ports(self) -> list[int]:
+        """The ports in the latest status, even if its supervisor is gone."""
+        try:
+            return Status(**json.loads(self._status.read_text())).ports
+        except (OSError, ValueError, TypeError):
+            return []
+
+
+def write_private(path: Path, text: str) -> None:
+    """Write a file that only its owner can read, whole or not at all."""
+    draft = path.with_suffix(".new")
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)

@@ -1,0 +1,62 @@
+"""Temporal's development server, on a database file and tuned for low latency."""
+
+import re
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from helix_workers.embedded.folder import Folder
+from helix_workers.embedded.locks import Lock
+from helix_workers.embedded.ports import HOST
+from helix_workers.embedded.server import Command, Server
+
+_DYNAMIC_CONFIG = (
+    # At the default of 20 polls a second, each activity costs 100 ms.
+    "history.transferProcessorMaxPollRPS=10000",
+    "history.timerProcessorMaxPollRPS=10000",
+    "system.enableActivityEagerExecution=true",
+    "system.enableEagerWorkflowStart=true",
+    # The version check reports usage to Temporal.
+    "frontend.enableServerVersionCheck=false",
+)
+_PRAGMAS = ("journal_mode=WAL", "synchronous=NORMAL")
+# Only the CLIs whose UI fetches a news feed know this flag.
+_NO_NEWS = "--ui-disable-news-fetch"
+
+
+class Temporal(Server):
+    """Its ports are the API's and the UI's. It picks the internal ones by itself."""
+
+    program_name = "temporal"
+    port_count = 2
+    ready_line = re.compile(r"^(Temporal )?UI: +http", re.MULTILINE)
+
+    @staticmethod
+    def address(folder: Folder, ports: Sequence[int]) -> str:
+        return f"{HOST}:{ports[0]}"
+
+    @staticmethod
+    def ui(ports: Sequence[int]) -> str:
+        """The web UI's URL."""
+        return f"http://{HOST}:{ports[1]}"
+
+    def start(self, ports: Sequence[int], data_lock: Lock) -> subprocess.Popen[bytes]:
+        start_dev: list[str | Path] = [self.program, "server", "start-dev"]
+        known_flags = Command([*start_dev, "--help"]).output()
+        return Command(
+            [
+                *start_dev,
+                *([_NO_NEWS] if _NO_NEWS in known_flags else []),
+                f"--ip={HOST}",
+                f"--port={ports[0]}",
+                f"--ui-port={ports[1]}",
+                # Relative, because it is put into a URI unescaped.
+                "--db-filename=temporal.db",
+                "--disable-config-file",
+                *(f"--sqlite-pragma={pragma}" for pragma in _PRAGMAS),
+                *(f"--dynamic-config-value={value}" for value in _DYNAMIC_CONFIG),
+            ],
+            cwd=self.folder.path,
+            env={"TEMPORAL_VERSION_CHECK_DISABLED": "1"},
+            fds=[data_lock.fd],
+        ).start()
