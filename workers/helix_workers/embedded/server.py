@@ -19,6 +19,15 @@ if sys.platform != "win32":
 # Nothing else is passed on: `PG*` and `TEMPORAL_*` would reconfigure a server, and keys would leak.
 _INHERITED = ("PATH", "HOME", "LD_LIBRARY_PATH")
 
+PORT_TAKEN = r"(?i)address already in use"
+# Lines that say why a program failed, the most specific first.
+_TELLING = (
+    PORT_TAKEN,
+    r"(FATAL|PANIC): ",
+    r"(?i)^(\w+: )?(error|panic):",
+    r"(?i)error|fail|can't|bad ",
+)
+
 
 class StartError(Exception):
     """Why a server didn't start, in one line."""
@@ -107,13 +116,16 @@ class Server(ABC):
 def cause(output: str, returncode: int) -> str:
     """The line of a failed program's output that best says why it failed."""
     lines = [line.strip() for line in output.splitlines() if line.strip()]
-    for telling in (
-        r"(FATAL|PANIC): ",
-        r"(?i)^(\w+: )?(error|panic):",
-        r"(?i)error|fail|can't|bad ",
-    ):
+    for telling in _TELLING:
         for line in reversed(lines):
             if re.search(telling, line):
-                return line[:500]
+                return _shortened(line)
     ending = f"signal {-returncode}" if returncode < 0 else f"status {returncode}"
-    return f"it ended with {ending}" + (f" after printing: {lines[-1][:500]}" if lines else "")
+    return f"it ended with {ending}" + (
+        f" after printing: {_shortened(lines[-1])}" if lines else ""
+    )
+
+
+def _shortened(line: str) -> str:
+    # The end is kept, since that is where a chain of wrapped errors has its cause.
+    return line if len(line) <= 400 else f"{line[:100]} ... {line[-300:]}"

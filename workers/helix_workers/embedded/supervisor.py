@@ -11,13 +11,12 @@ from helix_workers.embedded.folder import Folder, Status
 from helix_workers.embedded.locks import Lock
 from helix_workers.embedded.orphans import STOP_SECONDS, sole_access, watchdog
 from helix_workers.embedded.ports import free_ports, is_free
-from helix_workers.embedded.server import Server, StartError, cause
+from helix_workers.embedded.server import PORT_TAKEN, Server, StartError, cause
 from helix_workers.embedded.services import SERVERS
 
 START_SECONDS = 120
 _POLL_SECONDS = 0.02
 _PORT_ATTEMPTS = 5
-_PORT_TAKEN = re.compile("address already in use", re.IGNORECASE)
 _MAX_LOG_BYTES = 5 * 2**20
 
 
@@ -29,7 +28,7 @@ class Supervisor:
         self._folder = server.folder
         self._users = users
         self._ports = self._folder.last_ports()
-        self._ports_are_in_use_by_clients = False
+        self._has_served = False
         self._process: subprocess.Popen[bytes] | None = None
         self._published: Lock | None = None
         self._dismissed = False
@@ -56,7 +55,7 @@ class Supervisor:
             process = self._start()
             if process is None:
                 return
-            self._ports_are_in_use_by_clients = True
+            self._has_served = True
             self._publish(Status(self._ports, pid=process.pid))
             while process.poll() is None and self._is_needed():
                 time.sleep(_POLL_SECONDS)
@@ -85,14 +84,14 @@ class Supervisor:
                 time.sleep(_POLL_SECONDS)
             output = self._output(offset)
             attempts_left -= 1
-            if not (attempts_left and _PORT_TAKEN.search(output)):
+            if not (attempts_left and re.search(PORT_TAKEN, output)):
                 raise StartError(cause(output, process.returncode))
 
     def _choose_ports(self) -> None:
         """Keep the last ports if they are free, and at any price once a client may know them."""
         count = self._server.port_count
         usable = len(self._ports) == count and all(map(is_free, self._ports))
-        if not (usable or self._ports_are_in_use_by_clients):
+        if not (usable or self._has_served):
             self._ports = free_ports(count)
 
     def _stop(self) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from helix_workers.embedded.folder import Folder
 from helix_workers.embedded.locks import Lock
 from helix_workers.embedded.ports import HOST
-from helix_workers.embedded.server import Command, Server
+from helix_workers.embedded.server import Command, Server, StartError
 
 _DYNAMIC_CONFIG = (
     # At the default of 20 polls a second, each activity costs 100 ms.
@@ -19,6 +19,9 @@ _DYNAMIC_CONFIG = (
     # The version check reports usage to Temporal.
     "frontend.enableServerVersionCheck=false",
 )
+_DATABASE = "temporal.db"
+# SQLite's own limit, past which it reports being out of memory.
+_MAX_PATH_BYTES = 500
 _PRAGMAS = ("journal_mode=WAL", "synchronous=NORMAL")
 # Only the CLIs whose UI fetches a news feed know this flag.
 _NO_NEWS = "--ui-disable-news-fetch"
@@ -41,6 +44,11 @@ class Temporal(Server):
         return f"http://{HOST}:{ports[1]}"
 
     def start(self, ports: Sequence[int], data_lock: Lock) -> subprocess.Popen[bytes]:
+        if len(bytes(self.folder.path.resolve() / _DATABASE)) > _MAX_PATH_BYTES:
+            raise StartError(
+                f"SQLite can't open a path of over {_MAX_PATH_BYTES} bytes; "
+                "use a data folder with a shorter one"
+            )
         start_dev: list[str | Path] = [self.program, "server", "start-dev"]
         known_flags = Command([*start_dev, "--help"]).output()
         return Command(
@@ -51,12 +59,13 @@ class Temporal(Server):
                 f"--port={ports[0]}",
                 f"--ui-port={ports[1]}",
                 # Relative, because it is put into a URI unescaped.
-                "--db-filename=temporal.db",
+                f"--db-filename={_DATABASE}",
                 "--disable-config-file",
                 *(f"--sqlite-pragma={pragma}" for pragma in _PRAGMAS),
                 *(f"--dynamic-config-value={value}" for value in _DYNAMIC_CONFIG),
             ],
             cwd=self.folder.path,
-            env={"TEMPORAL_VERSION_CHECK_DISABLED": "1"},
+            # It needs a user name, which the uid of a container may lack.
+            env={"USER": "helix", "TEMPORAL_VERSION_CHECK_DISABLED": "1"},
             fds=[data_lock.fd],
         ).start()
