@@ -56,6 +56,14 @@ class ToolCallPart(Content):
         """The parsed arguments. Raises `ValueError` if they aren't JSON."""
         return json.loads(self.text) if self.text.strip() else {}
 
+    def answer(self, value: Any) -> "ToolResultPart":
+        """The result for a tool that returned `value`."""
+        return ToolResultPart.of(self.call_id, self.name, value)
+
+    def error(self, code: "CallError", text: str) -> "ToolResultPart":
+        """The result for a call that failed or never ran, with `text` to tell the model why."""
+        return ToolResultPart(call_id=self.call_id, name=self.name, text=text, error_code=code)
+
 
 class CallError(StrEnum):
     """Why a call has no ordinary result."""
@@ -70,13 +78,23 @@ class CallError(StrEnum):
     NOT_EXECUTED = "not_executed"
 
 
-class ToolResultPart(Content):
+class Output(Content):
+    """What a call or a run produced: text, or JSON data written as text."""
+
+    is_json: bool = False
+
+    @property
+    def value(self) -> Any:
+        """The text or the data. On a preview it is the beginning of the text."""
+        return json.loads(self.text) if self.is_json and not self.ref else self.text
+
+
+class ToolResultPart(Output):
     """The one answer to a call. `text` is what the model reads."""
 
     type: Literal["tool_result"] = "tool_result"
     call_id: str
     name: str
-    is_json: bool = False
     error_code: CallError | None = None
 
     @classmethod
@@ -90,11 +108,6 @@ class ToolResultPart(Content):
     def is_error(self) -> bool:
         """Whether the call failed, or never ran."""
         return self.error_code is not None
-
-    @property
-    def value(self) -> Any:
-        """What the tool returned. On a preview it is the beginning of the text."""
-        return json.loads(self.text) if self.is_json and not self.ref else self.text
 
 
 Part = Annotated[

@@ -1,0 +1,171 @@
+"""What a reader of a session sees happen. All but the two deltas are durable."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from helix_temporal.core.data import Frozen
+from helix_temporal.core.errors import Failure
+from helix_temporal.core.messages import (
+    CallError,
+    Message,
+    Output,
+    ToolCallPart,
+    ToolResultPart,
+    Usage,
+)
+
+
+class Envelope(Frozen):
+    """What all events have. The commit fills it in, and the reader adds the cursor."""
+
+    session_id: str = ""
+    run_id: str | None = None
+    at: datetime = datetime.min.replace(tzinfo=UTC)
+    cursor: str = ""
+    """Pass it as `after=` to carry on from here."""
+
+
+class RunStarted(Envelope):
+    """A turn began."""
+
+    type: Literal["run_started"] = "run_started"
+    agent: str
+
+
+class RunResumed(Envelope):
+    """A new run took up a turn that had begun."""
+
+    type: Literal["run_resumed"] = "run_resumed"
+    agent: str
+    from_checkpoint_id: str | None = None
+
+
+class TextDelta(Envelope):
+    """A fragment of the reply that is being written."""
+
+    type: Literal["text_delta"] = "text_delta"
+    text: str
+    attempt: int
+
+
+class ThinkingDelta(Envelope):
+    """A fragment of the model's reasoning."""
+
+    type: Literal["thinking_delta"] = "thinking_delta"
+    text: str
+    attempt: int
+
+
+class StepReset(Envelope):
+    """The model is asked again: drop the fragments of `attempt`."""
+
+    type: Literal["step_reset"] = "step_reset"
+    attempt: int
+
+
+class MessageAdded(Envelope):
+    """A row joined the history. Its large parts are previews."""
+
+    type: Literal["message"] = "message"
+    index: int
+    message: Message
+
+
+class CallEvent(Envelope):
+    """An event about one call."""
+
+    call_id: str
+    name: str
+
+
+class ToolStart(CallEvent):
+    """A call began. Its `tool_end` always follows."""
+
+    type: Literal["tool_start"] = "tool_start"
+    call: ToolCallPart
+
+    @property
+    def arguments(self) -> Any:
+        """The parsed arguments, or their text if they are a preview or aren't JSON."""
+        try:
+            return self.call.text if self.call.ref else self.call.arguments
+        except (ValueError, RecursionError):
+            return self.call.text
+
+
+class ToolEnd(CallEvent):
+    """A call got its result."""
+
+    type: Literal["tool_end"] = "tool_end"
+    result: ToolResultPart
+
+    @property
+    def error_code(self) -> CallError | None:
+        """Why the call has no ordinary result."""
+        return self.result.error_code
+
+
+class StatePatch(Envelope):
+    """The state changed, by this RFC 6902 patch. A session's first patch applies to `{}`."""
+
+    type: Literal["state_patch"] = "state_patch"
+    patch: list[dict[str, Any]]
+
+
+class Custom(Envelope):
+    """A tool called `ctx.emit`."""
+
+    type: Literal["custom"] = "custom"
+    call_id: str
+    name: str
+    data: Any = None
+
+
+class RunCompleted(Envelope):
+    """The run's last event: it has its answer."""
+
+    type: Literal["run_completed"] = "run_completed"
+    output: Output
+    usage: Usage
+
+
+class RunFailed(Envelope):
+    """The run's last event: it can't go on."""
+
+    type: Literal["run_failed"] = "run_failed"
+    error: Failure
+
+
+Event = Annotated[
+    RunStarted
+    | RunResumed
+    | TextDelta
+    | ThinkingDelta
+    | StepReset
+    | MessageAdded
+    | ToolStart
+    | ToolEnd
+    | StatePatch
+    | Custom
+    | RunCompleted
+    | RunFailed,
+    Field(discriminator="type"),
+]
+
+
+class StoredEvent(Frozen):
+    """A durable event in the log."""
+
+    event: Event
+    after_attempt: int | None = None
+    """The model attempt that this event ends. Its deltas are read out first."""
+
+
+class Delta(Frozen):
+    """A fragment, as it is stored beside the log."""
+
+    kind: Literal["text", "thinking"]
+    text: str
+    at: datetime

@@ -1,0 +1,59 @@
+"""The ids that Helix makes. Each is derived, so rivals and retries arrive at the same one."""
+
+import re
+from hashlib import sha256
+from typing import Literal, TypeAlias
+
+from helix_temporal.core.data import to_bytes
+from helix_temporal.core.errors import ErrorCode, HelixError
+from helix_temporal.core.records import Log, SessionRecord
+
+RunKind: TypeAlias = Literal["turn", "resume", "retry", "rewind", "branch"]
+
+_PLAIN = re.compile(r"[A-Za-z0-9_.:@-]+")
+_CHECKPOINT = re.compile(r"cp_([0-9a-f]{12})_(0|[1-9][0-9]{0,17})")
+
+
+def short_hash(text: str, length: int = 16) -> str:
+    """A stable stand-in for `text`."""
+    return sha256(to_bytes(text)).hexdigest()[:length]
+
+
+def slug(text: str, room: int) -> str:
+    """`text` if it is plain and fits. Otherwise what is plain of it, made unique by a hash."""
+    if len(text) <= room and _PLAIN.fullmatch(text):
+        return text
+    return f"{'-'.join(_PLAIN.findall(text))[: room - 17]}~{short_hash(text)}"
+
+
+def workflow_id(session: SessionRecord, kind: RunKind) -> str:
+    """The id of the workflow that takes over `session` at its present version, within 255 bytes."""
+    base = f"agent__{slug(session.agent, 64)}__{slug(session.id, 128)}__{session.incarnation}"
+    return f"{base}__{kind}-{session.version + 1}"
+
+
+def run_id(session: SessionRecord, number: int) -> str:
+    """The id of a session's run."""
+    return f"run_{session.incarnation}_{number}"
+
+
+def checkpoint_id(session: SessionRecord, position: int) -> str:
+    """The id of a session's checkpoint."""
+    return f"cp_{session.incarnation}_{position}"
+
+
+def checkpoint_position(session: SessionRecord, checkpoint: str) -> int:
+    """Where a checkpoint is in the session's log."""
+    match = _CHECKPOINT.fullmatch(checkpoint) if isinstance(checkpoint, str) else None
+    if match and match[1] != session.incarnation:
+        raise HelixError(
+            f"Checkpoint {checkpoint!r} belongs to another session than {session.id!r}.",
+            ErrorCode.STATE_CHECKPOINT_FOREIGN,
+        )
+    if not match or int(match[2]) >= session.lengths[Log.CHECKPOINTS]:
+        raise HelixError(
+            f"Session {session.id!r} has no checkpoint {checkpoint!r}. "
+            "Take an id from its checkpoints().",
+            ErrorCode.STATE_CHECKPOINT_NOT_FOUND,
+        )
+    return int(match[2])

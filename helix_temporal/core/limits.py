@@ -1,0 +1,85 @@
+"""How large input may be, and the checks that say so."""
+
+import json
+from typing import Any
+
+from pydantic import PositiveInt
+
+from helix_temporal.core.data import Frozen, to_bytes, to_json
+from helix_temporal.core.errors import InvalidInputError, LimitExceededError
+from helix_temporal.core.messages import Message
+
+MIB = 1024 * 1024
+
+
+class InputLimits(Frozen):
+    """Bounds on what is stored. Each can also be set as `HELIX_LIMITS__<NAME>`."""
+
+    message_bytes: PositiveInt = 32 * MIB
+    state_bytes: PositiveInt = 4 * MIB
+    nesting: PositiveInt = 100
+    calls_per_step: PositiveInt = 256
+    parts_per_message: PositiveInt = 2048
+    id_bytes: PositiveInt = 200
+
+    def _check(self, what: str, size: int, limit: str) -> None:
+        allowed = getattr(self, limit)
+        if size > allowed:
+            raise LimitExceededError(
+                f"{what} is past the limit {limit} ({size:,} > {allowed:,}). "
+                f"Send less, or raise HELIX_LIMITS__{limit.upper()}."
+            )
+
+    def _check_text(self, what: str, text: str, limit: str) -> None:
+        # A character is at least a byte, so a huge string is refused without being encoded.
+        self._check(what, len(text), limit)
+        if not text.isascii():
+            self._check(what, len(to_bytes(text)), limit)
+
+    def check_id(self, what: str, value: str) -> None:
+        """Any non-empty string of a sane length is an id."""
+        if not isinstance(value, str) or not value:
+            raise InvalidInputError(f"{what} must be a non-empty string, not {value!r}.")
+        self._check_text(what, value, "id_bytes")
+
+    def fits_id(self, value: str) -> bool:
+        """Whether `check_id` would accept `value`."""
+        return 0 < len(to_bytes(value[: self.id_bytes + 1])) <= self.id_bytes
+
+    def check_text(self, what: str, text: str) -> None:
+        """A result, or the text of a message."""
+        self._check_text(what, text, "message_bytes")
+
+    def check_message(self, message: Message) -> None:
+        """The size of a message, and its number of parts and calls."""
+        what = f"The {message.role} message"
+        self._check(f"{what}'s number of calls", len(message.calls), "calls_per_step")
+        self._check(f"{what}'s number of parts", len(message.parts), "parts_per_message")
+        self.check_text(what, "".join(part.text for part in message.parts))
+
+    def check_state(self, state: Any) -> None:
+        """The size and depth of a session's state."""
+        self.check_nesting("The state", state)
+        self._check_text("The state", to_json(state), "state_bytes")
+
+    def check_nesting(self, what: str, value: Any) -> None:
+        """The depth of JSON data, found level by level so that no input overflows the stack."""
+        level, depth = [value], 0
+        while level := [item for item in level if isinstance(item, dict | list | tuple)]:
+            depth += 1
+            self._check(f"{what}'s depth", depth, "nesting")
+            distinct = {id(item): item for item in level}.values()
+            level = [v for i in distinct for v in (i.values() if isinstance(i, dict) else i)]
+
+    def parse_json(self, what: str, text: str) -> Any:
+        """Parse untrusted JSON."""
+        try:
+            value = json.loads(text)
+        except RecursionError:
+            raise LimitExceededError(
+                f"{what}'s depth is far past the limit nesting ({self.nesting})."
+            ) from None
+        except ValueError as error:
+            raise InvalidInputError(f"{what} is not valid JSON: {error}") from None
+        self.check_nesting(what, value)
+        return value

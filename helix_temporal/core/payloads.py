@@ -1,0 +1,121 @@
+"""What passes through Temporal: ids and one step's delta, never the transcript.
+
+Payloads travel as plain dicts, so that they suit whatever data converter a user's worker has, and
+so that one which can't be read fails with our code instead of being retried for ever.
+"""
+
+from enum import StrEnum
+from typing import Any, Self, TypeAlias
+
+from pydantic import ValidationError
+
+from helix_temporal.core.data import Frozen
+from helix_temporal.core.errors import ErrorCode, Failure, HelixError
+from helix_temporal.core.messages import Message
+from helix_temporal.core.records import Fence, Placement, Route, RunStatus
+
+PROTOCOL = 1
+TURN_WORKFLOW = "helix_turn"
+
+Wire: TypeAlias = Any
+"""A payload as Temporal hands it over: not yet known to be anything."""
+
+
+class Activity(StrEnum):
+    """The names under which the activities are registered."""
+
+    RUN_LLM_STEP = "run_llm_step"
+    RUN_TOOL_CALL = "run_tool_call"
+    RUN_LOCAL_TOOL_CALLS = "run_local_tool_calls"
+    CHECK_TOOL_QUEUE = "check_tool_queue"
+    FAIL_RUN = "fail_run"
+
+
+class Payload(Frozen):
+    """A versioned input or result."""
+
+    def to_wire(self) -> dict[str, Any]:
+        """The form that Temporal carries."""
+        return {"protocol": PROTOCOL, **self.model_dump(mode="json", exclude_none=True)}
+
+    @classmethod
+    def from_wire(cls, wire: Wire) -> Self:
+        """Read a payload, or refuse it with `framework_payload_version`."""
+        protocol = wire.get("protocol") if isinstance(wire, dict) else None
+        problem = f"has protocol {protocol!r}, and this worker speaks {PROTOCOL}"
+        if protocol == PROTOCOL:
+            try:
+                return cls.model_validate(wire)
+            except ValidationError as error:
+                problem = f"has a bad field {error.errors()[0]['loc']}"
+        raise HelixError(
+            f"A {cls.__name__} payload {problem}. Run the same Helix release on every worker of "
+            "a task queue.",
+            ErrorCode.FRAMEWORK_PAYLOAD_VERSION,
+        )
+
+
+class TurnInput(Payload):
+    """Starts the turn workflow, and carries it across continue-as-new."""
+
+    fence: Fence
+    route: Route
+    step: int
+
+
+class TurnResult(Payload):
+    """How the turn workflow ended. The output itself is in the store."""
+
+    status: RunStatus
+
+
+class StepInput(Payload):
+    """Asks for the reply of a run's step, counted from 0."""
+
+    fence: Fence
+    step: int
+
+
+class PendingToolCall(Frozen):
+    """A call for a worker to run. Its arguments are in the store."""
+
+    call_id: str
+    name: str
+    placement: Placement
+
+
+class StepResult(Payload):
+    """A step's delta. The next row's index is `base_message_count + len(new_messages)`."""
+
+    new_messages: tuple[Message, ...]
+    base_message_count: int
+    calls: tuple[PendingToolCall, ...]
+    next_step: int
+    status: RunStatus
+
+
+class CallsInput(Payload):
+    """Names calls of the open step."""
+
+    fence: Fence
+    calls: tuple[PendingToolCall, ...]
+
+
+class CallsResult(Payload):
+    """Where the run stands after some calls."""
+
+    status: RunStatus
+
+
+class QueueResult(Payload):
+    """Whether a call should go on waiting for its task queue."""
+
+    keep_waiting: bool
+    status: RunStatus
+
+
+class FailInput(Frozen):
+    """Records a failure. It has no version: it must be readable when nothing else was."""
+
+    fence: Fence
+    failure: Failure

@@ -1,0 +1,70 @@
+"""Large parts: the bulk goes in a blob, and rows, events and Temporal carry a preview."""
+
+from hashlib import sha256
+from typing import Any, TypeVar
+
+from helix_temporal.core.data import Frozen, decode, encode, replace
+from helix_temporal.core.messages import BlobRef, Content, Message
+
+INLINE_PART_BYTES = 4096
+PREVIEW_CHARACTERS = 512
+INLINE_MESSAGE_BYTES = 32 * 1024
+"""Past this, a message's further parts keep next to nothing, so that many can't add up."""
+INLINE_CROWDED_BYTES = 128
+
+C = TypeVar("C", bound=Content)
+
+
+class _Bulk(Frozen):
+    """What a blob holds. Call ids and names stay out, so equal results are stored once."""
+
+    text: str
+    provider: dict[str, Any] | None = None
+
+
+def digest_of(data: bytes) -> str:
+    """The name under which `data` is stored."""
+    return sha256(data).hexdigest()
+
+
+def shrink_part(part: C, blobs: dict[str, bytes], *, crowded: bool = False) -> C:
+    """`part` if it is small. Otherwise its preview, with the bulk added to `blobs`."""
+    if part.ref:
+        return part
+    bulk = encode(_Bulk(text=part.text, provider=part.provider))
+    if len(bulk) <= (INLINE_CROWDED_BYTES if crowded else INLINE_PART_BYTES):
+        return part
+    ref = BlobRef(digest=digest_of(bulk), size=len(bulk))
+    blobs[ref.digest] = bulk
+    preview = "" if crowded else part.text[:PREVIEW_CHARACTERS]
+    return replace(part, text=preview, provider=None, ref=ref)
+
+
+def shrink(message: Message, blobs: dict[str, bytes]) -> Message:
+    """`message` with previews in place of its large parts."""
+    parts = []
+    inline = 0
+    for part in message.parts:
+        parts.append(shrink_part(part, blobs, crowded=inline > INLINE_MESSAGE_BYTES))
+        inline += len(encode(parts[-1])) if len(message.parts) > 1 else 0
+    return replace(message, parts=tuple(parts))
+
+
+def restore_part(part: C, blobs: dict[str, bytes]) -> C:
+    """The whole part behind a preview."""
+    if not part.ref:
+        return part
+    bulk = decode(_Bulk, blobs[part.ref.digest])
+    return replace(part, text=bulk.text, provider=bulk.provider, ref=None)
+
+
+def restore(message: Message, blobs: dict[str, bytes]) -> Message:
+    """The whole message behind its previews."""
+    if not digests(message):
+        return message
+    return replace(message, parts=tuple(restore_part(part, blobs) for part in message.parts))
+
+
+def digests(message: Message) -> list[str]:
+    """The blobs that `message` refers to."""
+    return [part.ref.digest for part in message.parts if part.ref]

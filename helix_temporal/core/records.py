@@ -1,0 +1,264 @@
+"""What is stored about a session: its small record, and the entries of its logs and side records."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal, TypeAlias
+
+from helix_temporal.core import spans
+from helix_temporal.core.data import Frozen
+from helix_temporal.core.errors import Failure
+from helix_temporal.core.messages import Message, Output, ToolCallPart, ToolResultPart, Usage
+from helix_temporal.core.spans import Spans
+
+FORMAT = 1
+"""The version of everything in this module. Data in a newer one is refused."""
+
+
+class SessionStatus(StrEnum):
+    """Where a session stands."""
+
+    ACTIVE = "active"
+    PAUSED = "paused"
+    INTERRUPTED = "interrupted"
+    COMPLETED = "completed"
+    FAILED = "failed"
+
+
+class RunStatus(StrEnum):
+    """Where a run stands. `rolled_back` is derived from the head, and never stored."""
+
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"
+    CANCELLED = "cancelled"
+    SUSPENDED_CLIENT_TOOL = "suspended_client_tool"
+    SUSPENDED_STEP_PARTIAL = "suspended_step_partial"
+    SUSPENDED_AWAITING_CHILDREN = "suspended_awaiting_children"
+    ROLLED_BACK = "rolled_back"
+
+
+class Log(StrEnum):
+    """A session's append-only logs."""
+
+    ROWS = "rows"
+    EVENTS = "events"
+    STATES = "states"
+    CHECKPOINTS = "checkpoints"
+
+
+class Side(StrEnum):
+    """The kinds of keyed side record, which hold what would make the session record grow."""
+
+    RUN = "run"
+    REQUEST = "request"
+    STEP = "step"
+    CALL = "call"
+    BLOB = "blob"
+
+
+class Row(Frozen):
+    """A message in the log. It knows its position, so a shifted log can't pass for a whole one."""
+
+    position: int
+    message: Message
+
+
+class StateEntry(Frozen):
+    """A whole state, or a patch on the entry before it."""
+
+    value: dict[str, Any] | None = None
+    patch: list[dict[str, Any]] | None = None
+
+
+class StateRef(Frozen):
+    """A state: the whole value at `start` in the log, and the patches up to `stop`."""
+
+    start: int
+    stop: int
+    headroom: int
+    """How many more bytes of patches are cheaper than storing the whole value again."""
+
+
+class Placement(Frozen):
+    """Where and how a call runs."""
+
+    local: bool = False
+    task_queue: str | None = None
+    serial: bool = False
+    """It takes the state, so it waits for the serial calls before it."""
+    idempotent: bool = False
+
+
+class Call(Frozen):
+    """One call of the open step."""
+
+    part: ToolCallPart
+    placement: Placement = Placement()
+    announced: bool = False
+    """Its `tool_start` is written."""
+    nonce: str | None = None
+    """Names the attempt that may run the body. While it is unset, no body has run."""
+    attempts: int = 0
+    emitted: int = 0
+    """How many custom events that attempt has written."""
+    result: ToolResultPart | None = None
+    """Staged until the step closes."""
+
+    @property
+    def id(self) -> str:
+        """The call id."""
+        return self.part.call_id
+
+
+class OpenStep(Frozen):
+    """A reply whose calls don't all have their rows yet."""
+
+    calls: tuple[Call, ...]
+
+    def find(self, call_id: str) -> Call | None:
+        """The call with this id."""
+        return next((call for call in self.calls if call.id == call_id), None)
+
+
+class Head(Frozen):
+    """What is live. Everything that a rewind takes back is here, so a checkpoint is a copy of it."""
+
+    rows: Spans = ()
+    runs: Spans = ()
+    checkpoints: Spans = ()
+    state: StateRef | None = None
+    step: OpenStep | None = None
+    turn_steps: int = 0
+    """Replies since the user's last message, which `max_steps` bounds."""
+
+    @property
+    def message_count(self) -> int:
+        """The live count."""
+        return spans.count(self.rows)
+
+
+CheckpointKind: TypeAlias = Literal["created", "step", "turn_end", "forced_end", "manual"]
+
+
+class Checkpoint(Frozen):
+    """A session at one moment."""
+
+    id: str
+    session_id: str
+    kind: CheckpointKind
+    run_id: str | None = None
+    created_at: datetime
+    head: Head
+
+    @property
+    def message_count(self) -> int:
+        """How many messages were live."""
+        return self.head.message_count
+
+
+class Route(Frozen):
+    """Where a run's workflow goes, and how it schedules its activities there."""
+
+    version: str
+    task_queue: str
+    local: bool = False
+    heartbeat_timeout: float = 6.0
+    queue_timeout: float = 60.0
+
+
+class Fence(Frozen):
+    """Names a run. A write that carries it lands only while that run is the live one."""
+
+    session_id: str
+    run_id: str
+    epoch: int = 0
+    """Rises when the run moves to another workflow."""
+
+
+class RunRecord(Frozen):
+    """One execution: from a start until the turn ends, stops or has to wait."""
+
+    id: str
+    number: int
+    status: RunStatus = RunStatus.RUNNING
+    epoch: int = 0
+    workflow_id: str
+    route: Route
+    started_at: datetime
+    ended_at: datetime | None = None
+    first_event: int
+    end_event: int | None = None
+    """The position after its last event."""
+    steps: int = 0
+    """Replies committed."""
+    attempts: int = 0
+    """Model requests begun for the step under way."""
+    usage: Usage = Usage()
+    output: Output | None = None
+    error: Failure | None = None
+    taken_back: bool = False
+    """Temporal refused the start, and the session is as it was before."""
+
+
+class RequestRecord(Frozen):
+    """What an idempotency key was used for."""
+
+    run_id: str
+    digest: str
+
+
+class StepRecord(Frozen):
+    """The outcome of a model step, for an activity whose acknowledgement was lost."""
+
+    row: int | None = None
+    base_message_count: int
+    usage: Usage
+
+
+class CallRecord(Frozen):
+    """Marks a call id as used."""
+
+
+class SessionRecord(Frozen):
+    """All that the rules need to know about a session. It stays small at any age."""
+
+    format: int = FORMAT
+    id: str
+    incarnation: str
+    """Differs each time an id is deleted and used again."""
+    app: str
+    agent: str
+    created_at: datetime
+    updated_at: datetime
+    revision: int = 0
+    """Moves with every commit."""
+    version: int = 0
+    """Rises on each start, stop, suspension, end and rewind."""
+    status: SessionStatus = SessionStatus.COMPLETED
+    head: Head = Head()
+    lengths: dict[Log, int] = dict.fromkeys(Log, 0)
+    run_count: int = 0
+    run: RunRecord | None = None
+    """The latest run."""
+    attempt_count: int = 0
+    streaming: int | None = None
+    """The model attempt whose deltas are live."""
+    usage: Usage = Usage()
+    due_at: datetime | None = None
+    """When a reconciler should see that what the session is owed has happened."""
+
+    @property
+    def is_executing(self) -> bool:
+        """Whether a run is live."""
+        return self.status is SessionStatus.ACTIVE
+
+    @property
+    def fence(self) -> Fence:
+        """The fence of the latest run."""
+        assert self.run
+        return Fence(session_id=self.id, run_id=self.run.id, epoch=self.run.epoch)
+
+    def is_live(self, fence: Fence) -> bool:
+        """Whether a write with this fence may land."""
+        return self.is_executing and self.fence == fence

@@ -1,0 +1,64 @@
+"""Changes that an application makes to a history itself, such as importing a conversation."""
+
+from collections.abc import Collection, Sequence
+
+from helix_temporal.core.commit import Commit
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.messages import Message, TextPart, ToolResultPart
+from helix_temporal.core.records import Fence
+from helix_temporal.core.rules.starting import refuse_if_executing
+
+
+def hold_or_idle(commit: Commit, fence_run_id: str | None) -> None:
+    """A write names the live run, or there is none."""
+    session = commit.session
+    if fence_run_id is None:
+        refuse_if_executing(session)
+    else:
+        epoch = session.run.epoch if session.run else 0
+        commit.hold(Fence(session_id=session.id, run_id=fence_run_id, epoch=epoch))
+
+
+def append_messages(commit: Commit, messages: Sequence[Message], used: Collection[str]) -> None:
+    """Add messages that leave the history a request that providers accept."""
+    if commit.head.step:
+        raise InvalidInputError(
+            f"Session {commit.session.id!r} has calls without results, so nothing can follow yet."
+        )
+    check_conversation(messages, used)
+    for message in messages:
+        commit.append(message)
+
+
+def check_conversation(messages: Sequence[Message], used: Collection[str] = ()) -> None:
+    """Each call has a fresh id, and its result follows it before anything else does."""
+    taken, waiting = set(used), set[str]()
+    for index, message in enumerate(messages):
+        if problem := _problem(message, taken, waiting):
+            raise InvalidInputError(f"Message {index} {problem}.")
+    if waiting:
+        raise InvalidInputError(f"Call {min(waiting)!r} has no result. Add its tool message.")
+
+
+def _problem(message: Message, taken: set[str], waiting: set[str]) -> str | None:
+    if any(part.ref for part in message.parts):
+        return "has a preview in place of a part"
+    if message.role == "tool":
+        if len(message.parts) != 1 or not message.result:
+            return "is a tool message, so it must hold exactly one result"
+        if message.result.call_id not in waiting:
+            return f"answers {message.result.call_id!r}, which is not an open call"
+        waiting.remove(message.result.call_id)
+        return None
+    if waiting:
+        return f"comes between call {min(waiting)!r} and its result"
+    if message.role == "user" and not all(isinstance(p, TextPart) for p in message.parts):
+        return "is from the user, so it can hold only text"
+    if any(isinstance(part, ToolResultPart) for part in message.parts):
+        return "holds a result, which belongs in a tool message"
+    for call in message.calls:
+        if not call.call_id or call.call_id in taken:
+            return f"has the call id {call.call_id!r}, which is empty or already used"
+        taken.add(call.call_id)
+        waiting.add(call.call_id)
+    return None

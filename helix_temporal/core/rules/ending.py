@@ -1,0 +1,35 @@
+"""How a run ends. Its status and its last event are always one commit."""
+
+from helix_temporal.core import previews
+from helix_temporal.core.commit import Commit
+from helix_temporal.core.errors import Failure
+from helix_temporal.core.events import Event, RunCompleted, RunFailed
+from helix_temporal.core.messages import CallError, Output
+from helix_temporal.core.records import Fence, Log, RunStatus, SessionStatus, Side
+from helix_temporal.core.rules.staging import abandon_step
+
+
+def complete_run(commit: Commit, output: Output) -> None:
+    """The turn has its answer."""
+    output = previews.shrink_part(output, commit.blobs)
+    commit.checkpoint("turn_end")
+    commit.update_run(status=RunStatus.COMPLETED, output=output)
+    end_run(commit, SessionStatus.COMPLETED, RunCompleted(output=output, usage=commit.run.usage))
+
+
+def fail_run(commit: Commit, fence: Fence, failure: Failure, *, forced: bool = False) -> None:
+    """The run can't go on. Its steps stay, and only a `forced` ending is a checkpoint."""
+    commit.hold(fence)
+    abandon_step(commit, CallError.NOT_EXECUTED, f"The run failed ({failure.code}).")
+    if forced:
+        commit.checkpoint("forced_end")
+    commit.update_run(status=RunStatus.FAILED, error=failure)
+    end_run(commit, SessionStatus.FAILED, RunFailed(error=failure))
+
+
+def end_run(commit: Commit, status: SessionStatus, last_event: Event) -> None:
+    """Release the session, and file the run."""
+    commit.emit(last_event, ends_attempt=True)
+    commit.update_run(ended_at=commit.now, end_event=commit.session.lengths[Log.EVENTS])
+    commit.update(status=status, version=commit.session.version + 1)
+    commit.records[Side.RUN, commit.run.id] = commit.run

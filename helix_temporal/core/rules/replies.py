@@ -1,0 +1,103 @@
+"""A model step: each attempt is numbered, and only the latest may commit its reply."""
+
+from collections.abc import Callable, Collection
+from typing import TypeAlias
+
+from helix_temporal.core import ids
+from helix_temporal.core.commit import Commit, StateChange
+from helix_temporal.core.data import replace
+from helix_temporal.core.errors import Failure, RunSupersededError
+from helix_temporal.core.events import StepReset
+from helix_temporal.core.limits import InputLimits
+from helix_temporal.core.messages import Message, Output, ToolCallPart, ToolResultPart, Usage
+from helix_temporal.core.records import Call, Fence, OpenStep, Placement, Side, StepRecord
+from helix_temporal.core.rules.ending import complete_run, fail_run
+from helix_temporal.core.rules.settling import settle
+from helix_temporal.core.rules.staging import stage
+
+Verdict: TypeAlias = Placement | ToolResultPart
+"""Where a call will run, or the error that answers it without running."""
+
+
+def step_key(run_id: str, step: int) -> str:
+    """The key of a step's outcome."""
+    return f"{run_id}.{step}"
+
+
+def begin_attempt(commit: Commit, fence: Fence, step: int, state: StateChange | None) -> int:
+    """Number a model request, fencing out the one before. `state` is for a session with none."""
+    commit.hold(fence)
+    if commit.run.steps != step:
+        raise RunSupersededError(f"Step {step} of run {fence.run_id} already has its reply.")
+    if state and commit.head.state is None:
+        commit.change_state(state)
+    if (failed := commit.session.streaming) is not None:
+        commit.emit(StepReset(attempt=failed), ends_attempt=True)
+    attempt = commit.session.attempt_count + 1
+    commit.update(attempt_count=attempt, streaming=attempt)
+    commit.update_run(attempts=commit.run.attempts + 1)
+    return attempt
+
+
+def accept_reply(
+    commit: Commit,
+    fence: Fence,
+    attempt: int,
+    reply: Message,
+    usage: Usage,
+    judge: Callable[[ToolCallPart], Verdict],
+) -> None:
+    """Store the reply. Prose completes the run, and calls open a step."""
+    _account(commit, fence, attempt, usage)
+    base = commit.head.message_count
+    row = commit.append(reply) if reply.has_content else None
+    commit.records[Side.STEP, step_key(fence.run_id, commit.run.steps)] = StepRecord(
+        row=row.position if row else None, base_message_count=base, usage=usage
+    )
+    commit.update_run(steps=commit.run.steps + 1, attempts=0)
+    commit.update_head(turn_steps=commit.head.turn_steps + 1)
+    if not row or not reply.calls:
+        complete_run(commit, Output(text=reply.text))
+        return
+    verdicts = [judge(part) for part in reply.calls]
+    calls = tuple(
+        Call(part=part, placement=verdict) if isinstance(verdict, Placement) else Call(part=part)
+        for part, verdict in zip(row.message.calls, verdicts, strict=True)
+    )
+    commit.update_head(step=OpenStep(calls=calls))
+    for call, verdict in zip(calls, verdicts, strict=True):
+        if isinstance(verdict, ToolResultPart):
+            stage(commit, call, verdict)
+    settle(commit)
+
+
+def reject_reply(
+    commit: Commit, fence: Fence, attempt: int, usage: Usage, failure: Failure
+) -> None:
+    """Fail the run over a reply that can't be used. Its tokens count, but it gets no row."""
+    _account(commit, fence, attempt, usage)
+    fail_run(commit, fence, failure)
+
+
+def with_usable_call_ids(
+    reply: Message, used: Collection[str], seed: str, limits: InputLimits
+) -> Message:
+    """Replace call ids that are empty, repeated or too long, and cut names that no tool has."""
+    taken = set(used)
+    parts = []
+    for index, part in enumerate(reply.parts):
+        if isinstance(part, ToolCallPart):
+            if part.call_id in taken or not limits.fits_id(part.call_id):
+                part = replace(part, call_id=f"call_{ids.short_hash(f'{seed}.{index}', 24)}")
+            taken.add(part.call_id)
+            part = replace(part, name=part.name[: limits.id_bytes])
+        parts.append(part)
+    return replace(reply, parts=tuple(parts))
+
+
+def _account(commit: Commit, fence: Fence, attempt: int, usage: Usage) -> None:
+    commit.hold(fence)
+    if commit.session.streaming != attempt:
+        raise RunSupersededError(f"Model attempt {attempt} of run {fence.run_id} was superseded.")
+    commit.update(usage=commit.session.usage + usage)
+    commit.update_run(usage=commit.run.usage + usage)

@@ -1,0 +1,43 @@
+"""Ordered ranges over an append-only log: how a history is shortened without deleting anything."""
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+Spans: TypeAlias = tuple[tuple[int, int], ...]
+"""Half-open ranges of log positions. Appending lengthens the last; only a rewind adds one."""
+
+
+def count(spans: Spans) -> int:
+    """How many positions are covered."""
+    return sum(stop - start for start, stop in spans)
+
+
+def positions(spans: Spans) -> Iterator[int]:
+    """Each covered position, in order."""
+    for start, stop in spans:
+        yield from range(start, stop)
+
+
+def covers(spans: Spans, position: int) -> bool:
+    """Whether `position` is in one of the ranges."""
+    return any(start <= position < stop for start, stop in spans)
+
+
+def add(spans: Spans, position: int) -> Spans:
+    """`spans`, followed by `position`."""
+    if spans and spans[-1][1] == position:
+        return (*spans[:-1], (spans[-1][0], position + 1))
+    return (*spans, (position, position + 1))
+
+
+def cut(spans: Spans, first: int, last: int | None = None) -> Spans:
+    """The covered positions `[first:last]`, counted as a list's would be."""
+    kept = []
+    seen = 0
+    for start, stop in spans:
+        low = start + max(first - seen, 0)
+        high = stop if last is None else min(stop, start + last - seen)
+        if low < high:
+            kept.append((low, high))
+        seen += stop - start
+    return tuple(kept)

@@ -1,0 +1,19 @@
+"""Where sessions are kept: `SessionStore`, over a small `Backend`."""
+
+from helix_temporal.stores.backend import Backend, Delete, Index, Put, Query, Stored, Stream
+from helix_temporal.stores.session_store import SessionStore
+from helix_temporal.stores.urls import backend_for
+from helix_temporal.stores.watchers import Watchers
+
+__all__ = [
+    "Backend",
+    "Delete",
+    "Index",
+    "Put",
+    "Query",
+    "SessionStore",
+    "Stored",
+    "Stream",
+    "Watchers",
+    "backend_for",
+]

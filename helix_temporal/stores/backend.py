@@ -1,0 +1,127 @@
+"""What a database must offer. A backend stores bytes under keys, and knows no rule."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+DELTA_RETENTION = 600
+"""Seconds for which a stream keeps deltas after their last write."""
+
+
+@dataclass(frozen=True)
+class Index:
+    """What a session is listed by. Times are microseconds since the epoch."""
+
+    app: str
+    agent: str
+    status: str
+    position: str
+    """Sorts sessions by age, byte by byte. It is unique, and never changes."""
+    updated_at: int
+    due_at: int | None
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A session's record, with the revision that the next write must expect."""
+
+    revision: str
+    record: bytes
+
+
+@dataclass(frozen=True)
+class Put:
+    """Creates a session, or changes it."""
+
+    key: str
+    expected: str | None
+    """The revision it must have, or `None` if it must not exist."""
+    stored: Stored
+    index: Index
+    entries: Sequence[tuple[str, int, bytes]] = ()
+    """Log name, position and data."""
+    records: Sequence[tuple[str, str, bytes | None]] = ()
+    """Kind, name and data. `None` removes the record."""
+
+
+@dataclass(frozen=True)
+class Delete:
+    """Removes a session, with its logs and records."""
+
+    key: str
+    expected: str
+
+
+@dataclass(frozen=True)
+class Query:
+    """Selects sessions by their `Index`. `None` matches any."""
+
+    limit: int
+    before: str | None = None
+    """Only positions lower than this."""
+    app: str | None = None
+    agent: str | None = None
+    status: str | None = None
+    updated_before: int | None = None
+
+
+class Stream(Protocol):
+    """Wake-ups and token deltas. Neither is durable, and nothing is lost with them."""
+
+    async def open(self) -> None:
+        """Connect."""
+
+    async def close(self) -> None:
+        """Release what `open` took."""
+
+    async def wake(self, topic: str) -> None:
+        """Set the event of every watcher of `topic`, in every process."""
+
+    def watch(self, topic: str) -> AbstractContextManager[asyncio.Event]:
+        """An event that each `wake` sets. Set it too whenever a wake-up may have been missed."""
+
+    async def append_deltas(self, key: str, attempt: int, start: int, items: list[bytes]) -> None:
+        """Store `items` at positions from `start`. A position that is taken stays as it is."""
+
+    async def read_deltas(self, key: str, attempt: int, start: int) -> list[bytes]:
+        """An attempt's deltas from position `start`, in order."""
+
+    async def drop_deltas(self, key: str) -> None:
+        """Remove the deltas of all attempts."""
+
+
+class Backend(Stream, Protocol):
+    """Durable storage. Keys, names and index values are printable ASCII; data is any bytes.
+
+    A key is `<tree>:<session>`, and one commit only ever names keys of one tree. Any exception
+    counts as the store being unavailable, and the call is safe to repeat.
+    """
+
+    async def load(self, key: str) -> Stored | None:
+        """A session's record, as the latest commit left it."""
+
+    async def commit(self, writes: Sequence[Put | Delete]) -> bool:
+        """Apply all of `writes` if each finds the revision it expects. Otherwise none: false."""
+
+    async def read_log(self, key: str, log: str, start: int, stop: int) -> list[bytes]:
+        """The entries with `start <= position < stop`, in order."""
+
+    async def get_records(self, key: str, kind: str, names: Sequence[str]) -> dict[str, bytes]:
+        """Those of the named side records that exist."""
+
+    async def list_records(self, key: str, kind: str) -> dict[str, bytes]:
+        """All the side records of one kind."""
+
+    async def list_sessions(self, query: Query) -> list[bytes]:
+        """The records of the matching sessions, highest position first."""
+
+    async def list_due(self, app: str, now: int, limit: int) -> list[bytes]:
+        """The records of an app's sessions with `due_at <= now`, the longest due first."""
+
+    async def get_value(self, name: str) -> bytes | None:
+        """A value that belongs to no session, such as an app's deploy record."""
+
+    async def swap_value(self, name: str, expected: bytes | None, value: bytes | None) -> bool:
+        """Set or remove a value, if it still is `expected`."""

@@ -1,0 +1,70 @@
+"""Writes a reply's fragments beside the log, in batches, without ever holding the model up."""
+
+import asyncio
+from contextlib import suppress
+from types import TracebackType
+from typing import Literal, Self
+
+from helix_temporal.core.data import encode
+from helix_temporal.core.errors import StoreUnavailableError
+from helix_temporal.core.events import Delta
+from helix_temporal.core.records import SessionRecord
+from helix_temporal.stores import keys
+from helix_temporal.stores.ledger import Ledger, guarded
+from helix_temporal.stores.watchers import woken
+
+BATCH_INTERVAL = 0.015
+LAST_WRITE_TIMEOUT = 2.0
+
+
+class DeltaWriter:
+    """The first fragment goes out at once, and those that follow closely are joined."""
+
+    def __init__(self, ledger: Ledger, session: SessionRecord, attempt: int) -> None:
+        self._ledger = ledger
+        self._session = session
+        self._attempt = attempt
+        self._fragments: list[tuple[Literal["text", "thinking"], list[str]]] = []
+        self._unwritten: list[bytes] = []
+        self._written = 0
+        self._writer: asyncio.Task[None] | None = None
+        self._ending = asyncio.Event()
+
+    def add(self, kind: Literal["text", "thinking"], text: str) -> None:
+        """Take a fragment."""
+        if not text:
+            return
+        if not self._fragments or self._fragments[-1][0] != kind:
+            self._fragments.append((kind, []))
+        self._fragments[-1][1].append(text)
+        if self._writer is None or self._writer.done():
+            self._writer = asyncio.create_task(self._write())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        self._ending.set()
+        if self._writer:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._writer, LAST_WRITE_TIMEOUT)
+
+    async def _write(self) -> None:
+        while self._fragments:
+            fragments, self._fragments, now = self._fragments, [], self._ledger.clock()
+            self._unwritten += [
+                encode(Delta(kind=kind, text="".join(texts), at=now)) for kind, texts in fragments
+            ]
+            # What fails goes out again with the next batch, so readers never meet a gap.
+            with suppress(StoreUnavailableError):
+                key, stream = keys.deltas_key(self._session), self._ledger.stream
+                await guarded(
+                    stream.append_deltas(key, self._attempt, self._written, self._unwritten)
+                )
+                self._written += len(self._unwritten)
+                self._unwritten = []
+                await self._ledger.wake(keys.session_key(self._session.id))
+            if not self._ending.is_set():
+                await woken(self._ending, BATCH_INTERVAL)

@@ -1,0 +1,70 @@
+"""An app's deploy record, and which of its task queues have live workers."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from helix_temporal.core.data import Frozen, decode, encode
+from helix_temporal.core.deployment import Deployment, Version
+from helix_temporal.core.errors import InvalidStoredStateError
+from helix_temporal.core.records import FORMAT
+from helix_temporal.stores import keys
+from helix_temporal.stores.ledger import Ledger, guarded
+from helix_temporal.stores.migrations import refuse_newer
+
+F = TypeVar("F", bound=Frozen)
+
+LEASE = timedelta(seconds=10)
+"""How long a worker counts as live after it last said so. Temporal would list it for minutes."""
+
+
+class _Presence(Frozen):
+    leases: dict[str, datetime] = {}
+
+
+class Deployments:
+    """The values in the store that belong to an app rather than a session."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    async def load(self, app: str) -> Deployment:
+        """An app's deploy record."""
+        name = f"deploy:{keys.escape(app)}"
+        deployment, _ = await self._read(name, Deployment(app=app))
+        refuse_newer(f"The deploy record of app {app!r}", deployment.format, FORMAT)
+        return deployment
+
+    async def register(self, app: str, version: Version) -> Deployment:
+        """Record that workers serve `version`."""
+        blank = await self.load(app)
+        return await self._change(f"deploy:{keys.escape(app)}", blank, lambda d: d.register(version))
+
+    async def is_served(self, task_queue: str) -> bool:
+        """Whether a live worker polls `task_queue`."""
+        presence, _ = await self._read(f"workers:{keys.escape(task_queue)}", _Presence())
+        return any(until > self._ledger.clock() for until in presence.leases.values())
+
+    async def report(self, task_queue: str, worker: str, *, live: bool) -> None:
+        """Renew a worker's lease, or end it."""
+
+        def renew(presence: _Presence) -> _Presence:
+            now = self._ledger.clock()
+            leases = {**presence.leases, worker: now + LEASE if live else now}
+            return _Presence(leases={name: until for name, until in leases.items() if until > now})
+
+        await self._change(f"workers:{keys.escape(task_queue)}", _Presence(), renew)
+
+    async def _read(self, name: str, blank: F) -> tuple[F, bytes | None]:
+        data = await guarded(self._ledger.backend.get_value(name))
+        try:
+            return blank if data is None else decode(type(blank), data), data
+        except ValueError:
+            raise InvalidStoredStateError(f"The stored value {name} doesn't parse.") from None
+
+    async def _change(self, name: str, blank: F, change: Callable[[F], F]) -> F:
+        while True:
+            value, data = await self._read(name, blank)
+            value = change(value)
+            if await guarded(self._ledger.backend.swap_value(name, data, encode(value))):
+                return value

@@ -1,0 +1,122 @@
+"""Reads the live history, whole or not at all."""
+
+import asyncio
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from helix_temporal.core import previews, spans
+from helix_temporal.core.data import decode
+from helix_temporal.core.errors import (
+    HistoryIncompleteError,
+    InvalidStoredStateError,
+    StoreUnavailableError,
+)
+from helix_temporal.core.messages import Message
+from helix_temporal.core.records import Log, Row, SessionRecord
+from helix_temporal.core.spans import Spans
+from helix_temporal.stores import keys
+from helix_temporal.stores.ledger import Ledger, guarded
+
+PAGE = 500
+"""Rows read and parsed at a time, between which the event loop gets its turn."""
+
+CACHE_BYTES = 128 * 1024 * 1024
+PARSED_ROW_OVERHEAD = 1200
+
+
+@dataclass
+class _Prefix:
+    """The messages at `rows`, parsed. Rows are immutable, so this is never stale."""
+
+    rows: Spans = ()
+    messages: list[Message] = field(default_factory=list)
+    size: int = 0
+
+
+class History:
+    """Remembers each session's last load, so that the next step reads only the new rows."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._cache: OrderedDict[str, _Prefix] = OrderedDict()
+        self._cached_bytes = 0
+
+    async def load(self, session: SessionRecord) -> list[Message]:
+        """Every live message, with no previews."""
+        rows = session.head.rows
+        known = self._cache.pop(session.incarnation, None) or _Prefix()
+        self._cached_bytes -= known.size
+        if spans.cut(rows, 0, len(known.messages)) != known.rows:
+            known = _Prefix()
+        tail = await self.read(session, len(known.messages))
+        size = sum(PARSED_ROW_OVERHEAD + sum(len(p.text) for p in m.parts) for m in tail)
+        messages = known.messages + tail
+        self._remember(session.incarnation, _Prefix(rows, messages, known.size + size))
+        return list(messages)
+
+    async def read(
+        self, session: SessionRecord, first: int = 0, last: int | None = None, *, whole: bool = True
+    ) -> list[Message]:
+        """The live messages `[first:last]`, straight from the store."""
+        wanted = spans.cut(session.head.rows, first, last)
+        messages: list[Message] = []
+        found, cause = 0, ""
+        try:
+            for start, stop in wanted:
+                for low in range(start, stop, PAGE):
+                    high = min(low + PAGE, stop)
+                    page, problem = await self._read_page(session, low, high, whole)
+                    messages += page
+                    found += len(page)
+                    cause = cause or problem
+        except StoreUnavailableError as error:
+            raise HistoryIncompleteError(
+                f"The history of session {session.id!r} could not be read. {error}", retryable=True
+            ) from None
+        if cause:
+            count = session.head.message_count
+            raise HistoryIncompleteError(
+                f"Session {session.id!r} counts {count} messages, but the store gave "
+                f"{count - spans.count(wanted) + found}: {cause}. Restore the store from a backup, "
+                "or go back to a checkpoint before the damage."
+            )
+        return messages
+
+    async def _read_page(
+        self, session: SessionRecord, start: int, stop: int, whole: bool
+    ) -> tuple[list[Message], str]:
+        """The rows that are sound, and what is wrong if those aren't the rows asked for."""
+        key = keys.session_key(session.id)
+        rows, problem = [], ""
+        for data in await guarded(self._ledger.backend.read_log(key, Log.ROWS, start, stop)):
+            try:
+                rows.append(decode(Row, data))
+            except (ValueError, TypeError):
+                problem = "a row doesn't parse, so it was probably overwritten outside Helix"
+        if not problem and [row.position for row in rows] != list(range(start, stop)):
+            problem = (
+                "rows are missing, probably deleted or evicted outside Helix, or cut off by a cap"
+                if len(rows) < stop - start
+                else "rows are repeated or out of place, probably written outside Helix"
+            )
+        messages = [row.message for row in rows]
+        await asyncio.sleep(0)
+        if not whole:
+            return messages, problem
+        try:
+            digests = [digest for message in messages for digest in previews.digests(message)]
+            blobs = await self._ledger.blobs(session.id, digests)
+        except InvalidStoredStateError:
+            problem = "a large part is missing or damaged, probably outside Helix"
+            return [message for message in messages if not previews.digests(message)], problem
+        return [previews.restore(message, blobs) for message in messages], problem
+
+    def _remember(self, incarnation: str, prefix: _Prefix) -> None:
+        if rival := self._cache.pop(incarnation, None):
+            self._cached_bytes -= rival.size
+        if prefix.size > CACHE_BYTES:
+            return
+        self._cache[incarnation] = prefix
+        self._cached_bytes += prefix.size
+        while self._cached_bytes > CACHE_BYTES:
+            self._cached_bytes -= self._cache.popitem(last=False)[1].size

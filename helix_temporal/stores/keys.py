@@ -1,0 +1,42 @@
+"""Ids as a backend sees them: plain ASCII, so that no id is ever syntax."""
+
+from datetime import UTC, datetime, timedelta
+from urllib.parse import quote
+
+from helix_temporal.core.data import to_bytes
+from helix_temporal.core.ids import short_hash
+from helix_temporal.core.records import SessionRecord
+
+MAX_ESCAPED_LENGTH = 255
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def escape(text: str) -> str:
+    """`text` with all but letters, digits and `_.-~` percent-encoded, and hashed if it is long."""
+    escaped = quote(to_bytes(text), safe="")
+    return escaped if len(escaped) <= MAX_ESCAPED_LENGTH else f"={short_hash(text, 64)}"
+
+
+def session_key(session_id: str) -> str:
+    """`<tree>:<session>`."""
+    return f"{short_hash(session_id, 8)}:{escape(session_id)}"
+
+
+def deltas_key(session: SessionRecord) -> str:
+    """Names the incarnation too, since deltas are not fenced."""
+    return f"{session_key(session.id)}:{session.incarnation}"
+
+
+def revision(session: SessionRecord) -> str:
+    """Never the same twice, even when an id is deleted and used again."""
+    return f"{session.incarnation}.{session.revision}"
+
+
+def position(session: SessionRecord) -> str:
+    """The session's place in listings."""
+    return f"{microseconds(session.created_at):017d}.{session.incarnation}"
+
+
+def microseconds(moment: datetime) -> int:
+    """A time, as a backend indexes it."""
+    return (moment - _EPOCH) // timedelta(microseconds=1)

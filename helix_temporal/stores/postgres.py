@@ -1,0 +1,212 @@
+"""The Postgres backend."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import astuple
+from typing import Any
+
+import asyncpg
+
+from helix_temporal.stores import migrations
+from helix_temporal.stores.backend import DELTA_RETENTION, Delete, Put, Query, Stored
+from helix_temporal.stores.postgres_listener import CHANNEL, CONNECT_TIMEOUT, Listener
+from helix_temporal.stores.sql import Sweeps, conditions
+
+MIGRATION_LOCK = 0x48454C4958
+COMMAND_TIMEOUT = 60.0
+
+# A write is one statement, so one round trip. Its first part checks the revision and takes the
+# session's row lock; the other parts write only if that part returned the row.
+_CREATE = """
+    INSERT INTO helix_sessions SELECT $1, $3, $5, $6, $7, $8, $9, $10, $4 WHERE $2::text IS NULL
+    ON CONFLICT DO NOTHING RETURNING key
+"""
+_UPDATE = """
+    UPDATE helix_sessions SET revision = $3, record = $4, app = $5, agent = $6, status = $7,
+        position = $8, updated_at = $9, due_at = $10
+    WHERE key = $1 AND revision = $2 RETURNING key
+"""
+_PUT = """
+    WITH won AS ({claim}),
+    entries AS (
+        INSERT INTO helix_entries
+        SELECT key, e.* FROM won, unnest($11::text[], $12::bigint[], $13::bytea[]) e
+        ON CONFLICT (key, log, position) DO UPDATE SET data = excluded.data),
+    given AS (
+        SELECT key, r.* FROM won, unnest($14::text[], $15::text[], $16::bytea[]) r (kind, name, data)),
+    kept AS (
+        INSERT INTO helix_records SELECT * FROM given WHERE data IS NOT NULL
+        ON CONFLICT (key, kind, name) DO UPDATE SET data = excluded.data),
+    removed AS (
+        DELETE FROM helix_records r USING given g
+        WHERE g.data IS NULL AND (r.key, r.kind, r.name) = (g.key, g.kind, g.name))
+    SELECT key FROM won
+"""
+_DELETE = """
+    WITH won AS (DELETE FROM helix_sessions WHERE key = $1 AND revision = $2 RETURNING key),
+    entries AS (DELETE FROM helix_entries WHERE key = (SELECT key FROM won)),
+    records AS (DELETE FROM helix_records WHERE key = (SELECT key FROM won))
+    SELECT key FROM won
+"""
+
+
+class _ConflictError(Exception):
+    """Rolls back a commit of several sessions."""
+
+
+class PostgresBackend:
+    """Keeps its tables, all named `helix_*`, in the connection's default schema."""
+
+    def __init__(self, url: str, *, max_connections: int = 10) -> None:
+        self._url = url
+        self._max_connections = max_connections
+        self._sweeps = Sweeps()
+
+    async def open(self) -> None:
+        first = await asyncpg.connect(self._url, timeout=CONNECT_TIMEOUT, statement_cache_size=0)
+        try:
+            # A pooler such as PgBouncer makes up the process id that it greets clients with.
+            self.pooled = first.get_server_pid() != await first.fetchval("SELECT pg_backend_pid()")
+            await self._migrate(first)
+        finally:
+            await first.close()
+        self._pool = await asyncpg.create_pool(
+            self._url,
+            min_size=1,
+            max_size=self._max_connections,
+            timeout=CONNECT_TIMEOUT,
+            command_timeout=COMMAND_TIMEOUT,
+            # Behind a pooler the next statement may reach another server process.
+            statement_cache_size=0 if self.pooled else 100,
+            reset=_nothing_to_reset,
+        )
+        self._listener = Listener(self._url, polls=self.pooled)
+
+    async def close(self) -> None:
+        await self._listener.close()
+        try:
+            await asyncio.wait_for(self._pool.close(), CONNECT_TIMEOUT)
+        except TimeoutError:
+            self._pool.terminate()
+
+    async def load(self, key: str) -> Stored | None:
+        sql = "SELECT revision, record FROM helix_sessions WHERE key = $1"
+        row = await self._pool.fetchrow(sql, key)
+        return Stored(*row) if row else None
+
+    async def commit(self, writes: Sequence[Put | Delete]) -> bool:
+        if len(writes) == 1:
+            return await self._pool.fetchval(*_statement(writes[0])) is not None
+        try:
+            async with self._pool.acquire() as connection, connection.transaction():
+                # Locks are taken in one order everywhere, so commits can't deadlock.
+                for write in sorted(writes, key=lambda write: write.key):
+                    if await connection.fetchval(*_statement(write)) is None:
+                        raise _ConflictError
+        except _ConflictError:
+            return False
+        return True
+
+    async def read_log(self, key: str, log: str, start: int, stop: int) -> list[bytes]:
+        return await self._column(
+            "SELECT data FROM helix_entries"
+            " WHERE key = $1 AND log = $2 AND position >= $3 AND position < $4 ORDER BY position",
+            *(key, log, start, stop),
+        )
+
+    async def get_records(self, key: str, kind: str, names: Sequence[str]) -> dict[str, bytes]:
+        sql = "SELECT name, data FROM helix_records WHERE key = $1 AND kind = $2 AND name = any($3)"
+        return {name: data for name, data in await self._pool.fetch(sql, key, kind, names)}
+
+    async def list_records(self, key: str, kind: str) -> dict[str, bytes]:
+        sql = "SELECT name, data FROM helix_records WHERE key = $1 AND kind = $2"
+        return {name: data for name, data in await self._pool.fetch(sql, key, kind)}
+
+    async def list_sessions(self, query: Query) -> list[bytes]:
+        where, values = conditions(query, "$")
+        sql = f"SELECT record FROM helix_sessions WHERE {where} ORDER BY position DESC"
+        return await self._column(f"{sql} LIMIT {query.limit:d}", *values)
+
+    async def list_due(self, app: str, now: int, limit: int) -> list[bytes]:
+        sql = "SELECT record FROM helix_sessions WHERE app = $1 AND due_at <= $2"
+        return await self._column(f"{sql} ORDER BY due_at LIMIT $3", app, now, limit)
+
+    async def get_value(self, name: str) -> bytes | None:
+        values = await self._column("SELECT data FROM helix_values WHERE name = $1", name)
+        return values[0] if values else None
+
+    async def swap_value(self, name: str, expected: bytes | None, value: bytes | None) -> bool:
+        if expected is None and value is None:
+            return await self.get_value(name) is None
+        if expected is None:
+            sql = "INSERT INTO helix_values VALUES ($1, $2) ON CONFLICT DO NOTHING"
+        elif value is None:
+            sql = "DELETE FROM helix_values WHERE name = $1 AND data = $2"
+        else:
+            sql = "UPDATE helix_values SET data = $3 WHERE name = $1 AND data = $2"
+        given = [data for data in (expected, value) if data is not None]
+        return bool(await self._column(f"{sql} RETURNING name", name, *given))
+
+    async def wake(self, topic: str) -> None:
+        self._listener.watchers.wake(topic)
+        # Not in the commit itself: NOTIFY holds a database-wide lock until its transaction is
+        # on disk, which would make all commits wait for one another.
+        await self._pool.execute("SELECT pg_notify($1, $2)", CHANNEL, topic)
+
+    def watch(self, topic: str) -> AbstractContextManager[asyncio.Event]:
+        return self._listener.watchers.watch(topic)
+
+    async def append_deltas(self, key: str, attempt: int, start: int, items: list[bytes]) -> None:
+        await self._pool.execute(
+            "INSERT INTO helix_deltas (key, attempt, position, data)"
+            " SELECT $1, $2, $3 + n - 1, data FROM unnest($4::bytea[]) WITH ORDINALITY d (data, n)"
+            " ON CONFLICT DO NOTHING",
+            *(key, attempt, start, items),
+        )
+        if self._sweeps.is_due():
+            await self._pool.execute(
+                "DELETE FROM helix_deltas WHERE (key, attempt) IN (SELECT key, attempt FROM"
+                " helix_deltas GROUP BY 1, 2 HAVING max(written_at) < now() - $1 * interval '1s')",
+                DELTA_RETENTION,
+            )
+
+    async def read_deltas(self, key: str, attempt: int, start: int) -> list[bytes]:
+        sql = "SELECT data FROM helix_deltas WHERE key = $1 AND attempt = $2 AND position >= $3"
+        return await self._column(f"{sql} ORDER BY position", key, attempt, start)
+
+    async def drop_deltas(self, key: str) -> None:
+        await self._pool.execute("DELETE FROM helix_deltas WHERE key = $1", key)
+
+    async def _column(self, sql: str, *values: object) -> list[bytes]:
+        return [row[0] for row in await self._pool.fetch(sql, *values)]
+
+    @staticmethod
+    async def _migrate(connection: "asyncpg.Connection[Any]") -> None:
+        scripts = migrations.scripts("postgres")
+        async with connection.transaction():
+            await connection.execute("SELECT pg_advisory_xact_lock($1)", MIGRATION_LOCK)
+            # Looking first lets a role that may not create tables open a migrated database.
+            if await connection.fetchval("SELECT to_regclass('helix_migrations') IS NULL"):
+                await connection.execute("CREATE TABLE helix_migrations (version integer)")
+            found = await connection.fetchval("SELECT max(version) FROM helix_migrations") or 0
+            migrations.refuse_newer("The Postgres store", found, len(scripts))
+            for version, script in enumerate(scripts[found:], found + 1):
+                await connection.execute(script)
+                await connection.execute("INSERT INTO helix_migrations VALUES ($1)", version)
+
+
+def _statement(write: Put | Delete) -> tuple[Any, ...]:
+    if isinstance(write, Delete):
+        return _DELETE, write.key, write.expected
+    return (
+        _PUT.format(claim=_CREATE if write.expected is None else _UPDATE),
+        *(write.key, write.expected, write.stored.revision, write.stored.record),
+        *astuple(write.index),
+        *([entry[column] for entry in write.entries] for column in range(3)),
+        *([record[column] for record in write.records] for column in range(3)),
+    )
+
+
+async def _nothing_to_reset(connection: object) -> None:
+    """No statement leaves session state behind, so spare the round trip that would clear it."""

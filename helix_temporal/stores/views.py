@@ -1,0 +1,85 @@
+"""What readers are shown of the stored records."""
+
+from datetime import datetime
+from typing import Any, Self
+
+from helix_temporal.core import spans
+from helix_temporal.core.data import Frozen
+from helix_temporal.core.errors import Failure
+from helix_temporal.core.messages import Usage
+from helix_temporal.core.records import RunRecord, RunStatus, SessionRecord, SessionStatus
+from helix_temporal.stores import keys
+
+
+class SessionSummary(Frozen):
+    """A session in a listing."""
+
+    id: str
+    app: str
+    agent: str
+    status: SessionStatus
+    version: int
+    message_count: int
+    usage: Usage
+    error: Failure | None
+    created_at: datetime
+    updated_at: datetime
+    cursor: str
+    """Pass it as `after=` to list the sessions that follow."""
+
+    @classmethod
+    def of(cls, session: SessionRecord, **more: Any) -> Self:
+        """The view of a record."""
+        failed = session.status is SessionStatus.FAILED
+        return cls(
+            id=session.id,
+            app=session.app,
+            agent=session.agent,
+            status=session.status,
+            version=session.version,
+            message_count=session.head.message_count,
+            usage=session.usage,
+            error=session.run.error if failed and session.run else None,
+            created_at=session.created_at,
+            updated_at=session.updated_at,
+            cursor=keys.position(session),
+            **more,
+        )
+
+
+class SessionInfo(SessionSummary):
+    """A session as it stands."""
+
+    state: dict[str, Any]
+
+
+class RunInfo(Frozen):
+    """A run as it stands."""
+
+    id: str
+    status: RunStatus
+    workflow_id: str
+    version: str
+    task_queue: str
+    started_at: datetime
+    ended_at: datetime | None
+    steps: int
+    usage: Usage
+    error: Failure | None
+
+    @classmethod
+    def of(cls, run: RunRecord, session: SessionRecord) -> Self:
+        """The view of a record. A run that the head has left behind is `rolled_back`."""
+        is_live = run.taken_back or spans.covers(session.head.runs, run.number)
+        return cls(
+            id=run.id,
+            status=run.status if is_live else RunStatus.ROLLED_BACK,
+            workflow_id=run.workflow_id,
+            version=run.route.version,
+            task_queue=run.route.task_queue,
+            started_at=run.started_at,
+            ended_at=run.ended_at,
+            steps=run.steps,
+            usage=run.usage,
+            error=run.error,
+        )
