@@ -1,0 +1,76 @@
+"""The services that tests run against, and an environment without the developer's settings."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.support.services import LoopThread, fresh_schema, server
+
+_SETTING = re.compile(
+    r"HELIX_(?!TEST_|PROGRAMS_DIR$).*|(TEMPORAL|OPENAI|ANTHROPIC)_.*|.*_(API_KEY|BASE_URL)"
+)
+
+
+@pytest.fixture(autouse=True)
+def _no_ambient_settings(monkeypatch: pytest.MonkeyPatch) -> None:
+    for name in list(os.environ):
+        if _SETTING.fullmatch(name):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def services_loop() -> Iterator[LoopThread]:
+    """The loop that holds the embedded services."""
+    with closing(LoopThread()) as loop:
+        yield loop
+
+
+@pytest.fixture(scope="session")
+def services_dir(tmp_path_factory: pytest.TempPathFactory, request: pytest.FixtureRequest) -> Path:
+    """One data folder for the run. Each xdist worker's own folder is a child of the run's."""
+    own = tmp_path_factory.getbasetemp()
+    return (own.parent if hasattr(request.config, "workerinput") else own) / "services"
+
+
+@pytest.fixture(scope="session")
+def temporal_address(services_dir: Path, services_loop: LoopThread) -> Iterator[str]:
+    """`host:port` of a Temporal server with the namespace `default`, shared by all tests."""
+    with server("temporal", services_dir, services_loop) as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def postgres_server(services_dir: Path, services_loop: LoopThread) -> Iterator[str]:
+    """The URL of a Postgres server, shared by all tests."""
+    with server("postgres", services_dir, services_loop) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def redis_server(services_dir: Path, services_loop: LoopThread) -> Iterator[str]:
+    """The URL of a Redis server, shared by all tests."""
+    with server("redis", services_dir, services_loop) as url:
+        yield url
+
+
+@pytest.fixture
+def postgres_url(postgres_server: str, services_loop: LoopThread) -> Iterator[str]:
+    """The URL of an empty schema."""
+    with fresh_schema(postgres_server, services_loop) as url:
+        yield url
+
+
+@pytest.fixture
+def sqlite_url(tmp_path: Path) -> str:
+    """The URL of a file that doesn't exist yet."""
+    return f"sqlite:///{tmp_path / 'store.db'}"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_url(request: pytest.FixtureRequest) -> str:
+    """The URL of an empty store of each kind, which other processes can open too."""
+    return str(request.getfixturevalue(f"{request.param}_url"))
