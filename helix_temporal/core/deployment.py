@@ -40,6 +40,13 @@ class Deployment(Frozen):
             versions=(*(other for other in others if other not in forgotten), version),
         )
 
+    def forget(self, name: str) -> "Deployment":
+        """Drop an unnamed version that no worker will serve again."""
+        versions = tuple(version for version in self.versions if version.name != name)
+        latest = versions[-1].name if versions else None
+        current = latest if self.current == name else self.current
+        return replace(self, current=current, versions=versions)
+
     def routes(self, agent: str) -> list[Route]:
         """Where a new run of `agent` may go, best first.
 
@@ -48,7 +55,7 @@ class Deployment(Frozen):
         current = self.find(self.current)
         if current is None:
             raise HelixError(
-                f"No worker has ever served app {self.app!r}. Start one with `helix worker APP`.",
+                f"No worker serves app {self.app!r}. Start one with `helix worker APP`.",
                 ErrorCode.FRAMEWORK_NO_WORKER,
                 retryable=True,
             )

@@ -4,6 +4,7 @@ Payloads travel as plain dicts, so that they suit whatever data converter a user
 so that one which can't be read fails with our code instead of being retried for ever.
 """
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any, Self, TypeAlias
 
@@ -16,6 +17,13 @@ from helix_temporal.core.records import Fence, Placement, Route, RunStatus
 
 PROTOCOL = 1
 TURN_WORKFLOW = "helix_turn"
+
+SUPERSEDED = (
+    ErrorCode.STATE_RUN_SUPERSEDED,
+    ErrorCode.STATE_RUN_NOT_FOUND,
+    ErrorCode.STATE_SESSION_NOT_FOUND,
+)
+"""An activity that fails with one of these tells its workflow that nothing is left to do."""
 
 Wire: TypeAlias = Any
 """A payload as Temporal hands it over: not yet known to be anything."""
@@ -66,7 +74,8 @@ class TurnInput(Payload):
 class TurnResult(Payload):
     """How the turn workflow ended. The output itself is in the store."""
 
-    status: RunStatus
+    status: RunStatus | None = None
+    """Missing if the run was deleted, or went on in another workflow."""
 
 
 class StepInput(Payload):
@@ -105,6 +114,12 @@ class CallsResult(Payload):
     """Where the run stands after some calls."""
 
     status: RunStatus
+
+    @classmethod
+    def of(cls, statuses: Iterable[RunStatus]) -> Self:
+        """The run has ended if any one of the calls saw it end."""
+        ended = (status for status in statuses if status is not RunStatus.RUNNING)
+        return cls(status=next(ended, RunStatus.RUNNING))
 
 
 class QueueResult(Payload):

@@ -1,4 +1,4 @@
-"""What is stored about a session: its small record, and the entries of its logs and side records."""
+"""What is stored about a session: its small record, its logs' entries and its side records."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -122,7 +122,7 @@ class OpenStep(Frozen):
 
 
 class Head(Frozen):
-    """What is live. Everything that a rewind takes back is here, so a checkpoint is a copy of it."""
+    """What is live. All that a rewind takes back is here, so a checkpoint is a copy of it."""
 
     rows: Spans = ()
     runs: Spans = ()
@@ -164,7 +164,7 @@ class Route(Frozen):
     task_queue: str
     local: bool = False
     heartbeat_timeout: float = 6.0
-    queue_timeout: float = 60.0
+    queue_timeout: float = 30.0
 
 
 class Fence(Frozen):

@@ -10,7 +10,7 @@ from helix_temporal.core.errors import Failure, RunSupersededError
 from helix_temporal.core.events import StepReset
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import Message, Output, ToolCallPart, ToolResultPart, Usage
-from helix_temporal.core.records import Call, Fence, OpenStep, Placement, Side, StepRecord
+from helix_temporal.core.records import Call, Fence, OpenStep, Placement, Row, Side, StepRecord
 from helix_temporal.core.rules.ending import complete_run, fail_run
 from helix_temporal.core.rules.settling import settle
 from helix_temporal.core.rules.staging import stage
@@ -46,7 +46,7 @@ def accept_reply(
     reply: Message,
     usage: Usage,
     judge: Callable[[ToolCallPart], Verdict],
-) -> None:
+) -> Row | None:
     """Store the reply. Prose completes the run, and calls open a step."""
     _account(commit, fence, attempt, usage)
     base = commit.head.message_count
@@ -58,7 +58,7 @@ def accept_reply(
     commit.update_head(turn_steps=commit.head.turn_steps + 1)
     if not row or not reply.calls:
         complete_run(commit, Output(text=reply.text))
-        return
+        return row
     verdicts = [judge(part) for part in reply.calls]
     calls = tuple(
         Call(part=part, placement=verdict) if isinstance(verdict, Placement) else Call(part=part)
@@ -69,6 +69,7 @@ def accept_reply(
         if isinstance(verdict, ToolResultPart):
             stage(commit, call, verdict)
     settle(commit)
+    return row
 
 
 def reject_reply(

@@ -41,16 +41,6 @@ class Folder:
         # Inherited by every process that touches the data. It names their process group.
         self.data_lock = self.path / "data.lock"
 
-    def create(self) -> None:
-        """Make the folder, keeping a data folder that is new out of version control."""
-        try:
-            self.data_dir.mkdir(parents=True)
-        except FileExistsError:
-            pass
-        else:
-            (self.data_dir / ".gitignore").write_text("*\n")
-        self.path.mkdir(mode=0o700, exist_ok=True)
-
     def password(self) -> str:
         """The server's password."""
         return self.password_file.read_text().strip()

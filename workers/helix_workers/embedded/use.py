@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.settings import make_data_folder
 from helix_workers.embedded.errors import EmbeddedServiceError, one_line, require_supported_platform
 from helix_workers.embedded.folder import Folder, Service, Status
 from helix_workers.embedded.locks import Lock
@@ -30,7 +31,8 @@ async def embedded(service: Service, data_dir: Path) -> AsyncIterator[str]:
     folder = _folder(service, data_dir)
     async with AsyncExitStack() as stack:
         try:
-            await asyncio.to_thread(folder.create)
+            make_data_folder(folder.data_dir)
+            folder.path.mkdir(mode=0o700, exist_ok=True)
             door = stack.enter_context(Lock(folder.door_lock))
             users = stack.enter_context(Lock(folder.users_lock))
             supervisor = stack.enter_context(Lock(folder.supervisor_lock))

@@ -1,0 +1,55 @@
+"""The activities, as Temporal registers them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from temporalio import activity
+
+from helix_activities import calls, steps
+from helix_activities.boundary import record_failure, serve
+from helix_activities.host import Host
+from helix_temporal.core.payloads import Activity, CallsInput, FailInput, StepInput, Wire
+
+
+class Activities:
+    """Each is idempotent against the store, so Temporal may run it any number of times."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    @property
+    def all(self) -> list[Callable[..., Any]]:
+        """What a version's task queue needs."""
+        return [
+            self.run_llm_step,
+            self.run_tool_call,
+            self.run_local_tool_calls,
+            self.check_tool_queue,
+            self.fail_run,
+        ]
+
+    @activity.defn(name=Activity.RUN_LLM_STEP.value)
+    async def run_llm_step(self, wire: Wire) -> Wire:
+        """Get the model's next reply."""
+        return await serve(self._host, StepInput, wire, steps.run_llm_step)
+
+    @activity.defn(name=Activity.RUN_TOOL_CALL.value)
+    async def run_tool_call(self, wire: Wire) -> Wire:
+        """Run one call."""
+        return await serve(self._host, CallsInput, wire, calls.run_calls)
+
+    @activity.defn(name=Activity.RUN_LOCAL_TOOL_CALLS.value)
+    async def run_local_tool_calls(self, wire: Wire) -> Wire:
+        """Run a step's local calls as one: concurrent local activities can replay out of order."""
+        return await serve(self._host, CallsInput, wire, calls.run_calls)
+
+    @activity.defn(name=Activity.CHECK_TOOL_QUEUE.value)
+    async def check_tool_queue(self, wire: Wire) -> Wire:
+        """Decide what becomes of a call that no worker has picked up."""
+        return await serve(self._host, CallsInput, wire, calls.check_tool_queue)
+
+    @activity.defn(name=Activity.FAIL_RUN.value)
+    async def fail_run(self, wire: Wire) -> None:
+        """Record a failure that only the workflow has seen."""
+        request = FailInput.model_validate(wire)
+        await record_failure(self._host, request.fence, request.failure)

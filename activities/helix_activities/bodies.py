@@ -1,0 +1,50 @@
+"""Runs a tool's own code, so that nothing it does can stall or bring down the worker."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from helix_temporal.awaiting import settled
+
+
+@dataclass(frozen=True)
+class Raised:
+    """What a body raised, which may be `SystemExit` or a `CancelledError` of its own."""
+
+    error: BaseException
+
+
+async def run_body(function: Callable[..., Any], arguments: dict[str, Any]) -> Any | Raised:
+    """The function's value, or what it raised. Only the caller's own cancellation passes."""
+    try:
+        if inspect.iscoroutinefunction(function):
+            return await function(**arguments)
+        return await settled(await _in_thread(lambda: function(**arguments)))
+    except asyncio.CancelledError as error:
+        task = asyncio.current_task()
+        if task and task.cancelling():
+            raise
+        return Raised(error)
+    except (Exception, SystemExit, BaseExceptionGroup) as error:
+        return Raised(error)
+
+
+async def _in_thread(work: Callable[[], Any]) -> Any:
+    """A thread can't be stopped, so each call has its own: no pool fills, and exit won't wait."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+    context = contextvars.copy_context()
+
+    def run() -> None:
+        try:
+            future.set_result(context.run(work))
+        except BaseException as error:
+            future.set_result(Raised(error))
+
+    threading.Thread(target=run, name="helix-tool", daemon=True).start()
+    return await asyncio.wrap_future(future)

@@ -1,0 +1,171 @@
+"""A tool call: commit its start, run its body, and stage its result with its state change."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from pydantic import BaseModel
+
+from helix_activities.bodies import Raised, run_body
+from helix_activities.boundary import log_traceback, standing
+from helix_activities.emitting import Emitter
+from helix_activities.host import Host
+from helix_activities.verdicts import bind_call
+from helix_temporal import Agent, ToolContext
+from helix_temporal.awaiting import settled
+from helix_temporal.core.commit import Commit, StateChange
+from helix_temporal.core.data import to_json
+from helix_temporal.core.errors import HelixError, LimitExceededError
+from helix_temporal.core.ids import short_hash
+from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
+from helix_temporal.core.payloads import CallsInput, CallsResult, PendingToolCall, QueueResult
+from helix_temporal.core.records import Call, Fence, RunStatus
+from helix_temporal.core.rules import calls
+from helix_temporal.core.rules.staging import cut_short
+from helix_temporal.core.secrets import redact
+from helix_temporal.stores.outages import persistently
+from helix_temporal.stores.states import read_state, state_change
+from helix_temporal.values import to_data
+
+T = TypeVar("T")
+
+MAX_ERROR_LENGTH = 10_000
+
+
+@dataclass(frozen=True)
+class _Started:
+    """A call whose body this attempt may run."""
+
+    agent: Agent
+    call: Call
+    part: ToolCallPart
+    key: str
+    stored: dict[str, Any]
+    state: BaseModel | None
+
+
+async def run_calls(host: Host, request: CallsInput) -> CallsResult:
+    """Run calls side by side, and those that take the state one after another."""
+
+    async def in_order(lane: Sequence[PendingToolCall]) -> list[RunStatus]:
+        return [await _run_call(host, request.fence, call.call_id) for call in lane]
+
+    lanes = [[call] for call in request.calls if not call.placement.serial]
+    lanes.append([call for call in request.calls if call.placement.serial])
+    tasks = [asyncio.create_task(in_order(lane)) for lane in lanes if lane]
+    try:
+        statuses = [status for lane in await asyncio.gather(*tasks) for status in lane]
+    finally:
+        for task in tasks:
+            task.cancel()
+    return CallsResult.of(statuses)
+
+
+async def check_tool_queue(host: Host, request: CallsInput) -> QueueResult:
+    """A call goes on waiting for workers that are busy, but not for workers that aren't there."""
+    [call], fence = request.calls, request.fence
+    queue = call.placement.task_queue or ""
+    is_served = await host.store.deployments.is_served(queue)
+    cause = f"No worker serves the task queue {queue!r}."
+
+    def give_up(commit: Commit) -> None:
+        if not is_served:
+            calls.give_up_call(commit, fence, call.call_id, CallError.NO_WORKER, cause)
+
+    _, status = await _while_live(host, fence, give_up)
+    return QueueResult(keep_waiting=is_served and status is RunStatus.RUNNING, status=status)
+
+
+async def _run_call(host: Host, fence: Fence, call_id: str) -> RunStatus:
+    nonce = uuid4().hex
+
+    async def start(commit: Commit) -> _Started | None:
+        call = calls.start_call(commit, fence, call_id, nonce)
+        return await _prepare(host, commit, call) if call else None
+
+    started, status = await _while_live(host, fence, start)
+    if started is None:
+        return status
+    emitter = Emitter(host.store, fence, call_id, nonce)
+    try:
+        result, change = await _perform(host, fence, started, emitter)
+    finally:
+        await emitter.close()
+
+    def finish(commit: Commit) -> None:
+        emitter.drain_into(commit)
+        calls.finish_call(commit, fence, nonce, result, change)
+
+    return (await _while_live(host, fence, finish))[1]
+
+
+async def _prepare(host: Host, commit: Commit, call: Call) -> _Started:
+    """Read what the body needs before the start is committed, so a failure costs no attempt."""
+    ledger, session = host.store.ledger, commit.session
+    agent = host.agent(session.agent)
+    stored, state = {}, None
+    if call.placement.serial and agent.state_schema:
+        stored = await read_state(ledger, session, session.head.state)
+        state = agent.state_schema.load(stored)
+    key = short_hash(f"{session.incarnation}:{call.id}", 32)
+    return _Started(agent, call, await ledger.whole(session.id, call.part), key, stored, state)
+
+
+async def _perform(
+    host: Host, fence: Fence, started: _Started, emitter: Emitter
+) -> tuple[ToolResultPart, StateChange | None]:
+    part = started.part
+    bound = bind_call(started.agent, host.store.limits, part)
+    if isinstance(bound, ToolResultPart):
+        return bound, None
+    tool, arguments = bound
+    context = ToolContext(fence.session_id, part.call_id, started.key, started.state, emitter.emit)
+    if tool.signature.context:
+        arguments[tool.signature.context] = context
+    try:
+        async with asyncio.timeout(tool.seconds):
+            value = await run_body(tool.function, arguments)
+    except TimeoutError:
+        cause = f"The call timed out after {tool.seconds:g} s."
+        return cut_short(started.call, CallError.TIMEOUT, cause), None
+    if isinstance(value, Raised):
+        log_traceback(f"Tool {tool.name!r} raised in session {fence.session_id!r}", value.error)
+        said = redact(str(value.error)[:MAX_ERROR_LENGTH])
+        name = type(value.error).__name__
+        return part.error(CallError.TOOL_ERROR, f"{name}: {said}" if said else name), None
+    try:
+        return _result(host, part, value), _change(host, started, context.state)
+    except HelixError as error:
+        too_large = isinstance(error, LimitExceededError)
+        code = CallError.LIMIT_EXCEEDED if too_large else CallError.TOOL_ERROR
+        return part.error(code, f"The call ran, but its outcome can't be kept. {error}"), None
+
+
+def _result(host: Host, part: ToolCallPart, value: object) -> ToolResultPart:
+    result = part.answer(to_data("The result", value, host.store.limits))
+    host.store.limits.check_text("The result", result.text)
+    return result
+
+
+def _change(host: Host, started: _Started, state: object) -> StateChange | None:
+    if started.state is None or not started.agent.state_schema:
+        return None
+    data = started.agent.state_schema.dump(state, host.store.limits)
+    return None if to_json(data) == to_json(started.stored) else state_change(started.stored, data)
+
+
+async def _while_live(
+    host: Host, fence: Fence, rule: Callable[[Commit], Awaitable[T] | T]
+) -> tuple[T | None, RunStatus]:
+    """Apply `rule` if the run is live, and give the run's status.
+
+    It waits out a store that has gone away: another attempt couldn't tell what the body did.
+    """
+
+    async def apply(commit: Commit) -> tuple[T | None, RunStatus]:
+        value = await settled(rule(commit)) if commit.session.is_live(fence) else None
+        return value, await standing(host, commit.session, fence)
+
+    return await persistently(lambda: host.store.ledger.commit(fence.session_id, apply))

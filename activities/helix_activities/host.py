@@ -1,0 +1,72 @@
+"""What a worker's activities work with: its agents, their models, and the store."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+from helix_temporal import Agent, SessionStore
+from helix_temporal.core.deployment import unknown_agent
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.models import Model, resolve_model
+
+
+@dataclass(frozen=True)
+class Timing:
+    """How long a worker waits, in seconds, and how often it tries."""
+
+    heartbeat_timeout: float = 6.0
+    """After this much silence a worker counts as dead, and its work goes to another."""
+    queue_timeout: float = 30.0
+    """How long a call waits for a tool's task queue that has no worker."""
+    model_attempts: int = 8
+    """Requests for one reply, the first included."""
+    retry_delay: float = 0.5
+    """The wait before the second request. It doubles, unless the provider names its own."""
+    grace: float = 30.0
+    """How long a worker that is stopping lets its activities finish."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if not isinstance(value, int | float) or not (value > 0 or field.name == "grace"):
+                raise InvalidInputError(f"{field.name} must be above zero, not {value!r}.")
+
+
+class Host:
+    """`store` is set when the worker starts, since an embedded one has no address before."""
+
+    store: SessionStore
+
+    def __init__(self, agents: Sequence[Agent], timing: Timing) -> None:
+        if not isinstance(agents, list | tuple) or not agents:
+            raise InvalidInputError("A worker needs a list of the agents to serve.")
+        self.timing = timing
+        self.agents: dict[str, Agent] = {}
+        self._models: dict[str, Model] = {}
+        for agent in agents:
+            if not isinstance(agent, Agent):
+                raise InvalidInputError(f"A worker serves Agents, not {agent!r}.")
+            if self.agents.setdefault(agent.name, agent) is not agent:
+                raise InvalidInputError(f"Two agents are named {agent.name!r}. Rename one.")
+
+    @property
+    def tool_queues(self) -> set[str]:
+        """The task queues that tools are placed on."""
+        tools = (tool for agent in self.agents.values() for tool in agent.toolbox.values())
+        return {tool.task_queue for tool in tools if tool.task_queue}
+
+    def agent(self, name: str) -> Agent:
+        """The agent with this name."""
+        if name not in self.agents:
+            raise unknown_agent(name, list(self.agents))
+        return self.agents[name]
+
+    def model(self, agent: Agent) -> Model:
+        """An agent's model, once `resolve_models` has run."""
+        return self._models[agent.name]
+
+    async def resolve_models(self) -> None:
+        """Find a bad model name or a missing key before any run does."""
+        for name, agent in self.agents.items():
+            if name not in self._models:
+                self._models[name] = await asyncio.to_thread(resolve_model, agent.model)

@@ -1,0 +1,164 @@
+"""The model step: read the history, stream the reply, commit it, and hand back the delta."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from helix_activities.boundary import RetryLaterError, standing
+from helix_activities.host import Host, Timing
+from helix_activities.verdicts import judge_call, unusable
+from helix_temporal import Agent
+from helix_temporal.core.commit import Commit, StateChange
+from helix_temporal.core.errors import ErrorCode, HelixError, ProviderError, RunSupersededError
+from helix_temporal.core.messages import Message
+from helix_temporal.core.payloads import PendingToolCall, StepInput, StepResult
+from helix_temporal.core.records import Log, Row, RunStatus, SessionRecord, Side, StepRecord
+from helix_temporal.core.rules import replies
+from helix_temporal.core.rules.ending import fail_run
+from helix_temporal.models import ModelReply, ModelRequest
+from helix_temporal.stores.deltas import DeltaWriter
+from helix_temporal.stores.outages import persistently
+from helix_temporal.stores.states import read_state
+
+LONGEST_BACKOFF = 60.0
+LONGEST_RETRY_AFTER = 3600.0
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """A model request that is committed, and may now be made."""
+
+    number: int
+    session: SessionRecord
+    agent: Agent
+    messages: Sequence[Message]
+
+
+async def run_llm_step(host: Host, step: StepInput) -> StepResult:
+    """Make the step's model request, unless the store already has its outcome."""
+    ledger, session_id = host.store.ledger, step.fence.session_id
+    attempt = await ledger.commit(session_id, partial(_begin, host, step))
+    if isinstance(attempt, HelixError):
+        raise attempt
+    if attempt is None:
+        return await _stored_outcome(host, step)
+    reply = await _ask(host, attempt)
+    try:
+        # The reply is paid for, so it waits out a store that has gone away.
+        outcome = await persistently(
+            lambda: ledger.commit(session_id, partial(_accept, host, step, attempt, reply))
+        )
+    except RunSupersededError:
+        return await _stored_outcome(host, step)
+    if isinstance(outcome, HelixError):
+        raise outcome
+    return outcome
+
+
+async def _begin(host: Host, step: StepInput, commit: Commit) -> _Attempt | HelixError | None:
+    """Gives nothing if no request is needed, and the error if it has failed the run."""
+    session = commit.session
+    if not session.is_live(step.fence) or commit.run.steps != step.step or commit.head.step:
+        return None
+    agent = host.agent(session.agent)
+    if commit.head.turn_steps >= agent.max_steps:
+        error = HelixError(
+            f"Agent {agent.name!r} used its {agent.max_steps} steps without finishing. Raise "
+            "max_steps, or send a message to go on.",
+            ErrorCode.FRAMEWORK_MAX_STEPS,
+        )
+        fail_run(commit, step.fence, error.failure, forced=True)
+        return error
+    if commit.run.attempts >= host.timing.model_attempts:
+        raise HelixError(
+            f"The worker stopped during the last of {commit.run.attempts} requests for one reply. "
+            "See whether it runs out of memory."
+        )
+    messages = await host.store.history.load(session)
+    state = await _first_state(host, agent, session) if step.step == 0 else None
+    number = replies.begin_attempt(commit, step.fence, step.step, state)
+    return _Attempt(number, commit.session, agent, messages)
+
+
+async def _first_state(host: Host, agent: Agent, session: SessionRecord) -> StateChange | None:
+    """Check the state before any token is spent. A client that has only a name leaves it unset."""
+    if not (schema := agent.state_schema):
+        return None
+    state = schema.load(await read_state(host.store.ledger, session, session.head.state))
+    if session.head.state:
+        return None
+    return host.store.initial_state(schema.dump(state, host.store.limits))
+
+
+async def _ask(host: Host, attempt: _Attempt) -> ModelReply:
+    agent, session = attempt.agent, attempt.session
+    assert session.run
+    tools = [tool.schema for tool in agent.toolbox.values()]
+    request = ModelRequest(attempt.messages, agent.instructions, tools)
+    try:
+        async with DeltaWriter(host.store.ledger, session, attempt.number) as deltas:
+            return await host.model(agent).stream(request, deltas.add)
+    except ProviderError as error:
+        if error.retryable and session.run.attempts < host.timing.model_attempts:
+            delay = _backoff(error, session.run.attempts, host.timing)
+            raise RetryLaterError(error.failure, delay) from None
+        raise
+
+
+def _backoff(error: ProviderError, attempts: int, timing: Timing) -> float:
+    if error.retry_after:
+        return min(error.retry_after, LONGEST_RETRY_AFTER)
+    delay: float = min(timing.retry_delay * 2 ** min(attempts - 1, 32), LONGEST_BACKOFF)
+    return delay * random.uniform(0.75, 1.25)
+
+
+async def _accept(
+    host: Host, step: StepInput, attempt: _Attempt, reply: ModelReply, commit: Commit
+) -> StepResult | HelixError:
+    store, fence = host.store, step.fence
+    if error := unusable(reply, store.limits):
+        replies.reject_reply(commit, fence, attempt.number, reply.usage, error.failure)
+        return error
+    call_ids = [call.call_id for call in reply.message.calls]
+    used = await store.ledger.raw_records(fence.session_id, Side.CALL, call_ids)
+    seed = replies.step_key(fence.run_id, step.step)
+    message = replies.with_usable_call_ids(reply.message, used, seed, store.limits)
+    judge = partial(judge_call, attempt.agent, store.limits)
+    base = commit.head.message_count
+    row = replies.accept_reply(commit, fence, attempt.number, message, reply.usage, judge)
+    return _delta(commit.session, commit.run.status, base, row)
+
+
+async def _stored_outcome(host: Host, step: StepInput) -> StepResult:
+    """For a step that was done before, by an attempt that Temporal never heard back from."""
+    ledger, fence = host.store.ledger, step.fence
+    session = await ledger.load(fence.session_id)
+    status = await standing(host, session, fence)
+    key = replies.step_key(fence.run_id, step.step)
+    done = await ledger.record(session.id, Side.STEP, StepRecord, key)
+    if done is None:
+        if status is RunStatus.RUNNING and not session.head.step:
+            raise RetryLaterError(RunSupersededError("A rival attempt has the step.").failure)
+        return _delta(session, status, session.head.message_count, None)
+    row = None
+    if done.row is not None:
+        [row] = await ledger.entries(session, Log.ROWS, Row, done.row, done.row + 1)
+    return _delta(session, status, done.base_message_count, row)
+
+
+def _delta(session: SessionRecord, status: RunStatus, base: int, row: Row | None) -> StepResult:
+    """The calls and the next step are today's, so that a workflow that lags catches up at once."""
+    assert session.run
+    step = session.head.step if status is RunStatus.RUNNING else None
+    return StepResult(
+        new_messages=(row.message,) if row else (),
+        base_message_count=base,
+        calls=tuple(
+            PendingToolCall(call_id=call.id, name=call.part.name, placement=call.placement)
+            for call in (step.calls if step else ())
+            if call.result is None
+        ),
+        next_step=session.run.steps,
+        status=status,
+    )

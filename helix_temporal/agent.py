@@ -1,0 +1,83 @@
+"""An agent: a model, its instructions, its tools and the shape of its state."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.limits import InputLimits
+from helix_temporal.core.records import Placement
+from helix_temporal.models import Model
+from helix_temporal.state import StateSchema
+from helix_temporal.tools import Tool
+
+if TYPE_CHECKING:
+    import pydantic_ai.models
+
+
+@dataclass(eq=False)
+class Agent:
+    """A definition. Workers serve it, and clients start it by itself or by its name."""
+
+    name: str
+    _: KW_ONLY
+    model: "str | Model | pydantic_ai.models.Model[Any]"
+    """A Pydantic AI model string such as `anthropic:claude-sonnet-4-5`, or a model object."""
+    instructions: str = ""
+    tools: Sequence[Callable[..., Any]] = ()
+    state: type[BaseModel] | None = None
+    """What each session keeps for its tools."""
+    max_steps: int = 50
+    """How many times the model may reply in one turn."""
+    local: bool = False
+    """Run every step as a local activity, for the lowest latency."""
+    toolbox: dict[str, Tool[..., Any]] = field(init=False, repr=False)
+    state_schema: StateSchema | None = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        InputLimits().check_id("An agent's name", self.name)
+        if problem := self._problem():
+            raise InvalidInputError(f"Agent {self.name!r} {problem}.")
+        self.state_schema = StateSchema(self.name, self.state) if self.state else None
+        self.toolbox = {}
+        for function in self.tools:
+            self._add(function if isinstance(function, Tool) else Tool(function))
+
+    def placement(self, tool: Tool[..., Any]) -> Placement:
+        """Where and how this agent runs `tool`."""
+        return Placement(
+            local=(tool.local or self.local) and not tool.task_queue,
+            task_queue=tool.task_queue,
+            serial=self.state is not None and tool.signature.wants_state,
+            idempotent=tool.idempotent,
+        )
+
+    def _problem(self) -> str | None:
+        if not self.model:
+            return "needs a model, such as 'anthropic:claude-sonnet-4-5'"
+        if not isinstance(self.instructions, str):
+            return f"needs instructions as a string, not a {type(self.instructions).__name__}"
+        if not isinstance(self.tools, list | tuple):
+            return "needs its tools in a list"
+        if self.state is not None and not _is_model(self.state):
+            return f"needs a pydantic model class as its state, not {self.state!r}"
+        if not isinstance(self.max_steps, int) or self.max_steps < 1:
+            return f"needs max_steps from 1 up, not {self.max_steps!r}"
+        return None
+
+    def _add(self, tool: Tool[..., Any]) -> None:
+        if tool.name in self.toolbox:
+            raise InvalidInputError(f"Agent {self.name!r} has two tools named {tool.name!r}.")
+        wanted = tool.signature.state
+        if _is_model(wanted) and not (self.state and issubclass(self.state, wanted)):
+            raise InvalidInputError(
+                f"Tool {tool.name!r} takes the state {wanted.__name__}, which agent "
+                f"{self.name!r} doesn't have. Pass state={wanted.__name__}."
+            )
+        self.toolbox[tool.name] = tool
+
+
+def _is_model(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, BaseModel)

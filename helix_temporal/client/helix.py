@@ -1,0 +1,95 @@
+"""The client."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Unpack
+from uuid import uuid4
+
+from pydantic import BaseModel
+from temporalio.client import Client
+
+from helix_temporal.agent import Agent
+from helix_temporal.client import turns
+from helix_temporal.client.link import Link
+from helix_temporal.client.routing import Router
+from helix_temporal.client.run import Run
+from helix_temporal.client.session import Session
+from helix_temporal.core.records import Route, SessionStatus
+from helix_temporal.services import ConnectOptions, open_store, open_temporal, settings_of
+from helix_temporal.stores import SessionStore
+from helix_temporal.stores.views import SessionSummary
+from helix_temporal.values import to_data
+
+
+class Helix:
+    """Starts and reads the sessions of one app. Get one from `connect` or `local`."""
+
+    def __init__(
+        self,
+        temporal: Client,
+        store: SessionStore,
+        app: str,
+        *,
+        routes: Mapping[str, Route] | None = None,
+    ) -> None:
+        self.temporal = temporal
+        self.store = store
+        self.app = app
+        self._link = Link(temporal, store, app, Router(store.deployments, app, routes))
+
+    async def execute(
+        self,
+        agent: Agent | str,
+        message: str,
+        *,
+        session_id: str | None = None,
+        idempotency_key: str | None = None,
+        state: BaseModel | dict[str, Any] | None = None,
+    ) -> Run:
+        """Start a turn, and return once it is stored.
+
+        The session is created if it is new, with `state` or the agent's default one. Within it, the
+        same `idempotency_key` always gives the same run.
+        """
+        limits = self.store.limits
+        name, schema = (
+            (agent.name, agent.state_schema) if isinstance(agent, Agent) else (agent, None)
+        )
+        limits.check_id("An agent's name", name)
+        if state is None:
+            initial = schema.default(limits) if schema else None
+        else:
+            initial = schema.dump(state, limits) if schema else to_data("The state", state, limits)
+        return await turns.send(
+            self._link,
+            f"s_{uuid4().hex[:20]}" if session_id is None else session_id,
+            name,
+            message,
+            key=idempotency_key,
+            state=self.store.initial_state(initial),
+        )
+
+    def session(self, session_id: str) -> Session:
+        """A handle on a session."""
+        return Session(self._link, session_id)
+
+    async def sessions(
+        self,
+        *,
+        agent: Agent | str | None = None,
+        status: SessionStatus | str | None = None,
+        limit: int = 100,
+        after: str | None = None,
+    ) -> list[SessionSummary]:
+        """The app's sessions, newest first. For more, pass the last `cursor` as `after`."""
+        name = agent.name if isinstance(agent, Agent) else agent
+        return await self.store.list_sessions(
+            app=self.app, agent=name, status=status, limit=limit, after=after
+        )
+
+
+@asynccontextmanager
+async def connect(**options: Unpack[ConnectOptions]) -> AsyncIterator[Helix]:
+    """A client for workers that run elsewhere."""
+    async with open_store(options) as store, open_temporal(options) as temporal:
+        yield Helix(temporal, store, settings_of(options).app)

@@ -1,0 +1,81 @@
+"""Finds the task queue for a run, and says so when no worker polls one."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from helix_temporal.core.deployment import unknown_agent
+from helix_temporal.core.errors import ErrorCode, HelixError, StoreUnavailableError
+from helix_temporal.core.records import Route, SessionRecord
+from helix_temporal.stores.deployments import Deployments
+
+logger = logging.getLogger("helix.client")
+
+REGISTRATION_WAIT = 3.0
+"""Seconds for which a client waits for a worker that may be starting beside it."""
+PRESENCE_TTL = 1.0
+
+
+class Router:
+    """With `pinned`, every run goes to those routes, which are this process's own worker."""
+
+    def __init__(
+        self, deployments: Deployments, app: str, pinned: Mapping[str, Route] | None = None
+    ) -> None:
+        self._deployments = deployments
+        self._app = app
+        self._pinned = pinned
+        self._seen: dict[str, tuple[bool, float]] = {}
+        self._warned: set[str] = set()
+
+    async def route(self, agent: str) -> Route:
+        """Where a new run of `agent` goes."""
+        if self._pinned is not None:
+            if agent not in self._pinned:
+                raise unknown_agent(agent, list(self._pinned))
+            return self._pinned[agent]
+        routes = await self._registered(agent)
+        for route in routes if len(routes) > 1 else ():
+            if await self._is_served(route.task_queue):
+                return route
+        return routes[0]
+
+    async def warn_if_unserved(self, session: SessionRecord) -> None:
+        """Waiting for a worker is safe, but it shouldn't be silent."""
+        if not session.is_executing or not session.run:
+            return
+        calls = session.head.step.calls if session.head.step else ()
+        queues = {call.placement.task_queue for call in calls if not call.result}
+        if self._pinned is None:
+            queues.add(session.run.route.task_queue)
+        for queue in filter(None, queues):
+            with suppress(StoreUnavailableError):
+                if await self._is_served(queue):
+                    self._warned.discard(queue)
+                elif queue not in self._warned:
+                    self._warned.add(queue)
+                    logger.warning(
+                        "No worker serves task queue %r, so session %r is waiting. Start one with "
+                        "`helix worker`. (%s)",
+                        *(queue, session.id, ErrorCode.FRAMEWORK_NO_WORKER),
+                    )
+
+    async def _registered(self, agent: str) -> list[Route]:
+        deadline = time.monotonic() + REGISTRATION_WAIT
+        while True:
+            deployment = await self._deployments.load(self._app)
+            try:
+                return deployment.routes(agent)
+            except HelixError:
+                if time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(0.05)
+
+    async def _is_served(self, queue: str) -> bool:
+        served, until = self._seen.get(queue, (False, 0.0))
+        if time.monotonic() >= until:
+            served = await self._deployments.is_served(queue)
+            self._seen[queue] = served, time.monotonic() + PRESENCE_TTL
+        return served

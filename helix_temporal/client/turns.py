@@ -1,0 +1,61 @@
+"""Sends a message: one commit that claims the session, then the start of its workflow."""
+
+from uuid import uuid4
+
+from helix_temporal.client.launching import launch
+from helix_temporal.client.link import Link
+from helix_temporal.client.run import Run
+from helix_temporal.core.commit import Commit, StateChange
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.limits import InputLimits
+from helix_temporal.core.messages import Message
+from helix_temporal.core.records import RequestRecord, Side
+from helix_temporal.core.rules.starting import Turn, start_turn
+from helix_temporal.stores.outages import persistently
+
+STORE_PATIENCE = 5.0
+"""Seconds for which a caller is kept waiting for a store that doesn't answer."""
+
+
+def user_message(text: str, limits: InputLimits) -> Message:
+    """What a caller said, checked."""
+    if not isinstance(text, str):
+        raise InvalidInputError(f"A message is a string, not a {type(text).__name__}.")
+    limits.check_text("The message", text)
+    if not text.strip():
+        raise InvalidInputError("A message needs content, and this one is empty or blank.")
+    return Message.user(text)
+
+
+async def send(
+    link: Link,
+    session_id: str,
+    agent: str,
+    text: str,
+    *,
+    key: str | None = None,
+    state: StateChange | None = None,
+) -> Run:
+    """Start a turn, in a new session if there is none."""
+    store = link.store
+    store.limits.check_id("A session id", session_id)
+    if key is not None:
+        store.limits.check_id("An idempotency key", key)
+    turn = Turn(link.app, agent, user_message(text, store.limits), key or uuid4().hex, state)
+    route = await link.router.route(agent)
+
+    async def claim(commit: Commit) -> tuple[Commit, str]:
+        earlier = None
+        if commit.session.revision:
+            earlier = await store.ledger.record(session_id, Side.REQUEST, RequestRecord, turn.key)
+        return commit, start_turn(commit, turn, route, earlier)
+
+    start, run_id = await persistently(
+        lambda: store.ledger.commit(session_id, claim, create=(link.app, agent)), STORE_PATIENCE
+    )
+    session = start.session
+    if session.is_executing and session.fence.run_id == run_id:
+        # A repeat starts the workflow too: its first sender may have died before it could.
+        await launch(link.temporal, store, start, undo=not start.is_empty)
+        await link.router.warn_if_unserved(session)
+    return Run(link, session, await store.run_record(session, run_id))

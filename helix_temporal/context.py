@@ -1,0 +1,37 @@
+"""What a tool is told about the call that it is running."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+StateT = TypeVar("StateT", default=Any)
+
+
+class Sent:
+    """What `emit` returns, so that plain and async tools can both call it their own way."""
+
+    def __await__(self) -> Generator[None]:
+        yield from ()
+
+
+@dataclass
+class ToolContext(Generic[StateT]):
+    """Annotate a tool's parameter with it. `ToolContext[None]` leaves the state out.
+
+    Calls that take the state run one after another. Changes to it are committed with the result,
+    and dropped if the call fails.
+    """
+
+    session_id: str
+    call_id: str
+    idempotency_key: str
+    """The same on each attempt at this call, and on no other call. Pass it to what you call."""
+    state: StateT
+    on_emit: Callable[[str, Any], None] = field(default=lambda name, data: None, repr=False)
+
+    def emit(self, name: str, data: Any = None) -> Sent:
+        """Add a `custom` event to the session's stream, ahead of this call's `tool_end`."""
+        self.on_emit(name, data)
+        return Sent()

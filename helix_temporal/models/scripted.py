@@ -1,0 +1,67 @@
+"""A model that follows a script, for tests and demos."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeAlias
+
+from helix_temporal.awaiting import settled
+from helix_temporal.core.data import to_json
+from helix_temporal.core.errors import ErrorCode, ProviderError
+from helix_temporal.core.messages import Message, Part, TextPart, ThinkingPart, ToolCallPart, Usage
+from helix_temporal.models.interface import Model, ModelReply, ModelRequest, OnDelta
+
+Line: TypeAlias = str | Part | Sequence[str | Part]
+Step: TypeAlias = Line | Callable[[ModelRequest], Line | Awaitable[Line]]
+
+_WORD = re.compile(r"\S+\s*|\s+")
+
+
+def call(name: str, /, **arguments: Any) -> ToolCallPart:
+    """A call for a script. The runtime gives it an id."""
+    return ToolCallPart(call_id="", name=name, text=to_json(arguments))
+
+
+class ScriptedModel(Model):
+    """Gives each session its `steps` in order: text, a `call`, a list of them, or a function.
+
+    The step is chosen by the number of replies in the history, so a script survives a change of
+    worker. A function gets the request, and as the last step it answers all that follow. `delay` is
+    the seconds between words. The words of the last message and of the reply count as tokens.
+    """
+
+    name = "scripted"
+
+    def __init__(self, *steps: Step, delay: float = 0.0) -> None:
+        self.requests: list[ModelRequest] = []
+        self._steps = steps
+        self._delay = delay
+
+    async def stream(self, request: ModelRequest, on_delta: OnDelta) -> ModelReply:
+        self.requests.append(request)
+        line = await self._line(request)
+        items = [line] if isinstance(line, str) or not isinstance(line, Sequence) else line
+        parts = tuple(TextPart(text=item) if isinstance(item, str) else item for item in items)
+        for part in parts:
+            if isinstance(part, TextPart | ThinkingPart):
+                for word in _WORD.findall(part.text):
+                    on_delta(part.type, word)
+                    if self._delay:
+                        await asyncio.sleep(self._delay)
+        usage = Usage(
+            requests=1,
+            input_tokens=len(request.messages[-1].text.split()),
+            output_tokens=sum(len(part.text.split()) for part in parts),
+        )
+        return ModelReply(Message(role="assistant", parts=parts), usage=usage)
+
+    async def _line(self, request: ModelRequest) -> Line:
+        steps = self._steps
+        index = sum(message.role == "assistant" for message in request.messages)
+        if index >= len(steps) and not (steps and callable(steps[-1])):
+            raise ProviderError(
+                f"The script has {len(steps)} steps, and the model was asked for one more.",
+                ErrorCode.PROVIDER_BAD_REQUEST,
+            )
+        step = steps[min(index, len(steps) - 1)]
+        return await settled(step(request)) if callable(step) else step

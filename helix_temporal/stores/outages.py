@@ -1,0 +1,28 @@
+"""Waits for a store that has gone away."""
+
+import asyncio
+import math
+import random
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from helix_temporal.core.errors import HelixError
+
+T = TypeVar("T")
+
+FIRST_DELAY = 0.05
+LONGEST_DELAY = 2.0
+
+
+async def persistently(call: Callable[[], Awaitable[T]], patience: float = math.inf) -> T:
+    """Repeat `call` while it fails retryably. A commit that failed may have landed all the same."""
+    deadline, delay = time.monotonic() + patience, FIRST_DELAY
+    while True:
+        try:
+            return await call()
+        except HelixError as error:
+            if not error.retryable or time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(delay * random.uniform(0.5, 1))
+        delay = min(delay * 2, LONGEST_DELAY)

@@ -1,0 +1,101 @@
+"""Tools: plain functions that a model may call."""
+
+import inspect
+import math
+import re
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import timedelta
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.models import ToolSchema
+from helix_temporal.signatures import Signature, read_signature
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class ToolOptions(TypedDict, total=False):
+    """The options of `@tool`, which are described on `Tool`."""
+
+    name: str
+    description: str
+    timeout: float | timedelta | None
+    idempotent: bool
+    local: bool
+    task_queue: str | None
+
+
+@dataclass(eq=False)
+class Tool(Generic[P, R]):
+    """A function with its options. Calling it calls the function, as a unit test would."""
+
+    function: Callable[P, R]
+    _: KW_ONLY
+    name: str = ""
+    """By default the function's."""
+    description: str = ""
+    """By default the docstring."""
+    timeout: float | timedelta | None = None
+    """Seconds after which the call is answered `timeout`."""
+    idempotent: bool = False
+    """It is safe to run again after a crash. Any other tool never runs twice."""
+    local: bool = False
+    """It is quick, so it runs as a local activity."""
+    task_queue: str | None = None
+    """It runs on the workers that serve this queue."""
+    signature: Signature = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not callable(self.function) or inspect.isclass(self.function):
+            raise InvalidInputError(f"A tool is a function, not {self.function!r}.")
+        self.name = self.name or getattr(self.function, "__name__", "")
+        if problem := self._problem():
+            raise InvalidInputError(f"Tool {self.name!r} {problem}.")
+        self.signature = read_signature(self.function, self.name)
+        self.description = self.description or self.signature.description
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    @property
+    def schema(self) -> ToolSchema:
+        """The tool as the model sees it."""
+        return ToolSchema(self.name, self.description, self.signature.schema)
+
+    @property
+    def seconds(self) -> float | None:
+        """The timeout as a number."""
+        return self.timeout.total_seconds() if isinstance(self.timeout, timedelta) else self.timeout
+
+    def _problem(self) -> str | None:
+        if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
+            return "needs a name of 1 to 64 letters, digits, `_` and `-`. Pass name="
+        if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
+            return "is a generator. Return its result, and report progress with ctx.emit"
+        seconds = self.seconds
+        if seconds is not None and not (
+            isinstance(seconds, int | float) and 0 < seconds < math.inf
+        ):
+            return f"needs a timeout above zero, not {self.timeout!r}"
+        if self.task_queue is not None and not (
+            isinstance(self.task_queue, str) and self.task_queue
+        ):
+            return f"needs a task queue's name, not {self.task_queue!r}"
+        if self.local and self.task_queue:
+            return "can't be both local and on a task queue"
+        return None
+
+
+@overload
+def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+    """Make a function a tool. Its signature gives the schema. A plain one runs in a thread."""
+    if function is None:
+        return lambda function: Tool(function, **options)
+    return Tool(function, **options)

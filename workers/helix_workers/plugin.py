@@ -1,0 +1,89 @@
+"""The plugin that makes any Temporal worker serve agents."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from datetime import timedelta
+from typing import Unpack
+
+from temporalio.plugin import SimplePlugin
+from temporalio.worker import Worker, WorkerConfig
+
+from helix_activities import Activities, Host, Timing
+from helix_temporal import Agent
+from helix_temporal.core.deployment import Version
+from helix_temporal.core.ids import short_hash
+from helix_temporal.services import StoreOptions, open_store, settings_of
+from helix_workers.presence import in_background, present
+from helix_workers.reconciler import Reconciler
+from helix_workers.versions import code_version, describe_version
+from helix_workflows import WORKFLOWS
+
+HEARTBEAT_THROTTLE = timedelta(seconds=1)
+STICKY_TIMEOUT = timedelta(seconds=2)
+"""How long a workflow waits for the worker that has it cached, which may be dead."""
+
+
+class HelixPlugin(SimplePlugin):
+    """Pass it in a worker's `plugins=`. New runs then go to that worker's task queue.
+
+    On a queue that a tool names as its `task_queue`, the worker runs only those calls.
+    """
+
+    def __init__(
+        self,
+        agents: Sequence[Agent] | Host,
+        *,
+        version: str | None = None,
+        timing: Timing | None = None,
+        **options: Unpack[StoreOptions],
+    ) -> None:
+        super().__init__("helix-temporal")
+        self.host = agents if isinstance(agents, Host) else Host(agents, timing or Timing())
+        self.ready = asyncio.Event()
+        """Set once clients can start runs on the worker."""
+        self.served: Version | None = None
+        """What the worker has registered."""
+        self._app = settings_of(options).app
+        self._version_name = version
+        self._options = options
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        activities = Activities(self.host)
+        if config["task_queue"] in self.host.tool_queues:
+            config["activities"] = [*config.get("activities", ()), activities.run_tool_call]
+        else:
+            config["activities"] = [*config.get("activities", ()), *activities.all]
+            config["workflows"] = [*config.get("workflows", ()), *WORKFLOWS]
+        config["max_heartbeat_throttle_interval"] = min(
+            config["max_heartbeat_throttle_interval"],
+            HEARTBEAT_THROTTLE,
+            timedelta(seconds=self.host.timing.heartbeat_timeout / 4),
+        )
+        config["sticky_queue_schedule_to_start_timeout"] = min(
+            config["sticky_queue_schedule_to_start_timeout"], STICKY_TIMEOUT
+        )
+        return config
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        host, queue = self.host, worker.task_queue
+        async with AsyncExitStack() as stack:
+            store = host.store = await stack.enter_async_context(open_store(self._options))
+            runs_turns = queue not in host.tool_queues
+            if runs_turns:
+                await host.resolve_models()
+            await stack.enter_async_context(present(store.deployments, queue))
+            if runs_turns:
+                self.served = self._describe(queue)
+                await store.deployments.register(self._app, self.served)
+                reconciler = Reconciler(worker.client, store, self._app, self.served)
+                await stack.enter_async_context(in_background(reconciler.run()))
+            self.ready.set()
+            await next(worker)
+
+    def _describe(self, queue: str) -> Version:
+        if self._version_name is not None:
+            self.host.store.limits.check_id("A version", self._version_name)
+            return describe_version(self.host, self._version_name, queue, named=True)
+        name = f"{code_version(self.host.agents.values())}-{short_hash(queue, 6)}"
+        return describe_version(self.host, name, queue, named=False)

@@ -1,0 +1,148 @@
+"""A worker process's one job: serve agents until it is told to stop."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from datetime import timedelta
+from typing import Self, Unpack
+from uuid import uuid4
+
+import temporalio.worker
+
+from helix_activities import Host, Timing
+from helix_temporal import Agent, Helix, HelixError
+from helix_temporal.core.errors import ErrorCode
+from helix_temporal.core.secrets import describe
+from helix_temporal.services import ConnectOptions, open_store, open_temporal, settings_of
+from helix_temporal.stores.identity import identity
+from helix_workers.plugin import HelixPlugin
+from helix_workers.presence import in_background
+from helix_workers.versions import code_version, task_queue_of
+
+DEFAULT_CONCURRENCY = 1000
+"""Activities mostly wait, for a model or for a tool's I/O."""
+
+LOCAL_TIMING = Timing(grace=5.0)
+
+
+class Worker:
+    """Serves agents within `async with`, or until cancelled with `await worker.run()`.
+
+    Without `version`, the version is a hash of the agents' code. A `task_queue` that a tool names
+    makes this a worker for those calls alone.
+    """
+
+    def __init__(
+        self,
+        agents: Sequence[Agent],
+        *,
+        version: str | None = None,
+        task_queue: str | None = None,
+        max_concurrent_activities: int = DEFAULT_CONCURRENCY,
+        timing: Timing | None = None,
+        **options: Unpack[ConnectOptions],
+    ) -> None:
+        self.app = settings_of(options).app
+        self.task_queue = task_queue
+        self._host = Host(agents, timing or Timing())
+        self._version = version
+        self._concurrency = max_concurrent_activities
+        self._options = options
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            # Provider SDKs take seconds to import, as long as the services take to start.
+            async with in_background(self._warm_up()):
+                self.store = await stack.enter_async_context(open_store(self._options))
+                self.temporal = await stack.enter_async_context(open_temporal(self._options))
+            self.task_queue = self.task_queue or await self._default_queue()
+            await stack.enter_async_context(self._polling(self.task_queue))
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self._stack.aclose()
+
+    async def run(self) -> None:
+        """Serve until cancelled, and then let the activities finish."""
+        async with self:
+            await self.wait()
+
+    async def wait(self) -> None:
+        """Inside `async with`, wait for as long as the worker is able to poll."""
+        await asyncio.wait([self._running])
+        self._raise_if_failed()
+
+    @property
+    def version(self) -> str | None:
+        """The version that is served. A worker for a tool's queue has none."""
+        return self._plugin.served.name if self._plugin.served else None
+
+    def client(self) -> Helix:
+        """A client whose runs all go to this worker's task queue."""
+        served = self._plugin.served
+        return Helix(self.temporal, self.store, self.app, routes=served.routes if served else None)
+
+    async def _warm_up(self) -> None:
+        if self.task_queue not in self._host.tool_queues:
+            with suppress(HelixError):  # The plugin raises it again, where it can stop the worker.
+                await self._host.resolve_models()
+
+    async def _default_queue(self) -> str:
+        if self._version is not None:
+            self.store.limits.check_id("A version", self._version)
+            return task_queue_of(self.app, self._version)
+        # The same code on another store must not share the queue.
+        store = await identity(self.store.ledger.backend)
+        return task_queue_of(self.app, f"{code_version(self._host.agents.values())}.{store}")
+
+    @asynccontextmanager
+    async def _polling(self, task_queue: str) -> AsyncIterator[None]:
+        self._plugin = HelixPlugin(
+            self._host, version=self._version, store=self.store, app=self.app
+        )
+        worker = temporalio.worker.Worker(
+            self.temporal,
+            task_queue=task_queue,
+            plugins=[self._plugin],
+            max_concurrent_activities=self._concurrency,
+            max_concurrent_local_activities=self._concurrency,
+            max_concurrent_workflow_tasks=max(self._concurrency, 100),
+            graceful_shutdown_timeout=timedelta(seconds=self._host.timing.grace),
+        )
+        self._running = asyncio.create_task(worker.run())
+        ready = asyncio.create_task(self._plugin.ready.wait())
+        try:
+            await asyncio.wait([self._running, ready], return_when=asyncio.FIRST_COMPLETED)
+            self._raise_if_failed()
+            yield
+        finally:
+            if not ready.done():
+                ready.cancel()
+                self._running.cancel()
+            async with in_background(worker.shutdown()):
+                await asyncio.wait([self._running])
+
+    def _raise_if_failed(self) -> None:
+        error = self._running.exception() if self._running.done() else None
+        if isinstance(error, HelixError):
+            raise error
+        if error:
+            raise HelixError(
+                f"The worker can't poll Temporal. {describe(error)}",
+                ErrorCode.FRAMEWORK_TEMPORAL_UNAVAILABLE,
+            ) from error
+
+
+@asynccontextmanager
+async def local(
+    agents: Sequence[Agent], *, timing: Timing = LOCAL_TIMING, **options: Unpack[ConnectOptions]
+) -> AsyncIterator[Helix]:
+    """Services, a worker and a client in one process.
+
+    The worker has a task queue of its own, so that its runs use this process's code and
+    environment. Runs that it leaves unfinished go to the next worker that serves their agent.
+    """
+    queue = task_queue_of(settings_of(options).app, f"local-{uuid4().hex[:12]}")
+    async with Worker(agents, task_queue=queue, timing=timing, **options) as worker:
+        yield worker.client()
