@@ -3,7 +3,7 @@
 import json
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic import BaseModel, ConfigDict
 
 
 class Frozen(BaseModel):
@@ -12,7 +12,6 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
 
-T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -52,9 +51,7 @@ def encode(value: BaseModel) -> bytes:
 
 def decode(kind: type[M], data: bytes) -> M:
     """Read what `encode` wrote. Raises `ValueError` for anything else."""
-    return kind.model_validate(json.loads(data))
-
-
-def decode_as(adapter: TypeAdapter[T], data: bytes) -> T:
-    """`decode`, for a union."""
-    return adapter.validate_python(json.loads(data))
+    try:
+        return kind.model_validate(json.loads(data))
+    except RecursionError:
+        raise ValueError("The data is nested too deeply.") from None

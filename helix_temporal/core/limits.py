@@ -55,12 +55,20 @@ class InputLimits(Frozen):
         what = f"The {message.role} message"
         self._check(f"{what}'s number of calls", len(message.calls), "calls_per_step")
         self._check(f"{what}'s number of parts", len(message.parts), "parts_per_message")
-        self.check_text(what, "".join(part.text for part in message.parts))
+        providers = [message.provider, *(part.provider for part in message.parts)]
+        extras = [self._json(f"{what}'s provider data", data) for data in providers if data]
+        self.check_text(what, "".join([*(part.text for part in message.parts), *extras]))
 
     def check_state(self, state: Any) -> None:
         """The size and depth of a session's state."""
-        self.check_nesting("The state", state)
-        self._check_text("The state", to_json(state), "state_bytes")
+        self._check_text("The state", self._json("The state", state), "state_bytes")
+
+    def _json(self, what: str, value: Any) -> str:
+        self.check_nesting(what, value)
+        try:
+            return to_json(value)
+        except (TypeError, ValueError) as error:
+            raise InvalidInputError(f"{what} must be JSON data: {error}") from None
 
     def check_nesting(self, what: str, value: Any) -> None:
         """The depth of JSON data, found level by level so that no input overflows the stack."""

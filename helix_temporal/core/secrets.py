@@ -2,7 +2,10 @@
 
 import re
 
-_USERINFO = re.compile(r"(://[^/:@\s]*:)\S*@")
+MAX_DETAIL_LENGTH = 2000
+
+# A user name may hold an `@`, as Azure's do.
+_USERINFO = re.compile(r"(://[^/:\s]*:)\S*@")
 _PARAMETER = re.compile(r"((?:password|secret|token|api[_-]?key)=)[^&\s]+", re.IGNORECASE)
 
 
@@ -13,5 +16,10 @@ def redact(text: str) -> str:
 
 def describe(error: BaseException) -> str:
     """An exception in one line."""
-    detail = redact(" ".join(str(error)[:2000].split()))
+    text = str(error)
+    words = text[:MAX_DETAIL_LENGTH].split()
+    if len(text) > MAX_DETAIL_LENGTH and words:
+        # A URL that is cut before its `@` would not be seen to have a password.
+        words[-1] = "".join(words[-1].partition("://")[:2]) + "..."
+    detail = redact(" ".join(words))
     return f"{type(error).__name__}: {detail}" if detail else type(error).__name__

@@ -86,7 +86,7 @@ class Stream(Protocol):
         """Store `items` at positions from `start`. A position that is taken stays as it is."""
 
     async def read_deltas(self, key: str, attempt: int, start: int) -> list[bytes]:
-        """An attempt's deltas from position `start`, in order."""
+        """An attempt's deltas from position `start`, in order, up to the first that is missing."""
 
     async def drop_deltas(self, key: str) -> None:
         """Remove the deltas of all attempts."""

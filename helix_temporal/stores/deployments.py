@@ -4,6 +4,8 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import TypeVar
 
+from pydantic import Field
+
 from helix_temporal.core.data import Frozen, decode, encode
 from helix_temporal.core.deployment import Deployment, Version
 from helix_temporal.core.errors import InvalidStoredStateError
@@ -19,7 +21,7 @@ LEASE = timedelta(seconds=10)
 
 
 class _Presence(Frozen):
-    leases: dict[str, datetime] = {}
+    leases: dict[str, datetime] = Field(default_factory=dict)
 
 
 class Deployments:
@@ -38,7 +40,9 @@ class Deployments:
     async def register(self, app: str, version: Version) -> Deployment:
         """Record that workers serve `version`."""
         blank = await self.load(app)
-        return await self._change(f"deploy:{keys.escape(app)}", blank, lambda d: d.register(version))
+        return await self._change(
+            f"deploy:{keys.escape(app)}", blank, lambda d: d.register(version)
+        )
 
     async def is_served(self, task_queue: str) -> bool:
         """Whether a live worker polls `task_queue`."""

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Self
@@ -59,21 +60,37 @@ class Cursor:
         return f"{self.incarnation}-{self.event}{within}"
 
 
+class _Outage:
+    """Paces a reader's tries while the store is away."""
+
+    def __init__(self) -> None:
+        self._give_up_at: float | None = None
+
+    async def sit_out(self, error: StoreUnavailableError) -> None:
+        """Return when it is time to try again, or raise `error` once it has lasted too long."""
+        now = asyncio.get_running_loop().time()
+        self._give_up_at = self._give_up_at or now + OUTAGE
+        if now > self._give_up_at:
+            raise error
+        logger.debug("Reading failed, and will be tried again: %s", error)
+        await asyncio.sleep(OUTAGE_RETRY_INTERVAL)
+
+    def end(self) -> None:
+        """The store has answered."""
+        self._give_up_at = None
+
+
 async def changes(ledger: Ledger, session: SessionRecord) -> AsyncGenerator[SessionRecord]:
     """The session's record now, and again whenever it may have changed."""
-    clock = asyncio.get_running_loop().time
+    outage = _Outage()
     with ledger.stream.watch(keys.session_key(session.id)) as wake_up:
-        give_up_at = None
         while True:
             try:
                 latest = await ledger.load(session.id)
-            except StoreUnavailableError:
-                give_up_at = give_up_at or clock() + OUTAGE
-                if clock() > give_up_at:
-                    raise
-                await asyncio.sleep(OUTAGE_RETRY_INTERVAL)
+            except StoreUnavailableError as error:
+                await outage.sit_out(error)
                 continue
-            give_up_at = None
+            outage.end()
             if latest.incarnation != session.incarnation:
                 raise SessionNotFoundError(f"Session {session.id!r} was deleted.")
             yield latest
@@ -92,20 +109,20 @@ class Feed:
         self, end: Callable[[SessionRecord], Awaitable[int | None]]
     ) -> AsyncGenerator[Event]:
         """Events up to the position that `end` gives. While it gives none, wait for more."""
-        records = changes(self._ledger, self._session)
-        try:
+        async with aclosing(changes(self._ledger, self._session)) as records:
             async for self._session in records:
-                try:
-                    stop = await end(self._session)
-                    async for event in self._catch_up(stop):
-                        yield event
-                except StoreUnavailableError as error:
-                    logger.debug("Reading events failed, and will be tried again: %s", error)
-                    continue
+                outage = _Outage()
+                while True:
+                    try:
+                        stop = await end(self._session)
+                        async for event in self._catch_up(stop):
+                            outage.end()
+                            yield event
+                        break
+                    except StoreUnavailableError as error:
+                        await outage.sit_out(error)
                 if stop is not None:
                     return
-        finally:
-            await records.aclose()
 
     async def _catch_up(self, end: int | None) -> AsyncGenerator[Event]:
         session, cursor = self._session, self._cursor
@@ -130,10 +147,10 @@ class Feed:
         start = cursor.delta if cursor.attempt == attempt else 0
         try:
             items = await guarded(self._ledger.stream.read_deltas(key, attempt, start))
-        except StoreUnavailableError:
+            deltas = [decode(Delta, item) for item in items]
+        except (StoreUnavailableError, ValueError):
             return  # The message that follows has the whole text.
-        for position, item in enumerate(items, start):
-            delta = decode(Delta, item)
+        for position, delta in enumerate(deltas, start):
             cursor.attempt, cursor.delta = attempt, position + 1
             yield (TextDelta if delta.kind == "text" else ThinkingDelta)(
                 session_id=self._session.id,

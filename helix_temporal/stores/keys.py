@@ -1,5 +1,6 @@
 """Ids as a backend sees them: plain ASCII, so that no id is ever syntax."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
 
@@ -9,6 +10,7 @@ from helix_temporal.core.records import SessionRecord
 
 MAX_ESCAPED_LENGTH = 255
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_POSITION = re.compile(r"[0-9]{17}\.[0-9a-f]{12}")
 
 
 def escape(text: str) -> str:
@@ -35,6 +37,11 @@ def revision(session: SessionRecord) -> str:
 def position(session: SessionRecord) -> str:
     """The session's place in listings."""
     return f"{microseconds(session.created_at):017d}.{session.incarnation}"
+
+
+def is_position(text: str) -> bool:
+    """Whether `position` could have given `text`."""
+    return isinstance(text, str) and bool(_POSITION.fullmatch(text))
 
 
 def microseconds(moment: datetime) -> int:

@@ -17,6 +17,7 @@ from helix_temporal.core.data import Frozen, decode, encode
 from helix_temporal.core.errors import (
     ErrorCode,
     HelixError,
+    InvalidInputError,
     InvalidStoredStateError,
     SessionNotFoundError,
     StoreUnavailableError,
@@ -61,6 +62,8 @@ class Ledger:
 
     async def find(self, session_id: str) -> SessionRecord | None:
         """A session's record, if there is one."""
+        if not isinstance(session_id, str):
+            raise InvalidInputError(f"A session id must be a string, not {session_id!r}.")
         stored = await guarded(self.backend.load(keys.session_key(session_id)))
         return parse_session(stored.record, f"Session {session_id!r}") if stored else None
 
@@ -157,7 +160,7 @@ class Ledger:
     async def blobs(self, session_id: str, digests: Sequence[str]) -> dict[str, bytes]:
         """Blobs, each checked against its digest."""
         found = await self.raw_records(session_id, Side.BLOB, digests)
-        for digest in digests:
+        for digest in dict.fromkeys(digests):
             if digest not in found or previews.digest_of(found[digest]) != digest:
                 raise InvalidStoredStateError(
                     f"Blob {digest} of session {session_id!r} is missing or damaged."
@@ -183,7 +186,7 @@ def parse_session(data: bytes, what: str = "A session") -> SessionRecord:
         fields = json.loads(data)
         refuse_newer(what, fields["format"], FORMAT)
         return SessionRecord.model_validate(fields)
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise InvalidStoredStateError(f"{what} has a record that doesn't parse.") from None
 
 

@@ -11,7 +11,7 @@ import asyncpg
 from helix_temporal.stores import migrations
 from helix_temporal.stores.backend import DELTA_RETENTION, Delete, Put, Query, Stored
 from helix_temporal.stores.postgres_listener import CHANNEL, CONNECT_TIMEOUT, Listener
-from helix_temporal.stores.sql import Sweeps, conditions
+from helix_temporal.stores.sql import Sweeps, conditions, unbroken
 
 MIGRATION_LOCK = 0x48454C4958
 COMMAND_TIMEOUT = 60.0
@@ -34,7 +34,8 @@ _PUT = """
         SELECT key, e.* FROM won, unnest($11::text[], $12::bigint[], $13::bytea[]) e
         ON CONFLICT (key, log, position) DO UPDATE SET data = excluded.data),
     given AS (
-        SELECT key, r.* FROM won, unnest($14::text[], $15::text[], $16::bytea[]) r (kind, name, data)),
+        SELECT key, r.*
+        FROM won, unnest($14::text[], $15::text[], $16::bytea[]) r (kind, name, data)),
     kept AS (
         INSERT INTO helix_records SELECT * FROM given WHERE data IS NOT NULL
         ON CONFLICT (key, kind, name) DO UPDATE SET data = excluded.data),
@@ -117,11 +118,11 @@ class PostgresBackend:
 
     async def get_records(self, key: str, kind: str, names: Sequence[str]) -> dict[str, bytes]:
         sql = "SELECT name, data FROM helix_records WHERE key = $1 AND kind = $2 AND name = any($3)"
-        return {name: data for name, data in await self._pool.fetch(sql, key, kind, names)}
+        return {row[0]: row[1] for row in await self._pool.fetch(sql, key, kind, names)}
 
     async def list_records(self, key: str, kind: str) -> dict[str, bytes]:
         sql = "SELECT name, data FROM helix_records WHERE key = $1 AND kind = $2"
-        return {name: data for name, data in await self._pool.fetch(sql, key, kind)}
+        return {row[0]: row[1] for row in await self._pool.fetch(sql, key, kind)}
 
     async def list_sessions(self, query: Query) -> list[bytes]:
         where, values = conditions(query, "$")
@@ -172,8 +173,11 @@ class PostgresBackend:
             )
 
     async def read_deltas(self, key: str, attempt: int, start: int) -> list[bytes]:
-        sql = "SELECT data FROM helix_deltas WHERE key = $1 AND attempt = $2 AND position >= $3"
-        return await self._column(f"{sql} ORDER BY position", key, attempt, start)
+        sql = (
+            "SELECT position, data FROM helix_deltas"
+            " WHERE key = $1 AND attempt = $2 AND position >= $3 ORDER BY position"
+        )
+        return unbroken(await self._pool.fetch(sql, key, attempt, start), start)
 
     async def drop_deltas(self, key: str) -> None:
         await self._pool.execute("DELETE FROM helix_deltas WHERE key = $1", key)

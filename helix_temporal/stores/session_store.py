@@ -26,6 +26,8 @@ from helix_temporal.stores.states import read_state, state_change
 from helix_temporal.stores.views import RunInfo, SessionInfo, SessionSummary
 
 DEFAULT_APP = "default"
+_MAX_LISTED = 2**31 - 1
+"""A limit that every database can read."""
 
 
 class SessionStore:
@@ -67,7 +69,7 @@ class SessionStore:
         """Create a session, with a history if it is being imported. The id must be free."""
         for what, name in (("A session id", session_id), ("An agent", agent), ("An app", app)):
             self.limits.check_id(what, name)
-        self._check(messages)
+        messages = self._checked(messages)
         initial = self.initial_state(state)
 
         def create(commit: Commit) -> Commit:
@@ -82,7 +84,7 @@ class SessionStore:
             return commit
 
         created = await self.ledger.commit(session_id, create, create=(app, agent))
-        return SessionInfo.of(created.session, state=state or {})
+        return SessionInfo.of(created.session, state=initial.value if initial else {})
 
     async def get_session(self, session_id: str) -> SessionInfo:
         """A session as it stands."""
@@ -103,9 +105,11 @@ class SessionStore:
         _check_count("limit", limit, least=1)
         if status is not None and status not in list(SessionStatus):
             raise InvalidInputError(f"{status!r} is not one of {', '.join(SessionStatus)}.")
+        if after is not None and not keys.is_position(after):
+            raise InvalidInputError(f"{after!r} is not the cursor of a listed session.")
         query = Query(
-            limit=limit,
-            before=after and keys.escape(after),
+            limit=min(limit, _MAX_LISTED),
+            before=after,
             app=app and keys.escape(app),
             agent=agent and keys.escape(agent),
             status=status and str(status),
@@ -117,7 +121,7 @@ class SessionStore:
         self, session_id: str, messages: Sequence[Message], *, fence_run_id: str | None = None
     ) -> int:
         """Add messages, and give the new count. While a run executes, only it may do so."""
-        self._check(messages)
+        messages = self._checked(messages)
         call_ids = [call.call_id for message in messages for call in message.calls]
 
         async def append(commit: Commit) -> int:
@@ -137,7 +141,7 @@ class SessionStore:
     ) -> list[Message]:
         """Live messages, all of them by default. `previews` leaves large parts unfetched."""
         _check_count("offset", offset)
-        _check_count("limit", limit or 0)
+        _check_count("limit", 0 if limit is None else limit)
         session = await self.ledger.load(session_id)
         last = None if limit is None else offset + limit
         return await self.history.read(session, offset, last, whole=not previews)
@@ -154,7 +158,9 @@ class SessionStore:
     async def list_runs(self, session_id: str) -> list[RunInfo]:
         """Every run, oldest first."""
         session = await self.ledger.load(session_id)
-        runs = {run.number: run for run in await self.ledger.records(session_id, Side.RUN, RunRecord)}
+        runs = {
+            run.number: run for run in await self.ledger.records(session_id, Side.RUN, RunRecord)
+        }
         if session.run:
             runs[session.run.number] = session.run
         return [
@@ -182,13 +188,16 @@ class SessionStore:
         self.limits.check_state(state)
         return state_change({}, state)
 
-    def _check(self, messages: Sequence[Message]) -> None:
+    def _checked(self, given: Sequence[Message]) -> list[Message]:
+        # A copy, since checking would use up a generator and leave nothing to write.
+        messages = list(given)
         for message in messages:
             if not isinstance(message, Message):
                 raise InvalidInputError(f"Expected a Message, not a {type(message).__name__}.")
             self.limits.check_message(message)
             for call in message.calls:
                 self.limits.check_id("A call id", call.call_id)
+        return messages
 
 
 def _check_count(name: str, value: int, least: int = 0) -> None:

@@ -1,6 +1,8 @@
 """What the two SQL backends share."""
 
 import time
+from collections.abc import Iterable
+from typing import Any
 
 from helix_temporal.stores.backend import Query
 
@@ -22,6 +24,14 @@ def conditions(query: Query, marker: str) -> tuple[str, list[object]]:
     }
     where = " AND ".join(f"{test} {marker}{number}" for number, test in enumerate(given, 1))
     return where or "TRUE", list(given.values())
+
+
+def unbroken(rows: Iterable[Any], start: int) -> list[bytes]:
+    """The data of rows of position and data, up to the first gap.
+
+    A crash or a sweep can take an attempt's first deltas, and readers number them by counting.
+    """
+    return [data for wanted, (position, data) in enumerate(rows, start) if position == wanted]
 
 
 class Sweeps:

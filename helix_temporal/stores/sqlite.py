@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from helix_temporal.core.data import to_json
 from helix_temporal.stores import migrations
 from helix_temporal.stores.backend import DELTA_RETENTION, Delete, Put, Query, Stored
-from helix_temporal.stores.sql import Sweeps, conditions
+from helix_temporal.stores.sql import Sweeps, conditions, unbroken
 from helix_temporal.stores.watchers import Watchers
 
 T = TypeVar("T")
@@ -21,6 +21,11 @@ T = TypeVar("T")
 BUSY_TIMEOUT = 30.0
 POLL_INTERVAL = 0.02
 """SQLite can't notify. Asking whether another process wrote reads only shared memory."""
+
+# Any column may hold text after an edit by hand. Every read casts, so that such damage shows as
+# data that doesn't parse, and not as a driver's error that would be retried.
+_SESSIONS = "SELECT CAST(record AS BLOB) FROM helix_sessions"
+_VALUE = "SELECT CAST(data AS BLOB) FROM helix_values WHERE name = ?"
 
 
 class SqliteBackend:
@@ -47,7 +52,8 @@ class SqliteBackend:
         self._thread.shutdown(wait=False)
 
     async def load(self, key: str) -> Stored | None:
-        rows = await self._fetch("SELECT revision, record FROM helix_sessions WHERE key = ?", key)
+        sql = "SELECT revision, CAST(record AS BLOB) FROM helix_sessions WHERE key = ?"
+        rows = await self._fetch(sql, key)
         return Stored(*rows[0]) if rows else None
 
     async def commit(self, writes: Sequence[Put | Delete]) -> bool:
@@ -69,7 +75,7 @@ class SqliteBackend:
 
     async def read_log(self, key: str, log: str, start: int, stop: int) -> list[bytes]:
         return await self._column(
-            "SELECT data FROM helix_entries"
+            "SELECT CAST(data AS BLOB) FROM helix_entries"
             " WHERE key = ? AND log = ? AND position >= ? AND position < ? ORDER BY position",
             *(key, log, start, stop),
         )
@@ -82,26 +88,26 @@ class SqliteBackend:
         return dict(await self._fetch(sql, key, kind, to_json(list(names))))
 
     async def list_records(self, key: str, kind: str) -> dict[str, bytes]:
-        sql = "SELECT name, data FROM helix_records WHERE key = ? AND kind = ?"
+        sql = "SELECT name, CAST(data AS BLOB) FROM helix_records WHERE key = ? AND kind = ?"
         return dict(await self._fetch(sql, key, kind))
 
     async def list_sessions(self, query: Query) -> list[bytes]:
         where, values = conditions(query, "?")
-        sql = f"SELECT record FROM helix_sessions WHERE {where} ORDER BY position DESC"
+        sql = f"{_SESSIONS} WHERE {where} ORDER BY position DESC"
         return await self._column(f"{sql} LIMIT {query.limit:d}", *values)
 
     async def list_due(self, app: str, now: int, limit: int) -> list[bytes]:
-        sql = "SELECT record FROM helix_sessions WHERE app = ? AND due_at <= ?"
-        return await self._column(f"{sql} ORDER BY due_at LIMIT ?", app, now, limit)
+        sql = f"{_SESSIONS} WHERE app = ? AND due_at <= ? ORDER BY due_at LIMIT ?"
+        return await self._column(sql, app, now, limit)
 
     async def get_value(self, name: str) -> bytes | None:
-        values = await self._column("SELECT data FROM helix_values WHERE name = ?", name)
+        values = await self._column(_VALUE, name)
         return values[0] if values else None
 
     async def swap_value(self, name: str, expected: bytes | None, value: bytes | None) -> bool:
         def swap() -> bool:
             with self._transaction():
-                if self._one("SELECT data FROM helix_values WHERE name = ?", name) != expected:
+                if self._one(_VALUE, name) != expected:
                     return False
                 self._db.execute("DELETE FROM helix_values WHERE name = ?", [name])
                 if value is not None:
@@ -111,14 +117,20 @@ class SqliteBackend:
         return await self._run(swap)
 
     async def wake(self, topic: str) -> None:
+        def ring() -> None:
+            # Other connections learn only that something was written, so something has to be.
+            with self._unsynced_transaction():
+                self._db.execute("UPDATE helix_wakes SET count = count + 1")
+
         self._watchers.wake(topic)
+        await self._run(ring)
 
     def watch(self, topic: str) -> AbstractContextManager[asyncio.Event]:
         return self._watchers.watch(topic)
 
     async def append_deltas(self, key: str, attempt: int, start: int, items: list[bytes]) -> None:
         def append() -> None:
-            with self._transaction():
+            with self._unsynced_transaction():
                 self._db.executemany(
                     "INSERT OR IGNORE INTO helix_deltas (key, attempt, position, data)"
                     " VALUES (?, ?, ?, ?)",
@@ -134,8 +146,11 @@ class SqliteBackend:
         await self._run(append)
 
     async def read_deltas(self, key: str, attempt: int, start: int) -> list[bytes]:
-        sql = "SELECT data FROM helix_deltas WHERE key = ? AND attempt = ? AND position >= ?"
-        return await self._column(f"{sql} ORDER BY position", key, attempt, start)
+        sql = (
+            "SELECT position, CAST(data AS BLOB) FROM helix_deltas"
+            " WHERE key = ? AND attempt = ? AND position >= ? ORDER BY position"
+        )
+        return unbroken(await self._fetch(sql, key, attempt, start), start)
 
     async def drop_deltas(self, key: str) -> None:
         await self._fetch("DELETE FROM helix_deltas WHERE key = ?", key)
@@ -209,6 +224,16 @@ class SqliteBackend:
         self._db.execute("BEGIN IMMEDIATE")
         with self._db:
             yield
+
+    @contextmanager
+    def _unsynced_transaction(self) -> Iterator[None]:
+        """For what needn't survive a power cut, and so needn't wait for the disk."""
+        self._db.execute("PRAGMA synchronous = NORMAL")
+        try:
+            with self._transaction():
+                yield
+        finally:
+            self._db.execute("PRAGMA synchronous = FULL")
 
     def _one(self, sql: str, *values: object) -> Any:
         rows = self._db.execute(sql, values).fetchall()

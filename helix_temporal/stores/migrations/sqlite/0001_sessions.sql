@@ -30,6 +30,9 @@ CREATE TABLE helix_records (
 
 CREATE TABLE helix_values (name TEXT PRIMARY KEY, data BLOB NOT NULL);
 
+CREATE TABLE helix_wakes (count INTEGER NOT NULL);
+INSERT INTO helix_wakes VALUES (0);
+
 CREATE TABLE helix_deltas (
     key TEXT NOT NULL,
     attempt INTEGER NOT NULL,
