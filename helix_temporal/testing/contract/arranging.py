@@ -1,0 +1,156 @@
+"""Puts a store in the situations that the tests are about, and looks at what it holds."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+from uuid import uuid4
+
+import pytest
+
+from helix_temporal.core.commit import Commit
+from helix_temporal.core.errors import HelixError
+from helix_temporal.core.messages import Message, Output, ToolCallPart
+from helix_temporal.core.records import Fence, Log, Route, Side
+from helix_temporal.core.rules import ending, starting
+from helix_temporal.stores import Index, Put, SessionStore, Stored, keys
+
+T = TypeVar("T")
+
+PATIENCE = 20.0
+"""Seconds after which something that a test waits for counts as never coming."""
+
+ROUTE = Route(version="v1", task_queue="queue")
+
+ODD_STRINGS = (
+    "a\x00b",
+    "\ud800",
+    "\udfff\ud800",
+    "\ud83d\ude00",
+    "\U0001f600",
+    "\u00e9",
+    "e\u0301",
+    "A",
+    "a",
+    "a ",
+    "%41",
+    "'; DROP TABLE x; --",
+    "../{a}:*?[\\]\r\n",
+    "~0/~1",
+    "-",
+    "0",
+    "\u754c" * 66,
+)
+"""No two may be taken for each other, and none for syntax."""
+
+
+def put(
+    key: str,
+    expected: str | None = None,
+    revision: str = "1",
+    *,
+    entries: Sequence[tuple[str, int, bytes]] = (),
+    records: Sequence[tuple[str, str, bytes | None]] = (),
+    **index: Any,
+) -> Put:
+    """A write whose record is `<key>@<revision>`."""
+    usual = {"app": "app", "agent": "agent", "status": "active", "updated_at": 0, "due_at": None}
+    stored = Stored(revision, f"{key}@{revision}".encode())
+    return Put(
+        key, expected, stored, Index(**{"position": key, **usual, **index}), entries, records
+    )
+
+
+def said(*texts: object) -> list[Message]:
+    """A user message for each of `texts`."""
+    return [Message.user(str(text)) for text in texts]
+
+
+def exchange(call_id: str, result: str = "done") -> list[Message]:
+    """A call and its result."""
+    call = ToolCallPart(call_id=call_id, name="tool", text="{}")
+    return [Message(role="assistant", parts=(call,)), Message.tool(call.answer(result))]
+
+
+async def start_run(store: SessionStore, session_id: str = "s") -> Fence:
+    """Start a turn with the message "go", creating the session if need be."""
+    turn = starting.Turn("default", "agent", Message.user("go"), key=uuid4().hex)
+
+    def start(commit: Commit) -> Fence:
+        starting.start_turn(commit, turn, ROUTE, None)
+        return commit.session.fence
+
+    return await store.ledger.commit(session_id, start, create=(turn.app, turn.agent))
+
+
+async def end_run(store: SessionStore, session_id: str = "s") -> None:
+    """Complete the live run."""
+    await store.ledger.commit(session_id, lambda c: ending.complete_run(c, Output(text="done")))
+
+
+async def delete(store: SessionStore, session_id: str = "s") -> None:
+    """Remove a session."""
+
+    def rule(commit: Commit) -> None:
+        commit.deletes = True
+
+    await store.ledger.commit(session_id, rule)
+
+
+async def overwrite(
+    store: SessionStore,
+    *,
+    record: bytes | None = None,
+    entries: Sequence[tuple[str, int, bytes]] = (),
+    records: Sequence[tuple[str, str, bytes | None]] = (),
+) -> None:
+    """Change the bytes of session "s" behind the rules' back."""
+    key, backend = keys.session_key("s"), store.ledger.backend
+    stored = await backend.load(key)
+    assert stored
+    changed = Stored(stored.revision, record or stored.record)
+    assert await backend.commit(
+        [Put(key, stored.revision, changed, put(key).index, entries, records)]
+    )
+
+
+async def contents(store: SessionStore, session_id: str = "s") -> dict[str, Any]:
+    """Every byte that is stored about a session: its record, and each log and kind of record."""
+    key, backend = keys.session_key(session_id), store.ledger.backend
+    return {
+        "record": await backend.load(key),
+        **{log: await backend.read_log(key, log, 0, 1_000_000) for log in Log},
+        **{side: await backend.list_records(key, side) for side in Side},
+    }
+
+
+@asynccontextmanager
+async def refused(store: SessionStore, code: str, session_id: str = "s") -> AsyncIterator[None]:
+    """The block raises `code`, and leaves the session as it was, byte for byte."""
+    before = await contents(store, session_id)
+    with pytest.raises(HelixError) as refusal:
+        yield
+    assert refusal.value.code == code
+    assert await contents(store, session_id) == before
+
+
+async def race(calls: Iterable[Awaitable[T]]) -> tuple[list[T], list[str]]:
+    """Run `calls` at once. Gives what the winners returned, and the codes of the losers."""
+
+    async def outcome(call: Awaitable[T]) -> T | HelixError:
+        try:
+            return await call
+        except HelixError as error:
+            return error
+
+    outcomes = await asyncio.gather(*map(outcome, calls))
+    return (
+        [value for value in outcomes if not isinstance(value, HelixError)],
+        [error.code for error in outcomes if isinstance(error, HelixError)],
+    )
+
+
+async def soon(call: Awaitable[T]) -> T:
+    """Await what must not take for ever."""
+    async with asyncio.timeout(PATIENCE):
+        return await call

@@ -1,0 +1,45 @@
+"""What the store keeps about an app: its versions, and its live workers."""
+
+import asyncio
+
+from helix_temporal.core.deployment import Version
+from helix_temporal.stores import SessionStore
+from helix_temporal.stores.deployments import LEASE
+from helix_temporal.testing.contract.arranging import ROUTE
+from helix_temporal.testing.contract.fixtures import Connect, Fixtures
+
+
+class DeployContract(Fixtures):
+    """Workers that come and go at once don't overwrite one another."""
+
+    async def test_versions_that_register_at_once_are_all_kept_and_the_first_is_current(
+        self, store: SessionStore, connect: Connect
+    ) -> None:
+        stores = [store, await connect()]
+        versions = [Version(name=name, named=True, routes={"agent": ROUTE}) for name in "abcdef"]
+
+        await asyncio.gather(
+            *(stores[n % 2].deployments.register("app", each) for n, each in enumerate(versions))
+        )
+
+        deployment = await store.deployments.load("app")
+        assert sorted(deployment.versions, key=lambda version: version.name) == versions
+        assert deployment.current == deployment.versions[0].name
+        assert (await store.deployments.load("other")).versions == ()
+
+    async def test_a_queue_is_served_until_its_last_worker_leaves_or_falls_silent(
+        self, store: SessionStore
+    ) -> None:
+        deployments, now = store.deployments, store.ledger.clock()
+        store.ledger.clock = lambda: now
+        for queue, worker in ("left", "a"), ("left", "b"), ("silent", "a"):
+            await deployments.report(queue, worker, live=True)
+
+        await deployments.report("left", "a", live=False)
+        assert await deployments.is_served("left")
+        await deployments.report("left", "b", live=False)
+        assert not await deployments.is_served("left")
+
+        assert await deployments.is_served("silent")
+        store.ledger.clock = lambda: now + LEASE
+        assert not await deployments.is_served("silent")

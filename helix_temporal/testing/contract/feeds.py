@@ -1,0 +1,217 @@
+"""Following a session's events, with each reply's deltas among them."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from datetime import timedelta
+
+import pytest
+
+from helix_temporal.core.errors import (
+    InvalidInputError,
+    SessionNotFoundError,
+    StoreUnavailableError,
+)
+from helix_temporal.core.events import Event, MessageAdded, TextDelta, ThinkingDelta
+from helix_temporal.core.messages import Message, Usage
+from helix_temporal.core.records import Fence, Log, Placement, SessionRecord
+from helix_temporal.core.rules import replies
+from helix_temporal.stores import Backend, SessionStore, feed
+from helix_temporal.stores.backend import DELTA_RETENTION
+from helix_temporal.stores.deltas import DeltaWriter
+from helix_temporal.stores.feed import Cursor, Feed
+from helix_temporal.testing.contract.arranging import delete, said, soon, start_run
+from helix_temporal.testing.contract.faults import failing
+from helix_temporal.testing.contract.fixtures import Connect, Fixtures
+
+_OPENING = ["run_started", "message"]
+_CLOSING = ["message", "run_completed"]
+
+
+async def _idle(session: SessionRecord) -> int | None:
+    return None if session.is_executing else session.lengths[Log.EVENTS]
+
+
+async def _follow(store: SessionStore, after: str | None = None) -> AsyncGenerator[Event]:
+    session = await store.ledger.load("s")
+    cursor = Cursor.parse(after, session) if after else Cursor(session.incarnation, 0)
+    return Feed(store.ledger, session, cursor).until(_idle)
+
+
+async def _all(events: AsyncGenerator[Event]) -> list[Event]:
+    return [event async for event in events]
+
+
+async def _read(store: SessionStore, after: str | None = None) -> list[Event]:
+    return await soon(_all(await _follow(store, after)))
+
+
+async def _take(events: AsyncGenerator[Event], count: int) -> list[str]:
+    return _story([await soon(anext(events)) for _ in range(count)])
+
+
+def _story(events: list[Event]) -> list[str]:
+    return [e.text if isinstance(e, TextDelta | ThinkingDelta) else e.type for e in events]
+
+
+async def _attempt(store: SessionStore, fence: Fence) -> DeltaWriter:
+    attempt = await store.ledger.commit("s", lambda c: replies.begin_attempt(c, fence, 0, None))
+    return DeltaWriter(store.ledger, await store.ledger.load("s"), attempt)
+
+
+async def _reply(store: SessionStore, fence: Fence, attempt: int = 1) -> None:
+    reply = Message.assistant("Hello")
+    await store.ledger.commit(
+        "s",
+        lambda c: replies.accept_reply(c, fence, attempt, reply, Usage(), lambda _: Placement()),
+    )
+
+
+async def _turn_with_a_retry(store: SessionStore) -> None:
+    fence = await start_run(store)
+    async with await _attempt(store, fence) as deltas:
+        deltas.add("text", "lost")
+    async with await _attempt(store, fence) as deltas:
+        deltas.add("thinking", "hm\x00\ud800")
+        deltas.add("text", "Hel")
+        deltas.add("text", "lo")
+    await _reply(store, fence, attempt=2)
+
+
+class FeedContract(Fixtures):
+    """A reader misses nothing and repeats nothing."""
+
+    @pytest.fixture
+    def no_polling(self, monkeypatch: pytest.MonkeyPatch) -> None:
+        """A reader that is not woken waits for ever."""
+        monkeypatch.setattr(feed, "PATIENCE", 3600.0)
+        monkeypatch.setattr(feed, "OUTAGE_RETRY_INTERVAL", 0.001)
+
+    async def test_a_reader_carries_on_from_any_cursor_on_any_connection(
+        self, store: SessionStore, connect: Connect
+    ) -> None:
+        await _turn_with_a_retry(store)
+        other = await connect()
+
+        events = await _read(store)
+
+        streamed = ["lost", "step_reset", "hm\x00\ud800", "Hello"]
+        assert _story(events) == [*_OPENING, *streamed, *_CLOSING]
+        assert len({event.run_id for event in events}) == 1
+        for index, event in enumerate(events, 1):
+            assert await _read(other, event.cursor) == events[index:]
+
+    @pytest.mark.usefixtures("no_polling")
+    async def test_a_reader_elsewhere_gets_each_delta_before_the_reply_ends(
+        self, store: SessionStore, connect: Connect
+    ) -> None:
+        fence = await start_run(store)
+        async with aclosing(await _follow(await connect())) as events:
+            assert await _take(events, 2) == _OPENING
+            async with await _attempt(store, fence) as deltas:
+                for text in "Hello":
+                    deltas.add("text", text)
+                    assert await _take(events, 1) == [text]
+            await _reply(store, fence)
+
+            assert _story(await soon(_all(events))) == _CLOSING
+
+    @pytest.mark.usefixtures("no_polling")
+    async def test_a_reader_that_reconnects_after_each_event_of_a_live_run_sees_the_same(
+        self, store: SessionStore, connect: Connect
+    ) -> None:
+        fence, other = await start_run(store), await connect()
+        seen: list[Event] = []
+
+        async def hop() -> None:
+            while not seen or seen[-1].type != "run_completed":
+                async with aclosing(await _follow(other, seen[-1].cursor if seen else None)) as new:
+                    seen.append(await anext(new))
+
+        async def write() -> None:
+            async with await _attempt(store, fence) as deltas:
+                for n in range(20):
+                    deltas.add("text", f"{n},")
+                    await store.append_messages("s", said(n), fence_run_id=fence.run_id)
+            await _reply(store, fence)
+
+        await soon(asyncio.gather(hop(), write()))
+
+        text = "".join(event.text for event in seen if isinstance(event, TextDelta))
+        assert text == "".join(f"{n}," for n in range(20))
+        assert [event.index for event in seen if isinstance(event, MessageAdded)] == [*range(22)]
+
+    async def test_a_feed_longer_than_a_page_is_read_whole(self, store: SessionStore) -> None:
+        messages = said(*range(2 * feed.PAGE + 1))
+        await store.create_session("s", "agent", messages=messages)
+
+        events = await _read(store)
+
+        assert [event.message for event in events if isinstance(event, MessageAdded)] == messages
+
+    async def test_deltas_whose_write_failed_go_out_with_the_next(self, backend: Backend) -> None:
+        store = failing(backend, "append_deltas")
+        fence = await start_run(store)
+        writer = await _attempt(store, fence)
+        for text in "Hel", "lo":
+            async with writer:
+                writer.add("text", text)
+        await _reply(store, fence)
+
+        assert _story(await _read(store)) == [*_OPENING, "Hel", "lo", *_CLOSING]
+
+    async def test_durable_events_outlive_deltas_that_are_old_or_out_of_reach(
+        self, store: SessionStore, backend: Backend
+    ) -> None:
+        await _turn_with_a_retry(store)
+        later = store.ledger.clock() + timedelta(seconds=DELTA_RETENTION + 1)
+        store.ledger.clock = lambda: later
+
+        for reader in store, failing(backend, "read_deltas", times=2):
+            assert _story(await _read(reader)) == [*_OPENING, "step_reset", *_CLOSING]
+
+    @pytest.mark.usefixtures("no_polling")
+    async def test_a_reader_tries_again_by_itself_after_a_store_error(
+        self, store: SessionStore, backend: Backend
+    ) -> None:
+        await _turn_with_a_retry(store)
+        session, expected = await store.ledger.load("s"), await _read(store)
+
+        for method in "load", "read_log":
+            flaky = failing(backend, method, times=3).ledger
+            events = Feed(flaky, session, Cursor(session.incarnation, 0)).until(_idle)
+            assert await soon(_all(events)) == expected
+
+    @pytest.mark.usefixtures("no_polling")
+    async def test_a_reader_gives_up_on_a_store_that_stays_away(
+        self, store: SessionStore, backend: Backend, monkeypatch: pytest.MonkeyPatch
+    ) -> None:
+        monkeypatch.setattr(feed, "OUTAGE", 0.01)
+        await start_run(store)
+
+        with pytest.raises(StoreUnavailableError):
+            await _read(failing(backend, "read_log", times=10**9))
+
+    @pytest.mark.usefixtures("no_polling")
+    async def test_a_reader_learns_that_its_session_was_deleted(self, store: SessionStore) -> None:
+        await start_run(store)
+        async with aclosing(await _follow(store)) as events:
+            await _take(events, 2)
+            await delete(store)
+            await start_run(store)
+
+            with pytest.raises(SessionNotFoundError):
+                await _take(events, 1)
+
+    async def test_a_cursor_that_the_session_never_gave_is_refused(
+        self, store: SessionStore
+    ) -> None:
+        await store.create_session("s", "agent", messages=said("old"))
+        [old] = await _read(store)
+        await delete(store)
+        await store.create_session("s", "agent", messages=said("new"))
+        ahead = Cursor((await store.ledger.load("s")).incarnation, 2)
+
+        for cursor in old.cursor, str(ahead), "junk":
+            with pytest.raises(InvalidInputError):
+                await _read(store, cursor)

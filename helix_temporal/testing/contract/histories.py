@@ -1,0 +1,137 @@
+"""Reading the history: all of it, or an error that says why not."""
+
+import pytest
+
+from helix_temporal.core import spans
+from helix_temporal.core.commit import Commit
+from helix_temporal.core.errors import HistoryIncompleteError, InvalidInputError
+from helix_temporal.core.messages import Message
+from helix_temporal.core.records import Side
+from helix_temporal.stores import Backend, SessionStore
+from helix_temporal.stores.history import PAGE
+from helix_temporal.testing.contract.arranging import contents, delete, overwrite, said
+from helix_temporal.testing.contract.faults import failing, intercept
+from helix_temporal.testing.contract.fixtures import Fixtures
+
+
+async def _load(store: SessionStore) -> list[Message]:
+    return await store.history.load(await store.ledger.load("s"))
+
+
+async def _truncate(store: SessionStore, count: int) -> None:
+    def rule(commit: Commit) -> None:
+        commit.update_head(rows=spans.cut(commit.head.rows, 0, count))
+
+    await store.ledger.commit("s", rule)
+
+
+async def _complaint(store: SessionStore) -> str:
+    with pytest.raises(HistoryIncompleteError) as caught:
+        await _load(store)
+    assert (caught.value.code, caught.value.retryable) == ("state_history_incomplete", False)
+    return caught.value.message
+
+
+class HistoryContract(Fixtures):
+    """The model gets the whole history, or no call is made."""
+
+    async def test_a_long_history_is_read_whole_or_by_any_page(self, store: SessionStore) -> None:
+        messages = said(*range(2 * PAGE + 1))
+        await store.create_session("s", "agent", messages=messages)
+
+        assert await _load(store) == messages
+        assert await store.get_messages("s", offset=PAGE) == messages[PAGE:]
+        for offset, limit in (0, 0), (3, 4), (1, PAGE + 1), (2 * PAGE, 9), (10**30, 10**30):
+            page = await store.get_messages("s", offset=offset, limit=limit)
+            assert page == messages[offset : offset + limit]
+        with pytest.raises(InvalidInputError):
+            await store.get_messages("s", offset=-1)
+
+    async def test_counts_and_reads_are_live_after_a_truncate(self, store: SessionStore) -> None:
+        await store.create_session("s", "agent", messages=said(*"abcd"))
+        await _load(store)
+        await _truncate(store, 2)
+
+        assert await store.append_messages("s", said(*"xyz")) == 5
+        assert await store.count_messages("s") == 5
+        assert (await store.list_sessions())[0].message_count == 5
+        assert await _load(store) == said(*"abxyz")
+        assert await store.get_messages("s", offset=1, limit=2) == said(*"bx")
+
+    async def test_the_next_load_reads_only_the_new_rows(self, backend: Backend) -> None:
+        reads = []
+
+        async def read_log(key: str, log: str, start: int, stop: int) -> list[bytes]:
+            reads.append((start, stop))
+            return await backend.read_log(key, log, start, stop)
+
+        store = intercept(backend, "read_log", read_log)
+        await store.create_session("s", "agent", messages=said(*"abc"))
+        (await _load(store)).clear()
+        await store.append_messages("s", said("d"))
+
+        assert await _load(store) == said(*"abcd")
+        assert reads == [(0, 3), (3, 4)]
+
+    async def test_an_id_that_is_used_again_never_loads_its_old_rows(
+        self, store: SessionStore
+    ) -> None:
+        await store.create_session("s", "agent", messages=said("old"))
+        await _load(store)
+        await delete(store)
+        await store.create_session("s", "agent", messages=said("new"))
+
+        assert await _load(store) == said("new")
+
+    async def test_too_few_or_too_many_rows_fail_with_both_counts_and_a_cause(
+        self, store: SessionStore, backend: Backend
+    ) -> None:
+        await store.create_session("s", "agent", messages=said(*"abc"))
+        a, b, c = (await contents(store))["rows"]
+        rows: list[bytes] = []
+
+        async def read_log(*_: object) -> list[bytes]:
+            return rows
+
+        for rows, cause in (
+            ([], "missing"),
+            ([a, c], "missing"),
+            ([a, b, c, c], "repeated"),
+            ([b, a, c], "out of place"),
+        ):
+            complaint = await _complaint(intercept(backend, "read_log", read_log))
+            assert f"counts 3 messages, but the store gave {len(rows)}" in complaint
+            assert cause in complaint
+
+    async def test_a_row_that_does_not_parse_fails_with_both_counts(
+        self, store: SessionStore
+    ) -> None:
+        await store.create_session("s", "agent", messages=said(*"abc"))
+
+        for damage in b"", b"\xff\xfe\x00", b"null", b'{"position":1}', b"[" * 100_000:
+            await overwrite(store, entries=[("rows", 1, damage)])
+            complaint = await _complaint(store)
+            assert "counts 3 messages, but the store gave 2: a row doesn't parse" in complaint
+
+    async def test_a_large_part_that_is_damaged_or_gone_fails_the_load(
+        self, store: SessionStore
+    ) -> None:
+        await store.create_session("s", "agent", messages=said("a", "large" * 2000))
+        [digest] = (await contents(store))[Side.BLOB]
+
+        for damage in b'{"text":"forged"}', None:
+            await overwrite(store, records=[("blob", digest, damage)])
+            assert "counts 2 messages, but the store gave 1" in await _complaint(store)
+
+    async def test_a_store_error_while_loading_has_the_same_code_but_is_retryable(
+        self, store: SessionStore, backend: Backend
+    ) -> None:
+        messages = said("large" * 2000)
+        await store.create_session("s", "agent", messages=messages)
+
+        for method in "read_log", "get_records":
+            flaky = failing(backend, method)
+            with pytest.raises(HistoryIncompleteError) as caught:
+                await _load(flaky)
+            assert caught.value.retryable
+            assert await _load(flaky) == messages

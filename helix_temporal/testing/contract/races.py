@@ -1,0 +1,96 @@
+"""Writers on several connections, at the same moment."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+
+import pytest
+import pytest_asyncio
+
+from helix_temporal.core.errors import RunSupersededError
+from helix_temporal.stores import Backend, Delete, Put, SessionStore
+from helix_temporal.testing.contract.arranging import delete, end_run, race, said, start_run
+from helix_temporal.testing.contract.faults import intercept
+from helix_temporal.testing.contract.fixtures import Connect, Fixtures
+
+RIVALS = 4
+
+
+class RaceContract(Fixtures):
+    """The store picks one winner, and loses no write."""
+
+    @pytest_asyncio.fixture
+    async def rivals(self, connect: Connect) -> list[SessionStore]:
+        """Stores that opened the empty database at once, as the workers of a first deploy do."""
+        return await asyncio.gather(*(connect() for _ in range(RIVALS)))
+
+    async def test_of_racing_creates_one_wins_and_only_its_content_is_stored(
+        self, rivals: list[SessionStore]
+    ) -> None:
+        for session_id in "abcde":
+            [winner], losers = await race(
+                rival.create_session(session_id, str(n), state={"by": n}, messages=said(n))
+                for n, rival in enumerate(rivals)
+            )
+
+            assert losers == ["state_session_exists"] * (RIVALS - 1)
+            assert await rivals[0].get_session(session_id) == winner
+            assert await rivals[0].get_messages(session_id) == said(winner.agent)
+
+    async def test_of_racing_starts_one_gets_the_session(self, rivals: list[SessionStore]) -> None:
+        for turn in range(1, 6):
+            [fence], losers = await race(start_run(rival) for rival in rivals)
+
+            assert losers == ["state_already_running"] * (RIVALS - 1)
+            assert (await rivals[0].ledger.load("s")).is_live(fence)
+            assert await rivals[0].count_messages("s") == turn
+            await end_run(rivals[0])
+
+    async def test_racing_appends_all_land_once_and_in_one_piece(
+        self, rivals: list[SessionStore]
+    ) -> None:
+        await rivals[0].create_session("s", "agent")
+        batches = [said(f"{n} first", f"{n} second") for n in range(40)]
+
+        counts, losers = await race(
+            rivals[n % RIVALS].append_messages("s", batch) for n, batch in enumerate(batches)
+        )
+
+        messages = await rivals[0].get_messages("s")
+        assert (losers, len(messages)) == ([], 80)
+        assert [messages[count - 2 : count] for count in counts] == batches
+
+    async def test_racing_swaps_of_a_value_have_one_winner(
+        self, rivals: list[SessionStore]
+    ) -> None:
+        backends, expected = [rival.ledger.backend for rival in rivals], None
+        for lap in range(5):
+            values = [b"%d.%d" % (lap, n) for n in range(RIVALS)]
+
+            won, _ = await race(
+                backend.swap_value("v", expected, value)
+                for backend, value in zip(backends, values, strict=True)
+            )
+
+            assert won.count(True) == 1
+            expected = values[won.index(True)]
+            assert await backends[0].get_value("v") == expected
+
+    @pytest.mark.parametrize("overtake", [end_run, delete])
+    async def test_a_write_drafted_under_a_fence_that_falls_before_it_lands_is_refused(
+        self,
+        store: SessionStore,
+        backend: Backend,
+        overtake: Callable[[SessionStore], Awaitable[None]],
+    ) -> None:
+        fence = await start_run(store)
+
+        async def commit_late(writes: Sequence[Put | Delete]) -> bool:
+            await overtake(store)
+            await start_run(store)
+            return await backend.commit(writes)
+
+        slow = intercept(backend, "commit", commit_late)
+        with pytest.raises(RunSupersededError):
+            await slow.append_messages("s", said("stale"), fence_run_id=fence.run_id)
+
+        assert {message.text for message in await store.get_messages("s")} == {"go"}

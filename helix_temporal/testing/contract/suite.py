@@ -1,0 +1,25 @@
+"""The topics of the contract, as one class."""
+
+from helix_temporal.testing.contract.commits import CommitContract
+from helix_temporal.testing.contract.deploys import DeployContract
+from helix_temporal.testing.contract.feeds import FeedContract
+from helix_temporal.testing.contract.histories import HistoryContract
+from helix_temporal.testing.contract.listings import ListingContract
+from helix_temporal.testing.contract.races import RaceContract
+from helix_temporal.testing.contract.sessions import SessionContract
+from helix_temporal.testing.contract.states import StateContract
+from helix_temporal.testing.contract.streams import StreamContract
+
+
+class BackendContract(
+    CommitContract,
+    StreamContract,
+    SessionContract,
+    RaceContract,
+    ListingContract,
+    StateContract,
+    HistoryContract,
+    FeedContract,
+    DeployContract,
+):
+    """Subclass it as `Test...`, and give it the fixture `new_backend`."""
