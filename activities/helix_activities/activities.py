@@ -8,7 +8,7 @@ from temporalio import activity
 from helix_activities import calls, steps
 from helix_activities.boundary import record_failure, serve
 from helix_activities.host import Host
-from helix_temporal.core.payloads import Activity, CallsInput, FailInput, StepInput, Wire
+from helix_temporal.core.payloads import Activity, CallsInput, FailInput, StepInput, Wire, unpack
 
 
 class Activities:
@@ -51,5 +51,5 @@ class Activities:
     @activity.defn(name=Activity.FAIL_RUN.value)
     async def fail_run(self, wire: Wire) -> None:
         """Record a failure that only the workflow has seen."""
-        request = FailInput.model_validate(wire)
+        request = FailInput.model_validate(unpack(wire))
         await record_failure(self._host, request.fence, request.failure)

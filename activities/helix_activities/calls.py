@@ -14,7 +14,6 @@ from helix_activities.emitting import Emitter
 from helix_activities.host import Host
 from helix_activities.verdicts import bind_call
 from helix_temporal import Agent, ToolContext
-from helix_temporal.awaiting import settled
 from helix_temporal.core.commit import Commit, StateChange
 from helix_temporal.core.data import to_json
 from helix_temporal.core.errors import HelixError, LimitExceededError
@@ -70,7 +69,7 @@ async def check_tool_queue(host: Host, request: CallsInput) -> QueueResult:
     is_served = await host.store.deployments.is_served(queue)
     cause = f"No worker serves the task queue {queue!r}."
 
-    def give_up(commit: Commit) -> None:
+    async def give_up(commit: Commit) -> None:
         if not is_served:
             calls.give_up_call(commit, fence, call.call_id, CallError.NO_WORKER, cause)
 
@@ -94,7 +93,7 @@ async def _run_call(host: Host, fence: Fence, call_id: str) -> RunStatus:
     finally:
         await emitter.close()
 
-    def finish(commit: Commit) -> None:
+    async def finish(commit: Commit) -> None:
         emitter.drain_into(commit)
         calls.finish_call(commit, fence, nonce, result, change)
 
@@ -157,7 +156,7 @@ def _change(host: Host, started: _Started, state: object) -> StateChange | None:
 
 
 async def _while_live(
-    host: Host, fence: Fence, rule: Callable[[Commit], Awaitable[T] | T]
+    host: Host, fence: Fence, rule: Callable[[Commit], Awaitable[T]]
 ) -> tuple[T | None, RunStatus]:
     """Apply `rule` if the run is live, and give the run's status.
 
@@ -165,7 +164,7 @@ async def _while_live(
     """
 
     async def apply(commit: Commit) -> tuple[T | None, RunStatus]:
-        value = await settled(rule(commit)) if commit.session.is_live(fence) else None
+        value = await rule(commit) if commit.session.is_live(fence) else None
         return value, await standing(host, commit.session, fence)
 
     return await persistently(lambda: host.store.ledger.commit(fence.session_id, apply))

@@ -10,6 +10,7 @@ from helix_temporal.core.errors import Failure, StoreUnavailableError
 from helix_temporal.core.events import Event
 from helix_temporal.core.messages import Usage
 from helix_temporal.core.records import RunRecord, RunStatus, SessionRecord
+from helix_temporal.stores import keys
 from helix_temporal.stores.feed import Cursor, Feed, changes
 from helix_temporal.stores.views import RunInfo
 
@@ -56,7 +57,8 @@ class Run:
 
     async def result(self) -> RunResult:
         """Wait for the run to end."""
-        async with aclosing(changes(self._link.store.ledger, self._session)) as records:
+        ledger, topic = self._link.store.ledger, keys.status_topic(self.session_id)
+        async with aclosing(changes(ledger, self._session, topic)) as records:
             while True:
                 session = await anext(records)
                 with suppress(StoreUnavailableError):

@@ -149,7 +149,7 @@ class StoreUnavailableError(HelixError):
 
 
 class ProviderError(HelixError):
-    """A model request failed. `retry_after` is the wait, in seconds, that the provider asked for."""
+    """A model request failed. `retry_after` is the seconds that the provider asked to wait."""
 
     def __init__(
         self,

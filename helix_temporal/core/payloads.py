@@ -4,13 +4,15 @@ Payloads travel as plain dicts, so that they suit whatever data converter a user
 so that one which can't be read fails with our code instead of being retried for ever.
 """
 
+import json
+from base64 import b64decode, b64encode
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any, Self, TypeAlias
 
 from pydantic import ValidationError
 
-from helix_temporal.core.data import Frozen
+from helix_temporal.core.data import Frozen, encode
 from helix_temporal.core.errors import ErrorCode, Failure, HelixError
 from helix_temporal.core.messages import Message
 from helix_temporal.core.records import Fence, Placement, Route, RunStatus
@@ -39,12 +41,27 @@ class Activity(StrEnum):
     FAIL_RUN = "fail_run"
 
 
+def pack(value: Frozen) -> dict[str, Any]:
+    """`value` as a dict. Data converters refuse or mangle lone surrogates, so those go escaped."""
+    data = encode(value)
+    try:
+        fields: dict[str, Any] = json.loads(data.decode("utf-8"))
+    except UnicodeDecodeError:
+        return {"escaped": b64encode(data).decode()}
+    return fields
+
+
+def unpack(wire: Wire) -> Wire:
+    """What `pack` was given, as plain data."""
+    return json.loads(b64decode(wire["escaped"])) if "escaped" in wire else wire
+
+
 class Payload(Frozen):
     """A versioned input or result."""
 
     def to_wire(self) -> dict[str, Any]:
         """The form that Temporal carries."""
-        return {"protocol": PROTOCOL, **self.model_dump(mode="json", exclude_none=True)}
+        return {"protocol": PROTOCOL, **pack(self)}
 
     @classmethod
     def from_wire(cls, wire: Wire) -> Self:
@@ -53,9 +70,11 @@ class Payload(Frozen):
         problem = f"has protocol {protocol!r}, and this worker speaks {PROTOCOL}"
         if protocol == PROTOCOL:
             try:
-                return cls.model_validate(wire)
+                return cls.model_validate(unpack(wire))
             except ValidationError as error:
                 problem = f"has a bad field {error.errors()[0]['loc']}"
+            except (ValueError, TypeError):
+                problem = "is badly escaped"
         raise HelixError(
             f"A {cls.__name__} payload {problem}. Run the same Helix release on every worker of "
             "a task queue.",

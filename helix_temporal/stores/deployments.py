@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import TypeVar
+from uuid import uuid4
 
 from pydantic import Field
 
@@ -16,12 +17,16 @@ from helix_temporal.stores.migrations import refuse_newer
 
 F = TypeVar("F", bound=Frozen)
 
-LEASE = timedelta(seconds=10)
+LEASE = timedelta(seconds=6)
 """How long a worker counts as live after it last said so. Temporal would list it for minutes."""
 
 
 class _Presence(Frozen):
     leases: dict[str, datetime] = Field(default_factory=dict)
+
+
+class _Identity(Frozen):
+    id: str = ""
 
 
 class Deployments:
@@ -39,10 +44,18 @@ class Deployments:
 
     async def register(self, app: str, version: Version) -> Deployment:
         """Record that workers serve `version`."""
-        blank = await self.load(app)
-        return await self._change(
-            f"deploy:{keys.escape(app)}", blank, lambda d: d.register(version)
-        )
+        return await self._redeploy(app, lambda deployment: deployment.register(version))
+
+    async def forget(self, app: str, version: str) -> Deployment:
+        """Drop a version that no worker will serve again."""
+        return await self._redeploy(app, lambda deployment: deployment.forget(version))
+
+    async def identity(self) -> str:
+        """A random name that tells this store from others, whatever URL reaches it."""
+        name = uuid4().hex[:8]
+        return (
+            await self._change("identity", _Identity(), lambda i: _Identity(id=i.id or name))
+        ).id
 
     async def is_served(self, task_queue: str) -> bool:
         """Whether a live worker polls `task_queue`."""
@@ -59,6 +72,10 @@ class Deployments:
 
         await self._change(f"workers:{keys.escape(task_queue)}", _Presence(), renew)
 
+    async def _redeploy(self, app: str, change: Callable[[Deployment], Deployment]) -> Deployment:
+        await self.load(app)  # Refuses a newer format.
+        return await self._change(f"deploy:{keys.escape(app)}", Deployment(app=app), change)
+
     async def _read(self, name: str, blank: F) -> tuple[F, bytes | None]:
         data = await guarded(self._ledger.backend.get_value(name))
         try:
@@ -70,5 +87,8 @@ class Deployments:
         while True:
             value, data = await self._read(name, blank)
             value = change(value)
-            if await guarded(self._ledger.backend.swap_value(name, data, encode(value))):
+            changed = None if value == blank else encode(value)
+            if changed == data or await guarded(
+                self._ledger.backend.swap_value(name, data, changed)
+            ):
                 return value

@@ -80,10 +80,12 @@ class _Outage:
         self._give_up_at = None
 
 
-async def changes(ledger: Ledger, session: SessionRecord) -> AsyncGenerator[SessionRecord]:
-    """The session's record now, and again whenever it may have changed."""
+async def changes(
+    ledger: Ledger, session: SessionRecord, topic: str
+) -> AsyncGenerator[SessionRecord]:
+    """The session's record now, and again whenever `topic` is woken."""
     outage = _Outage()
-    with ledger.stream.watch(keys.session_key(session.id)) as wake_up:
+    with ledger.stream.watch(topic) as wake_up:
         while True:
             try:
                 latest = await ledger.load(session.id)
@@ -109,7 +111,8 @@ class Feed:
         self, end: Callable[[SessionRecord], Awaitable[int | None]]
     ) -> AsyncGenerator[Event]:
         """Events up to the position that `end` gives. While it gives none, wait for more."""
-        async with aclosing(changes(self._ledger, self._session)) as records:
+        topic = keys.session_key(self._session.id)
+        async with aclosing(changes(self._ledger, self._session, topic)) as records:
             async for self._session in records:
                 outage = _Outage()
                 while True:

@@ -24,6 +24,11 @@ def session_key(session_id: str) -> str:
     return f"{short_hash(session_id, 8)}:{escape(session_id)}"
 
 
+def status_topic(session_id: str) -> str:
+    """Woken when the version moves. The session's key itself is woken for every event and delta."""
+    return f"{session_key(session_id)}:status"
+
+
 def deltas_key(session: SessionRecord) -> str:
     """Names the incarnation too, since deltas are not fenced."""
     return f"{session_key(session.id)}:{session.incarnation}"

@@ -6,11 +6,11 @@ import logging
 import random
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import UTC, datetime
-from inspect import isawaitable
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, overload
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
+from helix_temporal.awaiting import settled
 from helix_temporal.core import previews
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.data import Frozen, decode, encode
@@ -35,8 +35,8 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Frozen)
 C = TypeVar("C", bound=Content)
 
-Rule: TypeAlias = Callable[[Commit], Awaitable[T] | T]
-"""Drafts a commit. It may read side records first: any change to them moves the revision."""
+Owner: TypeAlias = tuple[str, str]
+"""An app and an agent."""
 
 COMMIT_ATTEMPTS = 200
 
@@ -85,10 +85,25 @@ class Ledger:
             updated_at=now,
         )
 
+    @overload
     async def commit(
-        self, session_id: str, rule: Rule[T], *, create: tuple[str, str] | None = None
-    ) -> T:
-        """Apply `rule`. With `create`, an app and an agent, a missing session starts out blank."""
+        self,
+        session_id: str,
+        rule: Callable[[Commit], Awaitable[T]],
+        *,
+        create: Owner | None = None,
+    ) -> T: ...
+    @overload
+    async def commit(
+        self, session_id: str, rule: Callable[[Commit], T], *, create: Owner | None = None
+    ) -> T: ...
+    async def commit(
+        self, session_id: str, rule: Callable[[Commit], Any], *, create: Owner | None = None
+    ) -> Any:
+        """Apply `rule`. With `create`, a missing session starts out blank.
+
+        A rule may read side records first: any change to them moves the revision.
+        """
         # Writers in this process take turns, which is cheaper than losing races to one another.
         async with self._turnstiles.setdefault(session_id, asyncio.Lock()):
             for attempt in range(COMMIT_ATTEMPTS):
@@ -97,8 +112,7 @@ class Ledger:
                 else:
                     session = await self.load(session_id)
                 commit = Commit(session, self.clock())
-                outcome = rule(commit)
-                value: T = await outcome if isawaitable(outcome) else outcome
+                value = await settled(rule(commit))
                 if commit.is_empty or await self.apply([commit]):
                     return value
                 await asyncio.sleep(random.uniform(0, min(0.002 * attempt, 0.05)))
@@ -118,6 +132,8 @@ class Ledger:
                 await self._quietly(self.stream.drop_deltas(keys.deltas_key(commit.session)))
             if commit.deletes or commit.entries:
                 await self.wake(write.key)
+            if commit.deletes or commit.session.version != commit.before.version:
+                await self.wake(keys.status_topic(commit.session.id))
         return True
 
     async def wake(self, topic: str) -> None:

@@ -14,7 +14,6 @@ from helix_temporal import Agent, Helix, HelixError
 from helix_temporal.core.errors import ErrorCode
 from helix_temporal.core.secrets import describe
 from helix_temporal.services import ConnectOptions, open_store, open_temporal, settings_of
-from helix_temporal.stores.identity import identity
 from helix_workers.plugin import HelixPlugin
 from helix_workers.presence import in_background
 from helix_workers.versions import code_version, task_queue_of
@@ -93,7 +92,7 @@ class Worker:
             self.store.limits.check_id("A version", self._version)
             return task_queue_of(self.app, self._version)
         # The same code on another store must not share the queue.
-        store = await identity(self.store.ledger.backend)
+        store = await self.store.deployments.identity()
         return task_queue_of(self.app, f"{code_version(self._host.agents.values())}.{store}")
 
     @asynccontextmanager
@@ -145,4 +144,8 @@ async def local(
     """
     queue = task_queue_of(settings_of(options).app, f"local-{uuid4().hex[:12]}")
     async with Worker(agents, task_queue=queue, timing=timing, **options) as worker:
-        yield worker.client()
+        try:
+            yield worker.client()
+        finally:
+            with suppress(HelixError):
+                await worker.store.deployments.forget(worker.app, worker.version or "")

@@ -7,7 +7,7 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
 
 from helix_temporal.core.errors import ErrorCode, Failure, HelixError
-from helix_temporal.core.payloads import Activity, FailInput, Wire
+from helix_temporal.core.payloads import Activity, FailInput, Wire, pack, unpack
 
 RECORDING_TIMEOUT = timedelta(hours=1)
 
@@ -31,11 +31,11 @@ def failure_of(error: Exception) -> Failure:
 async def record_failure(turn: Wire, failure: Failure) -> None:
     """Fail the run. If even its fence can't be read, that is left to the reconciler."""
     try:
-        request = FailInput(fence=turn["fence"], failure=failure)
-    except (ValidationError, KeyError, TypeError):
+        request = FailInput(fence=unpack(turn)["fence"], failure=failure)
+    except (ValueError, KeyError, TypeError):
         return
     await workflow.execute_local_activity(
         Activity.FAIL_RUN.value,
-        request.model_dump(mode="json"),
+        pack(request),
         start_to_close_timeout=RECORDING_TIMEOUT,
     )
