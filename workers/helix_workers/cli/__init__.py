@@ -1,0 +1,36 @@
+"""The `helix` command. Each subcommand is a module, imported only when it is asked for."""
+
+import sys
+from importlib.metadata import version
+
+from cyclopts import App, Parameter
+
+from helix_workers.cli.exits import exit_status
+
+COMMANDS = {
+    "demo": "Watch a turn survive the death of its worker. Needs no key.",
+    "run": "Run one turn of an agent.",
+    "chat": "Hold a conversation with an agent.",
+    "worker": "Serve agents until stopped.",
+}
+
+
+def main() -> None:
+    """Run the command line, and exit with its status."""
+    sys.exit(exit_status(lambda: _app()(sys.argv[1:])))
+
+
+def _app() -> App:
+    app = App(
+        name="helix",
+        help="Durable LLM agents on Temporal.",
+        version=lambda: version("helix-temporal"),
+        default_parameter=Parameter(negative=(), show_default=False),
+        result_action="return_int_as_exit_code_else_zero",
+        print_error=False,
+        exit_on_error=False,
+    )
+    for position, (name, summary) in enumerate(COMMANDS.items()):
+        # After a command's name, `--version` is the command's own.
+        app.command(f"{__name__}.{name}:{name}", help=summary, sort_key=position, version_flags=())
+    return app

@@ -1,0 +1,102 @@
+"""`helix demo`: kills a worker in mid-turn, and shows that nothing is lost or repeated."""
+
+import asyncio
+import os
+import sys
+from contextlib import aclosing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from helix_temporal import Helix, HelixError, Run, connect
+from helix_temporal.models import resolve_model
+from helix_workers.cli.demo import shop
+from helix_workers.cli.demo.workers import Workers
+from helix_workers.cli.exits import FAILED, OK
+from helix_workers.cli.logs import show_warnings
+from helix_workers.cli.options import ModelName
+from helix_workers.cli.signals import until_signalled
+from helix_workers.cli.terminal import Terminal
+from helix_workers.cli.transcript import Transcript
+
+KILL_AFTER_CHARACTERS = 30
+TURN_TIMEOUT = 300
+
+
+def demo(*, model: ModelName = None) -> int:
+    """Run the demo on embedded services in a temporary folder, whatever is configured."""
+    if model is not None:
+        resolve_model(model)
+    _forget_settings()
+    show_warnings(Terminal(sys.stdout, sys.stderr))
+    return until_signalled(_demo(model, Terminal(sys.stdout, sys.stdout)), must_clean_up=True)
+
+
+def _forget_settings() -> None:
+    for name in list(os.environ):
+        if name.upper().startswith(("HELIX_", "TEMPORAL_")) and name != "HELIX_PROGRAMS_DIR":
+            del os.environ[name]
+    os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
+
+
+async def _demo(model: str | None, terminal: Terminal) -> int:
+    terminal.note("An agent fulfils an order, and its worker is killed halfway through.", "bold")
+    if model is None:
+        terminal.note("The model is scripted; pass --model for a real one. All the rest is real.")
+    with TemporaryDirectory(prefix="helix-demo-") as name:
+        folder = Path(name)
+        _narrate(terminal, "1. Start Temporal and a worker.")
+        async with connect(data_dir=folder) as helix, Workers(folder, model) as workers:
+            terminal.note(f"Worker 1 is process {await workers.start()}.")
+            _narrate(terminal, f'2. Ask the agent: "{shop.REQUEST}"')
+            run = await helix.execute(shop.agent.name, shop.REQUEST)
+            try:
+                async with asyncio.timeout(TURN_TIMEOUT):
+                    await _follow_and_kill(helix, run, workers, terminal)
+            except TimeoutError:
+                raise HelixError(f"The turn did not finish in {TURN_TIMEOUT} s.") from None
+            return audit(folder / shop.LEDGER, workers.pids, terminal)
+
+
+async def _follow_and_kill(helix: Helix, run: Run, workers: Workers, terminal: Terminal) -> None:
+    transcript = Transcript(terminal, helix.session(run.session_id))
+    has_acted = was_killed = was_cut_off = False
+    async with aclosing(run.events()) as events:
+        async for event in events:
+            await transcript.show(event)
+            has_acted |= event.type == "tool_end" and event.error_code is None
+            was_cut_off |= event.type == "step_reset" and was_killed
+            if has_acted and not was_killed and len(transcript.streamed) > KILL_AFTER_CHARACTERS:
+                was_killed = True
+                await _replace_worker(workers, terminal)
+    if error := (await run.result()).error:
+        raise HelixError(error.message, error.code)
+    if not was_cut_off:
+        raise HelixError("The model finished before it could be cut off. Run the demo again.")
+
+
+async def _replace_worker(workers: Workers, terminal: Terminal) -> None:
+    await workers.kill()
+    _narrate(terminal, "3. A tool has run and the model is in mid-sentence. Kill the worker.")
+    terminal.note(f"kill -9 {workers.pids[0]}", "red")
+    _narrate(terminal, "4. Start another. It takes over once Temporal misses the first one.")
+    terminal.note(f"Worker 2 is process {await workers.start()}.")
+
+
+def audit(ledger: Path, pids: list[int], terminal: Terminal) -> int:
+    """Count what the tools themselves wrote down. Each must have run exactly once."""
+    _narrate(terminal, "5. Count the lines that the tools appended to their own ledger file.")
+    entries = shop.read_ledger(ledger)
+    runs = {name: [pid for tool, pid in entries if tool == name] for name in shop.agent.toolbox}
+    for name, processes in runs.items():
+        times = "1 time" if len(processes) == 1 else f"{len(processes)} times"
+        places = "".join(f", on worker {pids.index(pid) + 1}" for pid in processes)
+        terminal.note(f"{name} ran {times}{places}", style="")
+    if any(len(processes) != 1 for processes in runs.values()):
+        _narrate(terminal, "Each tool should have run exactly once.", "bold red")
+        return FAILED
+    _narrate(terminal, "The turn finished on the new worker, and no tool ran twice.", "bold green")
+    return OK
+
+
+def _narrate(terminal: Terminal, text: str, style: str = "bold") -> None:
+    terminal.note(f"\n{text}", style)

@@ -1,0 +1,52 @@
+"""The demo's `helix worker` processes, of which one at a time is alive."""
+
+import asyncio
+import sys
+from asyncio.subprocess import DEVNULL, PIPE, Process
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from helix_temporal import HelixError
+from helix_workers.cli.demo import shop
+from helix_workers.cli.worker import READY
+
+
+class Workers:
+    """None outlives the `async with` block. They work in `folder`, so the ledger is there."""
+
+    def __init__(self, folder: Path, model: str | None) -> None:
+        self.pids: list[int] = []
+        self._folder = folder
+        self._process: Process | None = None
+        self._command = [sys.executable, "-m", "helix_workers.cli", "worker"]
+        self._command += [f"{shop.__name__}:agent", f"--data-dir={folder}"]
+        self._command += [f"--model={model}"] if model else []
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.kill()
+
+    async def start(self) -> int:
+        """Start a worker, and give its process id once it is ready."""
+        log = self._folder / "worker.log"
+        with log.open("w") as stderr:
+            process = self._process = await asyncio.create_subprocess_exec(
+                *self._command, cwd=self._folder, stdin=DEVNULL, stdout=PIPE, stderr=stderr
+            )
+        self.pids.append(process.pid)
+        assert process.stdout
+        async for line in process.stdout:
+            if line.startswith(READY.encode()):
+                return process.pid
+        last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise HelixError(f"The demo's worker did not start. {last_words}")
+
+    async def kill(self) -> None:
+        """SIGKILL the worker, and wait until it is gone."""
+        if self._process:
+            with suppress(ProcessLookupError):
+                self._process.kill()
+            await self._process.communicate()

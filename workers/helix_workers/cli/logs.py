@@ -1,0 +1,55 @@
+"""Decides which log lines a command shows."""
+
+import logging
+from contextlib import suppress
+
+from temporalio.runtime import Runtime, TelemetryConfig
+
+from helix_workers.cli.terminal import Terminal, one_line
+
+_TRACEBACK = "Traceback (most recent call last)"
+
+
+def show_log(terminal: Terminal, *, verbose: bool = False) -> None:
+    """Helix's log from INFO up, or all of it, and Temporal's warnings."""
+    handler = _LogLines(terminal)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    _route("helix", handler, logging.DEBUG if verbose else logging.INFO)
+    _route("temporalio", handler, logging.WARNING)
+
+
+def show_warnings(terminal: Terminal) -> None:
+    """Only Helix's warnings, for a person who is reading a conversation."""
+    _route("helix", _Warnings(terminal), logging.WARNING)
+    _route("temporalio", logging.NullHandler(), logging.CRITICAL)
+    with suppress(RuntimeError):  # The app has set up Temporal's runtime, and so its logging.
+        Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=None)))
+
+
+def _route(name: str, handler: logging.Handler, level: int) -> None:
+    logger = logging.getLogger(name)
+    logger.handlers = [handler]
+    logger.setLevel(level)
+    logger.propagate = False
+
+
+class _LogLines(logging.Handler):
+    def __init__(self, terminal: Terminal) -> None:
+        super().__init__()
+        self.terminal = terminal
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self.show(record)
+        except Exception:
+            self.handleError(record)
+
+    def show(self, record: logging.LogRecord) -> None:
+        self.terminal.note(self.format(record), style="")
+
+
+class _Warnings(_LogLines):
+    def show(self, record: logging.LogRecord) -> None:
+        # An exception is shown once, as its call's result or its run's error.
+        if _TRACEBACK not in (message := record.getMessage()):
+            self.terminal.warn(f"warning: {one_line(message)}")

@@ -1,0 +1,46 @@
+"""The arguments and options that several commands take."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Group, Parameter
+
+from helix_temporal.services import ConnectOptions
+
+AppSpec = Annotated[
+    str,
+    Parameter(name="APP", help="Where the agents are: `file.py`, `file.py:name` or `module:name`."),
+]
+AgentName = Annotated[str | None, Parameter(help="Which agent, if APP has several.")]
+ModelName = Annotated[
+    str | None,
+    Parameter(help="Use this model instead of the agent's own, such as `openai-chat:NAME`."),
+]
+SessionId = Annotated[str | None, Parameter(help="The session to continue, or to create.")]
+Verbose = Annotated[bool, Parameter(help="Show the whole log, with tracebacks.")]
+
+
+@Parameter(name="*", group=Group("Connection", sort_key=1))
+@dataclass(frozen=True, kw_only=True)
+class Connection:
+    """Where the services are. What is left out comes from the environment."""
+
+    temporal: str | None = None
+    """Temporal's `host:port`. Default: `HELIX_TEMPORAL`, else embedded."""
+    store: str | None = None
+    """A store's URL, `sqlite` or `postgres`. Default: `HELIX_STORE`, else `sqlite`."""
+    app: str | None = None
+    """The name under which sessions and versions are kept. Default: `HELIX_APP`."""
+    data_dir: Path | None = None
+    """Where embedded services keep their data. Default: `HELIX_DATA_DIR`, else `.helix`."""
+
+    @property
+    def options(self) -> ConnectOptions:
+        """The same, for `connect`, `local` and `Worker`."""
+        return ConnectOptions(
+            temporal=self.temporal, store=self.store, app=self.app, data_dir=self.data_dir
+        )
+
+
+FROM_ENVIRONMENT = Connection()

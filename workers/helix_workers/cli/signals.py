@@ -1,0 +1,46 @@
+"""Runs a command's coroutine, so that SIGINT and SIGTERM unwind it in good order."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class SignalledError(Exception):
+    """A signal stopped the command, which has cleaned up."""
+
+    def __init__(self, received: signal.Signals) -> None:
+        super().__init__(received.name)
+        self.signal = received
+
+
+def status_of(received: signal.Signals) -> int:
+    """The exit status by which shells know a signal."""
+    return 128 + received
+
+
+def until_signalled(work: Coroutine[Any, Any, T], *, must_clean_up: bool = False) -> T:
+    """The first signal cancels `work`. A second exits at once, unless it `must_clean_up`."""
+    received: list[signal.Signals] = []
+
+    def stop(task: asyncio.Task[T], number: signal.Signals) -> None:
+        received.append(number)
+        if len(received) == 1:
+            task.cancel()
+        elif not must_clean_up:
+            os._exit(status_of(number))
+
+    with asyncio.Runner() as runner:
+        loop = runner.get_loop()
+        task = loop.create_task(work)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, stop, task, number)
+        try:
+            return loop.run_until_complete(task)
+        except asyncio.CancelledError:
+            if not received:
+                raise
+            raise SignalledError(received[0]) from None

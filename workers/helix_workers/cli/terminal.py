@@ -1,0 +1,84 @@
+"""Writes to the user's terminal. No text that passes through is taken for markup or a control."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+from rich.console import Console
+from rich.text import Text
+
+from helix_temporal import Failure
+from helix_temporal.core.data import well_formed
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters spelled out, but for tabs and line ends."""
+    text = well_formed(text).replace("\r", "")
+    return _CONTROL.sub(lambda control: f"\\x{ord(control[0]):02x}", text)
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    """`text` on one line, of at most `limit` characters."""
+    line = " ".join(text.split())
+    return line if limit is None or len(line) <= limit else f"{line[: limit - 3]}..."
+
+
+class Terminal:
+    """Answers go to `out` as they come. Everything else is a note, on a line of its own."""
+
+    def __init__(self, out: TextIO, notes: TextIO) -> None:
+        self._out = out
+        self._notes = notes
+        self._console = Console(file=notes, soft_wrap=True)
+        self._share_a_screen = out is notes or (out.isatty() and notes.isatty())
+        self._line_is_open = False
+
+    def aside(self) -> "Terminal":
+        """A terminal whose answers go among the notes."""
+        return Terminal(self._notes, self._notes)
+
+    def write(self, text: str) -> None:
+        """Add to the answer."""
+        if text := printable(text):
+            self._out.write(_encodable(text, self._out))
+            self._out.flush()
+            self._line_is_open = not text.endswith("\n")
+
+    def end_line(self) -> None:
+        """End the answer's line, if one has begun."""
+        if self._line_is_open:
+            self.write("\n")
+
+    def note(self, text: str, style: str = "dim") -> None:
+        """Say something beside the answer."""
+        if self._share_a_screen:
+            self.end_line()
+        self._console.print(Text(_encodable(printable(text), self._notes), style))
+
+    def warn(self, text: str) -> None:
+        """Say something that shouldn't be missed."""
+        self.note(text, "yellow")
+
+    def error(self, failure: Failure) -> None:
+        """Report a failure in one line, with its code."""
+        self.note(f"error: {one_line(failure.message)} ({failure.code})", "red")
+
+
+@contextmanager
+def answers_only() -> Iterator[Terminal]:
+    """Keep stdout for answers. From here on, what an app or its subprocesses print is on stderr."""
+    sys.stdout.flush()
+    with os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding) as out:
+        os.dup2(2, 1)
+        sys.stdout = os.fdopen(1, "w", 1, out.encoding, "replace", closefd=False)
+        yield Terminal(out, sys.stderr)
+
+
+def _encodable(text: str, stream: TextIO) -> str:
+    encoding = stream.encoding or "utf-8"
+    return text.encode(encoding, "replace").decode(encoding)
