@@ -1,0 +1,83 @@
+"""Runs a program as a user would, and lets a test wait for what it prints."""
+
+import asyncio
+import codecs
+import os
+import sys
+import time
+from asyncio.subprocess import PIPE
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+ROOT = Path(__file__).parents[3]
+HELIX = Path(sys.executable).with_name("helix")
+EXPENSES = ROOT / "examples" / "expenses.py"
+
+
+class Command:
+    """A process. `out` and `err` grow as it writes."""
+
+    def __init__(self, process):
+        self.process = process
+        self.out = self.err = ""
+        self._reading = asyncio.gather(
+            self._read(process.stdout, "out"), self._read(process.stderr, "err")
+        )
+
+    @property
+    def status(self):
+        return self.process.returncode
+
+    def __repr__(self):
+        return f"status {self.status}\n--- stdout\n{self.out}\n--- stderr\n{self.err}"
+
+    def type(self, data):
+        self.process.stdin.write(data if isinstance(data, bytes) else data.encode())
+
+    async def prints(self, text, *, on="out"):
+        await until(lambda: text in getattr(self, on) or self._reading.done(), self)
+        assert text in getattr(self, on), self
+
+    async def ends(self):
+        await until(lambda: self.status is not None and self._reading.done(), self)
+        return self
+
+    async def _read(self, stream, name):
+        decoder = codecs.getincrementaldecoder("utf-8")()
+        while stream and (data := await stream.read(65536)):
+            setattr(self, name, getattr(self, name) + decoder.decode(data))
+
+
+async def until(condition, context="The condition never held."):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, context
+        await asyncio.sleep(0.01)
+
+
+@asynccontextmanager
+async def started(*arguments, cwd, env=None, **options):
+    """A running program, which is killed if it outlasts the block."""
+    process = await asyncio.create_subprocess_exec(
+        *arguments,
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        **{"stdin": PIPE, "stdout": PIPE, "stderr": PIPE} | options,
+    )
+    command = Command(process)
+    try:
+        yield command
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+        if process.stdin:
+            process.stdin.close()
+        await command.ends()
+
+
+async def finished(*arguments, stdin="", **options):
+    """A program that has run to its end."""
+    async with started(*arguments, **options) as command:
+        command.type(stdin)
+        command.process.stdin.close()
+        return await command.ends()

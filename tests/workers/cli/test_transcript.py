@@ -1,0 +1,84 @@
+"""What a person sees of a run's events."""
+
+import io
+
+import pytest
+
+from helix_temporal import Message
+from helix_temporal.core.events import Custom, MessageAdded, StepReset, TextDelta, ToolEnd
+from helix_temporal.core.messages import ToolResultPart
+from helix_temporal.core.previews import shrink
+from helix_workers.cli.terminal import Terminal
+from helix_workers.cli.transcript import Transcript
+
+
+class StoredReply:
+    """A session whose second message is `text`."""
+
+    def __init__(self, text):
+        self._rows = [Message.user("hi"), Message.assistant(text)]
+
+    async def messages(self, *, offset, limit):
+        return self._rows[offset : offset + limit]
+
+
+def delta(text):
+    return TextDelta(text=text, attempt=1)
+
+
+def reply(text):
+    return MessageAdded(index=1, message=shrink(Message.assistant(text), {}))
+
+
+def result(text):
+    return ToolEnd(call_id="c", name="look", result=ToolResultPart.of("c", "look", text))
+
+
+async def shown(*events, session=None, encoding="utf-8"):
+    out, notes = (io.TextIOWrapper(io.BytesIO(), encoding) for _ in range(2))
+    transcript = Transcript(Terminal(out, notes), session)
+    for event in events:
+        await transcript.show(event)
+    return tuple(stream.buffer.getvalue().decode() for stream in (out, notes))
+
+
+@pytest.mark.parametrize("streamed", [[], ["One "], ["One ", "two."]])
+async def test_a_reply_is_shown_once_however_much_of_it_was_streamed(streamed):
+    assert await shown(*map(delta, streamed), reply("One two.")) == ("One two.\n", "")
+
+
+async def test_a_reply_whose_first_deltas_were_lost_is_shown_whole():
+    assert await shown(delta("two."), reply("One two.")) == ("two.\nOne two.\n", "")
+
+
+async def test_a_large_reply_is_shown_whole_and_not_as_its_preview():
+    text = "word " * 5000
+    out, _ = await shown(delta(text[:1000]), reply(text), session=StoredReply(text))
+    assert out == f"{text}\n"
+
+
+async def test_a_second_attempt_starts_on_a_new_line():
+    out, notes = await shown(delta("On"), StepReset(attempt=1), delta("One."), reply("One."))
+    assert out == "On\nOne.\n"
+    assert "The unfinished reply above is dropped." in notes
+
+
+async def test_text_is_never_markup_or_a_terminal_control():
+    text = "[red]:smile:[/x] \x1b[2J\x9b\x07\r\ud800"
+    plain = "[red]:smile:[/x] \\x1b[2J\\x9b\\x07"
+    out, notes = await shown(reply(text), result(text))
+    assert out == f"{plain}\ufffd\n"
+    assert notes == f"<- look: {plain} \ufffd\n"
+
+
+async def test_text_that_the_terminal_cannot_encode_is_replaced():
+    assert await shown(reply("é"), result("é"), encoding="ascii") == ("?\n", "<- look: ?\n")
+
+
+async def test_a_result_or_a_custom_event_takes_one_short_line():
+    progress = Custom(call_id="c", name="progress", data={"done": 1})
+    _, notes = await shown(progress, result("line\n" * 500))
+    first, second = notes.splitlines()
+    assert first.strip() == 'progress {"done":1}'
+    assert second.endswith("...")
+    assert len(second) < 210
