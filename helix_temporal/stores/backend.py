@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
+from helix_temporal.core.errors import InvalidInputError
+
 DELTA_RETENTION = 600
 """Seconds for which a stream keeps deltas after their last write."""
 
@@ -125,3 +127,20 @@ class Backend(Stream, Protocol):
 
     async def swap_value(self, name: str, expected: bytes | None, value: bytes | None) -> bool:
         """Set or remove a value, if it still is `expected`."""
+
+
+def require_methods(candidate: object, protocol: type) -> None:
+    """Refuse a `Backend` or a `Stream` that lacks a method now, not when a run first needs it."""
+    if isinstance(candidate, type):
+        raise InvalidInputError(f"Pass an instance of {candidate.__name__}, not the class.")
+
+    def lacks(name: str) -> bool:
+        method = getattr(candidate, name, None)
+        # A subclass of the protocol inherits its empty bodies.
+        return not callable(method) or getattr(method, "__func__", None) is getattr(protocol, name)
+
+    if missing := [name for name in dir(protocol) if not name.startswith("_") and lacks(name)]:
+        raise InvalidInputError(
+            f"{type(candidate).__name__} can't serve as a {protocol.__name__}: "
+            f"it lacks {', '.join(missing)}."
+        )
