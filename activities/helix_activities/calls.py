@@ -1,7 +1,7 @@
 """A tool call: commit its start, run its body, and stage its result with its state change."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -15,7 +15,6 @@ from helix_activities.host import Host
 from helix_activities.verdicts import bind_call
 from helix_temporal import Agent, ToolContext
 from helix_temporal.core.commit import Commit, StateChange
-from helix_temporal.core.data import to_json
 from helix_temporal.core.errors import HelixError, LimitExceededError
 from helix_temporal.core.ids import short_hash
 from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
@@ -25,7 +24,6 @@ from helix_temporal.core.rules import calls
 from helix_temporal.core.rules.staging import cut_short
 from helix_temporal.core.secrets import redact
 from helix_temporal.stores.outages import persistently
-from helix_temporal.stores.states import read_state, state_change
 from helix_temporal.values import to_data
 
 T = TypeVar("T")
@@ -69,7 +67,7 @@ async def check_tool_queue(host: Host, request: CallsInput) -> QueueResult:
     is_served = await host.store.deployments.is_served(queue)
     cause = f"No worker serves the task queue {queue!r}."
 
-    async def give_up(commit: Commit) -> None:
+    def give_up(commit: Commit) -> None:
         if not is_served:
             calls.give_up_call(commit, fence, call.call_id, CallError.NO_WORKER, cause)
 
@@ -80,9 +78,9 @@ async def check_tool_queue(host: Host, request: CallsInput) -> QueueResult:
 async def _run_call(host: Host, fence: Fence, call_id: str) -> RunStatus:
     nonce = uuid4().hex
 
-    async def start(commit: Commit) -> _Started | None:
+    def start(commit: Commit) -> _Started | None:
         call = calls.start_call(commit, fence, call_id, nonce)
-        return await _prepare(host, commit, call) if call else None
+        return _prepare(host, commit, call) if call else None
 
     started, status = await _while_live(host, fence, start)
     if started is None:
@@ -93,23 +91,23 @@ async def _run_call(host: Host, fence: Fence, call_id: str) -> RunStatus:
     finally:
         await emitter.close()
 
-    async def finish(commit: Commit) -> None:
+    def finish(commit: Commit) -> None:
         emitter.drain_into(commit)
         calls.finish_call(commit, fence, nonce, result, change)
 
     return (await _while_live(host, fence, finish))[1]
 
 
-async def _prepare(host: Host, commit: Commit, call: Call) -> _Started:
+def _prepare(host: Host, commit: Commit, call: Call) -> _Started:
     """Read what the body needs before the start is committed, so a failure costs no attempt."""
-    ledger, session = host.store.ledger, commit.session
+    session = commit.session
     agent = host.agent(session.agent)
     stored, state = {}, None
     if call.placement.serial and agent.state_schema:
-        stored = await read_state(ledger, session, session.head.state)
+        stored = commit.state(session.head.state)
         state = agent.state_schema.load(stored)
     key = short_hash(f"{session.incarnation}:{call.id}", 32)
-    return _Started(agent, call, await ledger.whole(session.id, call.part), key, stored, state)
+    return _Started(agent, call, commit.whole(call.part), key, stored, state)
 
 
 async def _perform(
@@ -152,11 +150,12 @@ def _change(host: Host, started: _Started, state: object) -> StateChange | None:
     if started.state is None or not started.agent.state_schema:
         return None
     data = started.agent.state_schema.dump(state, host.store.limits)
-    return None if to_json(data) == to_json(started.stored) else state_change(started.stored, data)
+    change = StateChange.between(started.stored, data)
+    return change if change.patch else None
 
 
 async def _while_live(
-    host: Host, fence: Fence, rule: Callable[[Commit], Awaitable[T]]
+    host: Host, fence: Fence, rule: Callable[[Commit], T]
 ) -> tuple[T | None, RunStatus]:
     """Apply `rule` if the run is live, and give the run's status.
 
@@ -164,7 +163,7 @@ async def _while_live(
     """
 
     async def apply(commit: Commit) -> tuple[T | None, RunStatus]:
-        value = await rule(commit) if commit.session.is_live(fence) else None
+        value = rule(commit) if commit.session.is_live(fence) else None
         return value, await standing(host, commit.session, fence)
 
     return await persistently(lambda: host.store.ledger.commit(fence.session_id, apply))

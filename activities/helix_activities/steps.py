@@ -19,7 +19,6 @@ from helix_temporal.core.rules.ending import fail_run
 from helix_temporal.models import ModelReply, ModelRequest
 from helix_temporal.stores.deltas import DeltaWriter
 from helix_temporal.stores.outages import persistently
-from helix_temporal.stores.states import read_state
 
 LONGEST_BACKOFF = 60.0
 LONGEST_RETRY_AFTER = 3600.0
@@ -75,18 +74,18 @@ async def _begin(host: Host, step: StepInput, commit: Commit) -> _Attempt | Heli
             f"The worker stopped during the last of {commit.run.attempts} requests for one reply. "
             "See whether it runs out of memory."
         )
+    state = _first_state(host, agent, commit) if step.step == 0 else None
     messages = await host.store.history.load(session)
-    state = await _first_state(host, agent, session) if step.step == 0 else None
     number = replies.begin_attempt(commit, step.fence, step.step, state)
     return _Attempt(number, commit.session, agent, messages)
 
 
-async def _first_state(host: Host, agent: Agent, session: SessionRecord) -> StateChange | None:
+def _first_state(host: Host, agent: Agent, commit: Commit) -> StateChange | None:
     """Check the state before any token is spent. A client that has only a name leaves it unset."""
     if not (schema := agent.state_schema):
         return None
-    state = schema.load(await read_state(host.store.ledger, session, session.head.state))
-    if session.head.state:
+    state = schema.load(commit.state(commit.head.state))
+    if commit.head.state:
         return None
     return host.store.initial_state(schema.dump(state, host.store.limits))
 
@@ -113,17 +112,14 @@ def _backoff(error: ProviderError, attempts: int, timing: Timing) -> float:
     return delay * random.uniform(0.75, 1.25)
 
 
-async def _accept(
+def _accept(
     host: Host, step: StepInput, attempt: _Attempt, reply: ModelReply, commit: Commit
 ) -> StepResult | HelixError:
     store, fence = host.store, step.fence
     if error := unusable(reply, store.limits):
         replies.reject_reply(commit, fence, attempt.number, reply.usage, error.failure)
         return error
-    call_ids = [call.call_id for call in reply.message.calls]
-    used = await store.ledger.raw_records(fence.session_id, Side.CALL, call_ids)
-    seed = replies.step_key(fence.run_id, step.step)
-    message = replies.with_usable_call_ids(reply.message, used, seed, store.limits)
+    message = replies.with_usable_call_ids(commit, reply.message, store.limits)
     judge = partial(judge_call, attempt.agent, store.limits)
     base = commit.head.message_count
     row = replies.accept_reply(commit, fence, attempt.number, message, reply.usage, judge)
@@ -143,7 +139,7 @@ async def _stored_outcome(host: Host, step: StepInput) -> StepResult:
         return _delta(session, status, session.head.message_count, None)
     row = None
     if done.row is not None:
-        [row] = await ledger.entries(session, Log.ROWS, Row, done.row, done.row + 1)
+        [row] = await ledger.entries(session.id, Log.ROWS, Row, done.row, done.row + 1)
     return _delta(session, status, done.base_message_count, row)
 
 

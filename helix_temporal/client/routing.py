@@ -48,9 +48,7 @@ class Router:
             return
         calls = session.head.step.calls if session.head.step else ()
         queues = {call.placement.task_queue for call in calls if not call.result}
-        if self._pinned is None:
-            queues.add(session.run.route.task_queue)
-        for queue in filter(None, queues):
+        for queue in filter(None, [session.run.route.task_queue, *queues]):
             with suppress(StoreUnavailableError):
                 if await self._is_served(queue):
                     self._warned.discard(queue)

@@ -9,7 +9,6 @@ from helix_temporal.core.commit import Commit, StateChange
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import Message
-from helix_temporal.core.records import RequestRecord, Side
 from helix_temporal.core.rules.starting import Turn, start_turn
 from helix_temporal.stores.outages import persistently
 
@@ -44,11 +43,8 @@ async def send(
     turn = Turn(link.app, agent, user_message(text, store.limits), key or uuid4().hex, state)
     route = await link.router.route(agent)
 
-    async def claim(commit: Commit) -> tuple[Commit, str]:
-        earlier = None
-        if commit.session.revision:
-            earlier = await store.ledger.record(session_id, Side.REQUEST, RequestRecord, turn.key)
-        return commit, start_turn(commit, turn, route, earlier)
+    def claim(commit: Commit) -> tuple[Commit, str]:
+        return commit, start_turn(commit, turn, route)
 
     start, run_id = await persistently(
         lambda: store.ledger.commit(session_id, claim, create=(link.app, agent)), STORE_PATIENCE

@@ -1,23 +1,23 @@
 """A commit being drafted: the changes that a rule makes, which land together or not at all."""
 
+import json
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Any
+from datetime import timedelta
+from typing import Any, Self
 
 from helix_temporal.core import ids, previews, spans
 from helix_temporal.core.data import Frozen, replace, to_json
-from helix_temporal.core.errors import InvalidInputError, RunSupersededError
+from helix_temporal.core.diffs import diff
+from helix_temporal.core.draft import Draft
+from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.events import Event, MessageAdded, StatePatch, StoredEvent
 from helix_temporal.core.messages import Message
 from helix_temporal.core.records import (
     CallRecord,
     Checkpoint,
     CheckpointKind,
-    Fence,
-    Head,
     Log,
     Row,
-    RunRecord,
     SessionRecord,
     Side,
     StateEntry,
@@ -38,42 +38,23 @@ class StateChange:
     value: dict[str, Any]
     patch: list[dict[str, Any]]
 
+    @classmethod
+    def between(cls, old: dict[str, Any], new: dict[str, Any]) -> Self:
+        """The change from `old` to `new`. It shares nothing with either."""
+        # Through JSON, so that the paths are those of the state as it will be read back.
+        old, new = json.loads(to_json([old, new]))
+        return cls(new, list(diff(old, new)))
 
-class Commit:
-    """A rule reads `session` and `now`, then changes the draft or raises a refusal."""
 
-    def __init__(self, session: SessionRecord, now: datetime) -> None:
-        self.before = session
-        self.session = session
-        self.now = now
-        self.entries: list[tuple[Log, int, Frozen]] = []
-        self.records: dict[tuple[Side, str], Frozen | None] = {}
-        """`None` removes a record."""
-        self.blobs: dict[str, bytes] = {}
-        self.deletes = False
+class Commit(Draft):
+    """A rule reads the draft, then changes it or raises a refusal."""
+
+    deletes = False
 
     @property
     def is_empty(self) -> bool:
         """Whether there is nothing to write."""
         return self.session is self.before and not (self.records or self.blobs or self.deletes)
-
-    @property
-    def head(self) -> Head:
-        """What is live, with the changes so far."""
-        return self.session.head
-
-    @property
-    def run(self) -> RunRecord:
-        """The latest run, with the changes so far."""
-        assert self.session.run
-        return self.session.run
-
-    def hold(self, fence: Fence) -> None:
-        """Refuse, unless `fence` names the live run."""
-        if not self.session.is_live(fence):
-            raise RunSupersededError(
-                f"Run {fence.run_id} is no longer the live run of session {fence.session_id!r}."
-            )
 
     def update(self, **changes: object) -> None:
         """Change the session record."""
@@ -93,7 +74,7 @@ class Commit:
         run_id = self.run.id if session.is_executing else None
         event = replace(event, session_id=session.id, run_id=run_id, at=self.now)
         attempt = session.streaming if ends_attempt else None
-        self._write(Log.EVENTS, StoredEvent(event=event, after_attempt=attempt))
+        self.write(Log.EVENTS, StoredEvent(event=event, after_attempt=attempt))
         if ends_attempt:
             self.update(streaming=None)
 
@@ -102,16 +83,19 @@ class Commit:
         if not message.has_content:
             raise InvalidInputError("A message needs content, and this one is empty or blank.")
         index = self.head.message_count
-        row = Row(
-            position=self.session.lengths[Log.ROWS], message=previews.shrink(message, self.blobs)
-        )
-        self._write(Log.ROWS, row)
-        self.update_head(rows=spans.add(self.head.rows, row.position))
-        for call in message.calls:
-            self.records[Side.CALL, call.call_id] = CallRecord()
+        row = self.add_row(previews.shrink(message, self.blobs))
         self.emit(
             MessageAdded(index=index, message=row.message), ends_attempt=message.role == "assistant"
         )
+        return row
+
+    def add_row(self, message: Message) -> Row:
+        """`append` without the event, for a message whose blobs are stored."""
+        row = Row(position=self.session.lengths[Log.ROWS], message=message)
+        self.write(Log.ROWS, row)
+        self.update_head(rows=spans.add(self.head.rows, row.position))
+        for call in message.calls:
+            self.records[Side.CALL, call.call_id] = CallRecord(row=row.position)
         return row
 
     def change_state(self, change: StateChange) -> None:
@@ -124,10 +108,10 @@ class Commit:
             and state.stop - state.start <= MAX_PATCH_CHAIN
             and cost < state.headroom
         ):
-            self._write(Log.STATES, StateEntry(patch=change.patch))
+            self.write(Log.STATES, StateEntry(patch=change.patch))
             state = replace(state, stop=position + 1, headroom=state.headroom - cost)
         else:
-            self._write(Log.STATES, StateEntry(value=change.value))
+            self.write(Log.STATES, StateEntry(value=change.value))
             state = StateRef(start=position, stop=position + 1, headroom=len(to_json(change.value)))
         self.update_head(state=state)
         if change.patch:
@@ -145,19 +129,20 @@ class Commit:
             created_at=self.now,
             head=self.head,
         )
-        self._write(Log.CHECKPOINTS, checkpoint)
+        self.write(Log.CHECKPOINTS, checkpoint)
         return checkpoint
 
     def seal(self) -> SessionRecord:
         """Finish the draft, and give the record that it leaves."""
         self.update(
             revision=self.before.revision + 1,
-            updated_at=self.now,
+            updated_at=self.now if self.entries else self.session.updated_at,
             due_at=self.now + QUIET_PERIOD if self.session.is_executing else None,
         )
         return self.session
 
-    def _write(self, log: Log, entry: Frozen) -> None:
+    def write(self, log: Log, entry: Frozen) -> None:
+        """Add an entry to a log."""
         lengths = self.session.lengths
         self.entries.append((log, lengths[log], entry))
         self.update(lengths={**lengths, log: lengths[log] + 1})

@@ -123,6 +123,14 @@ class Custom(Envelope):
     data: Any = None
 
 
+class Rewound(Envelope):
+    """The history is another one now, of `message_count` rows. Read it again."""
+
+    type: Literal["rewound"] = "rewound"
+    checkpoint_id: str | None = None
+    message_count: int
+
+
 class RunCompleted(Envelope):
     """The run's last event: it has its answer."""
 
@@ -149,6 +157,7 @@ Event = Annotated[
     | ToolEnd
     | StatePatch
     | Custom
+    | Rewound
     | RunCompleted
     | RunFailed,
     Field(discriminator="type"),

@@ -26,6 +26,11 @@ def slug(text: str, room: int) -> str:
     return f"{'-'.join(_PLAIN.findall(text))[: room - 17]}~{short_hash(text)}"
 
 
+def tree_of(session_id: str) -> str:
+    """Names the tree of a session, which is the unit of atomicity."""
+    return short_hash(session_id, 8)
+
+
 def workflow_id(session: SessionRecord, kind: RunKind) -> str:
     """The id of the workflow that takes over `session` at its present version, within 255 bytes."""
     base = f"agent__{slug(session.agent, 64)}__{slug(session.id, 128)}__{session.incarnation}"

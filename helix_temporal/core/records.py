@@ -54,6 +54,8 @@ class Side(StrEnum):
     REQUEST = "request"
     STEP = "step"
     CALL = "call"
+    MOMENT = "moment"
+    """The head as it was just before a user's message, by that row's position."""
     BLOB = "blob"
 
 
@@ -137,6 +139,12 @@ class Head(Frozen):
         """The live count."""
         return spans.count(self.rows)
 
+    @property
+    def digests(self) -> list[str]:
+        """The blobs that it refers to, besides those of its rows."""
+        results = [call.result for call in self.step.calls] if self.step else []
+        return [result.ref.digest for result in results if result and result.ref]
+
 
 CheckpointKind: TypeAlias = Literal["created", "step", "turn_end", "forced_end", "manual"]
 
@@ -218,6 +226,9 @@ class StepRecord(Frozen):
 
 class CallRecord(Frozen):
     """Marks a call id as used."""
+
+    row: int
+    """The position of the reply that made the call."""
 
 
 class SessionRecord(Frozen):

@@ -41,3 +41,18 @@ def cut(spans: Spans, first: int, last: int | None = None) -> Spans:
             kept.append((low, high))
         seen += stop - start
     return tuple(kept)
+
+
+def index_of(spans: Spans, position: int) -> int | None:
+    """How many covered positions come before `position`, if it is covered."""
+    seen = 0
+    for start, stop in spans:
+        if start <= position < stop:
+            return seen + position - start
+        seen += stop - start
+    return None
+
+
+def leading(count: int) -> Spans:
+    """The first `count` positions of a log."""
+    return ((0, count),) if count else ()

@@ -10,7 +10,8 @@ from helix_temporal.core.errors import StoreUnavailableError
 from helix_temporal.core.events import Delta
 from helix_temporal.core.records import SessionRecord
 from helix_temporal.stores import keys
-from helix_temporal.stores.ledger import Ledger, guarded
+from helix_temporal.stores.ledger import Ledger
+from helix_temporal.stores.reader import guarded
 from helix_temporal.stores.watchers import woken
 
 BATCH_INTERVAL = 0.015

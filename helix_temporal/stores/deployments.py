@@ -12,8 +12,9 @@ from helix_temporal.core.deployment import Deployment, Version
 from helix_temporal.core.errors import InvalidStoredStateError
 from helix_temporal.core.records import FORMAT
 from helix_temporal.stores import keys
-from helix_temporal.stores.ledger import Ledger, guarded
+from helix_temporal.stores.ledger import Ledger
 from helix_temporal.stores.migrations import refuse_newer
+from helix_temporal.stores.reader import guarded
 
 F = TypeVar("F", bound=Frozen)
 

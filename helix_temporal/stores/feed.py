@@ -12,14 +12,14 @@ from typing import Self
 from helix_temporal.core.data import decode, replace
 from helix_temporal.core.errors import (
     InvalidInputError,
-    SessionNotFoundError,
     StoreUnavailableError,
 )
 from helix_temporal.core.events import Delta, Event, StoredEvent, TextDelta, ThinkingDelta
 from helix_temporal.core.records import Log, SessionRecord
 from helix_temporal.stores import keys
 from helix_temporal.stores.backend import DELTA_RETENTION
-from helix_temporal.stores.ledger import Ledger, guarded
+from helix_temporal.stores.ledger import Ledger
+from helix_temporal.stores.reader import guarded
 from helix_temporal.stores.watchers import woken
 
 logger = logging.getLogger("helix.store")
@@ -88,13 +88,11 @@ async def changes(
     with ledger.stream.watch(topic) as wake_up:
         while True:
             try:
-                latest = await ledger.load(session.id)
+                latest = await ledger.reload(session)
             except StoreUnavailableError as error:
                 await outage.sit_out(error)
                 continue
             outage.end()
-            if latest.incarnation != session.incarnation:
-                raise SessionNotFoundError(f"Session {session.id!r} was deleted.")
             yield latest
             await woken(wake_up, PATIENCE)
 
@@ -133,7 +131,7 @@ class Feed:
         expired = self._ledger.clock() - timedelta(seconds=DELTA_RETENTION)
         while cursor.event < stop:
             span = cursor.event, min(cursor.event + PAGE, stop)
-            for stored in await self._ledger.entries(session, Log.EVENTS, StoredEvent, *span):
+            for stored in await self._ledger.entries(session.id, Log.EVENTS, StoredEvent, *span):
                 if stored.after_attempt:
                     if stored.event.at > expired:
                         async for delta in self._deltas(stored.after_attempt, stored.event.run_id):

@@ -15,7 +15,8 @@ from helix_temporal.core.messages import Message
 from helix_temporal.core.records import Log, Row, SessionRecord
 from helix_temporal.core.spans import Spans
 from helix_temporal.stores import keys
-from helix_temporal.stores.ledger import Ledger, guarded
+from helix_temporal.stores.ledger import Ledger
+from helix_temporal.stores.reader import guarded
 
 PAGE = 500
 """Rows read and parsed at a time, between which the event loop gets its turn."""

@@ -5,11 +5,11 @@ from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
 
 from helix_temporal.core.data import to_bytes
-from helix_temporal.core.ids import short_hash
+from helix_temporal.core.ids import short_hash, tree_of
 from helix_temporal.core.records import SessionRecord
 
 MAX_ESCAPED_LENGTH = 255
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _POSITION = re.compile(r"[0-9]{17}\.[0-9a-f]{12}")
 
 
@@ -21,7 +21,7 @@ def escape(text: str) -> str:
 
 def session_key(session_id: str) -> str:
     """`<tree>:<session>`."""
-    return f"{short_hash(session_id, 8)}:{escape(session_id)}"
+    return f"{tree_of(session_id)}:{escape(session_id)}"
 
 
 def status_topic(session_id: str) -> str:
@@ -51,4 +51,4 @@ def is_position(text: str) -> bool:
 
 def microseconds(moment: datetime) -> int:
     """A time, as a backend indexes it."""
-    return (moment - _EPOCH) // timedelta(microseconds=1)
+    return (moment - EPOCH) // timedelta(microseconds=1)

@@ -1,11 +1,21 @@
 """The named operations on stored sessions, the same on every backend."""
 
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
+import dataclasses
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from datetime import timedelta
 from typing import Any, Self
 
 from helix_temporal.core.commit import Commit, StateChange
-from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
+from helix_temporal.core.data import replace
+from helix_temporal.core.errors import (
+    ErrorCode,
+    HelixError,
+    HistoryIncompleteError,
+    InvalidInputError,
+    InvalidStoredStateError,
+    SessionNotFoundError,
+)
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import Message
 from helix_temporal.core.records import (
@@ -16,16 +26,19 @@ from helix_temporal.core.records import (
     SessionStatus,
     Side,
 )
-from helix_temporal.core.rules import editing, starting
+from helix_temporal.core.rules import editing, ending, rewinding, starting
+from helix_temporal.core.rules.moments import find_checkpoint, head_at
 from helix_temporal.stores import keys
-from helix_temporal.stores.backend import Backend, Query, Stream
+from helix_temporal.stores.backend import Backend, Query, Stream, require_methods
+from helix_temporal.stores.cloning import Copy
 from helix_temporal.stores.deployments import Deployments
 from helix_temporal.stores.history import History
-from helix_temporal.stores.ledger import Ledger, guarded, parse_session
-from helix_temporal.stores.states import read_state, state_change
+from helix_temporal.stores.ledger import Ledger
+from helix_temporal.stores.reader import guarded, parse_session
 from helix_temporal.stores.views import RunInfo, SessionInfo, SessionSummary
 
 DEFAULT_APP = "default"
+_PAGE = 200
 _MAX_LISTED = 2**31 - 1
 """A limit that every database can read."""
 
@@ -39,6 +52,8 @@ class SessionStore:
     def __init__(
         self, backend: Backend, *, stream: Stream | None = None, limits: InputLimits | None = None
     ) -> None:
+        require_methods(backend, Backend)
+        require_methods(stream or backend, Stream)
         self.limits = limits or InputLimits()
         self.ledger = Ledger(backend, stream or backend)
         self.history = History(self.ledger)
@@ -73,13 +88,10 @@ class SessionStore:
         initial = self.initial_state(state)
 
         def create(commit: Commit) -> Commit:
-            if commit.session.revision:
-                raise HelixError(
-                    f"Session {session_id!r} already exists.", ErrorCode.STATE_SESSION_EXISTS
-                )
+            starting.refuse_if_stored(commit.session)
             starting.create(commit, initial)
             if messages:
-                editing.append_messages(commit, messages, ())
+                editing.append_messages(commit, messages)
                 commit.checkpoint("manual")
             return commit
 
@@ -89,7 +101,8 @@ class SessionStore:
     async def get_session(self, session_id: str) -> SessionInfo:
         """A session as it stands."""
         session = await self.ledger.load(session_id)
-        state = await read_state(self.ledger, session, session.head.state)
+        async with self._unless_deleted(session):
+            state = await self.ledger.state(session_id, session.head.state)
         return SessionInfo.of(session, state=state)
 
     async def list_sessions(
@@ -122,12 +135,10 @@ class SessionStore:
     ) -> int:
         """Add messages, and give the new count. While a run executes, only it may do so."""
         messages = self._checked(messages)
-        call_ids = [call.call_id for message in messages for call in message.calls]
 
-        async def append(commit: Commit) -> int:
+        def append(commit: Commit) -> int:
             editing.hold_or_idle(commit, fence_run_id)
-            used = await self.ledger.raw_records(session_id, Side.CALL, call_ids)
-            editing.append_messages(commit, messages, used)
+            editing.append_messages(commit, messages)
             return commit.head.message_count
 
         return await self.ledger.commit(session_id, append)
@@ -144,7 +155,85 @@ class SessionStore:
         _check_count("limit", 0 if limit is None else limit)
         session = await self.ledger.load(session_id)
         last = None if limit is None else offset + limit
-        return await self.history.read(session, offset, last, whole=not previews)
+        async with self._unless_deleted(session):
+            return await self.history.read(session, offset, last, whole=not previews)
+
+    async def truncate_messages(self, session_id: str, count: int) -> None:
+        """Keep the first `count` messages. The rest stay stored, for earlier checkpoints."""
+        await self.ledger.commit(session_id, lambda commit: rewinding.truncate(commit, count))
+
+    async def create_checkpoint(
+        self, session_id: str, *, fence_run_id: str | None = None
+    ) -> Checkpoint:
+        """Keep the present moment. While a run executes, only it may do so."""
+
+        def keep(commit: Commit) -> Checkpoint:
+            editing.hold_or_idle(commit, fence_run_id)
+            return commit.checkpoint("manual")
+
+        return await self.ledger.commit(session_id, keep)
+
+    async def get_checkpoint(self, session_id: str, checkpoint_id: str) -> Checkpoint:
+        """A checkpoint, also one that is no longer in the live history."""
+        return await self.ledger.commit(session_id, lambda c: find_checkpoint(c, checkpoint_id))
+
+    async def clone_session(
+        self,
+        session_id: str,
+        new_id: str,
+        *,
+        checkpoint_id: str | None = None,
+        message_count: int | None = None,
+    ) -> SessionInfo:
+        """Copy a session as it stands, or as it was at a checkpoint or with fewer messages."""
+        self.limits.check_id("A session id", new_id)
+        if checkpoint_id is not None and message_count is not None:
+            raise InvalidInputError("Name a checkpoint or a number of messages, not both.")
+
+        def then(draft: Commit) -> SessionRecord:
+            if checkpoint_id is not None:
+                return replace(draft.session, head=find_checkpoint(draft, checkpoint_id).head)
+            if message_count is not None:
+                return replace(draft.session, head=head_at(draft, message_count))
+            return draft.session
+
+        source = await self.ledger.commit(session_id, then)
+        copy = Copy(source)
+        async with self._unless_deleted(source):
+            await copy.read(self.ledger, self.history)
+
+        def create(commit: Commit) -> None:
+            starting.refuse_if_stored(commit.session)
+            copy.write(commit)
+            rewinding.begin_branch(commit)
+
+        await self.ledger.commit(new_id, create, create=(source.app, source.agent))
+        return await self.get_session(new_id)
+
+    async def delete_session(self, session_id: str) -> bool:
+        """Remove a session with all that it stores, ending its run. False if there was none."""
+        try:
+            await self.ledger.commit(session_id, ending.delete)
+        except SessionNotFoundError:
+            return False
+        return True
+
+    async def delete_sessions(self, *, older_than: timedelta, app: str | None = None) -> int:
+        """Remove the sessions that nothing has changed for so long, unless they run or wait."""
+        if not isinstance(older_than, timedelta) or older_than < timedelta():
+            raise InvalidInputError(f"older_than takes a timedelta from zero up: {older_than!r}.")
+        now = self.ledger.clock()
+        cutoff = now - min(older_than, now - keys.EPOCH)
+        query = Query(_PAGE, app=app and keys.escape(app), updated_before=keys.microseconds(cutoff))
+        count = 0
+        while page := await guarded(self.ledger.backend.list_sessions(query)):
+            for session in map(parse_session, page):
+                with suppress(SessionNotFoundError):
+                    count += await self.ledger.commit(
+                        session.id, lambda c: ending.expire(c, cutoff)
+                    )
+            query = dataclasses.replace(query, before=keys.position(session))
+        return count
 
     async def list_checkpoints(self, session_id: str) -> list[Checkpoint]:
         """The checkpoints of the live history, oldest first."""
@@ -152,7 +241,9 @@ class SessionStore:
         return [
             checkpoint
             for span in session.head.checkpoints
-            for checkpoint in await self.ledger.entries(session, Log.CHECKPOINTS, Checkpoint, *span)
+            for checkpoint in await self.ledger.entries(
+                session_id, Log.CHECKPOINTS, Checkpoint, *span
+            )
         ]
 
     async def list_runs(self, session_id: str) -> list[RunInfo]:
@@ -186,7 +277,17 @@ class SessionStore:
         if not isinstance(state, dict):
             raise InvalidInputError(f"A state is a JSON object, not a {type(state).__name__}.")
         self.limits.check_state(state)
-        return state_change({}, state)
+        return StateChange.between({}, state)
+
+    @asynccontextmanager
+    async def _unless_deleted(self, session: SessionRecord) -> AsyncIterator[None]:
+        """Data that goes missing during a read is no damage if its session went too."""
+        try:
+            yield
+        except (InvalidStoredStateError, HistoryIncompleteError) as error:
+            if not error.retryable:
+                await self.ledger.reload(session)
+            raise
 
     def _checked(self, given: Sequence[Message]) -> list[Message]:
         # A copy, since checking would use up a generator and leave nothing to write.

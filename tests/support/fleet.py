@@ -21,9 +21,9 @@ class Fleet:
         self.env = env
         self._processes = []
 
-    async def start(self, app, *, timing=None, **options):
+    async def start(self, module, *, timing=None, **options):
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", __name__, app, json.dumps([timing or {}, options])),
+            *(sys.executable, "-m", __name__, module, json.dumps([timing or {}, options])),
             cwd=ROOT,
             env={**os.environ, **self.env},
             stdout=asyncio.subprocess.PIPE,

@@ -18,7 +18,7 @@ from helix_temporal.core.rules.ending import fail_run
 from helix_temporal.core.rules.starting import move_run, postpone
 from helix_temporal.core.secrets import describe
 from helix_temporal.stores import keys
-from helix_temporal.stores.ledger import guarded, parse_session
+from helix_temporal.stores.reader import guarded, parse_session
 
 logger = logging.getLogger("helix.worker")
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.messages import Message, TextPart, ToolResultPart
-from helix_temporal.core.records import Fence
+from helix_temporal.core.records import CallRecord, Fence, Side
 from helix_temporal.core.rules.starting import refuse_if_executing
 
 
@@ -19,13 +19,14 @@ def hold_or_idle(commit: Commit, fence_run_id: str | None) -> None:
         commit.hold(Fence(session_id=session.id, run_id=fence_run_id, epoch=epoch))
 
 
-def append_messages(commit: Commit, messages: Sequence[Message], used: Collection[str]) -> None:
+def append_messages(commit: Commit, messages: Sequence[Message]) -> None:
     """Add messages that leave the history a request that providers accept."""
     if commit.head.step:
         raise InvalidInputError(
             f"Session {commit.session.id!r} has calls without results, so nothing can follow yet."
         )
-    check_conversation(messages, used)
+    call_ids = [call.call_id for message in messages for call in message.calls]
+    check_conversation(messages, commit.named_records(Side.CALL, CallRecord, call_ids))
     for message in messages:
         commit.append(message)
 

@@ -1,5 +1,7 @@
 """How a run ends. Its status and its last event are always one commit."""
 
+from datetime import datetime
+
 from helix_temporal.core import previews
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import Failure
@@ -33,3 +35,19 @@ def end_run(commit: Commit, status: SessionStatus, last_event: Event) -> None:
     commit.update_run(ended_at=commit.now, end_event=commit.session.lengths[Log.EVENTS])
     commit.update(status=status, version=commit.session.version + 1)
     commit.records[Side.RUN, commit.run.id] = commit.run
+
+
+def delete(commit: Commit) -> None:
+    """Remove the session. A live run finds its fence gone."""
+    commit.deletes = True
+
+
+def expire(commit: Commit, cutoff: datetime) -> bool:
+    """Remove the session if it has been idle since before `cutoff`, and waits for nobody."""
+    session = commit.session
+    if session.updated_at < cutoff and session.status not in (
+        SessionStatus.ACTIVE,
+        SessionStatus.PAUSED,
+    ):
+        delete(commit)
+    return commit.deletes

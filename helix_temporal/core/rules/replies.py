@@ -1,6 +1,6 @@
 """A model step: each attempt is numbered, and only the latest may commit its reply."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import TypeAlias
 
 from helix_temporal.core import ids
@@ -10,7 +10,16 @@ from helix_temporal.core.errors import Failure, RunSupersededError
 from helix_temporal.core.events import StepReset
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import Message, Output, ToolCallPart, ToolResultPart, Usage
-from helix_temporal.core.records import Call, Fence, OpenStep, Placement, Row, Side, StepRecord
+from helix_temporal.core.records import (
+    Call,
+    CallRecord,
+    Fence,
+    OpenStep,
+    Placement,
+    Row,
+    Side,
+    StepRecord,
+)
 from helix_temporal.core.rules.ending import complete_run, fail_run
 from helix_temporal.core.rules.settling import settle
 from helix_temporal.core.rules.staging import stage
@@ -80,11 +89,11 @@ def reject_reply(
     fail_run(commit, fence, failure)
 
 
-def with_usable_call_ids(
-    reply: Message, used: Collection[str], seed: str, limits: InputLimits
-) -> Message:
+def with_usable_call_ids(commit: Commit, reply: Message, limits: InputLimits) -> Message:
     """Replace call ids that are empty, repeated or too long, and cut names that no tool has."""
-    taken = set(used)
+    call_ids = [call.call_id for call in reply.calls if limits.fits_id(call.call_id)]
+    taken = set(commit.named_records(Side.CALL, CallRecord, call_ids))
+    seed = step_key(commit.run.id, commit.run.steps)
     parts = []
     for index, part in enumerate(reply.parts):
         if isinstance(part, ToolCallPart):

@@ -5,11 +5,18 @@ from dataclasses import dataclass
 from helix_temporal.core import ids, spans
 from helix_temporal.core.commit import Commit, StateChange
 from helix_temporal.core.data import replace
-from helix_temporal.core.errors import AgentAlreadyRunningError, Failure, InvalidInputError
+from helix_temporal.core.errors import (
+    AgentAlreadyRunningError,
+    ErrorCode,
+    Failure,
+    HelixError,
+    InvalidInputError,
+)
 from helix_temporal.core.events import RunResumed, RunStarted
 from helix_temporal.core.messages import Message
 from helix_temporal.core.records import (
     Fence,
+    Head,
     Log,
     RequestRecord,
     Route,
@@ -39,6 +46,12 @@ class Turn:
         return ids.short_hash(self.message.text, 32)
 
 
+def refuse_if_stored(session: SessionRecord) -> None:
+    """A new session needs an id that is free."""
+    if session.revision:
+        raise HelixError(f"Session {session.id!r} already exists.", ErrorCode.STATE_SESSION_EXISTS)
+
+
 def create(commit: Commit, state: StateChange | None) -> None:
     """Give a new session its state and its first checkpoint."""
     if state:
@@ -46,15 +59,15 @@ def create(commit: Commit, state: StateChange | None) -> None:
     commit.checkpoint("created")
 
 
-def start_turn(commit: Commit, turn: Turn, route: Route, earlier: RequestRecord | None) -> str:
-    """Claim the session and append the message. Gives the run's id, new or `earlier`."""
+def start_turn(commit: Commit, turn: Turn, route: Route) -> str:
+    """Claim the session and append the message. Gives the run's id, which a repeat shares."""
     session = commit.session
     if (session.app, session.agent) != (turn.app, turn.agent):
         raise InvalidInputError(
             f"Session {session.id!r} belongs to agent {session.agent!r} of app {session.app!r}, "
             f"not to {turn.agent!r} of {turn.app!r}. Use another session id."
         )
-    if earlier:
+    if earlier := commit.record(Side.REQUEST, RequestRecord, turn.key):
         if earlier.digest != turn.digest:
             raise InvalidInputError(
                 f"Idempotency key {turn.key!r} was used in session {session.id!r} for another "
@@ -63,11 +76,18 @@ def start_turn(commit: Commit, turn: Turn, route: Route, earlier: RequestRecord 
         return earlier.run_id
     if session.revision == 0:
         create(commit, turn.state)
+    runs = commit.head.runs
     claim(commit, "turn", route)
-    commit.update_head(turn_steps=0)
-    commit.append(turn.message)
+    hear(commit, turn.message, replace(commit.head, runs=runs))
     commit.records[Side.REQUEST, turn.key] = RequestRecord(run_id=commit.run.id, digest=turn.digest)
     return commit.run.id
+
+
+def hear(commit: Commit, message: Message, moment: Head) -> None:
+    """Append a user's message, and keep the moment before it for whoever goes back there."""
+    row = commit.append(message)
+    commit.records[Side.MOMENT, str(row.position)] = moment
+    commit.update_head(turn_steps=0)
 
 
 def refuse_if_executing(session: SessionRecord) -> None:

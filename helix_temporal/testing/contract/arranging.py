@@ -77,7 +77,7 @@ async def start_run(store: SessionStore, session_id: str = "s") -> Fence:
     turn = starting.Turn("default", "agent", Message.user("go"), key=uuid4().hex)
 
     def start(commit: Commit) -> Fence:
-        starting.start_turn(commit, turn, ROUTE, None)
+        starting.start_turn(commit, turn, ROUTE)
         return commit.session.fence
 
     return await store.ledger.commit(session_id, start, create=(turn.app, turn.agent))
@@ -86,15 +86,6 @@ async def start_run(store: SessionStore, session_id: str = "s") -> Fence:
 async def end_run(store: SessionStore, session_id: str = "s") -> None:
     """Complete the live run."""
     await store.ledger.commit(session_id, lambda c: ending.complete_run(c, Output(text="done")))
-
-
-async def delete(store: SessionStore, session_id: str = "s") -> None:
-    """Remove a session."""
-
-    def rule(commit: Commit) -> None:
-        commit.deletes = True
-
-    await store.ledger.commit(session_id, rule)
 
 
 async def overwrite(

@@ -20,7 +20,7 @@ from helix_temporal.stores import Backend, SessionStore, feed
 from helix_temporal.stores.backend import DELTA_RETENTION
 from helix_temporal.stores.deltas import DeltaWriter
 from helix_temporal.stores.feed import Cursor, Feed
-from helix_temporal.testing.contract.arranging import delete, said, soon, start_run
+from helix_temporal.testing.contract.arranging import said, soon, start_run
 from helix_temporal.testing.contract.faults import failing
 from helix_temporal.testing.contract.fixtures import Connect, Fixtures
 
@@ -197,7 +197,7 @@ class FeedContract(Fixtures):
         await start_run(store)
         async with aclosing(await _follow(store)) as events:
             await _take(events, 2)
-            await delete(store)
+            await store.delete_session("s")
             await start_run(store)
 
             with pytest.raises(SessionNotFoundError):
@@ -208,7 +208,7 @@ class FeedContract(Fixtures):
     ) -> None:
         await store.create_session("s", "agent", messages=said("old"))
         [old] = await _read(store)
-        await delete(store)
+        await store.delete_session("s")
         await store.create_session("s", "agent", messages=said("new"))
         ahead = Cursor((await store.ledger.load("s")).incarnation, 2)
 

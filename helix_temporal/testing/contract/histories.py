@@ -9,7 +9,7 @@ from helix_temporal.core.messages import Message
 from helix_temporal.core.records import Side
 from helix_temporal.stores import Backend, SessionStore
 from helix_temporal.stores.history import PAGE
-from helix_temporal.testing.contract.arranging import contents, delete, overwrite, said
+from helix_temporal.testing.contract.arranging import contents, overwrite, said
 from helix_temporal.testing.contract.faults import failing, intercept
 from helix_temporal.testing.contract.fixtures import Fixtures
 
@@ -78,7 +78,7 @@ class HistoryContract(Fixtures):
     ) -> None:
         await store.create_session("s", "agent", messages=said("old"))
         await _load(store)
-        await delete(store)
+        await store.delete_session("s")
         await store.create_session("s", "agent", messages=said("new"))
 
         assert await _load(store) == said("new")

@@ -8,7 +8,7 @@ import pytest_asyncio
 
 from helix_temporal.core.errors import RunSupersededError
 from helix_temporal.stores import Backend, Delete, Put, SessionStore
-from helix_temporal.testing.contract.arranging import delete, end_run, race, said, start_run
+from helix_temporal.testing.contract.arranging import end_run, race, said, start_run
 from helix_temporal.testing.contract.faults import intercept
 from helix_temporal.testing.contract.fixtures import Connect, Fixtures
 
@@ -75,7 +75,7 @@ class RaceContract(Fixtures):
             expected = values[won.index(True)]
             assert await backends[0].get_value("v") == expected
 
-    @pytest.mark.parametrize("overtake", [end_run, delete])
+    @pytest.mark.parametrize("overtake", [end_run, lambda store: store.delete_session("s")])
     async def test_a_write_drafted_under_a_fence_that_falls_before_it_lands_is_refused(
         self,
         store: SessionStore,

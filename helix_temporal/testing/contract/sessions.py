@@ -15,7 +15,6 @@ from helix_temporal.testing.contract.arranging import (
     ODD_STRINGS,
     ROUTE,
     contents,
-    delete,
     end_run,
     exchange,
     overwrite,
@@ -125,7 +124,7 @@ class SessionContract(Fixtures):
 
     async def test_an_id_that_is_used_again_has_no_past(self, store: SessionStore) -> None:
         old = await start_run(store)
-        await delete(store)
+        await store.delete_session("s")
         assert not any((await contents(store)).values())
 
         live = await start_run(store)

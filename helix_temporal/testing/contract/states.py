@@ -10,7 +10,6 @@ from helix_temporal.core.data import to_json
 from helix_temporal.core.errors import InvalidStoredStateError
 from helix_temporal.core.records import Log
 from helix_temporal.stores import SessionStore
-from helix_temporal.stores.states import read_state, state_change
 from helix_temporal.testing.contract.arranging import ODD_STRINGS, contents, overwrite
 from helix_temporal.testing.contract.fixtures import Fixtures
 
@@ -23,7 +22,7 @@ def _apply(changes: list[StateChange], commit: Commit) -> None:
 
 async def _change(store: SessionStore, *states: dict[str, Any]) -> None:
     old = (await store.get_session("s")).state
-    changes = list(map(state_change, [old, *states], states))
+    changes = list(map(StateChange.between, [old, *states], states))
     await store.ledger.commit("s", partial(_apply, changes))
 
 
@@ -49,7 +48,7 @@ class StateContract(Fixtures):
 
         session = await store.ledger.load("s")
         kept = [
-            await read_state(store.ledger, session, checkpoint.head.state)
+            await store.ledger.state(session.id, checkpoint.head.state)
             for checkpoint in await store.list_checkpoints("s")
         ]
 

@@ -6,6 +6,7 @@ from helix_temporal.testing.contract.feeds import FeedContract
 from helix_temporal.testing.contract.histories import HistoryContract
 from helix_temporal.testing.contract.listings import ListingContract
 from helix_temporal.testing.contract.races import RaceContract
+from helix_temporal.testing.contract.reshaping import ReshapingContract
 from helix_temporal.testing.contract.sessions import SessionContract
 from helix_temporal.testing.contract.states import StateContract
 from helix_temporal.testing.contract.streams import StreamContract
@@ -17,6 +18,7 @@ class BackendContract(
     SessionContract,
     RaceContract,
     ListingContract,
+    ReshapingContract,
     StateContract,
     HistoryContract,
     FeedContract,

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from helix_temporal.core.commit import StateChange
 from helix_temporal.core.data import to_json
-from helix_temporal.stores.states import state_change
 
 # Few keys and values, so that two states have much in common.
 KEYS = st.sampled_from(["a", "b", "", "-", "0", "~1/", "\ud800"])
@@ -21,7 +21,7 @@ QUEUES = st.fixed_dictionaries({"a": st.lists(st.integers(0, 3), max_size=6)})
 def test_a_patch_turns_the_old_state_into_exactly_the_new(states):
     old, new = states
 
-    assert to_json(jsonpatch.apply_patch(old, state_change(old, new).patch)) == to_json(new)
+    assert to_json(jsonpatch.apply_patch(old, StateChange.between(old, new).patch)) == to_json(new)
 
 
 ITEMS = list(range(1000))
@@ -39,7 +39,7 @@ ITEMS = list(range(1000))
     ],
 )
 def test_a_small_change_is_a_small_patch(new, operations):
-    patch = state_change({"items": ITEMS}, new).patch
+    patch = StateChange.between({"items": ITEMS}, new).patch
 
     assert len(patch) == operations
     assert len(to_json(patch)) < 250
@@ -47,7 +47,7 @@ def test_a_small_change_is_a_small_patch(new, operations):
 
 def test_a_change_is_plain_json_that_shares_nothing_with_its_input():
     new = {1: ([],)}
-    change = state_change({}, new)
+    change = StateChange.between({}, new)
 
     new[1][0].append("later")
 

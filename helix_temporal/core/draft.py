@@ -1,0 +1,109 @@
+"""A session as a rule sees it: the record and what lies behind it, with the changes so far."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, TypeVar, cast
+
+from helix_temporal.core import previews, spans
+from helix_temporal.core.data import Frozen
+from helix_temporal.core.errors import RunSupersededError
+from helix_temporal.core.facts import (
+    BlobNeed,
+    EntriesNeed,
+    Facts,
+    RecordNeed,
+    RecordsNeed,
+    StateNeed,
+)
+from helix_temporal.core.messages import Content
+from helix_temporal.core.records import (
+    Fence,
+    Head,
+    Log,
+    Row,
+    RunRecord,
+    SessionRecord,
+    Side,
+    StateRef,
+)
+
+F = TypeVar("F", bound=Frozen)
+C = TypeVar("C", bound=Content)
+
+
+class Draft:
+    """The reading half of a `Commit`."""
+
+    def __init__(self, session: SessionRecord, now: datetime, facts: Facts | None = None) -> None:
+        self.before = session
+        self.session = session
+        self.now = now
+        self.facts = Facts() if facts is None else facts
+        self.entries: list[tuple[Log, int, Frozen]] = []
+        self.records: dict[tuple[Side, str], Frozen | None] = {}
+        """`None` removes a record."""
+        self.blobs: dict[str, bytes] = {}
+
+    @property
+    def head(self) -> Head:
+        """What is live."""
+        return self.session.head
+
+    @property
+    def run(self) -> RunRecord:
+        """The latest run."""
+        assert self.session.run
+        return self.session.run
+
+    def hold(self, fence: Fence) -> None:
+        """Refuse, unless `fence` names the live run."""
+        if not self.session.is_live(fence):
+            raise RunSupersededError(
+                f"Run {fence.run_id} is no longer the live run of session {fence.session_id!r}."
+            )
+
+    def record(self, side: Side, kind: type[F], name: str) -> F | None:
+        """A side record."""
+        return self.named_records(side, kind, [name]).get(name)
+
+    def named_records(self, side: Side, kind: type[F], names: Iterable[str]) -> dict[str, F]:
+        """Those of the named side records that exist."""
+        found = dict.fromkeys(names)
+        if self.before.revision:
+            needs = [RecordNeed(self.session.id, side, kind, name) for name in found]
+            found = dict(zip(found, self.facts.all(needs), strict=True))
+        latest = {name: self.records.get((side, name), record) for name, record in found.items()}
+        return {name: cast(F, record) for name, record in latest.items() if record is not None}
+
+    def stored_records(self, side: Side, kind: type[F]) -> list[F]:
+        """All the side records of one kind, as they were before this commit."""
+        return list(self.facts.one(RecordsNeed(self.session.id, side, kind)))
+
+    def read(self, log: Log, kind: type[F], wanted: spans.Spans) -> list[F]:
+        """The entries of a log at these positions."""
+        stored = self.before.lengths[log]
+        needs = [
+            EntriesNeed(self.session.id, log, kind, start, min(stop, stored))
+            for start, stop in wanted
+            if start < stored
+        ]
+        new = [e for name, at, e in self.entries if name is log and spans.covers(wanted, at)]
+        return [*(entry for page in self.facts.all(needs) for entry in page), *cast(list[F], new)]
+
+    def rows(self, first: int, last: int) -> list[Row]:
+        """The live rows `[first:last]`, with previews."""
+        return self.read(Log.ROWS, Row, spans.cut(self.head.rows, max(first, 0), last))
+
+    def whole(self, part: C) -> C:
+        """`part`, or what it is a preview of."""
+        if not part.ref:
+            return part
+        return previews.restore_part(part, {part.ref.digest: self.blob(part.ref.digest)})
+
+    def blob(self, digest: str) -> bytes:
+        """A blob's bytes."""
+        return self.blobs.get(digest) or self.facts.one(BlobNeed(self.session.id, digest))
+
+    def state(self, ref: StateRef | None) -> dict[str, Any]:
+        """A state that was stored before this commit. Don't change it."""
+        return cast(dict[str, Any], self.facts.one(StateNeed(self.session.id, ref))) if ref else {}

@@ -1,0 +1,174 @@
+"""Typed reads over a backend's bytes."""
+
+import json
+from collections import defaultdict
+from collections.abc import Awaitable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from helix_temporal.core import facts, previews
+from helix_temporal.core.data import Frozen, decode
+from helix_temporal.core.errors import (
+    HelixError,
+    InvalidInputError,
+    InvalidStoredStateError,
+    SessionNotFoundError,
+    StoreUnavailableError,
+)
+from helix_temporal.core.facts import Facts, Need
+from helix_temporal.core.messages import Content
+from helix_temporal.core.records import FORMAT, Log, SessionRecord, Side, StateEntry, StateRef
+from helix_temporal.core.secrets import describe
+from helix_temporal.stores import keys
+from helix_temporal.stores.backend import Backend
+from helix_temporal.stores.migrations import refuse_newer
+from helix_temporal.stores.states import rebuild_state
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Frozen)
+C = TypeVar("C", bound=Content)
+
+
+async def guarded(call: Awaitable[T]) -> T:
+    """Await a backend's call. Whatever its driver raises becomes our one retryable error."""
+    try:
+        return await call
+    except HelixError:
+        raise
+    except Exception as error:
+        raise StoreUnavailableError(f"The store did not answer: {describe(error)}") from None
+
+
+class Reader:
+    """What is read is whole and parsed, or an error says what isn't."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+
+    async def find(self, session_id: str) -> SessionRecord | None:
+        """A session's record, if there is one."""
+        check_session_id(session_id)
+        stored = await guarded(self.backend.load(keys.session_key(session_id)))
+        return parse_session(stored.record, f"Session {session_id!r}") if stored else None
+
+    async def load(self, session_id: str) -> SessionRecord:
+        """A session's record."""
+        if session := await self.find(session_id):
+            return session
+        raise SessionNotFoundError(f"There is no session {session_id!r}.")
+
+    async def reload(self, session: SessionRecord) -> SessionRecord:
+        """The latest record of this very session, and not of another that has taken its id."""
+        latest = await self.find(session.id)
+        if latest is None or latest.incarnation != session.incarnation:
+            raise SessionNotFoundError(f"Session {session.id!r} was deleted.")
+        return latest
+
+    async def entries(
+        self, session_id: str, log: Log, kind: type[F], start: int, stop: int
+    ) -> list[F]:
+        """A stretch of a log, whole."""
+        found = await guarded(self.backend.read_log(keys.session_key(session_id), log, start, stop))
+        if len(found) != stop - start:
+            raise InvalidStoredStateError(
+                f"Session {session_id!r} has {len(found)} of its {stop - start} {log} from "
+                f"position {start}. Something other than Helix has changed the store."
+            )
+        return [_parse(kind, data, f"An entry in the {log} of {session_id!r}") for data in found]
+
+    async def record(self, session_id: str, side: Side, kind: type[F], name: str) -> F | None:
+        """One side record."""
+        return (await self.named_records(session_id, side, kind, [name])).get(name)
+
+    async def named_records(
+        self, session_id: str, side: Side, kind: type[F], names: Iterable[str]
+    ) -> dict[str, F]:
+        """Those of the named side records that exist."""
+        found = await self.raw_records(session_id, side, names)
+        return {n: _parse(kind, data, f"The {side} record {n!r}") for n, data in found.items()}
+
+    async def records(self, session_id: str, side: Side, kind: type[F]) -> list[F]:
+        """All the side records of one kind, in no order."""
+        found = await guarded(self.backend.list_records(keys.session_key(session_id), side))
+        return [_parse(kind, data, f"The {side} record {name!r}") for name, data in found.items()]
+
+    async def raw_records(
+        self, session_id: str, side: Side, names: Iterable[str]
+    ) -> dict[str, bytes]:
+        """Those of the named side records that exist, unparsed."""
+        wanted = {keys.escape(name): name for name in names}
+        if not wanted:
+            return {}
+        key = keys.session_key(session_id)
+        found = await guarded(self.backend.get_records(key, side, list(wanted)))
+        return {wanted[name]: data for name, data in found.items()}
+
+    async def blobs(self, session_id: str, digests: Sequence[str]) -> dict[str, bytes]:
+        """Blobs, each checked against its digest."""
+        found = await self.raw_records(session_id, Side.BLOB, digests)
+        for digest in dict.fromkeys(digests):
+            if digest not in found or previews.digest_of(found[digest]) != digest:
+                raise InvalidStoredStateError(
+                    f"Blob {digest} of session {session_id!r} is missing or damaged."
+                )
+        return found
+
+    async def whole(self, session_id: str, part: C) -> C:
+        """`part`, or what it is a preview of."""
+        blobs = await self.blobs(session_id, [part.ref.digest] if part.ref else [])
+        return previews.restore_part(part, blobs)
+
+    async def state(self, session_id: str, ref: StateRef | None) -> dict[str, Any]:
+        """The state that `ref` names. A session that has none has `{}`."""
+        if ref is None:
+            return {}
+        chain = await self.entries(session_id, Log.STATES, StateEntry, ref.start, ref.stop)
+        return rebuild_state(session_id, chain)
+
+    async def read_facts(self, needs: Iterable[Need], into: Facts) -> None:
+        """Read what a rule asked for. Side records of one kind take one request."""
+        batches = defaultdict(list)
+        for need in needs:
+            if isinstance(need, facts.RecordNeed):
+                batches[need.session_id, need.side, need.kind].append(need)
+            else:
+                into[need] = await self._fact(need)
+        for (session_id, side, kind), batch in batches.items():
+            found = await self.named_records(session_id, side, kind, [need.name for need in batch])
+            into.update({need: found.get(need.name) for need in batch})
+
+    async def _fact(self, need: Need) -> object:
+        match need:
+            case facts.SessionNeed(session_id):
+                return await self.find(session_id)
+            case facts.RecordsNeed(session_id, side, kind):
+                return await self.records(session_id, side, kind)
+            case facts.EntriesNeed(session_id, log, kind, start, stop):
+                return await self.entries(session_id, log, kind, start, stop)
+            case facts.BlobNeed(session_id, digest):
+                return (await self.blobs(session_id, [digest]))[digest]
+            case facts.StateNeed(session_id, ref):
+                return await self.state(session_id, ref)
+        return None  # The store knows no routes.
+
+
+def check_session_id(session_id: object) -> None:
+    """Any string may be looked for."""
+    if not isinstance(session_id, str):
+        raise InvalidInputError(f"A session id must be a string, not {session_id!r}.")
+
+
+def parse_session(data: bytes, what: str = "A session") -> SessionRecord:
+    """Read a session's record, unless a later release wrote it."""
+    try:
+        fields = json.loads(data)
+        refuse_newer(what, fields["format"], FORMAT)
+        return SessionRecord.model_validate(fields)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise InvalidStoredStateError(f"{what} has a record that doesn't parse.") from None
+
+
+def _parse(kind: type[F], data: bytes, what: str) -> F:
+    try:
+        return decode(kind, data)
+    except (ValueError, TypeError):
+        raise InvalidStoredStateError(f"{what} doesn't parse.") from None
