@@ -21,7 +21,8 @@ from helix_temporal.core.errors import (
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.secrets import describe, redact
 from helix_temporal.settings import Settings, make_data_folder
-from helix_temporal.stores import Backend, SessionStore, backend_for
+from helix_temporal.stores import Backend, SessionStore, Stream, backend_for, stream_for
+from helix_temporal.stores.backend import require_methods
 
 StoreSource: TypeAlias = str | Backend | SessionStore
 
@@ -32,7 +33,9 @@ class StoreOptions(TypedDict, total=False):
     """Where sessions are kept. What is left out comes from `Settings`."""
 
     store: StoreSource | None
-    """A URL, `sqlite` or `postgres` for an embedded one, a backend, or an open `SessionStore`."""
+    """A URL, `sqlite`, `postgres`, `redis`, `memory`, a backend, or an open `SessionStore`."""
+    stream: str | Stream | None
+    """What carries deltas and wake-ups in place of the store: a URL, `redis`, or a stream."""
     app: str | None
     data_dir: str | Path | None
     limits: InputLimits | None
@@ -65,12 +68,20 @@ async def open_store(options: StoreOptions) -> AsyncIterator[SessionStore]:
         return
     async with AsyncExitStack() as stack:
         if given is None or isinstance(given, str):
-            where = await stack.enter_async_context(_store_url(settings.store, settings.data_dir))
+            where = await stack.enter_async_context(store_url(settings))
             backend = backend_for(where)
         else:
+            require_methods(given, Backend)
             where, backend = type(given).__name__, given
+        stream = options.get("stream")
+        if stream is None or isinstance(stream, str):
+            url = await stack.enter_async_context(stream_url(settings))
+            stream = stream_for(url) if url else None
+        else:
+            require_methods(stream, Stream)
+        store = SessionStore(backend, stream=stream, limits=settings.limits)
         try:
-            store = await stack.enter_async_context(SessionStore(backend, limits=settings.limits))
+            await stack.enter_async_context(store)
         except StoreUnavailableError as error:
             raise StoreUnavailableError(
                 f"Can't open the store {redact(where)}. Check HELIX_STORE. {error}"
@@ -120,16 +131,27 @@ async def _connect(config: dict[str, Any]) -> Client:
 
 
 @asynccontextmanager
-async def _store_url(store: str, data_dir: Path) -> AsyncIterator[str]:
-    if store == "sqlite":
+async def store_url(settings: Settings) -> AsyncIterator[str]:
+    """Where the store is. An embedded one runs for the length of the block."""
+    if settings.store == "sqlite":
         with suppress(OSError):  # Opening the store then says what is wrong with the path.
-            make_data_folder(data_dir)
-        yield f"sqlite:///{data_dir.absolute() / 'sessions.db'}"
-    elif store == "postgres":
-        async with _embedded(store, data_dir) as url:
+            make_data_folder(settings.data_dir)
+        yield f"sqlite:///{settings.data_dir.absolute() / 'sessions.db'}"
+    elif settings.store in ("postgres", "redis"):
+        async with _embedded(settings.store, settings.data_dir) as url:
             yield url
     else:
-        yield store
+        yield settings.store
+
+
+@asynccontextmanager
+async def stream_url(settings: Settings) -> AsyncIterator[str | None]:
+    """The same for the stream, if there is one."""
+    if settings.stream == "redis":
+        async with _embedded("redis", settings.data_dir) as url:
+            yield url
+    else:
+        yield settings.stream
 
 
 def _embedded(service: str, data_dir: Path) -> AbstractAsyncContextManager[str]:

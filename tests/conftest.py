@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.services import LoopThread, fresh_schema, server
+from tests.support.services import LoopThread, fresh_prefix, fresh_schema, server
 
 _SETTING = re.compile(
     r"HELIX_(?!TEST_|PROGRAMS_DIR$).*|(TEMPORAL|OPENAI|ANTHROPIC)_.*|.*_(API_KEY|BASE_URL)"
@@ -65,12 +65,19 @@ def postgres_url(postgres_server: str, services_loop: LoopThread) -> Iterator[st
 
 
 @pytest.fixture
+def redis_url(redis_server: str) -> Iterator[str]:
+    """The URL of a prefix under which there are no keys."""
+    with fresh_prefix(redis_server) as url:
+        yield url
+
+
+@pytest.fixture
 def sqlite_url(tmp_path: Path) -> str:
     """The URL of a file that doesn't exist yet."""
     return f"sqlite:///{tmp_path / 'store.db'}"
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", "postgres", "redis"])
 def store_url(request: pytest.FixtureRequest) -> str:
     """The URL of an empty store of each kind, which other processes can open too."""
     return str(request.getfixturevalue(f"{request.param}_url"))

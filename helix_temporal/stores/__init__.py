@@ -1,14 +1,16 @@
 """Where sessions are kept: `SessionStore`, over a small `Backend`."""
 
 from helix_temporal.stores.backend import Backend, Delete, Index, Put, Query, Stored, Stream
+from helix_temporal.stores.memory import MemoryBackend
 from helix_temporal.stores.session_store import SessionStore
-from helix_temporal.stores.urls import backend_for
+from helix_temporal.stores.urls import backend_for, stream_for
 from helix_temporal.stores.watchers import Watchers
 
 __all__ = [
     "Backend",
     "Delete",
     "Index",
+    "MemoryBackend",
     "Put",
     "Query",
     "SessionStore",
@@ -16,4 +18,5 @@ __all__ = [
     "Stream",
     "Watchers",
     "backend_for",
+    "stream_for",
 ]

@@ -68,6 +68,16 @@ class Query:
     status: str | None = None
     updated_before: int | None = None
 
+    def matches(self, index: Index) -> bool:
+        """Whether a session is selected, for a database that can't be asked."""
+        return (
+            (self.before is None or index.position < self.before)
+            and self.app in (None, index.app)
+            and self.agent in (None, index.agent)
+            and self.status in (None, index.status)
+            and (self.updated_before is None or index.updated_at < self.updated_before)
+        )
+
 
 class Stream(Protocol):
     """Wake-ups and token deltas. Neither is durable, and nothing is lost with them."""
@@ -105,7 +115,10 @@ class Backend(Stream, Protocol):
         """A session's record, as the latest commit left it."""
 
     async def commit(self, writes: Sequence[Put | Delete]) -> bool:
-        """Apply all of `writes` if each finds the revision it expects. Otherwise none: false."""
+        """Apply all of `writes` if each finds the revision it expects. Otherwise none: false.
+
+        False promises that nothing landed. When that isn't known, raise.
+        """
 
     async def read_log(self, key: str, log: str, start: int, stop: int) -> list[bytes]:
         """The entries with `start <= position < stop`, in order."""

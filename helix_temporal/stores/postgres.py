@@ -1,20 +1,29 @@
 """The Postgres backend."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import astuple
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import asyncpg
 
 from helix_temporal.stores import migrations
 from helix_temporal.stores.backend import DELTA_RETENTION, Delete, Put, Query, Stored
+from helix_temporal.stores.examination import Examination, Finding
 from helix_temporal.stores.postgres_listener import CHANNEL, CONNECT_TIMEOUT, Listener
 from helix_temporal.stores.sql import Sweeps, conditions, unbroken
 
+_Connection: TypeAlias = "asyncpg.Connection[Any]"
+
 MIGRATION_LOCK = 0x48454C4958
 COMMAND_TIMEOUT = 60.0
+
+_LOST_COMMITS = "a crash can lose the latest commits, and a tool may then run twice"
+_POOLED = (
+    "Postgres is behind one, which works. Statements are not cached and LISTEN is not used, so "
+    "readers poll four times a second unless HELIX_STREAM names a Redis."
+)
 
 # A write is one statement, so one round trip. Its first part checks the revision and takes the
 # session's row lock; the other parts write only if that part returned the row.
@@ -65,13 +74,9 @@ class PostgresBackend:
         self._sweeps = Sweeps()
 
     async def open(self) -> None:
-        first = await asyncpg.connect(self._url, timeout=CONNECT_TIMEOUT, statement_cache_size=0)
-        try:
-            # A pooler such as PgBouncer makes up the process id that it greets clients with.
-            self.pooled = first.get_server_pid() != await first.fetchval("SELECT pg_backend_pid()")
-            await self._migrate(first)
-        finally:
-            await first.close()
+        async with self._connection() as first:
+            self.pooled = await _is_pooled(first)
+            await _migrate(first)
         self._pool = await asyncpg.create_pool(
             self._url,
             min_size=1,
@@ -90,6 +95,20 @@ class PostgresBackend:
             await asyncio.wait_for(self._pool.close(), CONNECT_TIMEOUT)
         except TimeoutError:
             self._pool.terminate()
+
+    async def examine(self) -> Examination:
+        async with self._connection() as connection:
+            fsync = await connection.fetchval("SHOW fsync")
+            commit = await connection.fetchval("SHOW synchronous_commit")
+            findings = (
+                _unless_off("fsync", fsync, "failed", "a power cut can corrupt the database"),
+                _unless_off("synchronous_commit", commit, "warning", _LOST_COMMITS),
+                Finding("pooler", "warning", _POOLED)
+                if await _is_pooled(connection)
+                else Finding("pooler", "ok", "none"),
+            )
+            known = len(migrations.scripts("postgres"))
+            return Examination(await _format(connection), known, findings)
 
     async def load(self, key: str) -> Stored | None:
         sql = "SELECT revision, record FROM helix_sessions WHERE key = $1"
@@ -185,19 +204,48 @@ class PostgresBackend:
     async def _column(self, sql: str, *values: object) -> list[bytes]:
         return [row[0] for row in await self._pool.fetch(sql, *values)]
 
-    @staticmethod
-    async def _migrate(connection: "asyncpg.Connection[Any]") -> None:
-        scripts = migrations.scripts("postgres")
-        async with connection.transaction():
-            await connection.execute("SELECT pg_advisory_xact_lock($1)", MIGRATION_LOCK)
-            # Looking first lets a role that may not create tables open a migrated database.
-            if await connection.fetchval("SELECT to_regclass('helix_migrations') IS NULL"):
-                await connection.execute("CREATE TABLE helix_migrations (version integer)")
-            found = await connection.fetchval("SELECT max(version) FROM helix_migrations") or 0
-            migrations.refuse_newer("The Postgres store", found, len(scripts))
-            for version, script in enumerate(scripts[found:], found + 1):
-                await connection.execute(script)
-                await connection.execute("INSERT INTO helix_migrations VALUES ($1)", version)
+    @asynccontextmanager
+    async def _connection(self) -> AsyncIterator[_Connection]:
+        connection = await asyncpg.connect(
+            self._url, timeout=CONNECT_TIMEOUT, statement_cache_size=0
+        )
+        try:
+            yield connection
+        finally:
+            await connection.close()
+
+
+async def _is_pooled(connection: _Connection) -> bool:
+    # A pooler such as PgBouncer makes up the process id that it greets clients with.
+    return bool(connection.get_server_pid() != await connection.fetchval("SELECT pg_backend_pid()"))
+
+
+async def _format(connection: _Connection) -> int:
+    if await connection.fetchval("SELECT to_regclass('helix_migrations') IS NULL"):
+        return 0
+    return await connection.fetchval("SELECT max(version) FROM helix_migrations") or 0
+
+
+async def _migrate(connection: _Connection) -> None:
+    scripts = migrations.scripts("postgres")
+    # Looking first lets a role that may not create tables open a migrated database.
+    if await _format(connection) == len(scripts):
+        return
+    # At a stricter level, it would not see the work of the rival that it waited for.
+    async with connection.transaction(isolation="read_committed"):
+        await connection.execute("SELECT pg_advisory_xact_lock($1)", MIGRATION_LOCK)
+        await connection.execute("CREATE TABLE IF NOT EXISTS helix_migrations (version integer)")
+        found = await _format(connection)
+        migrations.refuse_newer("The Postgres store", found, len(scripts))
+        for version, script in enumerate(scripts[found:], found + 1):
+            await connection.execute(script)
+            await connection.execute("INSERT INTO helix_migrations VALUES ($1)", version)
+
+
+def _unless_off(name: str, value: str, status: Literal["warning", "failed"], risk: str) -> Finding:
+    if value == "off":
+        return Finding(name, status, f"off, so {risk}. Set {name} = on.")
+    return Finding(name, "ok", value)
 
 
 def _statement(write: Put | Delete) -> tuple[Any, ...]:

@@ -1,18 +1,13 @@
 """Wake-ups from Postgres: one connection that listens, and comes back when it drops."""
 
 import asyncio
-import logging
 
 import asyncpg
 
-from helix_temporal.stores.watchers import Watchers, woken
-
-logger = logging.getLogger("helix.store")
+from helix_temporal.stores.watchers import KEEPALIVE_INTERVAL, Watchers, woken
 
 CHANNEL = "helix_wake"
 CONNECT_TIMEOUT = 5.0
-KEEPALIVE_INTERVAL = 15.0
-RETRY_INTERVAL = 0.25
 
 
 class Listener:
@@ -25,25 +20,16 @@ class Listener:
         self.watchers = Watchers()
         self._url = url
         self._polls = polls
-        self._task = asyncio.create_task(self._run())
+        self._task = asyncio.create_task(self.watchers.keep_listening(self._listen))
 
     async def close(self) -> None:
         """Stop listening."""
         self._task.cancel()
         await asyncio.wait([self._task])
 
-    async def _run(self) -> None:
-        while True:
-            await self.watchers.wanted()
-            if not self._polls:
-                try:
-                    await self._listen()
-                except Exception as error:
-                    logger.debug("Listening for wake-ups failed: %r", error)
-            await asyncio.sleep(RETRY_INTERVAL)
-            self.watchers.wake_all()
-
     async def _listen(self) -> None:
+        if self._polls:
+            return
         connection = await asyncpg.connect(self._url, timeout=CONNECT_TIMEOUT)
         try:
             dropped = asyncio.Event()

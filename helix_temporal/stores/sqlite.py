@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from helix_temporal.core.data import to_json
 from helix_temporal.stores import migrations
 from helix_temporal.stores.backend import DELTA_RETENTION, Delete, Put, Query, Stored
+from helix_temporal.stores.examination import Examination
 from helix_temporal.stores.sql import Sweeps, conditions, unbroken
 from helix_temporal.stores.watchers import Watchers
 
@@ -50,6 +51,15 @@ class SqliteBackend:
         await asyncio.wait([self._poller])
         await self._run(self._db.close)
         self._thread.shutdown(wait=False)
+
+    async def examine(self) -> Examination:
+        def look() -> int:
+            if not self._path.exists():
+                return 0
+            with closing(sqlite3.connect(self._path, timeout=BUSY_TIMEOUT)) as db:
+                return _format(db)
+
+        return Examination(await asyncio.to_thread(look), len(migrations.scripts("sqlite")))
 
     async def load(self, key: str) -> Stored | None:
         sql = "SELECT revision, CAST(record AS BLOB) FROM helix_sessions WHERE key = ?"
@@ -182,7 +192,7 @@ class SqliteBackend:
         scripts = migrations.scripts("sqlite")
         with self._transaction():
             self._db.execute("CREATE TABLE IF NOT EXISTS helix_migrations (version INTEGER)")
-            found = self._one("SELECT coalesce(max(version), 0) FROM helix_migrations")
+            found = _format(self._db)
             migrations.refuse_newer(f"The store {self._path}", found, len(scripts))
             for version, script in enumerate(scripts[found:], found + 1):
                 # `executescript` would commit first, and let go of the lock.
@@ -247,3 +257,9 @@ class SqliteBackend:
 
     async def _run(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+
+def _format(db: sqlite3.Connection) -> int:
+    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'helix_migrations'").fetchall():
+        return 0
+    return db.execute("SELECT max(version) FROM helix_migrations").fetchall()[0][0] or 0

@@ -1,8 +1,17 @@
 """The tasks of this process that wait for wake-ups."""
 
 import asyncio
-from collections.abc import Iterator
+import logging
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+
+from helix_temporal.core.secrets import describe
+
+logger = logging.getLogger("helix.store")
+
+KEEPALIVE_INTERVAL = 15.0
+"""Seconds between a listener's proofs that its silent connection is still there."""
+RETRY_INTERVAL = 0.25
 
 
 class Watchers:
@@ -48,6 +57,17 @@ class Watchers:
         while not self._events:
             self.changed.clear()
             await self.changed.wait()
+
+    async def keep_listening(self, listen: Callable[[], Awaitable[None]]) -> None:
+        """Run `listen` once someone watches, and again whenever it ends. Between tries, poll."""
+        while True:
+            await self.wanted()
+            try:
+                await listen()
+            except Exception as error:
+                logger.debug("Listening for wake-ups failed: %s", describe(error))
+            await asyncio.sleep(RETRY_INTERVAL)
+            self.wake_all()
 
 
 async def woken(event: asyncio.Event, patience: float) -> None:

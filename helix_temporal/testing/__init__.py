@@ -1,5 +1,19 @@
 """For an application's own tests."""
 
+from typing import TYPE_CHECKING
+
 from helix_temporal.models.scripted import ScriptedModel, call
 
-__all__ = ["ScriptedModel", "call"]
+__all__ = ["BackendContract", "ScriptedModel", "call"]
+
+if TYPE_CHECKING:
+    from helix_temporal.testing.contract import BackendContract
+else:
+
+    def __getattr__(name: str) -> object:
+        """The contract needs pytest, which a demo with a scripted model does not."""
+        if name != "BackendContract":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from helix_temporal.testing.contract import BackendContract
+
+        return BackendContract

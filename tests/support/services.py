@@ -18,6 +18,7 @@ from urllib.parse import urlencode, urlsplit
 from uuid import uuid4
 
 import asyncpg
+from redis import Redis
 
 from helix_workers.embedded import embedded
 from helix_workers.embedded.folder import Service
@@ -106,6 +107,18 @@ def fresh_schema(url: str, loop: LoopThread) -> Iterator[str]:
         yield f"{url}{'&' if parts.query else '?'}{option}"
     finally:
         loop.run(_execute(url, f"DROP SCHEMA {schema} CASCADE"))
+
+
+@contextmanager
+def fresh_prefix(url: str) -> Iterator[str]:
+    """A URL for one Redis server, whose keys no other test uses."""
+    prefix = f"test_{uuid4().hex}"
+    try:
+        yield f"{url}{'&' if urlsplit(url).query else '?'}prefix={prefix}"
+    finally:
+        with Redis.from_url(url) as redis:
+            if keys := list(redis.scan_iter(f"{prefix}:*", count=10_000)):
+                redis.unlink(*keys)
 
 
 async def _execute(url: str, sql: str) -> None:

@@ -122,6 +122,31 @@ class CommitContract(Fixtures):
 
         assert found == {"69999": b"x"}
 
+    async def test_one_commit_holds_a_whole_long_history(self, backend: Backend) -> None:
+        entries = [("rows", n, b"%d" % n) for n in range(10_000)]
+        records = {str(n): b"x" for n in range(10_000)}
+        write = put("t:a", entries=entries, records=[("call", *each) for each in records.items()])
+
+        assert await backend.commit([write])
+
+        assert await backend.read_log("t:a", "rows", 0, 10_000) == [data for *_, data in entries]
+        assert await backend.list_records("t:a", "call") == records
+
+    async def test_the_sessions_of_many_trees_are_listed_as_one(self, backend: Backend) -> None:
+        # Half are in one tree, so that no way of spreading trees out gives even shares.
+        writes = [
+            put(f"{n % 2 * n}:{n}", position=f"{n:03d}", agent=f"a{n % 7}", due_at=1000 - n)
+            for n in range(120)
+        ]
+        await backend.commit(writes[::2])
+        await asyncio.gather(*(backend.commit([write]) for write in writes[1::2]))
+        newest = [write.stored.record for write in reversed(writes)]
+
+        assert await backend.list_sessions(Query(limit=50)) == newest[:50]
+        assert await backend.list_sessions(Query(limit=200, before="100")) == newest[20:]
+        assert await backend.list_sessions(Query(limit=15, agent="a0")) == newest[::7][:15]
+        assert await backend.list_due("app", 1000, 30) == newest[:30]
+
     async def test_a_delete_takes_all_of_one_session_and_nothing_of_another(
         self, backend: Backend
     ) -> None:

@@ -29,7 +29,9 @@ class Connection:
     temporal: str | None = None
     """Temporal's `host:port`. Default: `HELIX_TEMPORAL`, else embedded."""
     store: str | None = None
-    """A store's URL, `sqlite` or `postgres`. Default: `HELIX_STORE`, else `sqlite`."""
+    """A URL, `sqlite`, `postgres`, `redis` or `memory`. Default: `HELIX_STORE`, else `sqlite`."""
+    stream: str | None = None
+    """A Redis URL or `redis`, for live text. Default: `HELIX_STREAM`, else the store."""
     app: str | None = None
     """The name under which sessions and versions are kept. Default: `HELIX_APP`."""
     data_dir: Path | None = None
@@ -39,7 +41,11 @@ class Connection:
     def options(self) -> ConnectOptions:
         """The same, for `connect`, `local` and `Worker`."""
         return ConnectOptions(
-            temporal=self.temporal, store=self.store, app=self.app, data_dir=self.data_dir
+            temporal=self.temporal,
+            store=self.store,
+            stream=self.stream,
+            app=self.app,
+            data_dir=self.data_dir,
         )
 
 

@@ -1,0 +1,170 @@
+"""Servers that a test starts for itself on loopback: Redis, a Redis Cluster, PgBouncer, a relay."""
+
+import asyncio
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from redis import Redis
+
+from helix_workers.embedded import program
+from helix_workers.embedded.ports import HOST, free_ports
+
+PASSWORD = "hunter2"
+SLOTS = 16384
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "A server never became ready."
+        time.sleep(0.01)
+
+
+class Process:
+    """A server that listens on `port` within `with`, and can be killed and started again."""
+
+    def __init__(self, command, port, folder):
+        self.port = port
+        self._command = [str(word) for word in command]
+        self._log = folder / "server.log"
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *error):
+        self.kill()
+
+    def start(self):
+        with self._log.open("a") as log:
+            self._process = subprocess.Popen(
+                self._command, cwd=self._log.parent, stdout=log, stderr=log
+            )
+        wait_until(self._listens)
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def _listens(self):
+        assert self._process.poll() is None, self._log.read_text()
+        with socket.socket() as probe:
+            return probe.connect_ex((HOST, self.port)) == 0
+
+
+class RedisServer(Process):
+    """Durable, unless `options` say otherwise."""
+
+    def __init__(self, folder, *options):
+        [port] = free_ports(1)
+        folder.mkdir(exist_ok=True)
+        usual = f"--bind {HOST} --port {port} --requirepass {PASSWORD}"
+        durable = "--appendonly yes --appendfsync always"
+        command = [program("redis-server"), *usual.split(), *durable.split(), *options]
+        super().__init__(command, port, folder)
+        self.url = f"redis://:{PASSWORD}@{HOST}:{port}"
+
+    def call(self, *command):
+        with Redis.from_url(self.url, decode_responses=True) as redis:
+            return redis.execute_command(*command)
+
+
+@contextmanager
+def redis_cluster(folder):
+    """Three primaries, with a third of the slots each."""
+    with ExitStack() as stack:
+        nodes = []
+        for n in range(3):
+            [bus] = free_ports(1)
+            options = "--cluster-enabled", "yes", "--cluster-port", bus
+            node = stack.enter_context(RedisServer(folder / str(n), *options))
+            node.call("CLUSTER", "ADDSLOTSRANGE", n * SLOTS // 3, (n + 1) * SLOTS // 3 - 1)
+            node.call("CLUSTER", "SET-CONFIG-EPOCH", n + 1)
+            for other in nodes:
+                other.call("CLUSTER", "MEET", HOST, node.port, bus)
+            nodes.append(node)
+        wait_until(lambda: is_whole(nodes))
+        yield nodes
+
+
+def is_whole(nodes):
+    return all("cluster_state:ok" in node.call("CLUSTER", "INFO") for node in nodes)
+
+
+@contextmanager
+def pgbouncer(postgres_url):
+    """The URL of a pooler in transaction mode, in front of a test's schema."""
+    path = shutil.which("pgbouncer", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+    assert path, "These tests need pgbouncer. Install it, such as with apt-get."
+    target, [port] = urlsplit(postgres_url), free_ports(1)
+    schema = re.search(r"search_path=(\w+)", parse_qs(target.query)["options"][0])[1]
+    # It refuses to run as root, and `nobody` can't read pytest's folders.
+    user = ["-u", "nobody"] if os.geteuid() == 0 else []
+    with tempfile.TemporaryDirectory() as name:
+        config = Path(name) / "pgbouncer.ini"
+        config.write_text(
+            "[databases]\n"
+            f"helix = host={target.hostname} port={target.port or 5432} dbname={target.path[1:]}"
+            f" user={target.username} password='{unquote(target.password)}'"
+            f" connect_query='SET search_path = {schema}'\n"
+            "[pgbouncer]\n"
+            f"listen_addr = {HOST}\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+            # Few server connections, taken in turn, so that no client keeps one by luck.
+            "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+        )
+        for each in (name, config) if user else ():
+            shutil.chown(each, "nobody")
+        with Process([path, *user, config], port, config.parent):
+            yield f"postgresql://helix@{HOST}:{port}/helix"
+
+
+class Relay:
+    """Stands between clients and a test's server. Connect to `url`."""
+
+    def __init__(self, url):
+        self._target = urlsplit(url)
+        self._writers = set()
+        self.lose_reply_to = None
+        """The next request that holds these bytes lands, and its connection then drops."""
+        self.is_silent = False
+        """Nothing gets through, and nothing is refused."""
+
+    @asynccontextmanager
+    async def running(self):
+        async with await asyncio.start_server(self._serve, HOST) as server:
+            user, at, _ = self._target.netloc.rpartition("@")
+            port = server.sockets[0].getsockname()[1]
+            self.url = self._target._replace(netloc=f"{user}{at}{HOST}:{port}").geturl()
+            try:
+                yield self
+            finally:
+                self.drop_connections()
+
+    def drop_connections(self):
+        for writer in self._writers:
+            writer.close()
+
+    async def _serve(self, requests, client):
+        replies, server = await asyncio.open_connection(self._target.hostname, self._target.port)
+        self._writers |= {client, server}
+        doomed = False
+
+        async def pump(reader, writer):
+            nonlocal doomed
+            with suppress(ConnectionError):
+                while (data := await reader.read(65536)) and not (doomed and writer is client):
+                    if writer is server and self.lose_reply_to and self.lose_reply_to in data:
+                        doomed, self.lose_reply_to = True, None
+                    if not self.is_silent:
+                        writer.write(data)
+            writer.close()
+
+        await asyncio.gather(pump(requests, server), pump(replies, client))
