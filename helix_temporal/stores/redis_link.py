@@ -90,7 +90,8 @@ class Link:
 
     def server(self, host: str, port: int) -> Redis:
         """A client for one server alone."""
-        return Redis.from_pool(ConnectionPool(**self._options | {"host": host, "port": port}))
+        options: dict[str, Any] = {**self._options, "host": host, "port": port}
+        return Redis.from_pool(ConnectionPool(**options))
 
     @asynccontextmanager
     async def subscriber(self) -> AsyncIterator[AbstractConnection]:
@@ -100,7 +101,7 @@ class Link:
         connection = pool.connection_class(**pool.connection_kwargs)
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT):
-                await connection.connect()
+                await connection.connect()  # type: ignore[no-untyped-call]
             yield connection
         finally:
             await connection.disconnect(nowait=True)

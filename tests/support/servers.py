@@ -28,6 +28,14 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
+@contextmanager
+def closed_port():
+    """`host:port` where connections are refused, held so that no server can take it."""
+    with socket.socket() as held:
+        held.bind((HOST, 0))
+        yield f"{HOST}:{held.getsockname()[1]}"
+
+
 class Process:
     """A server that listens on `port` within `with`, and can be killed and started again."""
 
@@ -71,6 +79,10 @@ class RedisServer(Process):
         command = [program("redis-server"), *usual.split(), *durable.split(), *options]
         super().__init__(command, port, folder)
         self.url = f"redis://:{PASSWORD}@{HOST}:{port}"
+
+    def start(self):
+        super().start()
+        wait_until(lambda: not self.call("INFO", "persistence")["loading"])
 
     def call(self, *command):
         with Redis.from_url(self.url, decode_responses=True) as redis:

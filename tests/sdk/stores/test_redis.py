@@ -7,7 +7,7 @@ import pytest
 from redis.exceptions import ConnectionError, OutOfMemoryError
 
 from helix_temporal.core.errors import HelixError
-from helix_temporal.stores import Delete, Query, SessionStore, backend_for, stream_for
+from helix_temporal.stores import Delete, Query, SessionStore, backend_for, stream_for, watchers
 from helix_temporal.stores.backend import DELTA_RETENTION
 from helix_temporal.testing import BackendContract
 from helix_temporal.testing.contract.arranging import put, said, soon
@@ -52,7 +52,6 @@ async def test_a_server_that_was_restarted_serves_the_very_next_call(server, bac
 
     await asyncio.to_thread(server.kill)
     await asyncio.to_thread(server.start)
-    await eventually(lambda: server.call("PING"))
 
     assert await backend.commit([put("t:a", "1", "2")])
 
@@ -111,6 +110,21 @@ async def test_a_process_is_subscribed_only_to_what_it_watches(server, backend):
             await eventually(lambda: len(server.call("PUBSUB", "CHANNELS")) == 2)
 
         await eventually(lambda: server.call("PUBSUB", "CHANNELS") == ["helix:wake:staying"])
+
+
+async def test_wake_ups_come_back_after_the_subscriber_is_cut_off(server, backend, monkeypatch):
+    with backend.watch("topic") as event:
+        await soon(event.wait())
+        event.clear()
+        assert server.call("CLIENT", "KILL", "TYPE", "pubsub") == 1
+        await eventually(lambda: server.call("PUBSUB", "CHANNELS"))
+        assert event.is_set(), "a wake-up may have been missed meanwhile"
+
+        monkeypatch.setattr(watchers, "RETRY_INTERVAL", 3600)
+        for _ in range(3):
+            event.clear()
+            server.call("PUBLISH", "helix:wake:topic", "")
+            assert await soon(event.wait())
 
 
 async def test_a_wake_that_is_sent_just_before_closing_arrives(server, backend):

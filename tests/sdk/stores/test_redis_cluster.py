@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 
 from helix_temporal import Agent
-from helix_temporal.stores import backend_for
+from helix_temporal.stores import backend_for, watchers
 from helix_temporal.stores.outages import persistently
 from helix_temporal.testing import BackendContract, ScriptedModel, call
 from helix_temporal.testing.contract.arranging import said, soon
@@ -54,7 +54,9 @@ async def test_whole_turns_run_and_their_sessions_spread_over_every_node(
     assert all(node.call("KEYS", f"{prefix}:*:session:*") for node in nodes)
 
 
-async def test_calls_and_wake_ups_come_back_after_every_node_is_killed(nodes, url, prefix, opened):
+async def test_calls_and_wake_ups_come_back_after_every_node_is_killed(
+    nodes, url, prefix, opened, monkeypatch
+):
     store, other = await opened(url), await opened(url)
     await store.create_session("s", "agent", messages=said("before"))
 
@@ -71,6 +73,7 @@ async def test_calls_and_wake_ups_come_back_after_every_node_is_killed(nodes, ur
 
         assert await soon(persistently(lambda: other.get_messages("s"))) == said("before")
         await eventually(is_subscribed)
+        monkeypatch.setattr(watchers, "RETRY_INTERVAL", 3600)
         for _ in range(3):
             event.clear()
             await other.ledger.wake("topic")

@@ -1,0 +1,45 @@
+"""The Postgres backend behind a real PgBouncer in transaction mode."""
+
+import pytest
+
+from helix_temporal import Agent, connect
+from helix_temporal.stores import backend_for
+from helix_temporal.testing import BackendContract, ScriptedModel, call
+from helix_workers import local
+from tests.support.looking import events
+from tests.support.servers import pgbouncer
+
+pytestmark = pytest.mark.pgbouncer
+
+
+@pytest.fixture
+def url(postgres_url):
+    with pgbouncer(postgres_url) as url:
+        yield url
+
+
+class TestPgBouncer(BackendContract):
+    @pytest.fixture
+    def new_backend(self, url):
+        return lambda: backend_for(url)
+
+
+async def test_a_whole_turn_runs_and_streams_to_another_client(url, temporal_address):
+    def ping() -> str:
+        return "pong"
+
+    agent = Agent("a", model=ScriptedModel(call("ping"), "All done."), tools=[ping])
+    services = {"temporal": temporal_address, "store": url}
+    async with local([agent], **services), connect(**services) as helix:
+        run = await helix.execute("a", "go")
+
+        assert "".join(event.text for event in await events(run, "text_delta")) == "All done."
+        assert (await run.result()).status == "completed"
+
+
+async def test_an_examination_names_the_pooler_and_the_setting_that_spares_polling(url):
+    findings = (await backend_for(url).examine()).findings
+
+    [pooler] = [finding for finding in findings if finding.status != "ok"]
+    assert (pooler.check, pooler.status) == ("pooler", "warning")
+    assert "HELIX_STREAM" in pooler.detail
