@@ -12,6 +12,8 @@ COMMANDS = {
     "run": "Run one turn of an agent.",
     "chat": "Hold a conversation with an agent.",
     "worker": "Serve agents until stopped.",
+    "migrate": "Bring the store up to this release's format.",
+    "doctor": "Check the services, their durability, and the workers.",
 }
 
 

@@ -1,0 +1,105 @@
+"""`helix doctor`."""
+
+import json
+
+import pytest
+
+from helix_temporal import Agent
+from helix_temporal.testing import ScriptedModel
+from helix_workers import Worker
+from tests.support.servers import PASSWORD, RedisServer, closed_port, redis_cluster
+
+
+@pytest.fixture
+def doctor(project):
+    async def doctor(*options):
+        done = await project.helix("doctor", "--json", *options)
+        report = json.loads(done.out)
+        assert (done.status, done.err) == (0 if report["ok"] else 1, "")
+        assert PASSWORD not in done.out
+        return report
+
+    return doctor
+
+
+def problems(report):
+    return [(each["check"], each["status"]) for each in report["checks"] if each["status"] != "ok"]
+
+
+def details(report, check):
+    return [each["detail"] for each in report["checks"] if each["check"] == check]
+
+
+async def test_a_sound_deployment_passes_until_its_worker_leaves(
+    doctor, temporal_address, postgres_url, redis_url
+):
+    services = {"temporal": temporal_address, "store": postgres_url, "app": "doctored"}
+    options = "--store", postgres_url, "--stream", redis_url, "--app", "doctored"
+    async with Worker([Agent("a", model=ScriptedModel())], version="v1", **services):
+        report = await doctor(*options)
+
+    assert (report["ok"], problems(report)) == (True, [])
+    assert details(report, "workers") == ["live for app doctored: v1"]
+
+    report = await doctor(*options)
+
+    assert (report["ok"], problems(report)) == (True, [("workers", "warning")])
+
+
+async def test_it_says_what_is_to_be_migrated_and_creates_nothing(project):
+    done = await project.helix("doctor", "--store", "sqlite:///new.db")
+
+    assert done.status == 0
+    assert [line.split()[:2] for line in done.out.splitlines()] == [
+        ["ok", "temporal"],
+        ["ok", "store"],
+        ["warning", "migrations"],
+        ["warning", "workers"],
+        ["ok", "stream"],
+    ]
+    assert not (project.folder / "new.db").exists()
+
+
+async def test_each_service_that_is_away_is_a_failure_of_its_own(doctor):
+    with closed_port() as address:
+        report = await doctor(
+            *("--temporal", address),
+            *("--store", f"postgresql://user:{PASSWORD}@{address}/db"),
+            *("--stream", f"redis://:{PASSWORD}@{address}"),
+        )
+
+    assert problems(report) == [("temporal", "failed"), ("store", "failed"), ("stream", "failed")]
+    assert all(address in each["detail"] for each in report["checks"])
+
+
+async def test_every_primary_of_a_cluster_is_checked(doctor, tmp_path):
+    with redis_cluster(tmp_path) as nodes:
+        nodes[0].call("CONFIG", "SET", "appendonly", "no")
+        nodes[1].call("CONFIG", "SET", "appendfsync", "everysec")
+        nodes[2].call("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+        report = await doctor("--store", nodes[0].url)
+
+    assert {
+        ("appendonly", "failed"),
+        ("appendfsync", "warning"),
+        ("maxmemory-policy", "failed"),
+    } < {*problems(report)}
+    assert f"everysec on 127.0.0.1:{nodes[1].port}" in " ".join(details(report, "appendfsync"))
+    assert len(details(report, "appendonly")) == 3
+
+
+async def test_it_says_so_when_redis_forbids_config_or_holds_newer_data(doctor, tmp_path):
+    with RedisServer(tmp_path) as server:
+        server.call("SET", "helix:format", 999)
+        server.call("ACL", "SETUSER", "default", "-config")
+        report = await doctor("--store", server.url)
+
+    assert problems(report)[:2] == [("migrations", "failed"), ("appendfsync", "warning")]
+    assert "CONFIG is not allowed" in details(report, "appendfsync")[0]
+
+
+async def test_it_warns_of_postgres_commits_that_do_not_wait_for_the_disk(doctor, postgres_url):
+    report = await doctor("--store", f"{postgres_url}&synchronous_commit=off")
+
+    assert ("synchronous_commit", "warning") in problems(report)
+    assert (details(report, "fsync"), details(report, "pooler")) == (["on"], ["none"])
