@@ -83,7 +83,7 @@ def today() -> str:
 
 bookkeeper = Agent(
     "bookkeeper",
-    model="anthropic:claude-sonnet-4-5",
+    model="anthropic:claude-sonnet-4-6",
     instructions="You keep the user's expenses. Leave the arithmetic to the tools. Be brief.",
     tools=[add_expense, remove_expense, list_expenses, totals, today],
     state=Book,

@@ -1,18 +1,20 @@
 """Helix Temporal's SDK: what an application imports."""
 
 from helix_temporal.agent import Agent
-from helix_temporal.client import Helix, Run, RunResult, Session, connect
+from helix_temporal.client import Answered, Helix, Run, RunResult, Session, connect
 from helix_temporal.context import ToolContext
 from helix_temporal.core.errors import (
     AgentAlreadyRunningError,
+    CommitStoppedError,
     ErrorCode,
     Failure,
     HelixError,
     InvalidStoredStateError,
+    LateAnswerDeliveryConflictError,
     RunSupersededError,
     SessionNotFoundError,
 )
-from helix_temporal.core.events import Event
+from helix_temporal.core.events import Event, PendingCall
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import Message, Usage
 from helix_temporal.core.records import Checkpoint, RunStatus, SessionStatus
@@ -22,7 +24,9 @@ from helix_temporal.tools import Tool, tool
 __all__ = [
     "Agent",
     "AgentAlreadyRunningError",
+    "Answered",
     "Checkpoint",
+    "CommitStoppedError",
     "ErrorCode",
     "Event",
     "Failure",
@@ -30,7 +34,9 @@ __all__ = [
     "HelixError",
     "InputLimits",
     "InvalidStoredStateError",
+    "LateAnswerDeliveryConflictError",
     "Message",
+    "PendingCall",
     "Run",
     "RunResult",
     "RunStatus",

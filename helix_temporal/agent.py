@@ -1,7 +1,10 @@
 """An agent: a model, its instructions, its tools and the shape of its state."""
 
+import inspect
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
@@ -24,7 +27,7 @@ class Agent:
     name: str
     _: KW_ONLY
     model: "str | Model | pydantic_ai.models.Model[Any]"
-    """A Pydantic AI model string such as `anthropic:claude-sonnet-4-5`, or a model object."""
+    """A Pydantic AI model string such as `anthropic:claude-sonnet-4-6`, or a model object."""
     instructions: str = ""
     tools: Sequence[Callable[..., Any]] = ()
     state: type[BaseModel] | None = None
@@ -33,6 +36,8 @@ class Agent:
     """How many times the model may reply in one turn."""
     local: bool = False
     """Run every step as a local activity, for the lowest latency."""
+    origin: str = field(default_factory=lambda: _calling_file(), repr=False)
+    """The name of the file that defines it."""
     toolbox: dict[str, Tool[..., Any]] = field(init=False, repr=False)
     state_schema: StateSchema | None = field(init=False, repr=False)
 
@@ -56,7 +61,7 @@ class Agent:
 
     def _problem(self) -> str | None:
         if not self.model:
-            return "needs a model, such as 'anthropic:claude-sonnet-4-5'"
+            return "needs a model, such as 'anthropic:claude-sonnet-4-6'"
         if not isinstance(self.instructions, str):
             return f"needs instructions as a string, not a {type(self.instructions).__name__}"
         if not isinstance(self.tools, list | tuple):
@@ -77,6 +82,11 @@ class Agent:
                 f"{self.name!r} doesn't have. Pass state={wanted.__name__}."
             )
         self.toolbox[tool.name] = tool
+
+
+def _calling_file() -> str:
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return Path(next((f for f in files if f != __file__ and not f.startswith("<")), "")).name
 
 
 def _is_model(kind: object) -> bool:

@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from types import NoneType
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
@@ -36,6 +36,7 @@ class Signature:
     """The parameter that takes the `ToolContext`."""
     state: Any
     """The context's type argument."""
+    returns: Any
 
     @property
     def wants_state(self) -> bool:
@@ -58,6 +59,36 @@ def read_signature(function: Callable[..., Any], name: str) -> Signature:
         raise InvalidInputError(f"Tool {name!r} can't be described: {problem}") from None
 
 
+def result_schema(signature: Signature, name: str) -> dict[str, Any]:
+    """The JSON schema of a tool's return type."""
+    try:
+        return TypeAdapter(signature.returns).json_schema(schema_generator=UntitledSchema)
+    except Exception as error:
+        raise InvalidInputError(
+            f"Tool {name!r} has a return type that JSON can't hold. {describe(error)}"
+        ) from None
+
+
+def bind_predicate(
+    predicate: Callable[..., bool], signature: Signature, name: str
+) -> Callable[[dict[str, Any]], bool]:
+    """`predicate`, as a function of a call's keyword arguments."""
+    if inspect.iscoroutinefunction(predicate):
+        raise InvalidInputError(f"The approval of tool {name!r} must be a plain function.")
+    parameters = inspect.signature(predicate).parameters.values()
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return lambda arguments: predicate(**arguments)
+    known = set(signature.schema.get("properties", ()))
+    wanted = [p.name for p in parameters if p.name in known or p.default is p.empty]
+    if known.issuperset(wanted):
+        return lambda arguments: predicate(**{name: arguments[name] for name in wanted})
+    if len(wanted) == 1:
+        return predicate
+    raise InvalidInputError(
+        f"The approval of tool {name!r} takes {min(set(wanted) - known)!r}, and the tool doesn't."
+    )
+
+
 def _read(function: Callable[..., Any]) -> Signature:
     documented, fixed = function, set[str]()
     while isinstance(documented, partial):
@@ -74,8 +105,11 @@ def _read(function: Callable[..., Any]) -> Signature:
         hint = hints.get(parameter.name, Any)
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise InvalidInputError(f"its parameter `{parameter}` can't be passed by name.")
-        if (get_origin(hint) or hint) is ToolContext:
-            context, state = parameter.name, (*get_args(hint), Any)[0]
+        options = get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint]
+        if kind := next((o for o in options if (get_origin(o) or o) is ToolContext), None):
+            context, state = parameter.name, (*get_args(kind), Any)[0]
+        elif parameter.name == "ctx" and parameter.name not in hints:
+            raise InvalidInputError("annotate its parameter `ctx` with ToolContext.")
         elif parameter.name not in fixed:
             if note := notes.get(parameter.name):
                 hint = Annotated[hint, Field(description=note)]
@@ -88,4 +122,6 @@ def _read(function: Callable[..., Any]) -> Signature:
         schema = model.model_json_schema(schema_generator=UntitledSchema)
     del schema["title"]
     description = (docstring.description or "").strip()
-    return Signature(description, schema, TypeAdapter(model), context, state)
+    return Signature(
+        description, schema, TypeAdapter(model), context, state, hints.get("return", Any)
+    )

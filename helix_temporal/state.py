@@ -1,8 +1,9 @@
 """An agent's typed state, to and from the data that the store keeps."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, get_args, get_origin
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter
 
 from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
 from helix_temporal.core.limits import InputLimits
@@ -10,17 +11,22 @@ from helix_temporal.values import from_data, to_data
 
 
 class StateSchema:
-    """Only a state that can be read back is ever written."""
+    """Only a state that can be read back is ever written. Fields go by name, not by alias."""
 
     def __init__(self, agent: str, kind: type[BaseModel]) -> None:
         self._agent = agent
         self._kind = kind
         self._adapter = TypeAdapter(kind)
+        if lost := next(_unstorable(kind, set()), None):
+            raise InvalidInputError(
+                f"The state of agent {agent!r} would lose {lost} between calls: secret and "
+                "excluded fields are not stored. Make it an ordinary field, or keep it elsewhere."
+            )
 
     def load(self, data: dict[str, Any]) -> BaseModel:
         """The stored state as the agent's own type."""
         try:
-            return from_data(self._adapter, data)
+            return from_data(self._adapter, data, by_name=True)
         except ValueError as error:
             raise HelixError(
                 f"The session's state is not a valid {self._kind.__name__} of agent "
@@ -38,12 +44,30 @@ class StateSchema:
 
     def dump(self, state: object, limits: InputLimits) -> dict[str, Any]:
         """The data to store for `state`, with the defaults filled in."""
+        given = to_data("The state", state, limits, by_alias=False)
+        is_loose = not isinstance(state, BaseModel) and "extra" not in self._kind.model_config
         try:
-            valid = from_data(self._adapter, to_data("The state", state, limits))
+            valid = from_data(
+                self._adapter, given, by_name=True, extra="forbid" if is_loose else None
+            )
         except ValueError as error:
             raise InvalidInputError(
                 f"The state is not a valid {self._kind.__name__} ({error})."
             ) from None
-        data: dict[str, Any] = to_data("The state", valid, limits)
+        data: dict[str, Any] = to_data("The state", valid, limits, by_alias=False)
         limits.check_state(data)
         return data
+
+
+def _unstorable(kind: object, seen: set[type], where: str = "") -> Iterator[str]:
+    origin = get_origin(kind) or kind
+    if isinstance(origin, type) and issubclass(origin, SecretStr | SecretBytes | Secret):
+        yield where
+    elif isinstance(origin, type) and issubclass(origin, BaseModel) and origin not in seen:
+        seen.add(origin)
+        for name, field in origin.model_fields.items():
+            if field.exclude:
+                yield f"{origin.__name__}.{name}"
+            yield from _unstorable(field.annotation, seen, f"{origin.__name__}.{name}")
+    for argument in get_args(kind):
+        yield from _unstorable(argument, seen, where)

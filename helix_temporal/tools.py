@@ -1,7 +1,6 @@
 """Tools: plain functions that a model may call."""
 
 import inspect
-import math
 import re
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
@@ -10,10 +9,12 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.models import ToolSchema
-from helix_temporal.signatures import Signature, read_signature
+from helix_temporal.signatures import Signature, bind_predicate, read_signature, result_schema
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+LONGEST_TIMEOUT = timedelta(days=36500).total_seconds()
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -24,6 +25,8 @@ class ToolOptions(TypedDict, total=False):
     name: str
     description: str
     timeout: float | timedelta | None
+    approval: bool | Callable[..., bool]
+    client: bool
     idempotent: bool
     local: bool
     task_queue: str | None
@@ -40,7 +43,11 @@ class Tool(Generic[P, R]):
     description: str = ""
     """By default the docstring."""
     timeout: float | timedelta | None = None
-    """Seconds after which the call is answered `timeout`."""
+    """Seconds after which the call is answered `timeout`. If it waits, this limits the wait."""
+    approval: bool | Callable[..., bool] = False
+    """It runs only once approved. A predicate takes some of its parameters, or all as one dict."""
+    client: bool = False
+    """It is answered from outside, and its body never runs."""
     idempotent: bool = False
     """It is safe to run again after a crash. Any other tool never runs twice."""
     local: bool = False
@@ -48,6 +55,8 @@ class Tool(Generic[P, R]):
     task_queue: str | None = None
     """It runs on the workers that serve this queue."""
     signature: Signature = field(init=False, repr=False)
+    result_schema: dict[str, Any] | None = field(init=False, repr=False)
+    """What a client's result must fit."""
 
     def __post_init__(self) -> None:
         if not callable(self.function) or inspect.isclass(self.function):
@@ -57,6 +66,9 @@ class Tool(Generic[P, R]):
             raise InvalidInputError(f"Tool {self.name!r} {problem}.")
         self.signature = read_signature(self.function, self.name)
         self.description = self.description or self.signature.description
+        self.result_schema = result_schema(self.signature, self.name) if self.client else None
+        if callable(self.approval):
+            self._predicate = bind_predicate(self.approval, self.signature, self.name)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -71,6 +83,10 @@ class Tool(Generic[P, R]):
         """The timeout as a number."""
         return self.timeout.total_seconds() if isinstance(self.timeout, timedelta) else self.timeout
 
+    def needs_approval(self, arguments: dict[str, Any]) -> bool:
+        """Whether a call with these keyword arguments waits to be approved."""
+        return bool(self._predicate(arguments) if callable(self.approval) else self.approval)
+
     def _problem(self) -> str | None:
         if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
             return "needs a name of 1 to 64 letters, digits, `_` and `-`. Pass name="
@@ -78,13 +94,17 @@ class Tool(Generic[P, R]):
             return "is a generator. Return its result, and report progress with ctx.emit"
         seconds = self.seconds
         if seconds is not None and not (
-            isinstance(seconds, int | float) and 0 < seconds < math.inf
+            isinstance(seconds, int | float) and 0 < seconds <= LONGEST_TIMEOUT
         ):
-            return f"needs a timeout above zero, not {self.timeout!r}"
+            return f"needs a timeout above zero and under a century, not {self.timeout!r}"
         if self.task_queue is not None and not (
             isinstance(self.task_queue, str) and self.task_queue
         ):
             return f"needs a task queue's name, not {self.task_queue!r}"
+        if not isinstance(self.approval, bool) and not callable(self.approval):
+            return f"needs true, false or a predicate as its approval, not {self.approval!r}"
+        if self.client and (self.approval or self.local or self.task_queue):
+            return "is answered by the client, so it can't have approval, local or task_queue"
         if self.local and self.task_queue:
             return "can't be both local and on a task queue"
         return None

@@ -15,11 +15,11 @@ T = TypeVar("T")
 MAX_PROBLEMS = 10
 
 
-def to_data(what: str, value: object, limits: InputLimits) -> Any:
+def to_data(what: str, value: object, limits: InputLimits, *, by_alias: bool = True) -> Any:
     """`value` as JSON data. It may hold whatever pydantic can write."""
     limits.check_nesting(what, value)
     try:
-        data = _plain(value)
+        data = _plain(value, by_alias)
     except RecursionError:
         raise LimitExceededError(f"{what} is nested far past the limit nesting.") from None
     except Exception as error:
@@ -28,13 +28,14 @@ def to_data(what: str, value: object, limits: InputLimits) -> Any:
     return data
 
 
-def from_data(adapter: TypeAdapter[T], data: Any) -> T:
+def from_data(adapter: TypeAdapter[T], data: Any, **options: Any) -> T:
     """The value that JSON `data` stands for. Raises `ValueError` with what is wrong."""
     text = to_json(data)
     try:
         # Pydantic's JSON parser refuses lone surrogates, and its Python mode refuses strict dates.
-        is_parsable = text == well_formed(text)
-        return adapter.validate_json(text) if is_parsable else adapter.validate_python(data)
+        if text == well_formed(text):
+            return adapter.validate_json(text, **options)
+        return adapter.validate_python(data, **options)
     except ValidationError as error:
         problems = [
             f"{'.'.join(map(str, problem['loc'])) or 'value'}: {problem['msg']}"
@@ -45,14 +46,14 @@ def from_data(adapter: TypeAdapter[T], data: Any) -> T:
         raise ValueError(describe(error)) from None
 
 
-def _plain(value: object) -> Any:
+def _plain(value: object, by_alias: bool) -> Any:
     # Strings and their containers are walked here, since pydantic would refuse lone surrogates.
     if value is None or type(value) in (str, int, bool):
         return value
     if isinstance(value, dict) and all(type(key) is str for key in value):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _plain(item, by_alias) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_plain(item, by_alias) for item in value]
     if isinstance(value, BaseModel):
-        return value.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
-    return to_jsonable_python(value)
+        return value.model_dump(mode="json", by_alias=by_alias, round_trip=True, warnings=False)
+    return to_jsonable_python(value, by_alias=by_alias)

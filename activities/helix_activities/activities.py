@@ -1,6 +1,7 @@
 """The activities, as Temporal registers them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from temporalio import activity
@@ -8,7 +9,16 @@ from temporalio import activity
 from helix_activities import calls, steps
 from helix_activities.boundary import record_failure, serve
 from helix_activities.host import Host
-from helix_temporal.core.payloads import Activity, CallsInput, FailInput, StepInput, Wire, unpack
+from helix_temporal.core.errors import HelixError
+from helix_temporal.core.payloads import (
+    Activity,
+    CallsInput,
+    ExpireInput,
+    FailInput,
+    StepInput,
+    Wire,
+    unpack,
+)
 
 
 class Activities:
@@ -53,3 +63,9 @@ class Activities:
         """Record a failure that only the workflow has seen."""
         request = FailInput.model_validate(unpack(wire))
         await record_failure(self._host, request.fence, request.failure)
+
+    @activity.defn(name=Activity.EXPIRE_CALL.value)
+    async def expire_call(self, wire: Wire) -> None:
+        """Time a call out. If this release can't, the reconciler of one that can will."""
+        with suppress(HelixError):
+            await calls.expire_call(self._host, ExpireInput.from_wire(wire))

@@ -30,7 +30,9 @@ async def run_body(function: Callable[..., Any], arguments: dict[str, Any]) -> A
         if task and task.cancelling():
             raise
         return Raised(error)
-    except (Exception, SystemExit, BaseExceptionGroup) as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         return Raised(error)
 
 

@@ -6,18 +6,26 @@ import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import Protocol, Self, TypeVar
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from helix_activities.host import Host
-from helix_temporal.core.errors import ErrorCode, Failure, HelixError, ProviderError
-from helix_temporal.core.payloads import SUPERSEDED, Payload, Wire
-from helix_temporal.core.records import Fence, RunStatus, SessionRecord
+from helix_temporal.core.draft import Draft
+from helix_temporal.core.errors import (
+    ErrorCode,
+    Failure,
+    HelixError,
+    ProviderError,
+    RunSupersededError,
+    SessionNotFoundError,
+)
+from helix_temporal.core.payloads import LOCAL_RETRY_THRESHOLD, Payload, Wire
+from helix_temporal.core.records import Fence, RunRecord, RunStatus, Side
 from helix_temporal.core.rules.ending import fail_run
 from helix_temporal.core.secrets import describe, redact
-from helix_temporal.stores.outages import persistently
 
 logger = logging.getLogger("helix.worker")
 
@@ -54,16 +62,19 @@ async def serve(
         raise _final(error.failure) from None
     heartbeats = asyncio.create_task(_heartbeat())
     try:
-        outcome = await _attempt(work(host, request))
+        outcome = await _attempt(_until_shutdown(partial(work, host, request), host.timing.grace))
         if isinstance(outcome, Payload):
             return outcome.to_wire()
-        if outcome.code not in SUPERSEDED:
+        if outcome.code is not ErrorCode.STATE_RUN_SUPERSEDED:
             logger.info("Session %r failed: %s", request.fence.session_id, outcome.message)
             await record_failure(host, request.fence, outcome)
         raise _final(outcome)
     except RetryLaterError as retry:
         failure = retry.failure
-        logger.warning("Session %r will try again: %s", request.fence.session_id, failure.message)
+        when = "shortly" if retry.delay is None else f"in {retry.delay:.1f} s"
+        logger.warning(
+            "Session %r tries again %s: %s", request.fence.session_id, when, failure.message
+        )
         delay = None if retry.delay is None else timedelta(seconds=retry.delay)
         raise _error(failure, non_retryable=False, next_retry_delay=delay) from None
     finally:
@@ -72,20 +83,17 @@ async def serve(
 
 async def record_failure(host: Host, fence: Fence, failure: Failure) -> None:
     """Fail a run, unless it has already ended or its session can't be written."""
-    ledger = host.store.ledger
     with suppress(HelixError):
-        await persistently(
-            lambda: ledger.commit(fence.session_id, lambda commit: fail_run(commit, fence, failure))
-        )
+        await host.commit(fence.session_id, lambda commit: fail_run(commit, fence, failure))
 
 
-async def standing(host: Host, session: SessionRecord, fence: Fence) -> RunStatus:
+def standing(draft: Draft, fence: Fence) -> RunStatus:
     """The status of the run that `fence` names, if it hasn't gone on under another fence."""
-    run = await host.store.run_record(session, fence.run_id)
-    if run.epoch != fence.epoch:
-        raise HelixError(
-            f"Run {fence.run_id} has moved to another workflow.", ErrorCode.STATE_RUN_SUPERSEDED
-        )
+    run = draft.session.run
+    if not run or run.id != fence.run_id:
+        run = draft.record(Side.RUN, RunRecord, fence.run_id)
+    if not run or run.epoch != fence.epoch:
+        raise RunSupersededError(f"Run {fence.run_id} is gone, or has another workflow now.")
     return run.status
 
 
@@ -99,6 +107,10 @@ async def _attempt(work: Awaitable[Payload]) -> Payload | Failure:
         return await work
     except RetryLaterError:
         raise
+    except SessionNotFoundError as error:
+        advice = "Unless it was deleted, this worker has another store than the client."
+        logger.warning("%s %s", error, advice)
+        return SessionNotFoundError(f"{error} {advice}").failure
     except HelixError as error:
         # A provider's error gets here only once its attempts are used up.
         if error.retryable and not isinstance(error, ProviderError):
@@ -107,6 +119,32 @@ async def _attempt(work: Awaitable[Payload]) -> Payload | Failure:
     except Exception as error:
         log_traceback("An activity failed unexpectedly", error)
         return HelixError(f"The worker met an unexpected error. {describe(error)}").failure
+
+
+async def _until_shutdown(work: Callable[[], Awaitable[Payload]], grace: float) -> Payload:
+    """Temporal lets a local activity outlast the grace period, and schedules the next one too."""
+    if not activity.info().is_local:
+        return await work()
+    stopping = HelixError("The worker is stopping.", retryable=True).failure
+    handover = RetryLaterError(stopping, 1.1 * LOCAL_RETRY_THRESHOLD)
+    if activity.is_worker_shutdown():
+        raise handover
+
+    async def limit_to_grace() -> None:
+        await activity.wait_for_worker_shutdown()
+        limit.reschedule(asyncio.get_running_loop().time() + grace)
+
+    try:
+        async with asyncio.timeout(None) as limit:
+            watcher = asyncio.create_task(limit_to_grace())
+            try:
+                return await work()
+            finally:
+                watcher.cancel()
+    except TimeoutError:
+        if limit.expired():
+            raise handover from None
+        raise
 
 
 async def _heartbeat() -> None:

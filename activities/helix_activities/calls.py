@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -15,15 +16,21 @@ from helix_activities.host import Host
 from helix_activities.verdicts import bind_call
 from helix_temporal import Agent, ToolContext
 from helix_temporal.core.commit import Commit, StateChange
-from helix_temporal.core.errors import HelixError, LimitExceededError
+from helix_temporal.core.errors import HelixError, LimitExceededError, SessionNotFoundError
 from helix_temporal.core.ids import short_hash
 from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
-from helix_temporal.core.payloads import CallsInput, CallsResult, PendingToolCall, QueueResult
+from helix_temporal.core.payloads import (
+    CallsInput,
+    CallsResult,
+    ExpireInput,
+    PendingToolCall,
+    QueueResult,
+    lanes_of,
+)
 from helix_temporal.core.records import Call, Fence, RunStatus
-from helix_temporal.core.rules import calls
+from helix_temporal.core.rules import calls, waits
 from helix_temporal.core.rules.staging import cut_short
 from helix_temporal.core.secrets import redact
-from helix_temporal.stores.outages import persistently
 from helix_temporal.values import to_data
 
 T = TypeVar("T")
@@ -49,9 +56,7 @@ async def run_calls(host: Host, request: CallsInput) -> CallsResult:
     async def in_order(lane: Sequence[PendingToolCall]) -> list[RunStatus]:
         return [await _run_call(host, request.fence, call.call_id) for call in lane]
 
-    lanes = [[call] for call in request.calls if not call.placement.serial]
-    lanes.append([call for call in request.calls if call.placement.serial])
-    tasks = [asyncio.create_task(in_order(lane)) for lane in lanes if lane]
+    tasks = [asyncio.create_task(in_order(lane)) for lane in lanes_of(request.calls)]
     try:
         statuses = [status for lane in await asyncio.gather(*tasks) for status in lane]
     finally:
@@ -64,7 +69,7 @@ async def check_tool_queue(host: Host, request: CallsInput) -> QueueResult:
     """A call goes on waiting for workers that are busy, but not for workers that aren't there."""
     [call], fence = request.calls, request.fence
     queue = call.placement.task_queue or ""
-    is_served = await host.store.deployments.is_served(queue)
+    is_served = not await host.store.deployments.is_abandoned(queue)
     cause = f"No worker serves the task queue {queue!r}."
 
     def give_up(commit: Commit) -> None:
@@ -73,6 +78,17 @@ async def check_tool_queue(host: Host, request: CallsInput) -> QueueResult:
 
     _, status = await _while_live(host, fence, give_up)
     return QueueResult(keep_waiting=is_served and status is RunStatus.RUNNING, status=status)
+
+
+async def expire_call(host: Host, request: ExpireInput) -> None:
+    """Time a call out, if this opening of it is still waiting."""
+
+    def expire(commit: Commit) -> None:
+        if commit.session.incarnation == request.incarnation:
+            waits.expire(commit, [request.opening])
+
+    with suppress(SessionNotFoundError):
+        await host.commit(request.session_id, expire)
 
 
 async def _run_call(host: Host, fence: Fence, call_id: str) -> RunStatus:
@@ -122,7 +138,7 @@ async def _perform(
     if tool.signature.context:
         arguments[tool.signature.context] = context
     try:
-        async with asyncio.timeout(tool.seconds):
+        async with asyncio.timeout(None if started.call.wait else tool.seconds):
             value = await run_body(tool.function, arguments)
     except TimeoutError:
         cause = f"The call timed out after {tool.seconds:g} s."
@@ -157,13 +173,10 @@ def _change(host: Host, started: _Started, state: object) -> StateChange | None:
 async def _while_live(
     host: Host, fence: Fence, rule: Callable[[Commit], T]
 ) -> tuple[T | None, RunStatus]:
-    """Apply `rule` if the run is live, and give the run's status.
+    """Apply `rule` if the run is live, and give the run's status."""
 
-    It waits out a store that has gone away: another attempt couldn't tell what the body did.
-    """
-
-    async def apply(commit: Commit) -> tuple[T | None, RunStatus]:
+    def apply(commit: Commit) -> tuple[T | None, RunStatus]:
         value = rule(commit) if commit.session.is_live(fence) else None
-        return value, await standing(host, commit.session, fence)
+        return value, standing(commit, fence)
 
-    return await persistently(lambda: host.store.ledger.commit(fence.session_id, apply))
+    return await host.commit(fence.session_id, apply)

@@ -1,13 +1,19 @@
 """What a worker's activities work with: its agents, their models, and the store."""
 
 import asyncio
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from typing import TypeVar
 
 from helix_temporal import Agent, SessionStore
+from helix_temporal.client.link import Link
+from helix_temporal.core.commit import Commit
 from helix_temporal.core.deployment import unknown_agent
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.models import Model, resolve_model
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,9 +39,9 @@ class Timing:
 
 
 class Host:
-    """`store` is set when the worker starts, since an embedded one has no address before."""
+    """`link` is set when the worker starts, since an embedded store has no address before."""
 
-    store: SessionStore
+    link: Link
 
     def __init__(self, agents: Sequence[Agent], timing: Timing) -> None:
         if not isinstance(agents, list | tuple) or not agents:
@@ -50,6 +56,11 @@ class Host:
                 raise InvalidInputError(f"Two agents are named {agent.name!r}. Rename one.")
 
     @property
+    def store(self) -> SessionStore:
+        """The store."""
+        return self.link.store
+
+    @property
     def tool_queues(self) -> set[str]:
         """The task queues that tools are placed on."""
         tools = (tool for agent in self.agents.values() for tool in agent.toolbox.values())
@@ -60,6 +71,10 @@ class Host:
         if name not in self.agents:
             raise unknown_agent(name, list(self.agents))
         return self.agents[name]
+
+    async def commit(self, session_id: str, rule: Callable[[Commit], T]) -> T:
+        """Apply `rule`, waiting out a store that has gone away: what it records can't be redone."""
+        return await self.link.commit(session_id, rule, patience=math.inf)
 
     def model(self, agent: Agent) -> Model:
         """An agent's model, once `resolve_models` has run."""

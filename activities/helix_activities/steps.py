@@ -18,7 +18,6 @@ from helix_temporal.core.rules import replies
 from helix_temporal.core.rules.ending import fail_run
 from helix_temporal.models import ModelReply, ModelRequest
 from helix_temporal.stores.deltas import DeltaWriter
-from helix_temporal.stores.outages import persistently
 
 LONGEST_BACKOFF = 60.0
 LONGEST_RETRY_AFTER = 3600.0
@@ -41,15 +40,12 @@ async def run_llm_step(host: Host, step: StepInput) -> StepResult:
     if isinstance(attempt, HelixError):
         raise attempt
     if attempt is None:
-        return await _stored_outcome(host, step)
+        return await ledger.commit(session_id, partial(_stored_outcome, step))
     reply = await _ask(host, attempt)
     try:
-        # The reply is paid for, so it waits out a store that has gone away.
-        outcome = await persistently(
-            lambda: ledger.commit(session_id, partial(_accept, host, step, attempt, reply))
-        )
+        outcome = await host.commit(session_id, partial(_accept, host, step, attempt, reply))
     except RunSupersededError:
-        return await _stored_outcome(host, step)
+        return await ledger.commit(session_id, partial(_stored_outcome, step))
     if isinstance(outcome, HelixError):
         raise outcome
     return outcome
@@ -126,34 +122,28 @@ def _accept(
     return _delta(commit.session, commit.run.status, base, row)
 
 
-async def _stored_outcome(host: Host, step: StepInput) -> StepResult:
-    """For a step that was done before, by an attempt that Temporal never heard back from."""
-    ledger, fence = host.store.ledger, step.fence
-    session = await ledger.load(fence.session_id)
-    status = await standing(host, session, fence)
-    key = replies.step_key(fence.run_id, step.step)
-    done = await ledger.record(session.id, Side.STEP, StepRecord, key)
+def _stored_outcome(step: StepInput, draft: Commit) -> StepResult:
+    """For a step that is open, or was done by an attempt that Temporal never heard back from."""
+    status = standing(draft, step.fence)
+    done = draft.record(Side.STEP, StepRecord, replies.step_key(step.fence.run_id, step.step))
     if done is None:
-        if status is RunStatus.RUNNING and not session.head.step:
+        if status is RunStatus.RUNNING and not draft.head.step:
             raise RetryLaterError(RunSupersededError("A rival attempt has the step.").failure)
-        return _delta(session, status, session.head.message_count, None)
-    row = None
-    if done.row is not None:
-        [row] = await ledger.entries(session.id, Log.ROWS, Row, done.row, done.row + 1)
-    return _delta(session, status, done.base_message_count, row)
+        return _delta(draft.session, status, draft.head.message_count, None)
+    rows = [] if done.row is None else draft.read(Log.ROWS, Row, ((done.row, done.row + 1),))
+    return _delta(draft.session, status, done.base_message_count, rows[0] if rows else None)
 
 
 def _delta(session: SessionRecord, status: RunStatus, base: int, row: Row | None) -> StepResult:
     """The calls and the next step are today's, so that a workflow that lags catches up at once."""
     assert session.run
-    step = session.head.step if status is RunStatus.RUNNING else None
     return StepResult(
         new_messages=(row.message,) if row else (),
         base_message_count=base,
         calls=tuple(
             PendingToolCall(call_id=call.id, name=call.part.name, placement=call.placement)
-            for call in (step.calls if step else ())
-            if call.result is None
+            for call in session.head.calls
+            if call.is_runnable and status is RunStatus.RUNNING
         ),
         next_step=session.run.steps,
         status=status,

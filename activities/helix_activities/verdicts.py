@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from helix_activities.boundary import log_traceback
 from helix_temporal import Agent, Tool
 from helix_temporal.core.errors import ErrorCode, HelixError, LimitExceededError, ProviderError
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
-from helix_temporal.core.rules.replies import Verdict
+from helix_temporal.core.records import Wait
+from helix_temporal.core.rules.replies import Admission, Verdict
 from helix_temporal.models import ModelReply
 
 _STOPS = {
@@ -33,9 +35,20 @@ def unusable(reply: ModelReply, limits: InputLimits) -> HelixError | None:
 
 
 def judge_call(agent: Agent, limits: InputLimits, call: ToolCallPart) -> Verdict:
-    """Where a call will run, or the error that the model can mend."""
+    """How a call goes on, or the error that the model can mend."""
     bound = bind_call(agent, limits, call)
-    return bound if isinstance(bound, ToolResultPart) else agent.placement(bound[0])
+    if isinstance(bound, ToolResultPart):
+        return bound
+    tool, arguments = bound
+    placement = agent.placement(tool)
+    if tool.client:
+        return Admission(placement, Wait(kind="client", timeout=tool.seconds), tool.result_schema)
+    try:
+        waits = tool.needs_approval(arguments)
+    except Exception as error:
+        log_traceback(f"The approval of tool {tool.name!r} raised, so the call needs one", error)
+        waits = True
+    return Admission(placement, Wait(kind="approval", timeout=tool.seconds) if waits else None)
 
 
 def bind_call(

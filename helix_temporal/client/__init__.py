@@ -2,6 +2,6 @@
 
 from helix_temporal.client.helix import Helix, connect
 from helix_temporal.client.run import Run, RunResult
-from helix_temporal.client.session import Session
+from helix_temporal.client.session import Answered, Session
 
-__all__ = ["Helix", "Run", "RunResult", "Session", "connect"]
+__all__ = ["Answered", "Helix", "Run", "RunResult", "Session", "connect"]

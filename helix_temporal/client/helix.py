@@ -11,7 +11,6 @@ from temporalio.client import Client
 from helix_temporal.agent import Agent
 from helix_temporal.client import turns
 from helix_temporal.client.link import Link
-from helix_temporal.client.routing import Router
 from helix_temporal.client.run import Run
 from helix_temporal.client.session import Session
 from helix_temporal.core.records import Route, SessionStatus
@@ -35,7 +34,7 @@ class Helix:
         self.temporal = temporal
         self.store = store
         self.app = app
-        self._link = Link(temporal, store, app, Router(store.deployments, app, routes))
+        self._link = Link(temporal, store, app, routes)
 
     async def execute(
         self,
@@ -59,7 +58,11 @@ class Helix:
         if state is None:
             initial = schema.default(limits) if schema else None
         else:
-            initial = schema.dump(state, limits) if schema else to_data("The state", state, limits)
+            initial = (
+                schema.dump(state, limits)
+                if schema
+                else to_data("The state", state, limits, by_alias=False)
+            )
         return await turns.send(
             self._link,
             f"s_{uuid4().hex[:20]}" if session_id is None else session_id,

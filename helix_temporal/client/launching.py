@@ -1,6 +1,5 @@
-"""From a claim in the store to a workflow on Temporal."""
+"""Starts workflows, each under an id that makes a second start harmless."""
 
-import logging
 from datetime import timedelta
 
 from temporalio.client import Client
@@ -8,15 +7,10 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from helix_temporal.core.commit import Commit
+from helix_temporal.core import ids
 from helix_temporal.core.errors import ErrorCode, HelixError
-from helix_temporal.core.payloads import TURN_WORKFLOW, TurnInput
+from helix_temporal.core.payloads import DEADLINE_WORKFLOW, TURN_WORKFLOW, ExpireInput, TurnInput
 from helix_temporal.core.records import SessionRecord
-from helix_temporal.core.rules.starting import take_back
-from helix_temporal.core.secrets import describe
-from helix_temporal.stores import SessionStore
-
-logger = logging.getLogger("helix.client")
 
 START_TIMEOUT = timedelta(seconds=10)
 
@@ -49,23 +43,22 @@ async def start_workflow(temporal: Client, session: SessionRecord) -> bool:
     return True
 
 
-async def launch(temporal: Client, store: SessionStore, start: Commit, *, undo: bool) -> None:
-    """Start the workflow of the run that `start` claimed. With `undo`, a refusal takes it back."""
-    session = start.session
-    try:
-        await start_workflow(temporal, session)
-    except Exception as error:
-        if undo and isinstance(error, RPCError) and error.status in REFUSALS:
-            refusal = HelixError(
-                f"Temporal refused to start a run of session {session.id!r}: {error.message}",
-                ErrorCode.FRAMEWORK_START_REFUSED,
-            )
-            if await store.ledger.commit(
-                session.id, lambda c: take_back(c, start, refusal.failure)
-            ):
-                raise refusal from None
-        logger.warning(
-            "Temporal didn't confirm the start of a run of session %r. The run is stored, and a "
-            "worker will start it. %s",
-            *(session.id, describe(error)),
-        )
+async def start_timer(temporal: Client, session: SessionRecord, opening: int, queue: str) -> None:
+    """Start the workflow that times one opening of a call."""
+    expire = ExpireInput(session_id=session.id, incarnation=session.incarnation, opening=opening)
+    await temporal.start_workflow(
+        DEADLINE_WORKFLOW,
+        args=[session.head.deadlines[opening].timestamp(), expire.to_wire()],
+        id=ids.deadline_id(session, opening),
+        task_queue=queue,
+        id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+        rpc_timeout=START_TIMEOUT,
+    )
+
+
+def refusal(session: SessionRecord, error: RPCError) -> HelixError:
+    """The error for a start that failed with one of `REFUSALS`."""
+    return HelixError(
+        f"Temporal refused to start a run of session {session.id!r}: {error.message}",
+        ErrorCode.FRAMEWORK_START_REFUSED,
+    )

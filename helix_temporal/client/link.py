@@ -1,18 +1,132 @@
-"""What the client and its handles share: the two services, and the app that they act for."""
+"""Commits a rule, and then does on Temporal what the commit owes."""
 
-from dataclasses import dataclass
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
+from temporalio import activity
 from temporalio.client import Client
+from temporalio.service import RPCError
 
+from helix_temporal.client import launching
 from helix_temporal.client.routing import Router
+from helix_temporal.core import ids
+from helix_temporal.core.commit import Commit
+from helix_temporal.core.records import Route, SessionRecord
+from helix_temporal.core.rules.starting import take_back
+from helix_temporal.core.secrets import describe
 from helix_temporal.stores import SessionStore
+from helix_temporal.stores.ledger import Owner
+from helix_temporal.stores.outages import persistently
+
+logger = logging.getLogger("helix.client")
+
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+STORE_PATIENCE = 5.0
+
+
+class _How(TypedDict, total=False):
+    create: Owner
+    undo: bool
+    """Take a claim back if Temporal refuses its workflow."""
+    patience: float
+    """Seconds to wait for a store that doesn't answer."""
+
+
 class Link:
-    """An open connection."""
+    """An app's way to both services. Whatever it fails to do after a commit, a reconciler does."""
 
-    temporal: Client
-    store: SessionStore
-    app: str
-    router: Router
+    def __init__(
+        self,
+        temporal: Client,
+        store: SessionStore,
+        app: str,
+        pinned: Mapping[str, Route] | None = None,
+    ) -> None:
+        self.temporal = temporal
+        self.store = store
+        self.app = app
+        self.router = Router(store.deployments, app, pinned)
+        self._deadline_queue: str | None = None
+
+    @overload
+    async def commit(
+        self, session_id: str, rule: Callable[[Commit], Awaitable[T]], **how: Unpack[_How]
+    ) -> T: ...
+    @overload
+    async def commit(
+        self, session_id: str, rule: Callable[[Commit], T], **how: Unpack[_How]
+    ) -> T: ...
+    async def commit(
+        self, session_id: str, rule: Callable[[Commit], Any], **how: Unpack[_How]
+    ) -> Any:
+        """Apply `rule`, start the runs that it claimed, and set or clear its deadlines' timers."""
+        ledger, create = self.store.ledger, how.get("create")
+        value, commits = await persistently(
+            lambda: ledger.transact(session_id, rule, create=create, routes=self.router.find),
+            how.get("patience", STORE_PATIENCE),
+        )
+        for commit in commits:
+            await self._follow_up(commit, undo=how.get("undo", False))
+        return value
+
+    async def deadline_queue(self) -> str:
+        """The task queue that every version serves, so that no deadline holds one back."""
+        if self._deadline_queue is None:
+            store = await self.store.deployments.identity()
+            self._deadline_queue = ids.task_queue(self.app, f"deadlines.{store}")
+        return self._deadline_queue
+
+    async def launch(self, session: SessionRecord, undo: Commit | None = None) -> None:
+        """Start the live run's workflow. If Temporal refuses, the claim in `undo` is taken back."""
+        try:
+            await launching.start_workflow(self.temporal, session)
+        except Exception as error:
+            if undo and isinstance(error, RPCError) and error.status in launching.REFUSALS:
+                await self._take_back(undo, error)
+            logger.warning(
+                "Temporal didn't confirm the start of a run of session %r. The run is stored, and "
+                "a worker will start it. %s",
+                *(session.id, describe(error)),
+            )
+
+    async def _take_back(self, start: Commit, error: RPCError) -> None:
+        session_id, refusal = start.session.id, launching.refusal(start.session, error)
+        if await self.store.ledger.commit(
+            session_id, lambda c: take_back(c, start, refusal.failure)
+        ):
+            raise refusal from None
+
+    async def _follow_up(self, commit: Commit, *, undo: bool) -> None:
+        session, before = commit.session, commit.before
+        if session.is_executing and not before.is_live(session.fence) and not commit.deletes:
+            await self.launch(session, commit if undo else None)
+        old, new = before.head.deadlines, {} if commit.deletes else session.head.deadlines
+        if old != new:
+            await asyncio.gather(
+                *(self._set_timer(session, opening) for opening in new.keys() - old.keys()),
+                *(self._clear_timer(session, opening) for opening in old.keys() - new.keys()),
+            )
+
+    async def _set_timer(self, session: SessionRecord, opening: int) -> None:
+        try:
+            await launching.start_timer(
+                self.temporal, session, opening, await self.deadline_queue()
+            )
+        except Exception as error:
+            logger.info(
+                "A deadline of %r is left to the reconciler: %s", session.id, describe(error)
+            )
+
+    async def _clear_timer(self, session: SessionRecord, opening: int) -> None:
+        # A timer that is left fires at nothing. One that is itself at work must be left.
+        handle = self.temporal.get_workflow_handle(ids.deadline_id(session, opening))
+        if not (activity.in_activity() and activity.info().workflow_id == handle.id):
+            with suppress(RPCError):
+                await handle.terminate(
+                    reason="The call is closed.", rpc_timeout=launching.START_TIMEOUT
+                )

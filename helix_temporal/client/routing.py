@@ -36,18 +36,24 @@ class Router:
             if agent not in self._pinned:
                 raise unknown_agent(agent, list(self._pinned))
             return self._pinned[agent]
-        routes = await self._registered(agent)
-        for route in routes if len(routes) > 1 else ():
-            if await self._is_served(route.task_queue):
-                return route
-        return routes[0]
+        return await self._best(await self._registered(agent))
+
+    async def find(self, agent: str) -> Route | None:
+        """`route`, for a run that goes on whether or not a version serves `agent` just now."""
+        if self._pinned and agent in self._pinned:
+            return self._pinned[agent]
+        deployment = await self._deployments.load(self._app)
+        try:
+            routes = deployment.routes(agent)
+        except HelixError:
+            return None
+        return await self._best(routes)
 
     async def warn_if_unserved(self, session: SessionRecord) -> None:
         """Waiting for a worker is safe, but it shouldn't be silent."""
         if not session.is_executing or not session.run:
             return
-        calls = session.head.step.calls if session.head.step else ()
-        queues = {call.placement.task_queue for call in calls if not call.result}
+        queues = {call.placement.task_queue for call in session.head.calls if call.is_runnable}
         for queue in filter(None, [session.run.route.task_queue, *queues]):
             with suppress(StoreUnavailableError):
                 if await self._is_served(queue):
@@ -59,6 +65,12 @@ class Router:
                         "`helix worker`. (%s)",
                         *(queue, session.id, ErrorCode.FRAMEWORK_NO_WORKER),
                     )
+
+    async def _best(self, routes: list[Route]) -> Route:
+        for route in routes if len(routes) > 1 else ():
+            if await self._is_served(route.task_queue):
+                return route
+        return routes[0]
 
     async def _registered(self, agent: str) -> list[Route]:
         deadline = time.monotonic() + REGISTRATION_WAIT

@@ -7,12 +7,12 @@ from typing import Any
 
 from helix_temporal.client.link import Link
 from helix_temporal.core.errors import Failure, StoreUnavailableError
-from helix_temporal.core.events import Event
+from helix_temporal.core.events import Event, PendingCall
 from helix_temporal.core.messages import Usage
 from helix_temporal.core.records import RunRecord, RunStatus, SessionRecord
 from helix_temporal.stores import keys
 from helix_temporal.stores.feed import Cursor, Feed, changes
-from helix_temporal.stores.views import RunInfo
+from helix_temporal.stores.views import RunInfo, pending_calls
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class RunResult:
     output: Any
     """The model's answer, if the run completed."""
     error: Failure | None
+    pending: list[PendingCall]
+    """The calls that the run was suspended for."""
     usage: Usage
 
 
@@ -77,5 +79,6 @@ class Run:
             status=RunInfo.of(run, session).status,
             output=output.value if output else None,
             error=run.error,
+            pending=await pending_calls(self._link.store.ledger, session.id, run.pending),
             usage=run.usage,
         )

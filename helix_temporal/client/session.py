@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import dataclass
 from datetime import timedelta
 
 from temporalio.service import RPCError, RPCStatusCode
@@ -11,16 +12,29 @@ from helix_temporal.client import turns
 from helix_temporal.client.launching import START_TIMEOUT, start_workflow
 from helix_temporal.client.link import Link
 from helix_temporal.client.run import Run
+from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.core.events import Event
+from helix_temporal.core.ids import RunKind
 from helix_temporal.core.messages import Message
-from helix_temporal.core.records import Checkpoint, Log, SessionRecord
-from helix_temporal.core.rules import starting
+from helix_temporal.core.records import Checkpoint, Log, SessionRecord, SessionStatus
+from helix_temporal.core.rules import answers, starting
+from helix_temporal.core.rules.answers import AnswerStatus, Submission
 from helix_temporal.stores.feed import Cursor, Feed
+from helix_temporal.stores.submissions import check_fit, submission
 from helix_temporal.stores.views import RunInfo, SessionInfo
 
 CLAIM_GRACE = timedelta(seconds=1)
 """How long after a claim its caller counts as alive, and about to start the workflow."""
+
+
+@dataclass(frozen=True)
+class Answered:
+    """What became of an answer."""
+
+    status: AnswerStatus
+    run: Run | None = None
+    """The run that it resumed, if it was the last answer that the session needed."""
 
 
 class Session:
@@ -70,14 +84,53 @@ class Session:
             async for event in events:
                 yield event
 
+    async def submit_tool_result(
+        self, call_id: str, result: object = None, *, error: str | None = None
+    ) -> Answered:
+        """Answer a client tool. The result must fit its return type."""
+        return await self._answer(call_id, submission(self._store.limits, result, error))
+
+    async def approve(self, call_id: str) -> Answered:
+        """Let a call run, with the arguments that `pending` shows."""
+        return await self._answer(call_id, submission(self._store.limits, None, None, True))
+
+    async def deny(self, call_id: str, reason: str | None = None) -> Answered:
+        """Keep a call from running. The model is told the reason."""
+        return await self._answer(call_id, submission(self._store.limits, None, reason, False))
+
     async def resume(self, message: str | None = None) -> Run:
-        """Carry on. With `message` it acts as `execute` does; a finished session gives its run."""
+        """Continue an interrupted session. A paused or finished one gives its latest run.
+
+        With `message` it acts as `execute` does.
+        """
         session = await self._store.ledger.load(self.id)
+        is_interrupted = session.status is SessionStatus.INTERRUPTED
         if message is not None:
-            return await turns.send(self._link, self.id, session.agent, message)
-        if session.is_executing and not await self._start_if_abandoned(session):
-            starting.refuse_if_executing(session)
+            kind: RunKind = "resume" if is_interrupted else "turn"
+            return await turns.send(self._link, self.id, session.agent, message, kind=kind)
+        if session.is_executing and await self._start_if_abandoned(session):
+            return self._latest(session)
+        starting.refuse_if_executing(session)
+
+        def carry_on(commit: Commit) -> SessionRecord:
+            starting.refuse_if_moved(commit.session, session.version)
+            starting.carry_on(commit)
+            return commit.session
+
+        if is_interrupted:
+            session = await self._link.commit(self.id, carry_on, undo=True)
         return self._latest(session)
+
+    async def _answer(self, call_id: str, answer: Submission) -> Answered:
+        def apply(commit: Commit) -> tuple[AnswerStatus, Commit]:
+            check_fit(commit, call_id, answer)
+            return answers.answer(commit, call_id, answer), commit
+
+        status, commit = await self._link.commit(self.id, apply)
+        if commit.session.run_count == commit.before.run_count:
+            return Answered(status)
+        await self._link.router.warn_if_unserved(commit.session)
+        return Answered(status, self._latest(commit.session))
 
     def _latest(self, session: SessionRecord) -> Run:
         if session.run is None:

@@ -2,18 +2,14 @@
 
 from uuid import uuid4
 
-from helix_temporal.client.launching import launch
 from helix_temporal.client.link import Link
 from helix_temporal.client.run import Run
 from helix_temporal.core.commit import Commit, StateChange
 from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.ids import RunKind
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import Message
 from helix_temporal.core.rules.starting import Turn, start_turn
-from helix_temporal.stores.outages import persistently
-
-STORE_PATIENCE = 5.0
-"""Seconds for which a caller is kept waiting for a store that doesn't answer."""
 
 
 def user_message(text: str, limits: InputLimits) -> Message:
@@ -34,24 +30,23 @@ async def send(
     *,
     key: str | None = None,
     state: StateChange | None = None,
+    kind: RunKind = "turn",
 ) -> Run:
     """Start a turn, in a new session if there is none."""
     store = link.store
     store.limits.check_id("A session id", session_id)
     if key is not None:
         store.limits.check_id("An idempotency key", key)
-    turn = Turn(link.app, agent, user_message(text, store.limits), key or uuid4().hex, state)
+    turn = Turn(link.app, agent, user_message(text, store.limits), key or uuid4().hex, state, kind)
     route = await link.router.route(agent)
 
     def claim(commit: Commit) -> tuple[Commit, str]:
         return commit, start_turn(commit, turn, route)
 
-    start, run_id = await persistently(
-        lambda: store.ledger.commit(session_id, claim, create=(link.app, agent)), STORE_PATIENCE
-    )
+    start, run_id = await link.commit(session_id, claim, create=(link.app, agent), undo=True)
     session = start.session
     if session.is_executing and session.fence.run_id == run_id:
-        # A repeat starts the workflow too: its first sender may have died before it could.
-        await launch(link.temporal, store, start, undo=not start.is_empty)
+        if start.is_empty:  # A repeat, whose first sender may have died before it could do this.
+            await link.launch(session)
         await link.router.warn_if_unserved(session)
     return Run(link, session, await store.run_record(session, run_id))

@@ -1,8 +1,9 @@
 """A commit being drafted: the changes that a rule makes, which land together or not at all."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Self
 
 from helix_temporal.core import ids, previews, spans
@@ -26,6 +27,9 @@ from helix_temporal.core.records import (
 
 QUIET_PERIOD = timedelta(seconds=5)
 """How long a live run may go without a commit before a reconciler looks at its workflow."""
+
+TIMER_GRACE = timedelta(seconds=2)
+"""How late a deadline's timer may be before a reconciler does its work."""
 
 MAX_PATCH_CHAIN = 256
 """Bounds the work of reading a state."""
@@ -137,9 +141,16 @@ class Commit(Draft):
         self.update(
             revision=self.before.revision + 1,
             updated_at=self.now if self.entries else self.session.updated_at,
-            due_at=self.now + QUIET_PERIOD if self.session.is_executing else None,
+            due_at=min(self._due_times(), default=None),
         )
         return self.session
+
+    def _due_times(self) -> Iterator[datetime]:
+        if self.session.is_executing:
+            yield self.now + QUIET_PERIOD
+        yield from (deadline + TIMER_GRACE for deadline in self.head.deadlines.values())
+        if oldest := self.session.oldest_marker:
+            yield oldest + timedelta(days=self.limits.marker_days)
 
     def write(self, log: Log, entry: Frozen) -> None:
         """Add an entry to a log."""

@@ -13,6 +13,8 @@ class Version(Frozen):
     name: str
     named: bool
     """An operator chose the name. Otherwise it is a hash of the code, and needs no managing."""
+    private: bool = False
+    """Its worker is there for its own process, and serves others only if nobody else does."""
     routes: dict[str, Route]
     """By agent name."""
 
@@ -54,12 +56,9 @@ class Deployment(Frozen):
         """
         current = self.find(self.current)
         if current is None:
-            raise HelixError(
-                f"No worker serves app {self.app!r}. Start one with `helix worker APP`.",
-                ErrorCode.FRAMEWORK_NO_WORKER,
-                retryable=True,
-            )
-        serving = [current] if current.named else [v for v in self.versions[::-1] if not v.named]
+            raise no_worker(self.app)
+        unnamed = sorted((v for v in self.versions[::-1] if not v.named), key=lambda v: v.private)
+        serving = [current] if current.named else unnamed
         if routes := [version.routes[agent] for version in serving if agent in version.routes]:
             return routes
         raise unknown_agent(agent, [name for version in serving for name in version.routes])
@@ -70,4 +69,13 @@ def unknown_agent(agent: str, known: list[str]) -> HelixError:
     return HelixError(
         f"There is no agent {agent!r}. The workers serve: {', '.join(sorted(set(known)))}.",
         ErrorCode.VALIDATION_UNKNOWN_AGENT,
+    )
+
+
+def no_worker(app: str) -> HelixError:
+    """The refusal for an app that has no version."""
+    return HelixError(
+        f"No worker serves app {app!r}. Start one with `helix worker APP`.",
+        ErrorCode.FRAMEWORK_NO_WORKER,
+        retryable=True,
     )

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 
 from helix_temporal.core import previews, spans
 from helix_temporal.core.data import Frozen
+from helix_temporal.core.deployment import no_worker
 from helix_temporal.core.errors import RunSupersededError
 from helix_temporal.core.facts import (
     BlobNeed,
@@ -13,13 +14,16 @@ from helix_temporal.core.facts import (
     Facts,
     RecordNeed,
     RecordsNeed,
+    RouteNeed,
     StateNeed,
 )
+from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import Content
 from helix_temporal.core.records import (
     Fence,
     Head,
     Log,
+    Route,
     Row,
     RunRecord,
     SessionRecord,
@@ -34,11 +38,14 @@ C = TypeVar("C", bound=Content)
 class Draft:
     """The reading half of a `Commit`."""
 
-    def __init__(self, session: SessionRecord, now: datetime, facts: Facts | None = None) -> None:
+    def __init__(
+        self, session: SessionRecord, now: datetime, facts: Facts, limits: InputLimits
+    ) -> None:
         self.before = session
         self.session = session
         self.now = now
-        self.facts = Facts() if facts is None else facts
+        self.facts = facts
+        self.limits = limits
         self.entries: list[tuple[Log, int, Frozen]] = []
         self.records: dict[tuple[Side, str], Frozen | None] = {}
         """`None` removes a record."""
@@ -68,16 +75,26 @@ class Draft:
 
     def named_records(self, side: Side, kind: type[F], names: Iterable[str]) -> dict[str, F]:
         """Those of the named side records that exist."""
-        found = dict.fromkeys(names)
+        found = {name: self.records.get((side, name)) for name in names}
         if self.before.revision:
-            needs = [RecordNeed(self.session.id, side, kind, name) for name in found]
-            found = dict(zip(found, self.facts.all(needs), strict=True))
-        latest = {name: self.records.get((side, name), record) for name, record in found.items()}
-        return {name: cast(F, record) for name, record in latest.items() if record is not None}
+            stored = [name for name in found if (side, name) not in self.records]
+            needs = [RecordNeed(self.session.id, side, kind, name) for name in stored]
+            found.update(zip(stored, self.facts.all(needs), strict=True))
+        return {name: cast(F, record) for name, record in found.items() if record is not None}
 
-    def stored_records(self, side: Side, kind: type[F]) -> list[F]:
-        """All the side records of one kind, as they were before this commit."""
-        return list(self.facts.one(RecordsNeed(self.session.id, side, kind)))
+    def all_records(self, side: Side, kind: type[F]) -> dict[str, F]:
+        """All the side records of one kind, by name."""
+        stored = self.facts.one(RecordsNeed(self.session.id, side, kind))
+        found = stored | {name: new for (of, name), new in self.records.items() if of is side}
+        return {name: record for name, record in found.items() if record is not None}
+
+    def route(self) -> Route:
+        """Where a new run goes. If no version serves the agent, it waits where the last one ran."""
+        session = self.session
+        route: Route | None = self.facts.one(RouteNeed(session.agent))
+        if route := route or (session.run.route if session.run else None):
+            return route
+        raise no_worker(session.app)
 
     def read(self, log: Log, kind: type[F], wanted: spans.Spans) -> list[F]:
         """The entries of a log at these positions."""

@@ -12,6 +12,7 @@ class ErrorCode(StrEnum):
     STATE_ALREADY_RUNNING = "state_already_running"
     STATE_CHECKPOINT_FOREIGN = "state_checkpoint_foreign"
     STATE_CHECKPOINT_NOT_FOUND = "state_checkpoint_not_found"
+    STATE_COMMIT_STOPPED = "state_commit_stopped"
     STATE_CONCURRENCY_CONFLICT = "state_concurrency_conflict"
     STATE_FORMAT_TOO_NEW = "state_format_too_new"
     STATE_HISTORY_INCOMPLETE = "state_history_incomplete"
@@ -127,6 +128,19 @@ class RunSupersededError(HelixError):
     """A write named a run, or an attempt, that is no longer the live one."""
 
     default_code = ErrorCode.STATE_RUN_SUPERSEDED
+
+
+class CommitStoppedError(HelixError):
+    """A write asked to be refused if the session's run had been stopped, and it had."""
+
+    default_code = ErrorCode.STATE_COMMIT_STOPPED
+
+
+class LateAnswerDeliveryConflictError(HelixError):
+    """A late answer that was to be delivered is unknown, or someone else delivered it first."""
+
+    default_code = ErrorCode.STATE_CONCURRENCY_CONFLICT
+    default_retryable = True
 
 
 class HistoryIncompleteError(HelixError):

@@ -1,7 +1,7 @@
 """What a reader of a session sees happen. All but the two deltas are durable."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -15,6 +15,7 @@ from helix_temporal.core.messages import (
     ToolResultPart,
     Usage,
 )
+from helix_temporal.core.records import Call, RunStatus, WaitKind
 
 
 class Envelope(Frozen):
@@ -73,17 +74,11 @@ class MessageAdded(Envelope):
     message: Message
 
 
-class CallEvent(Envelope):
-    """An event about one call."""
+class CallShown(Frozen):
+    """A call, for someone to read."""
 
     call_id: str
     name: str
-
-
-class ToolStart(CallEvent):
-    """A call began. Its `tool_end` always follows."""
-
-    type: Literal["tool_start"] = "tool_start"
     call: ToolCallPart
 
     @property
@@ -95,10 +90,43 @@ class ToolStart(CallEvent):
             return self.call.text
 
 
-class ToolEnd(CallEvent):
+class PendingCall(CallShown):
+    """A call that waits for an answer."""
+
+    kind: WaitKind
+    deadline: datetime | None = None
+
+    @classmethod
+    def of(cls, call: Call) -> Self:
+        """The view of a call that is waiting."""
+        assert call.wait
+        part, wait = call.part, call.wait
+        return cls(
+            call_id=call.id, name=part.name, call=part, kind=wait.kind, deadline=wait.deadline
+        )
+
+
+class ToolStart(Envelope, CallShown):
+    """A call began. Its `tool_end` always follows."""
+
+    type: Literal["tool_start"] = "tool_start"
+    client: bool = False
+    """It is for the client to answer."""
+
+
+class ToolApprovalRequest(Envelope, CallShown):
+    """A call runs only if someone approves it."""
+
+    type: Literal["tool_approval_request"] = "tool_approval_request"
+    deadline: datetime | None = None
+
+
+class ToolEnd(Envelope):
     """A call got its result."""
 
     type: Literal["tool_end"] = "tool_end"
+    call_id: str
+    name: str
     result: ToolResultPart
 
     @property
@@ -131,6 +159,14 @@ class Rewound(Envelope):
     message_count: int
 
 
+class RunPaused(Envelope):
+    """The run's last event: it waits for answers, and the last of them starts another."""
+
+    type: Literal["run_paused"] = "run_paused"
+    status: RunStatus
+    pending: tuple[PendingCall, ...]
+
+
 class RunCompleted(Envelope):
     """The run's last event: it has its answer."""
 
@@ -154,10 +190,12 @@ Event = Annotated[
     | StepReset
     | MessageAdded
     | ToolStart
+    | ToolApprovalRequest
     | ToolEnd
     | StatePatch
     | Custom
     | Rewound
+    | RunPaused
     | RunCompleted
     | RunFailed,
     Field(discriminator="type"),

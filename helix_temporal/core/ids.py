@@ -32,9 +32,23 @@ def tree_of(session_id: str) -> str:
 
 
 def workflow_id(session: SessionRecord, kind: RunKind) -> str:
-    """The id of the workflow that takes over `session` at its present version, within 255 bytes."""
-    base = f"agent__{slug(session.agent, 64)}__{slug(session.id, 128)}__{session.incarnation}"
-    return f"{base}__{kind}-{session.version + 1}"
+    """The id of the workflow that takes over `session` at its present version."""
+    return f"{_workflow_base(session)}__{kind}-{session.version + 1}"
+
+
+def deadline_id(session: SessionRecord, opening: int) -> str:
+    """The id of the workflow that times one opening of a call."""
+    return f"{_workflow_base(session)}__deadline-{opening}"
+
+
+def task_queue(app: str, name: str) -> str:
+    """The name of one of an app's task queues."""
+    return f"helix.{slug(app, 100)}.{slug(name, 100)}"
+
+
+def _workflow_base(session: SessionRecord) -> str:
+    """Leaves room for what follows within Temporal's 255 bytes."""
+    return f"agent__{slug(session.agent, 64)}__{slug(session.id, 128)}__{session.incarnation}"
 
 
 def run_id(session: SessionRecord, number: int) -> str:

@@ -21,6 +21,8 @@ class InputLimits(Frozen):
     calls_per_step: PositiveInt = 256
     parts_per_message: PositiveInt = 2048
     id_bytes: PositiveInt = 200
+    marker_days: PositiveInt = 90
+    """How long a call that has its result is still known to whoever answers it."""
 
     def _check(self, what: str, size: int, limit: str) -> None:
         allowed = getattr(self, limit)

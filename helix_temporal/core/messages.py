@@ -76,6 +76,15 @@ class CallError(StrEnum):
     LIMIT_EXCEEDED = "limit_exceeded"
     NO_WORKER = "no_worker"
     NOT_EXECUTED = "not_executed"
+    CLIENT_ERROR = "client_error"
+    DENIED = "denied"
+    ABORTED = "aborted"
+
+
+class NotExecuted(StrEnum):
+    """Why a call was `not_executed`."""
+
+    UNPAIRED = "unpaired_on_continuation"
 
 
 class Output(Content):
@@ -96,6 +105,7 @@ class ToolResultPart(Output):
     call_id: str
     name: str
     error_code: CallError | None = None
+    reason: NotExecuted | None = None
 
     @classmethod
     def of(cls, call_id: str, name: str, value: Any) -> Self:

@@ -6,7 +6,7 @@ so that one which can't be read fails with our code instead of being retried for
 
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Any, Self, TypeAlias
 
@@ -19,13 +19,10 @@ from helix_temporal.core.records import Fence, Placement, Route, RunStatus
 
 PROTOCOL = 1
 TURN_WORKFLOW = "helix_turn"
+DEADLINE_WORKFLOW = "helix_deadline"
 
-SUPERSEDED = (
-    ErrorCode.STATE_RUN_SUPERSEDED,
-    ErrorCode.STATE_RUN_NOT_FOUND,
-    ErrorCode.STATE_SESSION_NOT_FOUND,
-)
-"""An activity that fails with one of these tells its workflow that nothing is left to do."""
+LOCAL_RETRY_THRESHOLD = 1.0
+"""A local activity that is retried after more seconds than this lets go of its worker meanwhile."""
 
 Wire: TypeAlias = Any
 """A payload as Temporal hands it over: not yet known to be anything."""
@@ -39,6 +36,7 @@ class Activity(StrEnum):
     RUN_LOCAL_TOOL_CALLS = "run_local_tool_calls"
     CHECK_TOOL_QUEUE = "check_tool_queue"
     FAIL_RUN = "fail_run"
+    EXPIRE_CALL = "expire_call"
 
 
 def pack(value: Frozen) -> dict[str, Any]:
@@ -94,7 +92,7 @@ class TurnResult(Payload):
     """How the turn workflow ended. The output itself is in the store."""
 
     status: RunStatus | None = None
-    """Missing if the run was deleted, or went on in another workflow."""
+    """Missing if the run went on in another workflow."""
 
 
 class StepInput(Payload):
@@ -110,6 +108,12 @@ class PendingToolCall(Frozen):
     call_id: str
     name: str
     placement: Placement
+
+
+def lanes_of(calls: Sequence[PendingToolCall]) -> list[list[PendingToolCall]]:
+    """Lanes run side by side. The serial calls share one, and each other call has its own."""
+    serial = [call for call in calls if call.placement.serial]
+    return [[call] for call in calls if not call.placement.serial] + ([serial] if serial else [])
 
 
 class StepResult(Payload):
@@ -146,6 +150,14 @@ class QueueResult(Payload):
 
     keep_waiting: bool
     status: RunStatus
+
+
+class ExpireInput(Payload):
+    """Names one opening of a call, whose deadline has come."""
+
+    session_id: str
+    incarnation: str
+    opening: int
 
 
 class FailInput(Frozen):

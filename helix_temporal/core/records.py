@@ -4,6 +4,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal, TypeAlias
 
+from pydantic import AwareDatetime, ConfigDict, StrictBool
+
 from helix_temporal.core import spans
 from helix_temporal.core.data import Frozen
 from helix_temporal.core.errors import Failure
@@ -56,6 +58,9 @@ class Side(StrEnum):
     CALL = "call"
     MOMENT = "moment"
     """The head as it was just before a user's message, by that row's position."""
+    MARKER = "marker"
+    """By the position of the call's result, since a rewind may give a call another."""
+    LATE = "late"
     BLOB = "blob"
 
 
@@ -82,6 +87,29 @@ class StateRef(Frozen):
     """How many more bytes of patches are cheaper than storing the whole value again."""
 
 
+WaitKind: TypeAlias = Literal["client", "approval"]
+
+
+class Wait(Frozen):
+    """What a call needs from outside before it has a result, or may run."""
+
+    kind: WaitKind
+    timeout: float | None = None
+    result_schema: str | None = None
+    """The blob with the JSON schema that a client's result must fit."""
+    opening: int = 0
+    """Differs each time a call is opened, so that an earlier timer can't expire it."""
+    deadline: datetime | None = None
+
+
+class Answer(Frozen):
+    """That a wait is over. Until the step closes, a real answer may replace a timeout."""
+
+    submitted_at: datetime
+    timed_out: bool = False
+    replaced_timeout_at: datetime | None = None
+
+
 class Placement(Frozen):
     """Where and how a call runs."""
 
@@ -97,6 +125,8 @@ class Call(Frozen):
 
     part: ToolCallPart
     placement: Placement = Placement()
+    wait: Wait | None = None
+    answer: Answer | None = None
     announced: bool = False
     """Its `tool_start` is written."""
     nonce: str | None = None
@@ -112,15 +142,26 @@ class Call(Frozen):
         """The call id."""
         return self.part.call_id
 
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it needs an answer from outside."""
+        return bool(self.wait and not self.answer and not self.result)
+
+    @property
+    def timed_out(self) -> bool:
+        """Whether its answer is a timeout."""
+        return bool(self.answer and self.answer.timed_out)
+
+    @property
+    def is_runnable(self) -> bool:
+        """Whether a worker is to give it its result."""
+        return not (self.result or self.is_waiting or self.timed_out)
+
 
 class OpenStep(Frozen):
     """A reply whose calls don't all have their rows yet."""
 
     calls: tuple[Call, ...]
-
-    def find(self, call_id: str) -> Call | None:
-        """The call with this id."""
-        return next((call for call in self.calls if call.id == call_id), None)
 
 
 class Head(Frozen):
@@ -140,13 +181,36 @@ class Head(Frozen):
         return spans.count(self.rows)
 
     @property
+    def calls(self) -> tuple[Call, ...]:
+        """The calls of the open step."""
+        return self.step.calls if self.step else ()
+
+    @property
+    def waiting(self) -> tuple[Call, ...]:
+        """The calls that need an answer from outside."""
+        return tuple(call for call in self.calls if call.is_waiting)
+
+    @property
+    def deadlines(self) -> dict[int, datetime]:
+        """When those calls time out, by opening."""
+        waits = (call.wait for call in self.waiting)
+        return {wait.opening: wait.deadline for wait in waits if wait and wait.deadline}
+
+    def call(self, call_id: str) -> Call | None:
+        """The call of the open step with this id."""
+        return next((call for call in self.calls if call.id == call_id), None)
+
+    @property
     def digests(self) -> list[str]:
         """The blobs that it refers to, besides those of its rows."""
-        results = [call.result for call in self.step.calls] if self.step else []
-        return [result.ref.digest for result in results if result and result.ref]
+        refs = [call.result.ref for call in self.calls if call.result]
+        schemas = [call.wait.result_schema for call in self.calls if call.wait]
+        return [*(ref.digest for ref in refs if ref), *filter(None, schemas)]
 
 
-CheckpointKind: TypeAlias = Literal["created", "step", "turn_end", "forced_end", "manual"]
+CheckpointKind: TypeAlias = Literal[
+    "created", "step", "suspension", "turn_end", "forced_end", "manual"
+]
 
 
 class Checkpoint(Frozen):
@@ -170,6 +234,8 @@ class Route(Frozen):
 
     version: str
     task_queue: str
+    origin: str = ""
+    """The file that defines the agent, which tells edited code from another program."""
     local: bool = False
     heartbeat_timeout: float = 6.0
     queue_timeout: float = 30.0
@@ -205,6 +271,8 @@ class RunRecord(Frozen):
     usage: Usage = Usage()
     output: Output | None = None
     error: Failure | None = None
+    pending: tuple[Call, ...] = ()
+    """What it was suspended for."""
     taken_back: bool = False
     """Temporal refused the start, and the session is as it was before."""
 
@@ -229,6 +297,28 @@ class CallRecord(Frozen):
 
     row: int
     """The position of the reply that made the call."""
+    wait: Wait | None = None
+
+
+class Marker(Frozen):
+    """That a call which waited has its result, kept for a while for answers that still come."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    at: AwareDatetime
+    timed_out: StrictBool
+    """The answer that a run consumed was the timeout."""
+
+
+class LateRecord(Frozen):
+    """An answer that came after a run had consumed its call's timeout."""
+
+    at: datetime
+    kind: WaitKind
+    result: ToolResultPart
+    timeout_row: int | None = None
+    notices: tuple[int, ...] = ()
+    """The rows that have told the model. It is delivered while one of them is live."""
 
 
 class SessionRecord(Frozen):
@@ -255,6 +345,10 @@ class SessionRecord(Frozen):
     attempt_count: int = 0
     streaming: int | None = None
     """The model attempt whose deltas are live."""
+    opening_count: int = 0
+    late_answers: Literal["none", "delivered", "unchecked"] = "none"
+    """Spares most steps the reading of the late answers."""
+    oldest_marker: datetime | None = None
     usage: Usage = Usage()
     due_at: datetime | None = None
     """When a reconciler should see that what the session is owed has happened."""

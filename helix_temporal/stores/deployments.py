@@ -1,5 +1,6 @@
 """An app's deploy record, and which of its task queues have live workers."""
 
+import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import TypeVar
@@ -21,6 +22,9 @@ F = TypeVar("F", bound=Frozen)
 LEASE = timedelta(seconds=6)
 """How long a worker counts as live after it last said so. Temporal would list it for minutes."""
 
+_RENEWAL_SECONDS = LEASE.total_seconds() / 2
+"""Within this long, every live worker that can reach the store renews its lease."""
+
 
 class _Presence(Frozen):
     leases: dict[str, datetime] = Field(default_factory=dict)
@@ -35,6 +39,8 @@ class Deployments:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
+        self._reported = (0.0, 0.0)
+        """Since when this process's reports have gone through without a gap, and the latest."""
 
     async def load(self, app: str) -> Deployment:
         """An app's deploy record."""
@@ -63,6 +69,17 @@ class Deployments:
         presence, _ = await self._read(f"workers:{keys.escape(task_queue)}", _Presence())
         return any(until > self._ledger.clock() for until in presence.leases.values())
 
+    async def is_abandoned(self, task_queue: str) -> bool:
+        """Whether a worker may act on a queue having no workers.
+
+        An outage of the store ends every lease, so they count only once all have had time to renew.
+        """
+        presence, _ = await self._read(f"workers:{keys.escape(task_queue)}", _Presence())
+        (since, latest), now = self._reported, time.monotonic()
+        if presence.leases and not now - latest < _RENEWAL_SECONDS < now - since:
+            return False
+        return all(until <= self._ledger.clock() for until in presence.leases.values())
+
     async def report(self, task_queue: str, worker: str, *, live: bool) -> None:
         """Renew a worker's lease, or end it."""
 
@@ -72,6 +89,8 @@ class Deployments:
             return _Presence(leases={name: until for name, until in leases.items() if until > now})
 
         await self._change(f"workers:{keys.escape(task_queue)}", _Presence(), renew)
+        (since, latest), now = self._reported, time.monotonic()
+        self._reported = (since if now - latest < _RENEWAL_SECONDS else now, now)
 
     async def _redeploy(self, app: str, change: Callable[[Deployment], Deployment]) -> Deployment:
         await self.load(app)  # Refuses a newer format.

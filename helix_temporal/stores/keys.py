@@ -2,13 +2,14 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from helix_temporal.core.data import to_bytes
 from helix_temporal.core.ids import short_hash, tree_of
 from helix_temporal.core.records import SessionRecord
 
-MAX_ESCAPED_LENGTH = 255
+MAX_ESCAPED_LENGTH = 600
+"""Room for an id of 200 bytes, whichever they are."""
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _POSITION = re.compile(r"[0-9]{17}\.[0-9a-f]{12}")
 
@@ -17,6 +18,11 @@ def escape(text: str) -> str:
     """`text` with all but letters, digits and `_.-~` percent-encoded, and hashed if it is long."""
     escaped = quote(to_bytes(text), safe="")
     return escaped if len(escaped) <= MAX_ESCAPED_LENGTH else f"={short_hash(text, 64)}"
+
+
+def unescape(name: str) -> str:
+    """What `escape` was given, unless it had to hash it."""
+    return unquote(name, errors="surrogatepass")
 
 
 def session_key(session_id: str) -> str:

@@ -17,9 +17,10 @@ from helix_temporal.core.errors import (
     HelixError,
     StoreUnavailableError,
 )
-from helix_temporal.core.facts import Facts, UnreadError
+from helix_temporal.core.facts import Facts, RouteNeed, UnreadError
 from helix_temporal.core.ids import tree_of
-from helix_temporal.core.records import SessionRecord, Side
+from helix_temporal.core.limits import InputLimits
+from helix_temporal.core.records import Route, SessionRecord, Side
 from helix_temporal.stores import keys
 from helix_temporal.stores.backend import Backend, Delete, Index, Put, Stored, Stream
 from helix_temporal.stores.reader import Reader, check_session_id, guarded
@@ -31,15 +32,19 @@ T = TypeVar("T")
 Owner: TypeAlias = tuple[str, str]
 """An app and an agent."""
 
+Routes: TypeAlias = Callable[[str], Awaitable[Route | None]]
+"""Says where a new run of an agent goes."""
+
 COMMIT_ATTEMPTS = 200
 
 
 class Ledger(Reader):
     """The one way to write a session."""
 
-    def __init__(self, backend: Backend, stream: Stream) -> None:
+    def __init__(self, backend: Backend, stream: Stream, limits: InputLimits) -> None:
         super().__init__(backend)
         self.stream = stream
+        self.limits = limits
         self.clock: Callable[[], datetime] = lambda: datetime.now(UTC)
         self._turnstiles: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -71,6 +76,18 @@ class Ledger(Reader):
         self, session_id: str, rule: Callable[[Commit], Any], *, create: Owner | None = None
     ) -> Any:
         """Apply `rule`, which may be run many times. With `create`, a missing session is blank."""
+        value, _ = await self.transact(session_id, rule, create=create)
+        return value
+
+    async def transact(
+        self,
+        session_id: str,
+        rule: Callable[[Commit], Any],
+        *,
+        create: Owner | None = None,
+        routes: Routes | None = None,
+    ) -> tuple[Any, list[Commit]]:
+        """`commit`, for a caller that follows up on what landed, and so may let it start runs."""
         check_session_id(session_id)
         # Writers in this process take turns, which is cheaper than losing races to one another.
         async with self._turnstiles.setdefault(tree_of(session_id), asyncio.Lock()):
@@ -79,9 +96,11 @@ class Ledger(Reader):
                     session = await self.find(session_id) or self.blank(session_id, *create)
                 else:
                     session = await self.load(session_id)
-                value, commit = await self.draft(session, rule)
-                if commit.is_empty or await self.apply([commit]):
-                    return value
+                value, commit = await self._draft(session, rule, routes)
+                if commit.is_empty:
+                    return value, []
+                if await self.apply([commit]):
+                    return value, [commit]
                 await asyncio.sleep(random.uniform(0, min(0.002 * attempt, 0.05)))
         raise HelixError(
             f"Session {session_id!r} has too many writers at once. Try again.",
@@ -89,17 +108,21 @@ class Ledger(Reader):
             retryable=True,
         )
 
-    async def draft(
-        self, session: SessionRecord, rule: Callable[[Commit], Any]
+    async def _draft(
+        self, session: SessionRecord, rule: Callable[[Commit], Any], routes: Routes | None
     ) -> tuple[Any, Commit]:
         """Run `rule` until it has the facts that it needs, and write nothing."""
         facts = Facts()
         while True:
-            commit = Commit(session, self.clock(), facts)
+            commit = Commit(session, self.clock(), facts, self.limits)
             try:
                 return await settled(rule(commit)), commit
             except UnreadError as unread:
-                await self.read_facts(unread.needs, facts)
+                needs = unread.needs
+            if isinstance(need := needs[0], RouteNeed):
+                facts[need] = await routes(need.agent) if routes else None
+            else:
+                await self.read_facts(needs, facts)
 
     async def apply(self, commits: Sequence[Commit]) -> bool:
         """Write the drafts of one tree together. False if any of their sessions has moved on."""

@@ -43,10 +43,13 @@ class Reader:
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
+        self.is_closed = False
 
     async def find(self, session_id: str) -> SessionRecord | None:
         """A session's record, if there is one."""
         check_session_id(session_id)
+        if self.is_closed:
+            raise InvalidInputError("The client is closed. Use it inside its `async with` block.")
         stored = await guarded(self.backend.load(keys.session_key(session_id)))
         return parse_session(stored.record, f"Session {session_id!r}") if stored else None
 
@@ -86,10 +89,13 @@ class Reader:
         found = await self.raw_records(session_id, side, names)
         return {n: _parse(kind, data, f"The {side} record {n!r}") for n, data in found.items()}
 
-    async def records(self, session_id: str, side: Side, kind: type[F]) -> list[F]:
-        """All the side records of one kind, in no order."""
+    async def records(self, session_id: str, side: Side, kind: type[F]) -> dict[str, F]:
+        """All the side records of one kind, by name."""
         found = await guarded(self.backend.list_records(keys.session_key(session_id), side))
-        return [_parse(kind, data, f"The {side} record {name!r}") for name, data in found.items()]
+        return {
+            keys.unescape(name): _parse(kind, data, f"The {side} record {name!r}")
+            for name, data in found.items()
+        }
 
     async def raw_records(
         self, session_id: str, side: Side, names: Iterable[str]
@@ -148,7 +154,7 @@ class Reader:
                 return (await self.blobs(session_id, [digest]))[digest]
             case facts.StateNeed(session_id, ref):
                 return await self.state(session_id, ref)
-        return None  # The store knows no routes.
+        raise AssertionError(need)
 
 
 def check_session_id(session_id: object) -> None:

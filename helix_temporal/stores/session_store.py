@@ -26,16 +26,17 @@ from helix_temporal.core.records import (
     SessionStatus,
     Side,
 )
-from helix_temporal.core.rules import editing, ending, rewinding, starting
+from helix_temporal.core.rules import editing, ending, late, rewinding, starting
 from helix_temporal.core.rules.moments import find_checkpoint, head_at
 from helix_temporal.stores import keys
+from helix_temporal.stores.answer_store import AnswerStore
 from helix_temporal.stores.backend import Backend, Query, Stream, require_methods
 from helix_temporal.stores.cloning import Copy
 from helix_temporal.stores.deployments import Deployments
 from helix_temporal.stores.history import History
 from helix_temporal.stores.ledger import Ledger
 from helix_temporal.stores.reader import guarded, parse_session
-from helix_temporal.stores.views import RunInfo, SessionInfo, SessionSummary
+from helix_temporal.stores.views import RunInfo, SessionInfo, SessionSummary, pending_calls
 
 DEFAULT_APP = "default"
 _PAGE = 200
@@ -43,7 +44,7 @@ _MAX_LISTED = 2**31 - 1
 """A limit that every database can read."""
 
 
-class SessionStore:
+class SessionStore(AnswerStore):
     """Each operation is atomic, and one that is refused writes nothing. Open it with `async with`.
 
     `stream` carries wake-ups and token deltas in place of the backend.
@@ -55,7 +56,7 @@ class SessionStore:
         require_methods(backend, Backend)
         require_methods(stream or backend, Stream)
         self.limits = limits or InputLimits()
-        self.ledger = Ledger(backend, stream or backend)
+        self.ledger = Ledger(backend, stream or backend, self.limits)
         self.history = History(self.ledger)
         self.deployments = Deployments(self.ledger)
         self._opened = AsyncExitStack()
@@ -67,9 +68,11 @@ class SessionStore:
                 await guarded(service.open())
                 opened.push_async_callback(service.close)
             self._opened = opened.pop_all()
+        self.ledger.is_closed = False
         return self
 
     async def __aexit__(self, *error: object) -> None:
+        self.ledger.is_closed = True
         await self._opened.aclose()
 
     async def create_session(
@@ -103,7 +106,8 @@ class SessionStore:
         session = await self.ledger.load(session_id)
         async with self._unless_deleted(session):
             state = await self.ledger.state(session_id, session.head.state)
-        return SessionInfo.of(session, state=state)
+            pending = await pending_calls(self.ledger, session_id, session.head.waiting)
+        return SessionInfo.of(session, state=state, pending=pending)
 
     async def list_sessions(
         self,
@@ -116,6 +120,9 @@ class SessionStore:
     ) -> list[SessionSummary]:
         """Sessions, newest first. For the next page, pass the last one's `cursor` as `after`."""
         _check_count("limit", limit, least=1)
+        for what, name in (("An app", app), ("An agent", agent)):
+            if name is not None:
+                self.limits.check_id(what, name)
         if status is not None and status not in list(SessionStatus):
             raise InvalidInputError(f"{status!r} is not one of {', '.join(SessionStatus)}.")
         if after is not None and not keys.is_position(after):
@@ -131,14 +138,23 @@ class SessionStore:
         return [SessionSummary.of(parse_session(data)) for data in found]
 
     async def append_messages(
-        self, session_id: str, messages: Sequence[Message], *, fence_run_id: str | None = None
+        self,
+        session_id: str,
+        messages: Sequence[Message],
+        *,
+        fence_run_id: str | None = None,
+        deliver_late_answers: Sequence[tuple[str, int]] = (),
     ) -> int:
-        """Add messages, and give the new count. While a run executes, only it may do so."""
+        """Add messages, and give the new count. While a run executes, only it may do so.
+
+        `deliver_late_answers` pairs call ids with the offsets in `messages` of their notices.
+        """
         messages = self._checked(messages)
 
         def append(commit: Commit) -> int:
             editing.hold_or_idle(commit, fence_run_id)
-            editing.append_messages(commit, messages)
+            rows = editing.append_messages(commit, messages)
+            late.mark_delivered(commit, deliver_late_answers, rows)
             return commit.head.message_count
 
         return await self.ledger.commit(session_id, append)
@@ -249,9 +265,8 @@ class SessionStore:
     async def list_runs(self, session_id: str) -> list[RunInfo]:
         """Every run, oldest first."""
         session = await self.ledger.load(session_id)
-        runs = {
-            run.number: run for run in await self.ledger.records(session_id, Side.RUN, RunRecord)
-        }
+        ended = await self.ledger.records(session_id, Side.RUN, RunRecord)
+        runs = {run.number: run for run in ended.values()}
         if session.run:
             runs[session.run.number] = session.run
         return [

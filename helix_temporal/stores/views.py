@@ -1,14 +1,26 @@
 """What readers are shown of the stored records."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Self
 
+from pydantic import Field
+
 from helix_temporal.core import spans
-from helix_temporal.core.data import Frozen
+from helix_temporal.core.data import Frozen, replace
 from helix_temporal.core.errors import Failure
-from helix_temporal.core.messages import Usage
-from helix_temporal.core.records import RunRecord, RunStatus, SessionRecord, SessionStatus
+from helix_temporal.core.events import PendingCall
+from helix_temporal.core.messages import ToolResultPart, Usage
+from helix_temporal.core.records import (
+    Call,
+    RunRecord,
+    RunStatus,
+    SessionRecord,
+    SessionStatus,
+    WaitKind,
+)
 from helix_temporal.stores import keys
+from helix_temporal.stores.reader import Reader
 
 
 class SessionSummary(Frozen):
@@ -51,6 +63,26 @@ class SessionInfo(SessionSummary):
     """A session as it stands."""
 
     state: dict[str, Any]
+    pending: list[PendingCall] = Field(default_factory=list)
+    """The calls that wait for an answer."""
+
+
+async def pending_calls(
+    reader: Reader, session_id: str, calls: Iterable[Call]
+) -> list[PendingCall]:
+    """Waiting calls with their whole arguments, so that nobody approves what they can't see."""
+    return [PendingCall.of(replace(c, part=await reader.whole(session_id, c.part))) for c in calls]
+
+
+class LateAnswer(Frozen):
+    """An answer that came after a run had consumed its call's timeout."""
+
+    call_id: str
+    kind: WaitKind
+    at: datetime
+    result: ToolResultPart
+    notice_index: int | None
+    """The index of the message that told the model."""
 
 
 class RunInfo(Frozen):

@@ -1,6 +1,7 @@
 """Between the claim and the workflow: refused starts, dead callers, and the reconciler."""
 
 import logging
+from datetime import timedelta
 
 import pytest
 from temporalio.service import RPCStatusCode
@@ -11,7 +12,7 @@ from helix_workers import Timing, Worker, local
 from tests.support.looking import closed, events, results, transcript, turn
 from tests.support.starts import Starts
 from tests.support.stores import on
-from tests.support.waiting import Gate
+from tests.support.waiting import Gate, eventually
 
 
 def greeter():
@@ -134,3 +135,36 @@ async def test_a_queue_whose_worker_is_gone_keeps_the_run_and_says_so(client, se
 
     [warning] = [record.getMessage() for record in caplog.records if record.name == "helix.client"]
     assert f"No worker serves task queue {queue!r}" in warning
+
+
+@on("sqlite")
+async def test_a_run_is_not_taken_over_by_another_program(serve, services):
+    gate = Gate()
+    async with local(
+        [Agent("a", model=ScriptedModel(gate.then("mine")))], timing=Timing(grace=0), **services
+    ) as helix:
+        await helix.execute("a", "go", session_id="s")
+        await gate.reached()
+    stranger = await serve(Agent("a", model=ScriptedModel("theirs"), origin="other.py"))
+    clock, looks = stranger.store.ledger.clock, set()
+
+    async def has_looked_twice():
+        stranger.store.ledger.clock = lambda: clock() + timedelta(minutes=len(looks))
+        looks.add((await stranger.store.ledger.load("s")).revision)
+        return len(looks) > 2
+
+    await eventually(has_looked_twice)
+    assert (await stranger.session("s").info()).version == 1
+
+
+async def test_leases_that_an_outage_ended_do_not_count_as_dead_workers(client):
+    mine, theirs = (await client()).store, (await client()).store
+    clock = theirs.ledger.clock
+    theirs.ledger.clock = lambda: clock() - timedelta(minutes=1)
+    await theirs.deployments.report("theirs", "worker", live=True)
+
+    await mine.deployments.report("mine", "worker", live=True)
+
+    assert not await mine.deployments.is_served("theirs")
+    assert not await mine.deployments.is_abandoned("theirs")
+    assert await mine.deployments.is_abandoned("never served")

@@ -6,10 +6,10 @@ import threading
 from datetime import date
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from temporalio import activity
 
-from helix_temporal import Agent, InputLimits, ToolContext, tool
+from helix_temporal import Agent, HelixError, InputLimits, ToolContext, tool
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Worker
 from tests.support.looking import (
@@ -280,3 +280,60 @@ async def test_a_call_waits_for_a_busy_queue_but_not_for_an_empty_one(serve, ser
     answers = await results(helix)
     assert [result.error_code for result in answers] == [None, None, "no_worker"]
     assert "did not run" in answers[2].text
+
+
+@on("sqlite")
+async def test_a_local_call_runs_beside_an_ordinary_one(serve):
+    gate = Gate()
+    tools = [tool(gate.pass_through, name="near", local=True), tool(gate.pass_through, name="far")]
+    helix = await serve(agent_that_calls(call("near"), call("far"), tools=tools))
+    run = await helix.execute("a", "go")
+
+    await gate.reached(2)
+    gate.open()
+
+    assert local_activities(*await histories(helix, run.workflow_id)) == 0
+
+
+@on("sqlite")
+async def test_aliased_fields_keep_their_values_between_calls(serve):
+    class Account(BaseModel):
+        read: int = Field(0, validation_alias="r")
+        written: int = Field(0, serialization_alias="w")
+
+    def bump(ctx: ToolContext[Account]) -> None:
+        ctx.state.read += 1
+        ctx.state.written += 1
+
+    agent = agent_that_calls(call("bump"), call("bump"), tools=[bump], state=Account)
+    helix = await serve(agent)
+
+    with pytest.raises(HelixError, match="raed: Extra inputs"):
+        await turn(helix, agent, state={"raed": 5})
+    await turn(helix, agent, state={"read": 5})
+
+    assert await state(helix) == {"read": 7, "written": 2}
+
+
+@on("sqlite")
+async def test_a_key_in_a_tool_s_exception_goes_no_further(serve, monkeypatch, caplog):
+    monkeypatch.setenv("SHOP_API_KEY", key := f"sk-{'k' * 20}")
+
+    def fail() -> None:
+        raise ValueError(f"Sent {key} and Bearer {'t' * 20}.")
+
+    helix = await serve(agent_that_calls(call("fail"), tools=[fail]))
+
+    await turn(helix, "a")
+
+    assert (await results(helix))[0].text == "ValueError: Sent *** and Bearer ***"
+    assert key not in caplog.text
+
+
+@on("postgres")
+async def test_a_tool_worker_on_another_store_is_named_as_the_cause(serve, services, sqlite_url):
+    agent = agent_that_calls(call("where"), tools=[tool(where, task_queue=sqlite_url)])
+    helix = await serve(agent)
+
+    async with Worker([agent], task_queue=sqlite_url, **services | {"store": sqlite_url}):
+        assert "another store" in (await turn(helix, "a")).error.message

@@ -13,7 +13,7 @@ from temporalio.service import RPCStatusCode
 from helix_temporal import Agent, HelixError
 from helix_temporal.core.payloads import TURN_WORKFLOW, TurnInput
 from helix_temporal.testing import ScriptedModel, call
-from helix_workers import HelixPlugin, Worker, local
+from helix_workers import HelixPlugin, Timing, Worker, local
 from tests.support.looking import transcript, turn
 from tests.support.starts import Starts
 from tests.support.stores import on
@@ -83,6 +83,35 @@ async def test_edited_code_gets_the_new_runs(services, client):
         assert (await turn(await client(), "a")).output == "old"
 
     assert old.version != new.version
+
+
+async def test_other_clients_prefer_a_worker_to_someone_s_local(serve, services, client):
+    async with Worker([says("worker")], **services):
+        private = await serve(says("local"))
+
+        assert (await turn(await client(), "a", session_id=None)).output == "worker"
+        assert (await turn(private, "a", session_id=None)).output == "local"
+
+
+async def test_a_stopping_worker_hands_a_local_step_over_after_its_grace(services, client):
+    gate, helix = Gate(), await client()
+    agent = Agent("a", model=ScriptedModel(gate.then("done")), local=True)
+    async with Worker([agent], timing=Timing(grace=0.1), **services):
+        run = await helix.execute("a", "go")
+        await gate.reached()
+
+    assert gate.cancellations == 1
+    gate.open()
+    async with Worker([agent], **services):
+        assert (await run.result()).output == "done"
+
+
+async def test_a_closed_client_says_so(services):
+    async with local([says("hi")], **services) as helix:
+        run = await helix.execute("a", "go")
+
+    with pytest.raises(HelixError, match="client is closed"):
+        await run.result()
 
 
 async def test_local_leaves_no_version_behind(services, client):

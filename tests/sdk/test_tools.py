@@ -5,13 +5,17 @@ from functools import partial
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SecretStr
 
 from helix_temporal import Agent, HelixError, ToolContext, tool
 
 
 class Ledger(BaseModel):
     credits: int = 0
+
+
+class Vault(BaseModel):
+    keys: list[SecretStr] | None = None
 
 
 def test_the_schema_comes_from_the_signature_and_the_docstring():
@@ -67,6 +71,7 @@ def plain(a: int) -> None: ...
 def starred(*args) -> None: ...
 def opaque(a: type(iter(()))) -> None: ...
 def stateful(ctx: ToolContext[Ledger]) -> None: ...
+def bare(ctx) -> None: ...
 def generator():
     yield
 
@@ -81,6 +86,10 @@ def generator():
         (lambda: tool(generator), "is a generator"),
         (lambda: tool(plain, timeout=0), "timeout above zero"),
         (lambda: tool(plain, local=True, task_queue="q"), "both local and"),
+        (lambda: tool(bare), "with ToolContext"),
+        (lambda: tool(plain, client=True, approval=True), "answered by the client"),
+        (lambda: tool(plain, approval=lambda a, b: True), "takes 'b'"),
+        (lambda: Agent("a", model="m", state=Vault), "would lose Vault.keys"),
         (lambda: Agent("", model="m"), "non-empty"),
         (lambda: Agent("a", model=None), "needs a model"),
         (lambda: Agent("a", model="m", tools=plain), "in a list"),

@@ -22,10 +22,21 @@ class Fleet:
         self._processes = []
 
     async def start(self, module, *, timing=None, **options):
+        return await self._spawn(__name__, module, json.dumps([timing or {}, options]))
+
+    async def answer_at_once(self, session_id, shares):
+        """Have a process for each list of call ids answer them. Gives each status and run id."""
+        module = "tests.support.answerer"
+        processes = await asyncio.gather(*(self._spawn(module, session_id, *s) for s in shares))
+        printed = await asyncio.gather(*(process.communicate(b"go\n") for process in processes))
+        return [outcome for output, _ in printed for outcome in json.loads(output)]
+
+    async def _spawn(self, module, *arguments):
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", __name__, module, json.dumps([timing or {}, options])),
+            *(sys.executable, "-m", module, *arguments),
             cwd=ROOT,
             env={**os.environ, **self.env},
+            stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
         )
         self._processes.append(process)

@@ -14,6 +14,12 @@ async def turn(helix, agent, message="go", session_id="s", **options):
     return await run.result()
 
 
+async def pause(helix, agent="a", session_id="s"):
+    """Run a turn until it waits. Gives the session, and the ids of its pending calls."""
+    result = await turn(helix, agent, session_id=session_id)
+    return helix.session(session_id), [pending.call_id for pending in result.pending]
+
+
 async def events(source, *kinds, **options):
     """All the events of a run or a session, or those of some types."""
     return [event async for event in source.events(**options) if not kinds or event.type in kinds]
@@ -91,4 +97,4 @@ def stored_bytes(history):
 
 
 async def replay(history):
-    await Replayer(workflows=WORKFLOWS).replay_workflow(history)
+    return await Replayer(workflows=WORKFLOWS).replay_workflow(history)

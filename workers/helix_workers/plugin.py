@@ -1,23 +1,28 @@
 """The plugin that makes any Temporal worker serve agents."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 from typing import Unpack
 
+from temporalio.client import Client
 from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig
 
 from helix_activities import Activities, Host, Timing
-from helix_temporal import Agent
+from helix_temporal import Agent, InputLimits
+from helix_temporal.client.link import Link
 from helix_temporal.core.deployment import Version
 from helix_temporal.core.ids import short_hash
 from helix_temporal.services import StoreOptions, open_store, settings_of
 from helix_workers.presence import in_background, present
 from helix_workers.reconciler import Reconciler
 from helix_workers.versions import code_version, describe_version
-from helix_workflows import WORKFLOWS
+from helix_workflows import DeadlineWorkflow, TurnWorkflow
+
+logger = logging.getLogger("helix.worker")
 
 HEARTBEAT_THROTTLE = timedelta(seconds=1)
 STICKY_TIMEOUT = timedelta(seconds=2)
@@ -54,7 +59,7 @@ class HelixPlugin(SimplePlugin):
             config["activities"] = [*config.get("activities", ()), activities.run_tool_call]
         else:
             config["activities"] = [*config.get("activities", ()), *activities.all]
-            config["workflows"] = [*config.get("workflows", ()), *WORKFLOWS]
+            config["workflows"] = [*config.get("workflows", ()), TurnWorkflow]
         config["max_heartbeat_throttle_interval"] = min(
             config["max_heartbeat_throttle_interval"],
             HEARTBEAT_THROTTLE,
@@ -68,22 +73,42 @@ class HelixPlugin(SimplePlugin):
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         host, queue = self.host, worker.task_queue
         async with AsyncExitStack() as stack:
-            store = host.store = await stack.enter_async_context(open_store(self._options))
-            runs_turns = queue not in host.tool_queues
-            if runs_turns:
+            store = await stack.enter_async_context(open_store(self._options))
+            served = None if queue in host.tool_queues else self._describe(queue)
+            # A named version's runs go on wherever the operator has cut over to.
+            pinned = served.routes if served and not served.named else None
+            host.link = Link(worker.client, store, self._app, pinned)
+            if served:
                 await host.resolve_models()
             await stack.enter_async_context(present(store.deployments, queue))
-            if runs_turns:
-                self.served = self._describe(queue)
-                await store.deployments.register(self._app, self.served)
-                reconciler = Reconciler(worker.client, store, self._app, self.served)
-                await stack.enter_async_context(in_background(reconciler.run()))
+            if served:
+                current = (await store.deployments.register(self._app, served)).current
+                if current != served.name and not served.private:
+                    logger.warning("New runs go to version %r, not to this worker.", current)
+                await stack.enter_async_context(self._serving_deadlines())
+                await stack.enter_async_context(in_background(Reconciler(host.link, served).run()))
+            self.served = served
             self.ready.set()
             await next(worker)
 
+    @asynccontextmanager
+    async def _serving_deadlines(self) -> AsyncIterator[None]:
+        link = self.host.link
+        # A plugin on the client is given to each of its workers, and this one must not get us.
+        config = link.temporal.config(active_config=True) | {"plugins": []}
+        worker = Worker(
+            Client(**config),
+            task_queue=await link.deadline_queue(),
+            workflows=[DeadlineWorkflow],
+            activities=[Activities(self.host).expire_call],
+            max_cached_workflows=0,
+        )
+        async with worker:
+            yield
+
     def _describe(self, queue: str) -> Version:
         if self._version_name is not None:
-            self.host.store.limits.check_id("A version", self._version_name)
+            InputLimits().check_id("A version", self._version_name)
             return describe_version(self.host, self._version_name, queue, named=True)
         name = f"{code_version(self.host.agents.values())}-{short_hash(queue, 6)}"
         return describe_version(self.host, name, queue, named=False)

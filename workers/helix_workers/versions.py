@@ -5,14 +5,18 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from uuid import uuid4
 
 from helix_activities import Host
 from helix_temporal import Agent
+from helix_temporal.core import ids
 from helix_temporal.core.data import to_json
 from helix_temporal.core.deployment import Version
-from helix_temporal.core.ids import short_hash, slug
+from helix_temporal.core.ids import short_hash
 from helix_temporal.core.payloads import PROTOCOL
 from helix_temporal.core.records import Route
+
+PRIVATE = "@local"
 
 
 def code_version(agents: Iterable[Agent]) -> str:
@@ -23,9 +27,9 @@ def code_version(agents: Iterable[Agent]) -> str:
     return short_hash(to_json([PROTOCOL, [_definition(agent) for agent in agents], sources]), 12)
 
 
-def task_queue_of(app: str, version: str) -> str:
-    """The task queue of a version's workers."""
-    return f"helix.{slug(app, 100)}.{slug(version, 100)}"
+def private_queue(app: str) -> str:
+    """A task queue for one process alone."""
+    return f"{ids.task_queue(app, uuid4().hex[:12])}{PRIVATE}"
 
 
 def describe_version(host: Host, name: str, task_queue: str, *, named: bool) -> Version:
@@ -34,13 +38,14 @@ def describe_version(host: Host, name: str, task_queue: str, *, named: bool) -> 
         agent.name: Route(
             version=name,
             task_queue=task_queue,
+            origin=agent.origin,
             local=agent.local,
             heartbeat_timeout=host.timing.heartbeat_timeout,
             queue_timeout=host.timing.queue_timeout,
         )
         for agent in host.agents.values()
     }
-    return Version(name=name, named=named, routes=routes)
+    return Version(name=name, named=named, private=task_queue.endswith(PRIVATE), routes=routes)
 
 
 def _definition(agent: Agent) -> object:

@@ -5,18 +5,18 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
 from typing import Self, Unpack
-from uuid import uuid4
 
 import temporalio.worker
 
 from helix_activities import Host, Timing
 from helix_temporal import Agent, Helix, HelixError
+from helix_temporal.core import ids
 from helix_temporal.core.errors import ErrorCode
 from helix_temporal.core.secrets import describe
 from helix_temporal.services import ConnectOptions, open_store, open_temporal, settings_of
 from helix_workers.plugin import HelixPlugin
 from helix_workers.presence import in_background
-from helix_workers.versions import code_version, task_queue_of
+from helix_workers.versions import code_version, private_queue
 
 DEFAULT_CONCURRENCY = 1000
 """Activities mostly wait, for a model or for a tool's I/O."""
@@ -90,10 +90,10 @@ class Worker:
     async def _default_queue(self) -> str:
         if self._version is not None:
             self.store.limits.check_id("A version", self._version)
-            return task_queue_of(self.app, self._version)
+            return ids.task_queue(self.app, self._version)
         # The same code on another store must not share the queue.
         store = await self.store.deployments.identity()
-        return task_queue_of(self.app, f"{code_version(self._host.agents.values())}.{store}")
+        return ids.task_queue(self.app, f"{code_version(self._host.agents.values())}.{store}")
 
     @asynccontextmanager
     async def _polling(self, task_queue: str) -> AsyncIterator[None]:
@@ -125,7 +125,7 @@ class Worker:
     def _raise_if_failed(self) -> None:
         error = self._running.exception() if self._running.done() else None
         if isinstance(error, HelixError):
-            raise error
+            raise error.with_traceback(None)
         if error:
             raise HelixError(
                 f"The worker can't poll Temporal. {describe(error)}",
@@ -142,7 +142,7 @@ async def local(
     The worker has a task queue of its own, so that its runs use this process's code and
     environment. Runs that it leaves unfinished go to the next worker that serves their agent.
     """
-    queue = task_queue_of(settings_of(options).app, f"local-{uuid4().hex[:12]}")
+    queue = private_queue(settings_of(options).app)
     async with Worker(agents, task_queue=queue, timing=timing, **options) as worker:
         try:
             yield worker.client()

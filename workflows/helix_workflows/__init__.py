@@ -1,8 +1,9 @@
 """Deterministic code: what Temporal replays."""
 
+from helix_workflows.deadline import DeadlineWorkflow
 from helix_workflows.turn import TurnWorkflow
 
-WORKFLOWS: list[type] = [TurnWorkflow]
-"""What a version's task queue serves, and what a `Replayer` needs."""
+WORKFLOWS: list[type] = [TurnWorkflow, DeadlineWorkflow]
+"""What a `Replayer` needs."""
 
-__all__ = ["WORKFLOWS", "TurnWorkflow"]
+__all__ = ["WORKFLOWS", "DeadlineWorkflow", "TurnWorkflow"]

@@ -10,6 +10,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, TimeoutError, TimeoutType
 
 from helix_temporal.core.payloads import (
+    LOCAL_RETRY_THRESHOLD,
     Activity,
     CallsInput,
     CallsResult,
@@ -19,6 +20,7 @@ from helix_temporal.core.payloads import (
     StepInput,
     StepResult,
     Wire,
+    lanes_of,
 )
 from helix_temporal.core.records import Fence, Route, RunStatus
 
@@ -61,16 +63,10 @@ class Steps:
 
     async def run_calls(self, calls: Sequence[PendingToolCall]) -> RunStatus:
         """Run calls in parallel, and those that take the state in order."""
-        # A step has one local activity, so it can keep the serial calls' order only if it has all.
-        serial = [call for call in calls if call.placement.serial]
-        if all(call.placement.local for call in serial):
-            serial = []
-        others = [call for call in calls if call not in serial]
-        lanes = [self._in_order([call]) for call in others if not call.placement.local]
-        if serial:
-            lanes.append(self._in_order(serial))
-        if local := [call for call in others if call.placement.local]:
-            lanes.append(self._locally(local))
+        # Beside a local activity, ordinary ones would not be sent off until it had ended.
+        if all(call.placement.local for call in calls):
+            return await self._locally(calls)
+        lanes = map(self._in_order, lanes_of(calls))
         return CallsResult.of(await asyncio.gather(*lanes)).status
 
     async def _locally(self, calls: Sequence[PendingToolCall]) -> RunStatus:
@@ -113,7 +109,11 @@ class Steps:
         wire, route = request.to_wire(), self._route
         if local:
             result = await workflow.execute_local_activity(
-                name.value, wire, start_to_close_timeout=UNBOUNDED, retry_policy=RETRIES
+                name.value,
+                wire,
+                start_to_close_timeout=UNBOUNDED,
+                retry_policy=RETRIES,
+                local_retry_threshold=timedelta(seconds=LOCAL_RETRY_THRESHOLD),
             )
         else:
             result = await workflow.execute_activity(

@@ -4,8 +4,8 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from helix_temporal.core.data import replace
-from helix_temporal.core.errors import HelixError
-from helix_temporal.core.payloads import SUPERSEDED, TURN_WORKFLOW, TurnInput, TurnResult, Wire
+from helix_temporal.core.errors import ErrorCode, HelixError
+from helix_temporal.core.payloads import TURN_WORKFLOW, TurnInput, TurnResult, Wire
 from helix_temporal.core.records import RunStatus
 from helix_workflows.failures import failure_of, record_failure
 from helix_workflows.steps import Steps
@@ -23,7 +23,7 @@ class TurnWorkflow:
             return TurnResult(status=await self.loop(TurnInput.from_wire(wire))).to_wire()
         except (ActivityError, ApplicationError, HelixError) as error:
             failure = failure_of(error)
-        if failure.code in SUPERSEDED:
+        if failure.code is ErrorCode.STATE_RUN_SUPERSEDED:
             return TurnResult().to_wire()
         await record_failure(wire, failure)
         raise ApplicationError(failure.message, type=failure.code.value, non_retryable=True)

@@ -65,5 +65,5 @@ def emit_custom(
 
 def _unanswered(commit: Commit, fence: Fence, call_id: str) -> Call | None:
     commit.hold(fence)
-    call = commit.head.step.find(call_id) if commit.head.step else None
-    return call if call and call.result is None else None
+    call = commit.head.call(call_id)
+    return call if call and call.is_runnable else None

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.messages import Message, TextPart, ToolResultPart
-from helix_temporal.core.records import CallRecord, Fence, Side
+from helix_temporal.core.records import CallRecord, Fence, Row, Side
 from helix_temporal.core.rules.starting import refuse_if_executing
 
 
@@ -19,7 +19,7 @@ def hold_or_idle(commit: Commit, fence_run_id: str | None) -> None:
         commit.hold(Fence(session_id=session.id, run_id=fence_run_id, epoch=epoch))
 
 
-def append_messages(commit: Commit, messages: Sequence[Message]) -> None:
+def append_messages(commit: Commit, messages: Sequence[Message]) -> list[Row]:
     """Add messages that leave the history a request that providers accept."""
     if commit.head.step:
         raise InvalidInputError(
@@ -27,8 +27,7 @@ def append_messages(commit: Commit, messages: Sequence[Message]) -> None:
         )
     call_ids = [call.call_id for message in messages for call in message.calls]
     check_conversation(messages, commit.named_records(Side.CALL, CallRecord, call_ids))
-    for message in messages:
-        commit.append(message)
+    return [commit.append(message) for message in messages]
 
 
 def check_conversation(messages: Sequence[Message], used: Collection[str] = ()) -> None:

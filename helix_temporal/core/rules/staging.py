@@ -4,8 +4,8 @@ from helix_temporal.core import previews
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.data import replace
 from helix_temporal.core.events import ToolEnd, ToolStart
-from helix_temporal.core.messages import CallError, Message, ToolResultPart
-from helix_temporal.core.records import Call, OpenStep
+from helix_temporal.core.messages import CallError, Message, NotExecuted, ToolResultPart
+from helix_temporal.core.records import Call, Marker, Side
 
 MAY_HAVE_RUN = "The outcome is unknown: the call may or may not have taken effect."
 
@@ -13,14 +13,15 @@ MAY_HAVE_RUN = "The outcome is unknown: the call may or may not have taken effec
 def put_call(commit: Commit, call: Call) -> None:
     """Write a changed call back to the open step."""
     assert commit.head.step
-    calls = tuple(call if other.id == call.id else other for other in commit.head.step.calls)
+    calls = tuple(call if other.id == call.id else other for other in commit.head.calls)
     commit.update_head(step=replace(commit.head.step, calls=calls))
 
 
 def announce(commit: Commit, call: Call) -> Call:
     """Write the call's `tool_start`, once."""
     if not call.announced:
-        commit.emit(ToolStart(call_id=call.id, name=call.part.name, call=call.part))
+        client = bool(call.wait and call.wait.kind == "client")
+        commit.emit(ToolStart(call_id=call.id, name=call.part.name, call=call.part, client=client))
     return replace(call, announced=True)
 
 
@@ -33,10 +34,13 @@ def stage(commit: Commit, call: Call, result: ToolResultPart) -> None:
     commit.emit(ToolEnd(call_id=call.id, name=call.part.name, result=result))
 
 
-def cut_short(call: Call, code: CallError, cause: str) -> ToolResultPart:
+def cut_short(
+    call: Call, code: CallError, cause: str, reason: NotExecuted | None = None
+) -> ToolResultPart:
     """The result of a call that won't finish. It never lets the model take a deed as undone."""
     if call.nonce is None:
-        return call.part.error(code, f"{cause} The call did not run.")
+        cause += f" The call did not run ({reason})." if reason else " The call did not run."
+        return replace(call.part.error(code, cause), reason=reason)
     if call.placement.idempotent:
         return call.part.error(code, f"{cause} The call did not finish, and is safe to repeat.")
     if code in (CallError.NOT_EXECUTED, CallError.NO_WORKER):
@@ -44,19 +48,43 @@ def cut_short(call: Call, code: CallError, cause: str) -> ToolResultPart:
     return call.part.error(code, f"{cause} {MAY_HAVE_RUN}")
 
 
-def close_step(commit: Commit, step: OpenStep) -> None:
-    """Turn the staged results into rows, in call order."""
-    for call in step.calls:
+def close_step(commit: Commit) -> None:
+    """Turn the staged results into rows, in call order. This is what consumes a timeout."""
+    for call in commit.head.calls:
+        if call.timed_out:
+            stage(commit, call, _timeout(call))
+    for call in commit.head.calls:
         assert call.result
-        commit.append(Message.tool(call.result))
+        row = commit.append(Message.tool(call.result))
+        if call.wait:
+            marker = Marker(at=commit.now, timed_out=call.timed_out)
+            commit.records[Side.MARKER, str(row.position)] = marker
+            commit.update(oldest_marker=commit.session.oldest_marker or commit.now)
+        if call.timed_out:
+            recheck_late_answers(commit)
     commit.update_head(step=None)
 
 
-def abandon_step(commit: Commit, code: CallError, cause: str) -> None:
+def abandon_step(
+    commit: Commit, code: CallError, cause: str, reason: NotExecuted | None = None
+) -> None:
     """Close the open step, if there is one, without waiting. Finished calls keep their results."""
-    if not commit.head.step:
-        return
-    for call in commit.head.step.calls:
-        if call.result is None:
-            stage(commit, call, cut_short(call, code, cause))
-    close_step(commit, commit.head.step)
+    for call in commit.head.calls:
+        if call.result is None and not call.timed_out:
+            stage(commit, call, cut_short(call, code, cause, reason))
+    if commit.head.step:
+        close_step(commit)
+
+
+def recheck_late_answers(commit: Commit) -> None:
+    """After a change to the history that may make a late answer undelivered once more."""
+    if commit.session.late_answers == "delivered":
+        commit.update(late_answers="unchecked")
+
+
+def _timeout(call: Call) -> ToolResultPart:
+    assert call.wait
+    text = f"The call timed out: nobody answered within {call.wait.timeout:g} s."
+    if call.wait.kind == "approval":
+        text += " It needed approval, so it did not run."
+    return call.part.error(CallError.TIMEOUT, text)

@@ -13,10 +13,9 @@ from helix_temporal.core.errors import (
     InvalidInputError,
 )
 from helix_temporal.core.events import RunResumed, RunStarted
-from helix_temporal.core.messages import Message
+from helix_temporal.core.messages import CallError, Message, NotExecuted
 from helix_temporal.core.records import (
     Fence,
-    Head,
     Log,
     RequestRecord,
     Route,
@@ -26,6 +25,9 @@ from helix_temporal.core.records import (
     Side,
 )
 from helix_temporal.core.rules.ending import fail_run
+from helix_temporal.core.rules.late import deliver_late_answers
+from helix_temporal.core.rules.staging import abandon_step, recheck_late_answers
+from helix_temporal.core.spans import Spans
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Turn:
     """The caller's idempotency key or a random one, so a start that is sent twice counts once."""
     state: StateChange | None = None
     """The state of the session, if this turn is what creates it."""
+    kind: ids.RunKind = "turn"
 
     @property
     def digest(self) -> str:
@@ -77,14 +80,31 @@ def start_turn(commit: Commit, turn: Turn, route: Route) -> str:
     if session.revision == 0:
         create(commit, turn.state)
     runs = commit.head.runs
-    claim(commit, "turn", route)
-    hear(commit, turn.message, replace(commit.head, runs=runs))
+    claim(commit, "resume" if session.status is SessionStatus.PAUSED else turn.kind, route)
+    redirect(commit)
+    hear(commit, turn.message, runs)
     commit.records[Side.REQUEST, turn.key] = RequestRecord(run_id=commit.run.id, digest=turn.digest)
     return commit.run.id
 
 
-def hear(commit: Commit, message: Message, moment: Head) -> None:
-    """Append a user's message, and keep the moment before it for whoever goes back there."""
+def redirect(commit: Commit) -> None:
+    """Close the step that a new message has overtaken."""
+    if commit.head.step:
+        cause = "The user sent a new message first."
+        abandon_step(commit, CallError.NOT_EXECUTED, cause, NotExecuted.UNPAIRED)
+        commit.checkpoint("step")
+
+
+def carry_on(commit: Commit) -> None:
+    """Start a run on an interrupted session."""
+    claim(commit, "resume", commit.route())
+    deliver_late_answers(commit)
+
+
+def hear(commit: Commit, message: Message, runs: Spans) -> None:
+    """Append a user's message, and keep the moment before it, when `runs` were the live ones."""
+    deliver_late_answers(commit)
+    moment = replace(commit.head, runs=runs)
     row = commit.append(message)
     commit.records[Side.MOMENT, str(row.position)] = moment
     commit.update_head(turn_steps=0)
@@ -95,6 +115,16 @@ def refuse_if_executing(session: SessionRecord) -> None:
     if session.is_executing:
         raise AgentAlreadyRunningError(
             f"Session {session.id!r} is already running. Wait for its run to end."
+        )
+
+
+def refuse_if_moved(session: SessionRecord, version: int) -> None:
+    """The caller decided on what it saw at `version`."""
+    refuse_if_executing(session)
+    if session.version != version:
+        raise AgentAlreadyRunningError(
+            f"Session {session.id!r} has moved from version {version} to {session.version}, so "
+            "someone else acted on it first. Look at it again."
         )
 
 
@@ -135,6 +165,7 @@ def take_back(commit: Commit, start: Commit, failure: Failure) -> bool:
     commit.update_run(taken_back=True)
     fail_run(commit, fence, failure)
     commit.update(status=before.status, head=before.head, run=before.run)
+    recheck_late_answers(commit)
     for kind, key in start.records:
         if kind is Side.REQUEST:
             commit.records[kind, key] = None

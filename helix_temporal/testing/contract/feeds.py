@@ -63,7 +63,9 @@ async def _reply(store: SessionStore, fence: Fence, attempt: int = 1) -> None:
     reply = Message.assistant("Hello")
     await store.ledger.commit(
         "s",
-        lambda c: replies.accept_reply(c, fence, attempt, reply, Usage(), lambda _: Placement()),
+        lambda c: replies.accept_reply(
+            c, fence, attempt, reply, Usage(), lambda _: replies.Admission(Placement())
+        ),
     )
 
 

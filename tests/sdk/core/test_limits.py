@@ -32,7 +32,7 @@ OF_SIZE = {
 }
 
 
-@pytest.mark.parametrize("name", InputLimits.model_fields)
+@pytest.mark.parametrize("name", sorted(set(InputLimits.model_fields) - {"marker_days"}))
 def test_each_limit_is_exact_and_says_how_to_raise_it(name):
     limits = InputLimits(**{name: 20})
     OF_SIZE[name](limits, 20)

@@ -30,7 +30,14 @@ async def reserve(ctx: ToolContext[Basket], hangs: int = 0) -> str:
     return "reserved"
 
 
+@tool(approval=True)
+def refund() -> str:
+    Effects().add("refund")
+    return "refunded"
+
+
+tools = [charge, reserve, refund]
 agents = [
-    Agent(name, model=os.environ["TEST_MODEL"], tools=[charge, reserve], state=Basket, local=local)
+    Agent(name, model=os.environ["TEST_MODEL"], tools=tools, state=Basket, local=local)
     for name, local in [("shop", False), ("local-shop", True)]
 ]

@@ -1,0 +1,96 @@
+"""Answers to client tools and approvals, whenever they come."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from helix_temporal.core.commit import Commit
+from helix_temporal.core.data import replace
+from helix_temporal.core.draft import Draft
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
+from helix_temporal.core.records import Answer, Call, CallRecord, Marker, Side, Wait, WaitKind
+from helix_temporal.core.rules.late import record_late_answer, result_row
+from helix_temporal.core.rules.settling import settle
+from helix_temporal.core.rules.staging import put_call, stage
+
+
+class AnswerStatus(StrEnum):
+    """What became of an answer."""
+
+    ACCEPTED = "accepted"
+    ALREADY_COMPLETED = "already_completed"
+    UNKNOWN_TOOL_CALL = "unknown_tool_call"
+    LATE = "late_answer_after_timeout"
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A client's result or error, or an approval. An approval with an error is a denial."""
+
+    kind: WaitKind
+    value: Any = None
+    error: str | None = None
+
+    def result_for(self, call_id: str, name: str) -> ToolResultPart:
+        """It, as the model reads it."""
+        call = ToolCallPart(call_id=call_id, name=name, text="")
+        if self.kind == "client":
+            if self.error is None:
+                return call.answer(self.value)
+            return call.error(CallError.CLIENT_ERROR, self.error)
+        if self.error is None:
+            return call.answer("It was approved. Make the call again if it is still needed.")
+        reason = f" The reason given: {self.error}" if self.error else ""
+        return call.error(CallError.DENIED, f"The call was denied, so it did not run.{reason}")
+
+
+def wait_of(draft: Draft, call_id: str, submission: Submission) -> Wait | None:
+    """What a call waits or waited for. Refuses an answer of the other kind."""
+    known = draft.head.call(call_id) or draft.record(Side.CALL, CallRecord, call_id)
+    wait = known.wait if known else None
+    if wait and wait.kind != submission.kind:
+        needs = "a result" if wait.kind == "client" else "to be approved or denied"
+        raise InvalidInputError(f"Call {call_id!r} needs {needs}, and this answer is not that.")
+    return wait
+
+
+def answer(commit: Commit, call_id: str, submission: Submission) -> AnswerStatus:
+    """Apply an answer exactly once: as the call's result while that can be, or else as a notice."""
+    if not wait_of(commit, call_id, submission):
+        return AnswerStatus.UNKNOWN_TOOL_CALL
+    if call := commit.head.call(call_id):
+        if not (call.is_waiting or call.timed_out):
+            return AnswerStatus.ALREADY_COMPLETED
+        _accept(commit, call, submission)
+        settle(commit)
+        return AnswerStatus.ACCEPTED
+    row = result_row(commit, call_id)
+    marker = commit.record(Side.MARKER, Marker, str(row.position)) if row else None
+    if not (marker and row and row.message.result):
+        return AnswerStatus.UNKNOWN_TOOL_CALL
+    result = submission.result_for(call_id, row.message.result.name)
+    if marker.timed_out and record_late_answer(commit, submission.kind, result):
+        return AnswerStatus.LATE
+    return AnswerStatus.ALREADY_COMPLETED
+
+
+def replace_timeout(
+    commit: Commit, call_id: str, submission: Submission, submitted_at: datetime
+) -> bool:
+    """Swap one particular timeout for the real answer."""
+    call = commit.head.call(call_id)
+    if not (call and call.answer and call.timed_out and call.answer.submitted_at == submitted_at):
+        return False
+    _accept(commit, call, submission)
+    return True
+
+
+def _accept(commit: Commit, call: Call, submission: Submission) -> None:
+    replaced = call.answer.submitted_at if call.answer else None
+    call = replace(call, answer=Answer(submitted_at=commit.now, replaced_timeout_at=replaced))
+    if submission.kind == "approval" and submission.error is None:
+        put_call(commit, call)
+    else:
+        stage(commit, call, submission.result_for(call.id, call.part.name))

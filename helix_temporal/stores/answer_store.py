@@ -1,0 +1,109 @@
+"""The store's operations on answers and late answers, for an application with its own loop."""
+
+from datetime import datetime
+
+from helix_temporal.core.commit import Commit
+from helix_temporal.core.errors import CommitStoppedError, SessionNotFoundError
+from helix_temporal.core.records import Answer, Marker, RunStatus, Side
+from helix_temporal.core.rules import answers, editing, late, waits
+from helix_temporal.stores.ledger import Ledger
+from helix_temporal.stores.submissions import check_fit, submission
+from helix_temporal.stores.views import LateAnswer
+
+
+class AnswerStore:
+    """A part of `SessionStore`. An answer is a `result`, an `error`, or `approved`."""
+
+    ledger: Ledger
+
+    async def get_pending_answer(self, session_id: str, call_id: str) -> Answer | None:
+        """The answer that a call of the open step has so far."""
+        call = (await self.ledger.load(session_id)).head.call(call_id)
+        return call.answer if call else None
+
+    async def replace_pending_answer(
+        self,
+        session_id: str,
+        call_id: str,
+        *,
+        expect_submitted_at: datetime,
+        result: object = None,
+        error: str | None = None,
+        approved: bool | None = None,
+        fence_run_id: str | None = None,
+        refuse_if_stopped: bool = False,
+    ) -> bool:
+        """Swap a call's timeout for the real answer. False unless that timeout is its answer."""
+        answer = submission(self.ledger.limits, result, error, approved)
+
+        def swap(commit: Commit) -> bool:
+            run = commit.session.run
+            if (
+                refuse_if_stopped
+                and run
+                and run.status in (RunStatus.INTERRUPTED, RunStatus.CANCELLED)
+            ):
+                raise CommitStoppedError(f"Run {run.id} of session {session_id!r} was stopped.")
+            if fence_run_id is not None:
+                editing.hold_or_idle(commit, fence_run_id)
+            check_fit(commit, call_id, answer)
+            return answers.replace_timeout(commit, call_id, answer, expect_submitted_at)
+
+        return await self.ledger.commit(session_id, swap)
+
+    async def record_late_answer(
+        self,
+        session_id: str,
+        call_id: str,
+        *,
+        result: object = None,
+        error: str | None = None,
+        approved: bool | None = None,
+    ) -> bool:
+        """Keep an answer for the model to be told of. False if the call has one."""
+        answer = submission(self.ledger.limits, result, error, approved)
+
+        def record(commit: Commit) -> bool:
+            check_fit(commit, call_id, answer)
+            row = late.result_row(commit, call_id)
+            name = row.message.result.name if row and row.message.result else "a tool"
+            return late.record_late_answer(commit, answer.kind, answer.result_for(call_id, name))
+
+        return await self.ledger.commit(session_id, record)
+
+    async def list_late_answers(self, session_id: str) -> list[LateAnswer]:
+        """Those whose calls are in the history, by time and then call id."""
+
+        def read(draft: Commit) -> list[LateAnswer]:
+            return [
+                LateAnswer(
+                    call_id=record.result.call_id,
+                    kind=record.kind,
+                    at=record.at,
+                    result=draft.whole(record.result),
+                    notice_index=late.notice_index(draft, record),
+                )
+                for record in late.late_answers(draft)
+            ]
+
+        try:
+            return await self.ledger.commit(session_id, read)
+        except SessionNotFoundError:
+            return []
+
+    async def list_undelivered_late_answers(self, session_id: str) -> list[LateAnswer]:
+        """Those that the model has yet to be told of."""
+        return [a for a in await self.list_late_answers(session_id) if a.notice_index is None]
+
+    async def get_marker(self, session_id: str, call_id: str) -> Marker | None:
+        """What is left of a call that waited and has its result."""
+
+        def read(draft: Commit) -> Marker | None:
+            row = late.result_row(draft, call_id)
+            return draft.record(Side.MARKER, Marker, str(row.position)) if row else None
+
+        return await self.ledger.commit(session_id, read)
+
+    async def reap_markers(self, session_id: str) -> None:
+        """Drop the markers that are past their retention. Workers do so by themselves."""
+        await self.ledger.commit(session_id, waits.reap_markers)

@@ -1,0 +1,83 @@
+"""The runs whose histories are recorded: one for each way in which a workflow can go."""
+
+from pydantic import BaseModel
+
+from helix_temporal import Agent, ToolContext, tool
+from helix_temporal.core import ids
+from helix_temporal.testing import ScriptedModel, call
+from tests.support.looking import pause, turn
+from tests.support.waiting import Gate
+
+
+class Tally(BaseModel):
+    count: int = 0
+
+
+def plain() -> str:
+    return "ok"
+
+
+def count(ctx: ToolContext[Tally]) -> None:
+    ctx.state.count += 1
+
+
+@tool(client=True, timeout=0.05)
+def hurry() -> str: ...
+
+
+TOOLS = [
+    *(plain, count, hurry),
+    tool(plain, name="quick", local=True),
+    tool(plain, name="guarded", approval=True),
+    tool(plain, name="far", task_queue="nowhere"),
+]
+SCENARIOS = {}
+
+
+def agent(*steps, tools=(), **options):
+    model = ScriptedModel(*steps)
+    return Agent("a", model=model, tools=[*TOOLS, *tools], state=Tally, max_steps=200, **options)
+
+
+def scenario(drive):
+    """`drive` gets a function that serves agents. It may return further workflow ids to keep."""
+    SCENARIOS[drive.__name__] = drive
+    return drive
+
+
+@scenario
+async def calls(serve):
+    mixed = [call("count"), call("plain"), call("count"), call("quick"), call("missing")]
+    await turn(await serve(agent(mixed, [call("quick")] * 3, call("far"), "done")), "a")
+
+
+@scenario
+async def long_and_local(serve):
+    await turn(await serve(agent(*[call("plain")] * 155, "done", local=True)), "a")
+
+
+@scenario
+async def failure(serve):
+    await turn(await serve(agent(call("plain"))), "a")
+
+
+@scenario
+async def approval(serve):
+    helix = await serve(agent([call("guarded"), call("plain")], "done"))
+    session, [call_id] = await pause(helix)
+    await (await session.approve(call_id)).run.result()
+
+
+@scenario
+async def late_answer(serve):
+    gate = Gate()
+    helix = await serve(
+        agent(call("hurry"), call("pass_through"), "done", tools=[gate.pass_through])
+    )
+    session = helix.session("s")
+    await turn(helix, "a")
+    await gate.reached()
+    await session.submit_tool_result((await session.messages())[1].calls[0].call_id, result="late")
+    gate.open()
+    await (await session.run()).result()
+    return [ids.deadline_id(await helix.store.ledger.load("s"), 1)]
