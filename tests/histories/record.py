@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import re
 import sys
 import tempfile
 from contextlib import AsyncExitStack
@@ -35,7 +36,9 @@ async def record(temporal, drive, folder):
         workflow_ids = [run.workflow_id for session in sessions for run in await session.runs()]
         found = [h for each in [*workflow_ids, *more] for h in await histories(helix, each)]
     for number, history in enumerate(found):
-        data = gzip.compress(history.to_json().encode(), mtime=0)
+        # Stack traces play no part in a replay, and name the folders of whoever recorded it.
+        text = re.sub(r'"stackTrace": ".*"', '"stackTrace": ""', history.to_json())
+        data = gzip.compress(text.encode(), mtime=0)
         (folder / f"{drive.__name__}-{number}.json.gz").write_bytes(data)
 
 
