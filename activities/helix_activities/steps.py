@@ -16,6 +16,7 @@ from helix_temporal.core.payloads import PendingToolCall, StepInput, StepResult
 from helix_temporal.core.records import Log, Row, RunStatus, SessionRecord, Side, StepRecord
 from helix_temporal.core.rules import replies
 from helix_temporal.core.rules.ending import fail_run
+from helix_temporal.core.rules.late import deliver_late_answers
 from helix_temporal.models import ModelReply, ModelRequest
 from helix_temporal.stores.deltas import DeltaWriter
 
@@ -71,7 +72,9 @@ async def _begin(host: Host, step: StepInput, commit: Commit) -> _Attempt | Heli
             "See whether it runs out of memory."
         )
     state = _first_state(host, agent, commit) if step.step == 0 else None
-    messages = await host.store.history.load(session)
+    if step.gates.late_answers:
+        deliver_late_answers(commit)
+    messages = [*await host.store.history.load(session), *commit.new_messages()]
     number = replies.begin_attempt(commit, step.fence, step.step, state)
     return _Attempt(number, commit.session, agent, messages)
 

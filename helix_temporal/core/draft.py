@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, TypeVar, cast
 
 from helix_temporal.core import previews, spans
-from helix_temporal.core.data import Frozen
+from helix_temporal.core.data import Frozen, replace
 from helix_temporal.core.deployment import no_worker
 from helix_temporal.core.errors import RunSupersededError
 from helix_temporal.core.facts import (
@@ -18,7 +18,7 @@ from helix_temporal.core.facts import (
     StateNeed,
 )
 from helix_temporal.core.limits import InputLimits
-from helix_temporal.core.messages import Content
+from helix_temporal.core.messages import Content, Message
 from helix_temporal.core.records import (
     Fence,
     Head,
@@ -110,6 +110,11 @@ class Draft:
     def rows(self, first: int, last: int) -> list[Row]:
         """The live rows `[first:last]`, with previews."""
         return self.read(Log.ROWS, Row, spans.cut(self.head.rows, max(first, 0), last))
+
+    def new_messages(self) -> list[Message]:
+        """The messages that this commit has appended, whole."""
+        rows = self.rows(self.before.head.message_count, self.head.message_count)
+        return [replace(r.message, parts=tuple(map(self.whole, r.message.parts))) for r in rows]
 
     def whole(self, part: C) -> C:
         """`part`, or what it is a preview of."""

@@ -95,11 +95,19 @@ class TurnResult(Payload):
     """Missing if the run went on in another workflow."""
 
 
+class Gates(Frozen):
+    """The changes to the loop that a workflow has. One that is left out is closed."""
+
+    late_answers: bool = False
+    """Late answers are delivered at step boundaries."""
+
+
 class StepInput(Payload):
     """Asks for the reply of a run's step, counted from 0."""
 
     fence: Fence
     step: int
+    gates: Gates = Gates()
 
 
 class PendingToolCall(Frozen):

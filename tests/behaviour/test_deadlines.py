@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 import pytest
+from temporalio import workflow
 from temporalio.api.enums.v1 import EventType
 
 from helix_temporal import Agent, InputLimits, tool
@@ -15,7 +16,7 @@ from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, local
 from tests.support.looking import closed, histories, pause, results, transcript, turn
 from tests.support.stores import on
-from tests.support.waiting import eventually
+from tests.support.waiting import Gate, eventually
 
 MOMENT = 0.05
 
@@ -129,6 +130,30 @@ async def test_a_late_answer_is_told_once_in_the_next_start_commit(serve):
     assert hurried in messages[4].text
     assert messages[4].text.endswith("1" * 9000)
     assert agent.model.requests[2].messages[4] == messages[4]
+
+
+@pytest.mark.parametrize("gate_is_open", [True, False])
+async def test_a_live_run_is_told_at_its_next_step_unless_it_predates_the_gate(
+    serve, monkeypatch, gate_is_open
+):
+    if not gate_is_open:
+        monkeypatch.setattr(workflow, "patched", lambda name: False)
+    gate = Gate()
+    helix = await serve(
+        agent := desk(call("hurry"), call("pass_through"), tools=[gate.pass_through])
+    )
+    await turn(helix, "a")
+    await gate.reached()
+    session = helix.session("s")
+
+    await session.submit_tool_result((await call_ids(session))[0], result="<late>" * 2000)
+    gate.open()
+    await settled(session)
+    await turn(helix, "a")
+
+    third, fourth = (request.messages for request in agent.model.requests[2:])
+    assert third[-1].text.endswith("<late>" * 2000) is gate_is_open
+    assert [n for n, message in enumerate(fourth) if message.hidden] == [5 if gate_is_open else 6]
 
 
 async def test_a_late_approval_runs_nothing_and_both_sides_are_told(serve):

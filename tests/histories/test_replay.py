@@ -3,8 +3,10 @@
 import gzip
 
 import pytest
+from temporalio import workflow
 from temporalio.client import WorkflowHistory
 
+from helix_workflows import gates
 from tests.histories.record import SETS
 from tests.support.looking import replay
 
@@ -18,3 +20,12 @@ def load(path):
 @pytest.mark.parametrize("path", RECORDED, ids=lambda path: f"{path.parent.name}/{path.name}")
 async def test_a_recorded_history_replays(path):
     assert (await replay(load(path))).replay_failure is None
+
+
+@pytest.mark.parametrize(("gate", "first_set"), [(gates.LATE_ANSWERS, "2-late-answers")])
+async def test_taking_a_gate_out_fails_the_replay(monkeypatch, gate, first_set):
+    patched = workflow.patched
+    monkeypatch.setattr(workflow, "patched", lambda name: name == gate or patched(name))
+
+    with pytest.raises(workflow.NondeterminismError, match=gate):
+        await replay(load(SETS / first_set / "late_answer-1.json.gz"))

@@ -14,6 +14,7 @@ from helix_temporal.core.payloads import (
     Activity,
     CallsInput,
     CallsResult,
+    Gates,
     Payload,
     PendingToolCall,
     QueueResult,
@@ -40,7 +41,8 @@ MAX_PAYLOAD_BYTES = 1024 * 1024
 class Steps:
     """The steps of one run, within one workflow history."""
 
-    def __init__(self, fence: Fence, route: Route) -> None:
+    def __init__(self, fence: Fence, route: Route, gates: Gates) -> None:
+        self._gates = gates
         self._fence = fence
         self._route = route
         self._activities = 0
@@ -57,7 +59,7 @@ class Steps:
 
     async def run_llm_step(self, number: int) -> StepResult:
         """Get the reply of step `number`."""
-        request = StepInput(fence=self._fence, step=number)
+        request = StepInput(fence=self._fence, step=number, gates=self._gates)
         wire = await self._execute(Activity.RUN_LLM_STEP, request, local=self._route.local)
         return StepResult.from_wire(wire)
 

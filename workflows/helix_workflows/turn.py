@@ -8,6 +8,7 @@ from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.core.payloads import TURN_WORKFLOW, TurnInput, TurnResult, Wire
 from helix_temporal.core.records import RunStatus
 from helix_workflows.failures import failure_of, record_failure
+from helix_workflows.gates import open_gates
 from helix_workflows.steps import Steps
 
 
@@ -30,7 +31,7 @@ class TurnWorkflow:
 
     async def loop(self, turn: TurnInput) -> RunStatus:
         """Ask the model and run its calls, until the run ends."""
-        steps, number = Steps(turn.fence, turn.route), turn.step
+        steps, number = Steps(turn.fence, turn.route, open_gates()), turn.step
         while True:
             step = await steps.run_llm_step(number)
             status = await steps.run_calls(step.calls) if step.calls else step.status
