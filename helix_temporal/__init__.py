@@ -17,7 +17,19 @@ from helix_temporal.core.errors import (
 from helix_temporal.core.events import Event, PendingCall
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import Message, Usage
+from helix_temporal.core.planner import (
+    DeferredCalls,
+    Finish,
+    StepPlan,
+    build_finish_phase_rows,
+    derive_finish_output,
+    find_committed_finish,
+    find_deferred_calls,
+    is_not_executed_tool_result,
+    plan_step_processing,
+)
 from helix_temporal.core.records import Checkpoint, RunStatus, SessionStatus
+from helix_temporal.progress import Step
 from helix_temporal.stores import SessionStore
 from helix_temporal.tools import Tool, tool
 
@@ -27,9 +39,11 @@ __all__ = [
     "Answered",
     "Checkpoint",
     "CommitStoppedError",
+    "DeferredCalls",
     "ErrorCode",
     "Event",
     "Failure",
+    "Finish",
     "Helix",
     "HelixError",
     "InputLimits",
@@ -45,9 +59,17 @@ __all__ = [
     "SessionNotFoundError",
     "SessionStatus",
     "SessionStore",
+    "Step",
+    "StepPlan",
     "Tool",
     "ToolContext",
     "Usage",
+    "build_finish_phase_rows",
     "connect",
+    "derive_finish_output",
+    "find_committed_finish",
+    "find_deferred_calls",
+    "is_not_executed_tool_result",
+    "plan_step_processing",
     "tool",
 ]

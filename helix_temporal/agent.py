@@ -4,15 +4,20 @@ import inspect
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from inspect import iscoroutinefunction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 from pydantic import BaseModel
+from typing_extensions import TypeVar
 
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.limits import InputLimits
+from helix_temporal.core.planner import COMPANION, FINISH, SUBAGENT
 from helix_temporal.core.records import Placement
-from helix_temporal.models import Model
+from helix_temporal.models import Model, ToolSchema
+from helix_temporal.output import OutputSchema
+from helix_temporal.progress import Step
 from helix_temporal.state import StateSchema
 from helix_temporal.tools import Tool
 
@@ -20,8 +25,13 @@ if TYPE_CHECKING:
     import pydantic_ai.models
 
 
+OutputT = TypeVar("OutputT", default=Any)
+
+RESERVED = (FINISH, SUBAGENT, COMPANION)
+
+
 @dataclass(eq=False)
-class Agent:
+class Agent(Generic[OutputT]):
     """A definition. Workers serve it, and clients start it by itself or by its name."""
 
     name: str
@@ -32,23 +42,38 @@ class Agent:
     tools: Sequence[Callable[..., Any]] = ()
     state: type[BaseModel] | None = None
     """What each session keeps for its tools."""
+    output: type[OutputT] | None = None
+    """The type that a turn ends with, which the model gives by calling `__finish__`."""
     max_steps: int = 50
     """How many times the model may reply in one turn."""
+    stop_when: Callable[[Step], bool] | None = None
+    """Asked after each step, to end the turn early."""
+    workflow: str | None = None
+    """The name of your own workflow, to run in place of the turn loop."""
     local: bool = False
     """Run every step as a local activity, for the lowest latency."""
     origin: str = field(default_factory=lambda: _calling_file(), repr=False)
     """The name of the file that defines it."""
     toolbox: dict[str, Tool[..., Any]] = field(init=False, repr=False)
     state_schema: StateSchema | None = field(init=False, repr=False)
+    output_schema: OutputSchema | None = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         InputLimits().check_id("An agent's name", self.name)
         if problem := self._problem():
             raise InvalidInputError(f"Agent {self.name!r} {problem}.")
         self.state_schema = StateSchema(self.name, self.state) if self.state else None
+        is_typed = self.output not in (None, str)
+        self.output_schema = OutputSchema(self.name, self.output) if is_typed else None
         self.toolbox = {}
         for function in self.tools:
             self._add(function if isinstance(function, Tool) else Tool(function))
+
+    @property
+    def tool_schemas(self) -> list[ToolSchema]:
+        """All that the model may call."""
+        schemas = [tool.schema for tool in self.toolbox.values()]
+        return [*schemas, self.output_schema.tool] if self.output_schema else schemas
 
     def placement(self, tool: Tool[..., Any]) -> Placement:
         """Where and how this agent runs `tool`."""
@@ -70,11 +95,17 @@ class Agent:
             return f"needs a pydantic model class as its state, not {self.state!r}"
         if not isinstance(self.max_steps, int) or self.max_steps < 1:
             return f"needs max_steps from 1 up, not {self.max_steps!r}"
+        if self.stop_when and (not callable(self.stop_when) or iscoroutinefunction(self.stop_when)):
+            return "needs a plain function as stop_when"
+        if not isinstance(self.workflow, str | None):
+            return f"needs its workflow's name, not {self.workflow!r}"
         return None
 
     def _add(self, tool: Tool[..., Any]) -> None:
         if tool.name in self.toolbox:
             raise InvalidInputError(f"Agent {self.name!r} has two tools named {tool.name!r}.")
+        if tool.name.startswith(RESERVED):
+            raise InvalidInputError(f"The tool name {tool.name!r} is reserved. Pass name=.")
         wanted = tool.signature.state
         if _is_model(wanted) and not (self.state and issubclass(self.state, wanted)):
             raise InvalidInputError(

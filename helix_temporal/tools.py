@@ -27,6 +27,7 @@ class ToolOptions(TypedDict, total=False):
     timeout: float | timedelta | None
     approval: bool | Callable[..., bool]
     client: bool
+    finish: bool
     idempotent: bool
     local: bool
     task_queue: str | None
@@ -48,6 +49,8 @@ class Tool(Generic[P, R]):
     """It runs only once approved. A predicate takes some of its parameters, or all as one dict."""
     client: bool = False
     """It is answered from outside, and its body never runs."""
+    finish: bool = False
+    """It runs after its siblings, and completes the run with its return value."""
     idempotent: bool = False
     """It is safe to run again after a crash. Any other tool never runs twice."""
     local: bool = False

@@ -6,12 +6,14 @@ from typing import Any
 
 from temporalio import activity
 
-from helix_activities import calls, steps
-from helix_activities.boundary import record_failure, serve
+from helix_activities import calls, steps, turns
+from helix_activities.boundary import application_error, record_failure, serve
 from helix_activities.host import Host
-from helix_temporal.core.errors import HelixError
+from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.core.payloads import (
     Activity,
+    AgentInput,
+    AgentResult,
     CallsInput,
     ExpireInput,
     FailInput,
@@ -19,6 +21,9 @@ from helix_temporal.core.payloads import (
     Wire,
     unpack,
 )
+
+LONGEST_LOOK = 30.0
+"""The most seconds between two looks at a turn that waits for a person."""
 
 
 class Activities:
@@ -36,6 +41,7 @@ class Activities:
             self.run_local_tool_calls,
             self.check_tool_queue,
             self.fail_run,
+            self.run_agent,
         ]
 
     @activity.defn(name=Activity.RUN_LLM_STEP.value)
@@ -69,3 +75,16 @@ class Activities:
         """Time a call out. If this release can't, the reconciler of one that can will."""
         with suppress(HelixError):
             await calls.expire_call(self._host, ExpireInput.from_wire(wire))
+
+    @activity.defn(name=Activity.RUN_AGENT.value)
+    async def run_agent(self, wire: Wire) -> Wire:
+        """Run a turn. While it goes on, the attempt ends and Temporal makes another."""
+        try:
+            outcome = await turns.run_agent(self._host, AgentInput.from_wire(wire))
+        except HelixError as error:
+            raise application_error(error.failure, retry=error.retryable) from None
+        if isinstance(outcome, AgentResult):
+            return outcome.to_wire()
+        waiting = HelixError(f"The session is {outcome.status}.", ErrorCode.STATE_ALREADY_RUNNING)
+        delay = 0.1 if outcome.is_executing else min(activity.info().attempt / 2, LONGEST_LOOK)
+        raise application_error(waiting.failure, retry=True, delay=delay)

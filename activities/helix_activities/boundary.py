@@ -23,7 +23,7 @@ from helix_temporal.core.errors import (
     SessionNotFoundError,
 )
 from helix_temporal.core.payloads import LOCAL_RETRY_THRESHOLD, Payload, Wire
-from helix_temporal.core.records import Fence, RunRecord, RunStatus, Side
+from helix_temporal.core.records import Fence, RunRecord, Side
 from helix_temporal.core.rules.ending import fail_run
 from helix_temporal.core.secrets import describe, redact
 
@@ -52,6 +52,14 @@ class RetryLaterError(Exception):
         self.delay = delay
 
 
+class RunFailedError(Exception):
+    """Fails the activity with what its run has failed with."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
 async def serve(
     host: Host, kind: type[F], wire: Wire, work: Callable[[Host, F], Awaitable[Payload]]
 ) -> Wire:
@@ -59,7 +67,7 @@ async def serve(
     try:
         request = kind.from_wire(wire)
     except HelixError as error:
-        raise _final(error.failure) from None
+        raise application_error(error.failure) from None
     heartbeats = asyncio.create_task(_heartbeat())
     try:
         outcome = await _attempt(_until_shutdown(partial(work, host, request), host.timing.grace))
@@ -68,15 +76,14 @@ async def serve(
         if outcome.code is not ErrorCode.STATE_RUN_SUPERSEDED:
             logger.info("Session %r failed: %s", request.fence.session_id, outcome.message)
             await record_failure(host, request.fence, outcome)
-        raise _final(outcome)
+        raise application_error(outcome)
     except RetryLaterError as retry:
         failure = retry.failure
         when = "shortly" if retry.delay is None else f"in {retry.delay:.1f} s"
         logger.warning(
             "Session %r tries again %s: %s", request.fence.session_id, when, failure.message
         )
-        delay = None if retry.delay is None else timedelta(seconds=retry.delay)
-        raise _error(failure, non_retryable=False, next_retry_delay=delay) from None
+        raise application_error(failure, retry=True, delay=retry.delay) from None
     finally:
         heartbeats.cancel()
 
@@ -87,14 +94,14 @@ async def record_failure(host: Host, fence: Fence, failure: Failure) -> None:
         await host.commit(fence.session_id, lambda commit: fail_run(commit, fence, failure))
 
 
-def standing(draft: Draft, fence: Fence) -> RunStatus:
-    """The status of the run that `fence` names, if it hasn't gone on under another fence."""
+def standing(draft: Draft, fence: Fence) -> RunRecord:
+    """The run that `fence` names, if it hasn't gone on under another fence."""
     run = draft.session.run
     if not run or run.id != fence.run_id:
         run = draft.record(Side.RUN, RunRecord, fence.run_id)
     if not run or run.epoch != fence.epoch:
         raise RunSupersededError(f"Run {fence.run_id} is gone, or has another workflow now.")
-    return run.status
+    return run
 
 
 def log_traceback(what: str, error: BaseException) -> None:
@@ -107,6 +114,8 @@ async def _attempt(work: Awaitable[Payload]) -> Payload | Failure:
         return await work
     except RetryLaterError:
         raise
+    except RunFailedError as error:
+        return error.failure
     except SessionNotFoundError as error:
         advice = "Unless it was deleted, this worker has another store than the client."
         logger.warning("%s %s", error, advice)
@@ -154,19 +163,16 @@ async def _heartbeat() -> None:
             activity.heartbeat()
 
 
-def _final(failure: Failure) -> ApplicationError:
-    return _error(failure, non_retryable=True, next_retry_delay=None)
-
-
-def _error(
-    failure: Failure, *, non_retryable: bool, next_retry_delay: timedelta | None
+def application_error(
+    failure: Failure, *, retry: bool = False, delay: float | None = None
 ) -> ApplicationError:
+    """A failure in the form that Temporal carries."""
     return ApplicationError(
         failure.message,
         failure.model_dump(mode="json"),
         type=failure.code.value,
-        non_retryable=non_retryable,
-        next_retry_delay=next_retry_delay,
+        non_retryable=not retry,
+        next_retry_delay=None if delay is None else timedelta(seconds=delay),
         # It is logged here, in one line. Temporal would add a traceback to any other category.
         category=ApplicationErrorCategory.BENIGN,
     )

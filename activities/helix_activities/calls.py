@@ -16,7 +16,12 @@ from helix_activities.host import Host
 from helix_activities.verdicts import bind_call
 from helix_temporal import Agent, ToolContext
 from helix_temporal.core.commit import Commit, StateChange
-from helix_temporal.core.errors import HelixError, LimitExceededError, SessionNotFoundError
+from helix_temporal.core.errors import (
+    HelixError,
+    InvalidInputError,
+    LimitExceededError,
+    SessionNotFoundError,
+)
 from helix_temporal.core.ids import short_hash
 from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
 from helix_temporal.core.payloads import (
@@ -149,15 +154,21 @@ async def _perform(
         name = type(value.error).__name__
         return part.error(CallError.TOOL_ERROR, f"{name}: {said}" if said else name), None
     try:
-        return _result(host, part, value), _change(host, started, context.state)
+        return _result(host, started, tool.finish, value), _change(host, started, context.state)
     except HelixError as error:
         too_large = isinstance(error, LimitExceededError)
         code = CallError.LIMIT_EXCEEDED if too_large else CallError.TOOL_ERROR
         return part.error(code, f"The call ran, but its outcome can't be kept. {error}"), None
 
 
-def _result(host: Host, part: ToolCallPart, value: object) -> ToolResultPart:
-    result = part.answer(to_data("The result", value, host.store.limits))
+def _result(host: Host, started: _Started, finishes: bool, value: object) -> ToolResultPart:
+    data = to_data("The result", value, host.store.limits)
+    if finishes and (output := started.agent.output_schema):
+        try:
+            data = output.check(data, host.store.limits)
+        except ValueError as error:
+            raise InvalidInputError(f"It is not the agent's output type: {error}") from None
+    result = started.part.answer(data)
     host.store.limits.check_text("The result", result.text)
     return result
 
@@ -177,6 +188,6 @@ async def _while_live(
 
     def apply(commit: Commit) -> tuple[T | None, RunStatus]:
         value = rule(commit) if commit.session.is_live(fence) else None
-        return value, standing(commit, fence)
+        return value, standing(commit, fence).status
 
     return await host.commit(fence.session_id, apply)

@@ -2,21 +2,29 @@
 
 import random
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from helix_activities.boundary import RetryLaterError, standing
+from helix_activities.boundary import RetryLaterError, RunFailedError, standing
+from helix_activities.bounds import apply_bounds
 from helix_activities.host import Host, Timing
-from helix_activities.verdicts import judge_call, unusable
+from helix_activities.verdicts import judge_call, terms_of, unusable
 from helix_temporal import Agent
 from helix_temporal.core.commit import Commit, StateChange
-from helix_temporal.core.errors import ErrorCode, HelixError, ProviderError, RunSupersededError
+from helix_temporal.core.errors import (
+    Failure,
+    HelixError,
+    ProviderError,
+    RunSupersededError,
+)
 from helix_temporal.core.messages import Message
 from helix_temporal.core.payloads import PendingToolCall, StepInput, StepResult
+from helix_temporal.core.planner import FINISH
 from helix_temporal.core.records import Log, Row, RunStatus, SessionRecord, Side, StepRecord
 from helix_temporal.core.rules import replies
-from helix_temporal.core.rules.ending import fail_run
 from helix_temporal.core.rules.late import deliver_late_answers
+from helix_temporal.core.rules.settling import settle
 from helix_temporal.models import ModelReply, ModelRequest
 from helix_temporal.stores.deltas import DeltaWriter
 
@@ -36,47 +44,42 @@ class _Attempt:
 
 async def run_llm_step(host: Host, step: StepInput) -> StepResult:
     """Make the step's model request, unless the store already has its outcome."""
-    ledger, session_id = host.store.ledger, step.fence.session_id
-    attempt = await ledger.commit(session_id, partial(_begin, host, step))
-    if isinstance(attempt, HelixError):
-        raise attempt
-    if attempt is None:
-        return await ledger.commit(session_id, partial(_stored_outcome, step))
-    reply = await _ask(host, attempt)
-    try:
-        outcome = await host.commit(session_id, partial(_accept, host, step, attempt, reply))
-    except RunSupersededError:
-        return await ledger.commit(session_id, partial(_stored_outcome, step))
-    if isinstance(outcome, HelixError):
-        raise outcome
+    link, session_id = host.link, step.fence.session_id
+    attempt = await link.commit(session_id, partial(_begin, host, step), patience=0)
+    outcome: StepResult | Failure | None = None
+    if attempt:
+        reply = await _ask(host, attempt)
+        with suppress(RunSupersededError):
+            outcome = await host.commit(session_id, partial(_accept, host, step, attempt, reply))
+    outcome = outcome or await link.commit(session_id, partial(_stored_outcome, step), patience=0)
+    if isinstance(outcome, Failure):
+        raise RunFailedError(outcome)
     return outcome
 
 
-async def _begin(host: Host, step: StepInput, commit: Commit) -> _Attempt | HelixError | None:
-    """Gives nothing if no request is needed, and the error if it has failed the run."""
-    session = commit.session
-    if not session.is_live(step.fence) or commit.run.steps != step.step or commit.head.step:
+async def _begin(host: Host, step: StepInput, commit: Commit) -> _Attempt | None:
+    """Commit a model request, if one is needed."""
+    session, fence = commit.session, step.fence
+    if not session.is_live(fence) or commit.run.steps != step.step:
         return None
     agent = host.agent(session.agent)
-    if commit.head.turn_steps >= agent.max_steps:
-        error = HelixError(
-            f"Agent {agent.name!r} used its {agent.max_steps} steps without finishing. Raise "
-            "max_steps, or send a message to go on.",
-            ErrorCode.FRAMEWORK_MAX_STEPS,
-        )
-        fail_run(commit, step.fence, error.failure, forced=True)
-        return error
+    settle(commit)
+    if commit.head.step or not commit.session.is_live(fence):
+        return None
     if commit.run.attempts >= host.timing.model_attempts:
         raise HelixError(
             f"The worker stopped during the last of {commit.run.attempts} requests for one reply. "
             "See whether it runs out of memory."
         )
     state = _first_state(host, agent, commit) if step.step == 0 else None
+    history = await host.store.history.load(session)
+    apply_bounds(commit, agent, history + commit.new_messages())
+    if not commit.session.is_live(fence):
+        return None
     if step.gates.late_answers:
         deliver_late_answers(commit)
-    messages = [*await host.store.history.load(session), *commit.new_messages()]
-    number = replies.begin_attempt(commit, step.fence, step.step, state)
-    return _Attempt(number, commit.session, agent, messages)
+    number = replies.begin_attempt(commit, fence, step.step, state)
+    return _Attempt(number, commit.session, agent, history + commit.new_messages())
 
 
 def _first_state(host: Host, agent: Agent, commit: Commit) -> StateChange | None:
@@ -92,8 +95,8 @@ def _first_state(host: Host, agent: Agent, commit: Commit) -> StateChange | None
 async def _ask(host: Host, attempt: _Attempt) -> ModelReply:
     agent, session = attempt.agent, attempt.session
     assert session.run
-    tools = [tool.schema for tool in agent.toolbox.values()]
-    request = ModelRequest(attempt.messages, agent.instructions, tools)
+    force = None if session.head.turn.forced is None else FINISH
+    request = ModelRequest(attempt.messages, agent.instructions, agent.tool_schemas, force)
     try:
         async with DeltaWriter(host.store.ledger, session, attempt.number) as deltas:
             return await host.model(agent).stream(request, deltas.add)
@@ -113,41 +116,41 @@ def _backoff(error: ProviderError, attempts: int, timing: Timing) -> float:
 
 def _accept(
     host: Host, step: StepInput, attempt: _Attempt, reply: ModelReply, commit: Commit
-) -> StepResult | HelixError:
+) -> StepResult | Failure:
     store, fence = host.store, step.fence
     if error := unusable(reply, store.limits):
         replies.reject_reply(commit, fence, attempt.number, reply.usage, error.failure)
-        return error
+        return error.failure
     message = replies.with_usable_call_ids(commit, reply.message, store.limits)
     judge = partial(judge_call, attempt.agent, store.limits)
-    base = commit.head.message_count
-    row = replies.accept_reply(commit, fence, attempt.number, message, reply.usage, judge)
-    return _delta(commit.session, commit.run.status, base, row)
+    terms = terms_of(attempt.agent)
+    replies.accept_reply(commit, fence, attempt.number, message, reply.usage, judge, terms)
+    return _stored_outcome(step, commit)
 
 
-def _stored_outcome(step: StepInput, draft: Commit) -> StepResult:
-    """For a step that is open, or was done by an attempt that Temporal never heard back from."""
-    status = standing(draft, step.fence)
-    done = draft.record(Side.STEP, StepRecord, replies.step_key(step.fence.run_id, step.step))
-    if done is None:
-        if status is RunStatus.RUNNING and not draft.head.step:
-            raise RetryLaterError(RunSupersededError("A rival attempt has the step.").failure)
-        return _delta(draft.session, status, draft.head.message_count, None)
-    rows = [] if done.row is None else draft.read(Log.ROWS, Row, ((done.row, done.row + 1),))
-    return _delta(draft.session, status, done.base_message_count, rows[0] if rows else None)
-
-
-def _delta(session: SessionRecord, status: RunStatus, base: int, row: Row | None) -> StepResult:
-    """The calls and the next step are today's, so that a workflow that lags catches up at once."""
-    assert session.run
+def _stored_outcome(step: StepInput, draft: Commit) -> StepResult | Failure:
+    """The step's delta. The calls and the next step are the latest, so a workflow can catch up."""
+    run, head = standing(draft, step.fence), draft.head
+    if run.error:
+        return run.error
+    is_live = run.status is RunStatus.RUNNING
+    done = draft.record(Side.STEP, StepRecord, replies.step_key(run.id, step.step))
+    if is_live and not done and not head.step:
+        raise RetryLaterError(RunSupersededError("A rival attempt has the step.").failure)
+    rows = (
+        draft.read(Log.ROWS, Row, ((done.row, done.row + 1),))
+        if done and done.row is not None
+        else []
+    )
     return StepResult(
-        new_messages=(row.message,) if row else (),
-        base_message_count=base,
+        new_messages=tuple(row.message for row in rows),
+        base_message_count=done.base_message_count if done else head.message_count,
         calls=tuple(
             PendingToolCall(call_id=call.id, name=call.part.name, placement=call.placement)
-            for call in session.head.calls
-            if call.is_runnable and status is RunStatus.RUNNING
+            for call in head.calls
+            if is_live and call.is_runnable and call.part.name != FINISH
         ),
-        next_step=session.run.steps,
-        status=status,
+        finish_call_id=head.step.winner if is_live and head.step else done.winner if done else None,
+        next_step=run.steps,
+        status=run.status,
     )

@@ -6,10 +6,12 @@ from helix_activities.boundary import log_traceback
 from helix_temporal import Agent, Tool
 from helix_temporal.core.errors import ErrorCode, HelixError, LimitExceededError, ProviderError
 from helix_temporal.core.limits import InputLimits
-from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
+from helix_temporal.core.messages import CallError, Output, ToolCallPart, ToolResultPart
+from helix_temporal.core.planner import FINISH, derive_finish_output
 from helix_temporal.core.records import Wait
-from helix_temporal.core.rules.replies import Admission, Verdict
+from helix_temporal.core.rules.opening import Admission, Terms, Verdict
 from helix_temporal.models import ModelReply
+from helix_temporal.output import OutputSchema
 
 _STOPS = {
     "length": (
@@ -34,15 +36,25 @@ def unusable(reply: ModelReply, limits: InputLimits) -> HelixError | None:
     return None
 
 
+def terms_of(agent: Agent) -> Terms:
+    """The ways in which `agent` finishes."""
+    finish_tools = {tool.name for tool in agent.toolbox.values() if tool.finish}
+    return Terms(agent.output_schema is not None, finish_tools)
+
+
 def judge_call(agent: Agent, limits: InputLimits, call: ToolCallPart) -> Verdict:
     """How a call goes on, or the error that the model can mend."""
+    if call.name == FINISH and agent.output_schema:
+        return _judge_output(agent.output_schema, limits, call)
     bound = bind_call(agent, limits, call)
     if isinstance(bound, ToolResultPart):
         return bound
     tool, arguments = bound
     placement = agent.placement(tool)
     if tool.client:
-        return Admission(placement, Wait(kind="client", timeout=tool.seconds), tool.result_schema)
+        output = agent.output_schema if tool.finish else None
+        schema = output.json_schema if output else tool.result_schema
+        return Admission(placement, Wait(kind="client", timeout=tool.seconds), schema)
     try:
         waits = tool.needs_approval(arguments)
     except Exception as error:
@@ -56,15 +68,26 @@ def bind_call(
 ) -> tuple[Tool[..., Any], dict[str, Any]] | ToolResultPart:
     """A call's tool and its keyword arguments, or the error that answers it."""
     if not (tool := agent.toolbox.get(call.name)):
-        known = (
-            f"The tools are: {', '.join(agent.toolbox)}." if agent.toolbox else "There are none."
-        )
+        names = ", ".join(schema.name for schema in agent.tool_schemas)
+        known = f"The tools are: {names}." if names else "There are none."
         return call.error(CallError.UNKNOWN_TOOL, f"There is no tool {call.name!r}. {known}")
     try:
         data = limits.parse_json("The input", call.text.strip() or "{}")
         return tool, tool.signature.bind(data)
     except (HelixError, ValueError) as error:
-        return call.error(
-            CallError.INVALID_ARGUMENTS,
-            f"The arguments of {call.name} are not valid, so it did not run. {str(error)[:2000]}",
-        )
+        return _invalid(call, error)
+
+
+def _judge_output(output: OutputSchema, limits: InputLimits, call: ToolCallPart) -> Verdict:
+    try:
+        limits.parse_json("The input", call.text.strip() or "{}")
+        return Admission(output=Output.holding(output.check(derive_finish_output(call), limits)))
+    except (HelixError, ValueError) as error:
+        return _invalid(call, error)
+
+
+def _invalid(call: ToolCallPart, error: Exception) -> ToolResultPart:
+    return call.error(
+        CallError.INVALID_ARGUMENTS,
+        f"The arguments of {call.name} are not valid, so it did not run. {str(error)[:2000]}",
+    )

@@ -1,21 +1,19 @@
 """The client."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Unpack
 from uuid import uuid4
 
 from pydantic import BaseModel
-from temporalio.client import Client
 
-from helix_temporal.agent import Agent
+from helix_temporal.agent import Agent, OutputT
 from helix_temporal.client import turns
 from helix_temporal.client.link import Link
 from helix_temporal.client.run import Run
 from helix_temporal.client.session import Session
-from helix_temporal.core.records import Route, SessionStatus
+from helix_temporal.core.records import SessionStatus
 from helix_temporal.services import ConnectOptions, open_store, open_temporal, settings_of
-from helix_temporal.stores import SessionStore
 from helix_temporal.stores.views import SessionSummary
 from helix_temporal.values import to_data
 
@@ -23,34 +21,28 @@ from helix_temporal.values import to_data
 class Helix:
     """Starts and reads the sessions of one app. Get one from `connect` or `local`."""
 
-    def __init__(
-        self,
-        temporal: Client,
-        store: SessionStore,
-        app: str,
-        *,
-        routes: Mapping[str, Route] | None = None,
-    ) -> None:
-        self.temporal = temporal
-        self.store = store
-        self.app = app
-        self._link = Link(temporal, store, app, routes)
+    def __init__(self, link: Link) -> None:
+        self.temporal = link.temporal
+        self.store = link.store
+        self.app = link.app
+        self._link = link
 
     async def execute(
         self,
-        agent: Agent | str,
+        agent: Agent[OutputT] | str,
         message: str,
         *,
         session_id: str | None = None,
         idempotency_key: str | None = None,
         state: BaseModel | dict[str, Any] | None = None,
-    ) -> Run:
+    ) -> Run[OutputT]:
         """Start a turn, and return once it is stored.
 
         The session is created if it is new, with `state` or the agent's default one. Within it, the
         same `idempotency_key` always gives the same run.
         """
         limits = self.store.limits
+        self._learn(agent)
         name, schema = (
             (agent.name, agent.state_schema) if isinstance(agent, Agent) else (agent, None)
         )
@@ -72,8 +64,9 @@ class Helix:
             state=self.store.initial_state(initial),
         )
 
-    def session(self, session_id: str) -> Session:
-        """A handle on a session."""
+    def session(self, session_id: str, agent: Agent[OutputT] | None = None) -> Session[OutputT]:
+        """A handle on a session. Its `agent` gives outputs their type, if it is new here."""
+        self._learn(agent)
         return Session(self._link, session_id)
 
     async def sessions(
@@ -90,9 +83,13 @@ class Helix:
             app=self.app, agent=name, status=status, limit=limit, after=after
         )
 
+    def _learn(self, agent: object) -> None:
+        if isinstance(agent, Agent):
+            self._link.agents[agent.name] = agent
+
 
 @asynccontextmanager
 async def connect(**options: Unpack[ConnectOptions]) -> AsyncIterator[Helix]:
     """A client for workers that run elsewhere."""
     async with open_store(options) as store, open_temporal(options) as temporal:
-        yield Helix(temporal, store, settings_of(options).app)
+        yield Helix(Link(temporal, store, settings_of(options).app))

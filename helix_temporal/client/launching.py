@@ -30,7 +30,7 @@ async def start_workflow(temporal: Client, session: SessionRecord) -> bool:
     run = session.run
     try:
         await temporal.start_workflow(
-            TURN_WORKFLOW,
+            run.route.workflow or TURN_WORKFLOW,
             TurnInput(fence=session.fence, route=run.route, step=run.steps).to_wire(),
             id=run.workflow_id,
             task_queue=run.route.task_queue,

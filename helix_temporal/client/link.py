@@ -10,6 +10,7 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+from helix_temporal.agent import Agent
 from helix_temporal.client import launching
 from helix_temporal.client.routing import Router
 from helix_temporal.core import ids
@@ -46,11 +47,14 @@ class Link:
         store: SessionStore,
         app: str,
         pinned: Mapping[str, Route] | None = None,
+        agents: Mapping[str, Agent] | None = None,
     ) -> None:
         self.temporal = temporal
         self.store = store
         self.app = app
         self.router = Router(store.deployments, app, pinned)
+        self.agents = dict(agents or {})
+        """The definitions that this process has seen, which give outputs their types."""
         self._deadline_queue: str | None = None
 
     @overload

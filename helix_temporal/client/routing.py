@@ -53,7 +53,7 @@ class Router:
         """Waiting for a worker is safe, but it shouldn't be silent."""
         if not session.is_executing or not session.run:
             return
-        queues = {call.placement.task_queue for call in session.head.calls if call.is_runnable}
+        queues = {call.placement.task_queue for call in session.head.runnable}
         for queue in filter(None, [session.run.route.task_queue, *queues]):
             with suppress(StoreUnavailableError):
                 if await self._is_served(queue):

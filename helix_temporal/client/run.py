@@ -3,12 +3,13 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic
 
+from helix_temporal.agent import OutputT
 from helix_temporal.client.link import Link
-from helix_temporal.core.errors import Failure, StoreUnavailableError
+from helix_temporal.core.errors import ErrorCode, Failure, HelixError, StoreUnavailableError
 from helix_temporal.core.events import Event, PendingCall
-from helix_temporal.core.messages import Usage
+from helix_temporal.core.messages import Output, Usage
 from helix_temporal.core.records import RunRecord, RunStatus, SessionRecord
 from helix_temporal.stores import keys
 from helix_temporal.stores.feed import Cursor, Feed, changes
@@ -16,19 +17,19 @@ from helix_temporal.stores.views import RunInfo, pending_calls
 
 
 @dataclass(frozen=True)
-class RunResult:
+class RunResult(Generic[OutputT]):
     """How a run ended. A failure is a result, not an exception."""
 
     status: RunStatus
-    output: Any
-    """The model's answer, if the run completed."""
+    output: OutputT
+    """The text, or the agent's typed output. Unless the run completed, it is `None`."""
     error: Failure | None
     pending: list[PendingCall]
     """The calls that the run was suspended for."""
     usage: Usage
 
 
-class Run:
+class Run(Generic[OutputT]):
     """Dropping the handle, or the process, does nothing to the run."""
 
     def __init__(self, link: Link, session: SessionRecord, run: RunRecord) -> None:
@@ -57,7 +58,7 @@ class Run:
             async for event in events:
                 yield event
 
-    async def result(self) -> RunResult:
+    async def result(self) -> RunResult[OutputT]:
         """Wait for the run to end."""
         ledger, topic = self._link.store.ledger, keys.status_topic(self.session_id)
         async with aclosing(changes(ledger, self._session, topic)) as records:
@@ -73,12 +74,25 @@ class Run:
             await self._link.router.warn_if_unserved(session)
         return run
 
-    async def _result(self, session: SessionRecord, run: RunRecord) -> RunResult:
+    async def _result(self, session: SessionRecord, run: RunRecord) -> RunResult[OutputT]:
         output = run.output and await self._link.store.ledger.whole(session.id, run.output)
         return RunResult(
             status=RunInfo.of(run, session).status,
-            output=output.value if output else None,
+            output=self._typed(output),
             error=run.error,
             pending=await pending_calls(self._link.store.ledger, session.id, run.pending),
             usage=run.usage,
         )
+
+    def _typed(self, output: Output | None) -> Any:
+        agent = self._link.agents.get(self._session.agent)
+        if not (output and agent and agent.output_schema):
+            return output.value if output else None
+        try:
+            return agent.output_schema.load(output.value)
+        except ValueError as error:
+            raise HelixError(
+                f"Run {self.id} has an output that doesn't fit this process's agent "
+                f"{agent.name!r} ({error}). Its workers have other code.",
+                ErrorCode.FRAMEWORK_INVALID_OUTPUT,
+            ) from None

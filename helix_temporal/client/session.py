@@ -5,9 +5,11 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Generic
 
 from temporalio.service import RPCError, RPCStatusCode
 
+from helix_temporal.agent import OutputT
 from helix_temporal.client import turns
 from helix_temporal.client.launching import START_TIMEOUT, start_workflow
 from helix_temporal.client.link import Link
@@ -29,15 +31,15 @@ CLAIM_GRACE = timedelta(seconds=1)
 
 
 @dataclass(frozen=True)
-class Answered:
+class Answered(Generic[OutputT]):
     """What became of an answer."""
 
     status: AnswerStatus
-    run: Run | None = None
+    run: Run[OutputT] | None = None
     """The run that it resumed, if it was the last answer that the session needed."""
 
 
-class Session:
+class Session(Generic[OutputT]):
     """Making the handle asks nothing of the store. Each method raises if the session is missing."""
 
     def __init__(self, link: Link, session_id: str) -> None:
@@ -65,7 +67,7 @@ class Session:
         """Every run, oldest first."""
         return await self._store.list_runs(self.id)
 
-    async def run(self) -> Run:
+    async def run(self) -> Run[OutputT]:
         """The latest run."""
         return self._latest(await self._store.ledger.load(self.id))
 
@@ -86,19 +88,19 @@ class Session:
 
     async def submit_tool_result(
         self, call_id: str, result: object = None, *, error: str | None = None
-    ) -> Answered:
+    ) -> Answered[OutputT]:
         """Answer a client tool. The result must fit its return type."""
         return await self._answer(call_id, submission(self._store.limits, result, error))
 
-    async def approve(self, call_id: str) -> Answered:
+    async def approve(self, call_id: str) -> Answered[OutputT]:
         """Let a call run, with the arguments that `pending` shows."""
         return await self._answer(call_id, submission(self._store.limits, None, None, True))
 
-    async def deny(self, call_id: str, reason: str | None = None) -> Answered:
+    async def deny(self, call_id: str, reason: str | None = None) -> Answered[OutputT]:
         """Keep a call from running. The model is told the reason."""
         return await self._answer(call_id, submission(self._store.limits, None, reason, False))
 
-    async def resume(self, message: str | None = None) -> Run:
+    async def resume(self, message: str | None = None) -> Run[OutputT]:
         """Continue an interrupted session. A paused or finished one gives its latest run.
 
         With `message` it acts as `execute` does.
@@ -121,7 +123,7 @@ class Session:
             session = await self._link.commit(self.id, carry_on, undo=True)
         return self._latest(session)
 
-    async def _answer(self, call_id: str, answer: Submission) -> Answered:
+    async def _answer(self, call_id: str, answer: Submission) -> Answered[OutputT]:
         def apply(commit: Commit) -> tuple[AnswerStatus, Commit]:
             check_fit(commit, call_id, answer)
             return answers.answer(commit, call_id, answer), commit
@@ -132,7 +134,7 @@ class Session:
         await self._link.router.warn_if_unserved(commit.session)
         return Answered(status, self._latest(commit.session))
 
-    def _latest(self, session: SessionRecord) -> Run:
+    def _latest(self, session: SessionRecord) -> Run[OutputT]:
         if session.run is None:
             raise HelixError(
                 f"Session {self.id!r} has had no run yet. Send it a message.",

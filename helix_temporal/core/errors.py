@@ -40,7 +40,9 @@ class ErrorCode(StrEnum):
     PROVIDER_UNEXPECTED_STOP = "provider_unexpected_stop"
 
     FRAMEWORK_EMBEDDED_SERVICE = "framework_embedded_service"
+    FRAMEWORK_FORCED_COMPLETION = "framework_forced_completion"
     FRAMEWORK_INTERNAL = "framework_internal"
+    FRAMEWORK_INVALID_OUTPUT = "framework_invalid_output"
     FRAMEWORK_MAX_STEPS = "framework_max_steps"
     FRAMEWORK_NO_WORKER = "framework_no_worker"
     FRAMEWORK_PAYLOAD_VERSION = "framework_payload_version"

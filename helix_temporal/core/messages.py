@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from helix_temporal.core.data import Frozen, to_json
+from helix_temporal.core.data import Frozen, replace, to_json
 
 
 class BlobRef(Frozen):
@@ -64,6 +64,11 @@ class ToolCallPart(Content):
         """The result for a call that failed or never ran, with `text` to tell the model why."""
         return ToolResultPart(call_id=self.call_id, name=self.name, text=text, error_code=code)
 
+    def not_executed(self, reason: "NotExecuted", cause: str) -> "ToolResultPart":
+        """The result for a call that never ran."""
+        text = f"{cause} The call did not run ({reason})."
+        return replace(self.error(CallError.NOT_EXECUTED, text), reason=reason)
+
 
 class CallError(StrEnum):
     """Why a call has no ordinary result."""
@@ -85,12 +90,22 @@ class NotExecuted(StrEnum):
     """Why a call was `not_executed`."""
 
     UNPAIRED = "unpaired_on_continuation"
+    SUPERSEDED = "superseded_by_terminal_call"
+    INVALID_FINISH = "invalid_finish"
+    FORCED = "forced_completion"
 
 
 class Output(Content):
     """What a call or a run produced: text, or JSON data written as text."""
 
     is_json: bool = False
+
+    @staticmethod
+    def holding(value: Any) -> "Output":
+        """The output that is `value`: a string, or any JSON data."""
+        if isinstance(value, str):
+            return Output(text=value)
+        return Output(text=to_json(value), is_json=True)
 
     @property
     def value(self) -> Any:
@@ -110,9 +125,8 @@ class ToolResultPart(Output):
     @classmethod
     def of(cls, call_id: str, name: str, value: Any) -> Self:
         """The result of a call that returned `value`: a string, or any JSON data."""
-        if isinstance(value, str):
-            return cls(call_id=call_id, name=name, text=value)
-        return cls(call_id=call_id, name=name, text=to_json(value), is_json=True)
+        output = Output.holding(value)
+        return cls(call_id=call_id, name=name, text=output.text, is_json=output.is_json)
 
     @property
     def is_error(self) -> bool:

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from helix_temporal.core.data import Frozen, encode
 from helix_temporal.core.errors import ErrorCode, Failure, HelixError
-from helix_temporal.core.messages import Message
+from helix_temporal.core.messages import Message, Output
 from helix_temporal.core.records import Fence, Placement, Route, RunStatus
 
 PROTOCOL = 1
@@ -36,6 +36,7 @@ class Activity(StrEnum):
     RUN_LOCAL_TOOL_CALLS = "run_local_tool_calls"
     CHECK_TOOL_QUEUE = "check_tool_queue"
     FAIL_RUN = "fail_run"
+    RUN_AGENT = "run_agent"
     EXPIRE_CALL = "expire_call"
 
 
@@ -115,7 +116,7 @@ class PendingToolCall(Frozen):
 
     call_id: str
     name: str
-    placement: Placement
+    placement: Placement = Placement()
 
 
 def lanes_of(calls: Sequence[PendingToolCall]) -> list[list[PendingToolCall]]:
@@ -130,6 +131,9 @@ class StepResult(Payload):
     new_messages: tuple[Message, ...]
     base_message_count: int
     calls: tuple[PendingToolCall, ...]
+    """What is left for workers to run: no call that has its result, or waits for someone."""
+    finish_call_id: str | None = None
+    """The valid `__finish__` call, or the finish tool's call, that is to complete the run."""
     next_step: int
     status: RunStatus
 
@@ -166,6 +170,24 @@ class ExpireInput(Payload):
     session_id: str
     incarnation: str
     opening: int
+
+
+class AgentInput(Payload):
+    """Asks for a whole turn, as a step of another workflow."""
+
+    agent: str
+    message: str
+    session_id: str
+    idempotency_key: str
+
+
+class AgentResult(Payload):
+    """How that turn ended."""
+
+    session_id: str
+    status: RunStatus
+    output: Output | None = None
+    error: Failure | None = None
 
 
 class FailInput(Frozen):

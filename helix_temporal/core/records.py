@@ -39,6 +39,11 @@ class RunStatus(StrEnum):
     SUSPENDED_AWAITING_CHILDREN = "suspended_awaiting_children"
     ROLLED_BACK = "rolled_back"
 
+    @property
+    def is_suspended(self) -> bool:
+        """Whether another run is to take the turn up."""
+        return self.startswith("suspended")
+
 
 class Log(StrEnum):
     """A session's append-only logs."""
@@ -162,6 +167,21 @@ class OpenStep(Frozen):
     """A reply whose calls don't all have their rows yet."""
 
     calls: tuple[Call, ...]
+    winner: str | None = None
+    """The call that completes the run, once its siblings have their results."""
+    output: Output | None = None
+    """What it completes the run with, if it is `__finish__`."""
+
+
+class Progress(Frozen):
+    """How far a turn has come since the user's message."""
+
+    steps: int = 0
+    """Replies, which `max_steps` bounds."""
+    repairs: int = 0
+    """Outputs that were not valid."""
+    forced: int | None = None
+    """Once the model may do nothing but finish, how often it has failed to."""
 
 
 class Head(Frozen):
@@ -172,8 +192,7 @@ class Head(Frozen):
     checkpoints: Spans = ()
     state: StateRef | None = None
     step: OpenStep | None = None
-    turn_steps: int = 0
-    """Replies since the user's last message, which `max_steps` bounds."""
+    turn: Progress = Progress()
 
     @property
     def message_count(self) -> int:
@@ -191,6 +210,17 @@ class Head(Frozen):
         return tuple(call for call in self.calls if call.is_waiting)
 
     @property
+    def runnable(self) -> tuple[Call, ...]:
+        """The calls that a worker may run now. A finish tool comes after all its siblings."""
+        step = self.step
+        if step is None:
+            return ()
+        siblings = tuple(c for c in step.calls if c.is_runnable and c.id != step.winner)
+        if siblings or self.waiting or step.output:
+            return siblings
+        return tuple(call for call in step.calls if call.is_runnable)
+
+    @property
     def deadlines(self) -> dict[int, datetime]:
         """When those calls time out, by opening."""
         waits = (call.wait for call in self.waiting)
@@ -204,6 +234,7 @@ class Head(Frozen):
     def digests(self) -> list[str]:
         """The blobs that it refers to, besides those of its rows."""
         refs = [call.result.ref for call in self.calls if call.result]
+        refs.append(self.step.output.ref if self.step and self.step.output else None)
         schemas = [call.wait.result_schema for call in self.calls if call.wait]
         return [*(ref.digest for ref in refs if ref), *filter(None, schemas)]
 
@@ -236,6 +267,8 @@ class Route(Frozen):
     task_queue: str
     origin: str = ""
     """The file that defines the agent, which tells edited code from another program."""
+    workflow: str | None = None
+    """The type of the application's own workflow, if it has its own loop."""
     local: bool = False
     heartbeat_timeout: float = 6.0
     queue_timeout: float = 30.0
@@ -289,6 +322,7 @@ class StepRecord(Frozen):
 
     row: int | None = None
     base_message_count: int
+    winner: str | None = None
     usage: Usage
 
 

@@ -54,6 +54,9 @@ class PydanticAIModel(Model):
 
     async def _request(self, request: ModelRequest, on_delta: OnDelta) -> ai.ModelResponse:
         parameters = _parameters(request)
+        settings = (
+            self._settings | ModelSettings(tool_choice="none") if request.force else self._settings
+        )
 
         def convert() -> list[ai.ModelMessage]:
             turns = conversation(request.messages)
@@ -65,7 +68,7 @@ class PydanticAIModel(Model):
             response = await direct.model_request(
                 self._model,
                 messages,
-                model_settings=self._settings,
+                model_settings=settings,
                 model_request_parameters=parameters,
             )
             for part in response.parts:
@@ -74,7 +77,7 @@ class PydanticAIModel(Model):
         async with direct.model_request_stream(
             self._model,
             messages,
-            model_settings=self._settings,
+            model_settings=settings,
             model_request_parameters=parameters,
         ) as stream:
             async for event in stream:
@@ -116,16 +119,22 @@ def _settings(members: Sequence[models.Model[Any]]) -> ModelSettings:
 
 def _parameters(request: ModelRequest) -> models.ModelRequestParameters:
     instructions = well_formed(request.instructions)
+    tools = [
+        ToolDefinition(
+            name=tool.name,
+            description=well_formed(tool.description),
+            parameters_json_schema=sendable(tool.parameters),
+            kind="output" if tool.name == request.force else "function",
+        )
+        for tool in request.tools
+    ]
+    # Forced as an output tool, which is only asked for where a model can't be forced.
     return models.ModelRequestParameters(
         instruction_parts=[ai.InstructionPart(instructions)] if instructions.strip() else None,
-        function_tools=[
-            ToolDefinition(
-                name=tool.name,
-                description=well_formed(tool.description),
-                parameters_json_schema=sendable(tool.parameters),
-            )
-            for tool in request.tools
-        ],
+        function_tools=[tool for tool in tools if tool.kind == "function"],
+        output_tools=[tool for tool in tools if tool.kind == "output"],
+        output_mode="tool" if request.force else "text",
+        allow_text_output=not request.force,
     )
 
 

@@ -30,6 +30,8 @@ class ModelRequest:
     messages: Sequence[Message]
     instructions: str = ""
     tools: Sequence[ToolSchema] = ()
+    force: str | None = None
+    """The one tool that the reply must call."""
 
 
 @dataclass(frozen=True)

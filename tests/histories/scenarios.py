@@ -25,8 +25,13 @@ def count(ctx: ToolContext[Tally]) -> None:
 def hurry() -> str: ...
 
 
+@tool(finish=True)
+def submit() -> Tally:
+    return Tally()
+
+
 TOOLS = [
-    *(plain, count, hurry),
+    *(plain, count, hurry, submit),
     tool(plain, name="quick", local=True),
     tool(plain, name="guarded", approval=True),
     tool(plain, name="far", task_queue="nowhere"),
@@ -81,3 +86,16 @@ async def late_answer(serve):
     gate.open()
     await (await session.run()).result()
     return [ids.deadline_id(await helix.store.ledger.load("s"), 1)]
+
+
+@scenario
+async def finish(serve):
+    beside = [call("count"), call("__finish__", count=1), call("submit"), call("guarded")]
+    helix = await serve(
+        agent("prose", call("__finish__", count=1), beside, call("submit"), output=Tally)
+    )
+    await turn(helix, "a")
+    session, pending = await pause(helix)
+    for call_id in pending:
+        await (await session.approve(call_id)).run.result()
+    await turn(helix, "a")

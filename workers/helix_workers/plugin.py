@@ -1,6 +1,7 @@
 """The plugin that makes any Temporal worker serve agents."""
 
 import asyncio
+import dataclasses
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -10,6 +11,7 @@ from typing import Unpack
 from temporalio.client import Client
 from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from helix_activities import Activities, Host, Timing
 from helix_temporal import Agent, InputLimits
@@ -24,6 +26,7 @@ from helix_workflows import DeadlineWorkflow, TurnWorkflow
 
 logger = logging.getLogger("helix.worker")
 
+PASSED_THROUGH = ("helix_temporal", "helix_workflows", "helix_workers", "pydantic", "pydantic_core")
 HEARTBEAT_THROTTLE = timedelta(seconds=1)
 STICKY_TIMEOUT = timedelta(seconds=2)
 """How long a workflow waits for the worker that has it cached, which may be dead."""
@@ -68,6 +71,10 @@ class HelixPlugin(SimplePlugin):
         config["sticky_queue_schedule_to_start_timeout"] = min(
             config["sticky_queue_schedule_to_start_timeout"], STICKY_TIMEOUT
         )
+        if isinstance(runner := config.get("workflow_runner"), SandboxedWorkflowRunner):
+            # For an application's own workflows, which would otherwise import all of Helix anew.
+            restrictions = runner.restrictions.with_passthrough_modules(*PASSED_THROUGH)
+            config["workflow_runner"] = dataclasses.replace(runner, restrictions=restrictions)
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:

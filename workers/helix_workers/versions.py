@@ -39,6 +39,7 @@ def describe_version(host: Host, name: str, task_queue: str, *, named: bool) -> 
             version=name,
             task_queue=task_queue,
             origin=agent.origin,
+            workflow=agent.workflow,
             local=agent.local,
             heartbeat_timeout=host.timing.heartbeat_timeout,
             queue_timeout=host.timing.queue_timeout,
@@ -54,11 +55,20 @@ def _definition(agent: Agent) -> object:
         agent.name,
         model if isinstance(model, str) else getattr(model, "model_id", type(model).__name__),
         agent.instructions,
+        agent.output_schema and agent.output_schema.json_schema,
+        agent.workflow,
         agent.max_steps,
         agent.local,
         sorted(agent.state.model_fields) if agent.state else None,
         [
-            [asdict(tool.schema), agent.placement(tool).model_dump(), tool.seconds]
+            [
+                asdict(tool.schema),
+                agent.placement(tool).model_dump(),
+                tool.seconds,
+                tool.client,
+                tool.finish,
+                bool(tool.approval),
+            ]
             for tool in agent.toolbox.values()
         ],
     ]

@@ -1,15 +1,16 @@
 """A worker process's one job: serve agents until it is told to stop."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
 import temporalio.worker
 
 from helix_activities import Host, Timing
 from helix_temporal import Agent, Helix, HelixError
+from helix_temporal.client.link import Link
 from helix_temporal.core import ids
 from helix_temporal.core.errors import ErrorCode
 from helix_temporal.core.secrets import describe
@@ -28,7 +29,7 @@ class Worker:
     """Serves agents within `async with`, or until cancelled with `await worker.run()`.
 
     Without `version`, the version is a hash of the agents' code. A `task_queue` that a tool names
-    makes this a worker for those calls alone.
+    makes this a worker for those calls alone. `workflows` and `activities` are your own.
     """
 
     def __init__(
@@ -39,6 +40,8 @@ class Worker:
         task_queue: str | None = None,
         max_concurrent_activities: int = DEFAULT_CONCURRENCY,
         timing: Timing | None = None,
+        workflows: Sequence[type] = (),
+        activities: Sequence[Callable[..., Any]] = (),
         **options: Unpack[ConnectOptions],
     ) -> None:
         self.app = settings_of(options).app
@@ -46,6 +49,8 @@ class Worker:
         self._host = Host(agents, timing or Timing())
         self._version = version
         self._concurrency = max_concurrent_activities
+        self._workflows = workflows
+        self._activities = activities
         self._options = options
 
     async def __aenter__(self) -> Self:
@@ -80,7 +85,8 @@ class Worker:
     def client(self) -> Helix:
         """A client whose runs all go to this worker's task queue."""
         served = self._plugin.served
-        return Helix(self.temporal, self.store, self.app, routes=served.routes if served else None)
+        routes = served.routes if served else None
+        return Helix(Link(self.temporal, self.store, self.app, routes, self._host.agents))
 
     async def _warm_up(self) -> None:
         if self.task_queue not in self._host.tool_queues:
@@ -104,6 +110,8 @@ class Worker:
             self.temporal,
             task_queue=task_queue,
             plugins=[self._plugin],
+            workflows=self._workflows,
+            activities=self._activities,
             max_concurrent_activities=self._concurrency,
             max_concurrent_local_activities=self._concurrency,
             max_concurrent_workflow_tasks=max(self._concurrency, 100),
@@ -135,7 +143,12 @@ class Worker:
 
 @asynccontextmanager
 async def local(
-    agents: Sequence[Agent], *, timing: Timing = LOCAL_TIMING, **options: Unpack[ConnectOptions]
+    agents: Sequence[Agent],
+    *,
+    timing: Timing = LOCAL_TIMING,
+    workflows: Sequence[type] = (),
+    activities: Sequence[Callable[..., Any]] = (),
+    **options: Unpack[ConnectOptions],
 ) -> AsyncIterator[Helix]:
     """Services, a worker and a client in one process.
 
@@ -143,7 +156,14 @@ async def local(
     environment. Runs that it leaves unfinished go to the next worker that serves their agent.
     """
     queue = private_queue(settings_of(options).app)
-    async with Worker(agents, task_queue=queue, timing=timing, **options) as worker:
+    async with Worker(
+        agents,
+        task_queue=queue,
+        timing=timing,
+        workflows=workflows,
+        activities=activities,
+        **options,
+    ) as worker:
         try:
             yield worker.client()
         finally:

@@ -1,9 +1,20 @@
 """Deterministic code: what Temporal replays."""
 
+from helix_workflows.agents import AgentOutcome, run_agent
 from helix_workflows.deadline import DeadlineWorkflow
-from helix_workflows.turn import TurnWorkflow
+from helix_workflows.steps import Steps
+from helix_workflows.turn import TurnWorkflow, run_turn, turn_loop
 
 WORKFLOWS: list[type] = [TurnWorkflow, DeadlineWorkflow]
 """What a `Replayer` needs."""
 
-__all__ = ["WORKFLOWS", "DeadlineWorkflow", "TurnWorkflow"]
+__all__ = [
+    "WORKFLOWS",
+    "AgentOutcome",
+    "DeadlineWorkflow",
+    "Steps",
+    "TurnWorkflow",
+    "run_agent",
+    "run_turn",
+    "turn_loop",
+]

@@ -9,6 +9,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, TimeoutError, TimeoutType
 
+from helix_temporal.core.data import replace
 from helix_temporal.core.payloads import (
     LOCAL_RETRY_THRESHOLD,
     Activity,
@@ -20,10 +21,12 @@ from helix_temporal.core.payloads import (
     QueueResult,
     StepInput,
     StepResult,
+    TurnInput,
     Wire,
     lanes_of,
 )
-from helix_temporal.core.records import Fence, Route, RunStatus
+from helix_temporal.core.planner import StepPlan
+from helix_temporal.core.records import RunStatus
 
 UNBOUNDED = timedelta(days=365)
 """Heartbeats find a dead worker, and an activity enforces its tool's timeout itself."""
@@ -41,35 +44,42 @@ MAX_PAYLOAD_BYTES = 1024 * 1024
 class Steps:
     """The steps of one run, within one workflow history."""
 
-    def __init__(self, fence: Fence, route: Route, gates: Gates) -> None:
-        self._gates = gates
-        self._fence = fence
-        self._route = route
+    def __init__(self, turn: TurnInput, gates: Gates) -> None:
+        self.gates = gates
+        self._turn = turn
+        self._fence = turn.fence
         self._activities = 0
         self._payload_bytes = 0
 
-    @property
-    def history_is_long(self) -> bool:
-        """Whether it is time to continue as new."""
-        return (
+    async def run_llm_step(self) -> StepResult:
+        """Get the next reply. While a step is open, get what is left of its calls instead."""
+        request = StepInput(fence=self._fence, step=self._turn.step, gates=self.gates)
+        wire = await self._execute(Activity.RUN_LLM_STEP, request, local=self._turn.route.local)
+        step = StepResult.from_wire(wire)
+        self._turn = replace(self._turn, step=step.next_step)
+        return step
+
+    async def run_calls(self, plan: StepPlan) -> RunStatus:
+        """Run a plan's calls, and then its finish tool. Gives the status that they leave."""
+        status = await self._together([*plan.pending_tool_calls, *plan.pending_sub_agent_calls])
+        if status is RunStatus.RUNNING and plan.finish_tool_call:
+            return await self._together([plan.finish_tool_call])
+        return status
+
+    def continue_as_new_if_long(self) -> None:
+        """Between two steps, leave a history that has grown long for a fresh one."""
+        if (
             self._activities >= MAX_ACTIVITIES
             or self._payload_bytes >= MAX_PAYLOAD_BYTES
             or workflow.info().is_continue_as_new_suggested()
-        )
+        ):
+            workflow.continue_as_new(self._turn.to_wire())
 
-    async def run_llm_step(self, number: int) -> StepResult:
-        """Get the reply of step `number`."""
-        request = StepInput(fence=self._fence, step=number, gates=self._gates)
-        wire = await self._execute(Activity.RUN_LLM_STEP, request, local=self._route.local)
-        return StepResult.from_wire(wire)
-
-    async def run_calls(self, calls: Sequence[PendingToolCall]) -> RunStatus:
-        """Run calls in parallel, and those that take the state in order."""
+    async def _together(self, calls: Sequence[PendingToolCall]) -> RunStatus:
         # Beside a local activity, ordinary ones would not be sent off until it had ended.
-        if all(call.placement.local for call in calls):
+        if calls and all(call.placement.local for call in calls):
             return await self._locally(calls)
-        lanes = map(self._in_order, lanes_of(calls))
-        return CallsResult.of(await asyncio.gather(*lanes)).status
+        return CallsResult.of(await asyncio.gather(*map(self._in_order, lanes_of(calls)))).status
 
     async def _locally(self, calls: Sequence[PendingToolCall]) -> RunStatus:
         request = CallsInput(fence=self._fence, calls=tuple(calls))
@@ -108,7 +118,7 @@ class Steps:
         local: bool = False,
         task_queue: str | None = None,
     ) -> Wire:
-        wire, route = request.to_wire(), self._route
+        wire, route = request.to_wire(), self._turn.route
         if local:
             result = await workflow.execute_local_activity(
                 name.value,

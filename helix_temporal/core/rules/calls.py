@@ -65,5 +65,4 @@ def emit_custom(
 
 def _unanswered(commit: Commit, fence: Fence, call_id: str) -> Call | None:
     commit.hold(fence)
-    call = commit.head.call(call_id)
-    return call if call and call.is_runnable else None
+    return next((call for call in commit.head.runnable if call.id == call_id), None)

@@ -1,46 +1,21 @@
 """A model step: each attempt is numbered, and only the latest may commit its reply."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeAlias
-
 from helix_temporal.core import ids
 from helix_temporal.core.commit import Commit, StateChange
-from helix_temporal.core.data import replace, to_bytes, to_json
+from helix_temporal.core.data import replace
 from helix_temporal.core.errors import Failure, RunSupersededError
 from helix_temporal.core.events import StepReset
 from helix_temporal.core.limits import InputLimits
-from helix_temporal.core.messages import Message, Output, ToolCallPart, ToolResultPart, Usage
-from helix_temporal.core.previews import digest_of
+from helix_temporal.core.messages import Message, Output, ToolCallPart, Usage
 from helix_temporal.core.records import (
-    Call,
     CallRecord,
     Fence,
-    OpenStep,
-    Placement,
-    Row,
     Side,
     StepRecord,
-    Wait,
 )
 from helix_temporal.core.rules.ending import complete_run, fail_run
-from helix_temporal.core.rules.settling import settle
-from helix_temporal.core.rules.staging import stage
-from helix_temporal.core.rules.waits import open_wait
-
-
-@dataclass(frozen=True)
-class Admission:
-    """Where a call will run, and what it waits for first."""
-
-    placement: Placement
-    wait: Wait | None = None
-    result_schema: dict[str, Any] | None = None
-
-
-Verdict: TypeAlias = Admission | ToolResultPart
-"""How a call goes on, or the error that answers it without running."""
+from helix_temporal.core.rules.finishing import miss_finish
+from helix_temporal.core.rules.opening import PLAIN, Judge, Terms, open_step
 
 
 def step_key(run_id: str, step: int) -> str:
@@ -69,30 +44,26 @@ def accept_reply(
     attempt: int,
     reply: Message,
     usage: Usage,
-    judge: Callable[[ToolCallPart], Verdict],
-) -> Row | None:
+    judge: Judge,
+    terms: Terms = PLAIN,
+) -> None:
     """Store the reply. Prose completes the run, and calls open a step."""
     _account(commit, fence, attempt, usage)
     base = commit.head.message_count
     row = commit.append(reply) if reply.has_content else None
-    commit.records[Side.STEP, step_key(fence.run_id, commit.run.steps)] = StepRecord(
-        row=row.position if row else None, base_message_count=base, usage=usage
-    )
+    key = step_key(fence.run_id, commit.run.steps)
     commit.update_run(steps=commit.run.steps + 1, attempts=0)
-    commit.update_head(turn_steps=commit.head.turn_steps + 1)
-    if not row or not reply.calls:
+    commit.update_head(turn=replace(commit.head.turn, steps=commit.head.turn.steps + 1))
+    winner = None
+    if row and reply.calls:
+        winner = open_step(commit, reply, row.message, judge, terms)
+    elif terms.has_output:
+        miss_finish(commit)
+    else:
         complete_run(commit, Output(text=reply.text))
-        return row
-    verdicts = [judge(part) for part in reply.calls]
-    calls = tuple(map(partial(_call, commit), row.message.calls, verdicts))
-    commit.update_head(step=OpenStep(calls=calls))
-    for call, verdict in zip(calls, verdicts, strict=True):
-        if isinstance(verdict, ToolResultPart):
-            stage(commit, call, verdict)
-        elif call.wait:
-            open_wait(commit, call)
-    settle(commit)
-    return row
+    commit.records[Side.STEP, key] = StepRecord(
+        row=row.position if row else None, base_message_count=base, winner=winner, usage=usage
+    )
 
 
 def reject_reply(
@@ -117,17 +88,6 @@ def with_usable_call_ids(commit: Commit, reply: Message, limits: InputLimits) ->
             part = replace(part, name=part.name[: limits.id_bytes])
         parts.append(part)
     return replace(reply, parts=tuple(parts))
-
-
-def _call(commit: Commit, part: ToolCallPart, verdict: Verdict) -> Call:
-    if isinstance(verdict, ToolResultPart):
-        return Call(part=part)
-    wait = verdict.wait
-    if wait and verdict.result_schema:
-        schema = to_bytes(to_json(verdict.result_schema))
-        commit.blobs[digest_of(schema)] = schema
-        wait = replace(wait, result_schema=digest_of(schema))
-    return Call(part=part, placement=verdict.placement, wait=wait)
 
 
 def _account(commit: Commit, fence: Fence, attempt: int, usage: Usage) -> None:

@@ -52,10 +52,11 @@ def begin_branch(commit: Commit) -> None:
 
 def rest(commit: Commit) -> None:
     """Give a session that has no run the status that its history calls for."""
+    winner = commit.head.step.winner if commit.head.step else None
     for call in commit.head.calls:
         if call.is_waiting:
             open_wait(commit, call)
-        elif call.is_runnable and (call.nonce or not call.wait):
+        elif call.is_runnable and (call.nonce or not (call.wait or call.id == winner)):
             # A head that was caught mid-step. The call is for the run that it belonged to.
             stage(commit, call, cut_short(call, CallError.NOT_EXECUTED, ELSEWHERE))
     if commit.head.waiting:

@@ -5,6 +5,7 @@ from helix_temporal.core.commit import Commit
 from helix_temporal.core.data import replace
 from helix_temporal.core.events import ToolEnd, ToolStart
 from helix_temporal.core.messages import CallError, Message, NotExecuted, ToolResultPart
+from helix_temporal.core.planner import row_rank
 from helix_temporal.core.records import Call, Marker, Side
 
 MAY_HAVE_RUN = "The outcome is unknown: the call may or may not have taken effect."
@@ -39,8 +40,9 @@ def cut_short(
 ) -> ToolResultPart:
     """The result of a call that won't finish. It never lets the model take a deed as undone."""
     if call.nonce is None:
-        cause += f" The call did not run ({reason})." if reason else " The call did not run."
-        return replace(call.part.error(code, cause), reason=reason)
+        if reason:
+            return call.part.not_executed(reason, cause)
+        return call.part.error(code, f"{cause} The call did not run.")
     if call.placement.idempotent:
         return call.part.error(code, f"{cause} The call did not finish, and is safe to repeat.")
     if code in (CallError.NOT_EXECUTED, CallError.NO_WORKER):
@@ -49,11 +51,12 @@ def cut_short(
 
 
 def close_step(commit: Commit) -> None:
-    """Turn the staged results into rows, in call order. This is what consumes a timeout."""
+    """Turn the staged results into rows. This is what consumes a timeout."""
     for call in commit.head.calls:
         if call.timed_out:
             stage(commit, call, _timeout(call))
-    for call in commit.head.calls:
+    winner = commit.head.step.winner if commit.head.step else None
+    for call in sorted(commit.head.calls, key=lambda call: row_rank(call.result, winner)):
         assert call.result
         row = commit.append(Message.tool(call.result))
         if call.wait:

@@ -17,6 +17,7 @@ from helix_temporal.core.messages import CallError, Message, NotExecuted
 from helix_temporal.core.records import (
     Fence,
     Log,
+    Progress,
     RequestRecord,
     Route,
     RunRecord,
@@ -107,7 +108,7 @@ def hear(commit: Commit, message: Message, runs: Spans) -> None:
     moment = replace(commit.head, runs=runs)
     row = commit.append(message)
     commit.records[Side.MOMENT, str(row.position)] = moment
-    commit.update_head(turn_steps=0)
+    commit.update_head(turn=Progress())
 
 
 def refuse_if_executing(session: SessionRecord) -> None:

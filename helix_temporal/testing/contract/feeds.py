@@ -16,6 +16,7 @@ from helix_temporal.core.events import Event, MessageAdded, TextDelta, ThinkingD
 from helix_temporal.core.messages import Message, Usage
 from helix_temporal.core.records import Fence, Log, Placement, SessionRecord
 from helix_temporal.core.rules import replies
+from helix_temporal.core.rules.opening import Admission
 from helix_temporal.stores import Backend, SessionStore, feed
 from helix_temporal.stores.backend import DELTA_RETENTION
 from helix_temporal.stores.deltas import DeltaWriter
@@ -64,7 +65,7 @@ async def _reply(store: SessionStore, fence: Fence, attempt: int = 1) -> None:
     await store.ledger.commit(
         "s",
         lambda c: replies.accept_reply(
-            c, fence, attempt, reply, Usage(), lambda _: replies.Admission(Placement())
+            c, fence, attempt, reply, Usage(), lambda _: Admission(Placement())
         ),
     )
 

@@ -106,13 +106,7 @@ class Conversation:
         return result
 
     async def _previous_run(self, session_id: str) -> Run:
-        """We never take over from a named version, so its run needs a client that warns of that."""
-        helix = self._helix
-        latest = (await helix.session(session_id).runs())[-1]
-        version = (await helix.store.deployments.load(helix.app)).find(latest.version)
-        if version and version.named:
-            helix = Helix(helix.temporal, helix.store, helix.app)
-        return await helix.session(session_id).run()
+        return await self._helix.session(session_id).run()
 
     def _found(self, session_id: str) -> None:
         if not self._is_stored:

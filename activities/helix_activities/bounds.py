@@ -1,0 +1,40 @@
+"""Decides, before a model request, whether the turn has gone on long enough."""
+
+from collections.abc import Sequence
+
+from helix_temporal import Agent, Message, Step
+from helix_temporal.core.commit import Commit
+from helix_temporal.core.errors import ErrorCode
+from helix_temporal.core.messages import Output
+from helix_temporal.core.rules.ending import complete_run
+from helix_temporal.core.rules.finishing import end_by_force, force_completion
+
+
+def apply_bounds(commit: Commit, agent: Agent, messages: Sequence[Message]) -> None:
+    """At `stop_when` or `max_steps`, end the run, or force an agent with an output to finish."""
+    turn = commit.head.turn
+    if turn.steps == 0 or turn.forced is not None:
+        return
+    step = _stopping_step(commit, agent, messages)
+    if not step and turn.steps < agent.max_steps:
+        return
+    if agent.output_schema:
+        force_completion(commit)
+    elif step:
+        complete_run(commit, Output(text=step.reply.text))
+    else:
+        end_by_force(
+            commit,
+            ErrorCode.FRAMEWORK_MAX_STEPS,
+            f"Agent {agent.name!r} used its {agent.max_steps} steps without finishing. Raise "
+            "max_steps, or send a message to go on.",
+        )
+
+
+def _stopping_step(commit: Commit, agent: Agent, messages: Sequence[Message]) -> Step | None:
+    if agent.stop_when is None:
+        return None
+    schema = agent.state_schema
+    state = schema.load(commit.state(commit.head.state)) if schema else None
+    step = Step(commit.head.turn.steps, messages, state, commit.run.usage)
+    return step if agent.stop_when(step) else None
