@@ -123,7 +123,7 @@ def _accept(
         return error.failure
     message = replies.with_usable_call_ids(commit, reply.message, store.limits)
     judge = partial(judge_call, attempt.agent, store.limits)
-    terms = terms_of(attempt.agent)
+    terms = terms_of(attempt.agent, step.gates)
     replies.accept_reply(commit, fence, attempt.number, message, reply.usage, judge, terms)
     return _stored_outcome(step, commit)
 

@@ -7,6 +7,7 @@ from helix_temporal import Agent, Tool
 from helix_temporal.core.errors import ErrorCode, HelixError, LimitExceededError, ProviderError
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import CallError, Output, ToolCallPart, ToolResultPart
+from helix_temporal.core.payloads import Gates
 from helix_temporal.core.planner import FINISH, derive_finish_output
 from helix_temporal.core.records import Wait
 from helix_temporal.core.rules.opening import Admission, Terms, Verdict
@@ -36,10 +37,10 @@ def unusable(reply: ModelReply, limits: InputLimits) -> HelixError | None:
     return None
 
 
-def terms_of(agent: Agent) -> Terms:
+def terms_of(agent: Agent, gates: Gates) -> Terms:
     """The ways in which `agent` finishes."""
     finish_tools = {tool.name for tool in agent.toolbox.values() if tool.finish}
-    return Terms(agent.output_schema is not None, finish_tools)
+    return Terms(agent.output_schema is not None, finish_tools, gates.siblings_first)
 
 
 def judge_call(agent: Agent, limits: InputLimits, call: ToolCallPart) -> Verdict:

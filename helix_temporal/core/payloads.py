@@ -101,6 +101,8 @@ class Gates(Frozen):
 
     late_answers: bool = False
     """Late answers are delivered at step boundaries."""
+    siblings_first: bool = False
+    """The calls beside `__finish__` run before it takes effect, and are not superseded."""
 
 
 class StepInput(Payload):

@@ -22,10 +22,16 @@ async def test_a_recorded_history_replays(path):
     assert (await replay(load(path))).replay_failure is None
 
 
-@pytest.mark.parametrize(("gate", "first_set"), [(gates.LATE_ANSWERS, "2-late-answers")])
-async def test_taking_a_gate_out_fails_the_replay(monkeypatch, gate, first_set):
+@pytest.mark.parametrize(
+    ("gate", "history"),
+    [
+        (gates.LATE_ANSWERS, "2-late-answers/late_answer-1"),
+        (gates.FINISH_SIBLINGS, "4-finish-siblings/finish-1"),
+    ],
+)
+async def test_taking_a_gate_out_fails_the_replay(monkeypatch, gate, history):
     patched = workflow.patched
     monkeypatch.setattr(workflow, "patched", lambda name: name == gate or patched(name))
 
     with pytest.raises(workflow.NondeterminismError, match=gate):
-        await replay(load(SETS / first_set / "late_answer-1.json.gz"))
+        await replay(load(SETS / f"{history}.json.gz"))

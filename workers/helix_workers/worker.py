@@ -45,7 +45,8 @@ class Worker:
         **options: Unpack[ConnectOptions],
     ) -> None:
         self.app = settings_of(options).app
-        self.task_queue = task_queue
+        self.task_queue = task_queue or ""
+        """Known once the worker has started, unless it was given."""
         self._host = Host(agents, timing or Timing())
         self._version = version
         self._concurrency = max_concurrent_activities

@@ -18,7 +18,7 @@ async def turn_loop(steps: Steps) -> RunStatus:
     """Ask the model and run its calls, until the run ends."""
     while True:
         step = await steps.run_llm_step()
-        plan = plan_step_processing(step, siblings_first=False)
+        plan = plan_step_processing(step, siblings_first=steps.gates.siblings_first)
         status = plan.status_update or await steps.run_calls(plan)
         if status is not RunStatus.RUNNING:
             return status

@@ -37,6 +37,7 @@ class Terms:
 
     has_output: bool = False
     finish_tools: Collection[str] = ()
+    siblings_first: bool = True
 
 
 PLAIN = Terms()
@@ -54,7 +55,7 @@ def open_step(
     # To an agent without an output, `__finish__` is one more tool that it doesn't have.
     rivals = [call for call in reply.calls if terms.has_output or call.name != planner.FINISH]
     winner = planner.winner_of(rivals, terms.finish_tools)
-    losers = planner.losers_of(rivals, winner, terms.finish_tools, siblings_first=False)
+    losers = planner.losers_of(rivals, winner, terms.finish_tools, terms.siblings_first)
     verdicts: dict[str, Verdict] = {call.call_id: planner.superseded(call) for call in losers}
     if winner:
         verdict = verdicts[winner.call_id] = judge(winner)

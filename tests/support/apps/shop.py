@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from dataclasses import replace
 
 from pydantic import BaseModel
 
@@ -41,3 +42,4 @@ agents = [
     Agent(name, model=os.environ["TEST_MODEL"], tools=tools, state=Basket, local=local)
     for name, local in [("shop", False), ("local-shop", True)]
 ]
+agents.append(replace(agents[0], name="typed-shop", output=Basket))

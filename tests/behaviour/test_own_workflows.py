@@ -1,0 +1,113 @@
+"""An application's own workflows: with an agent as a step, and in place of the turn loop."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+from temporalio import workflow
+from temporalio.client import WorkflowFailureError
+
+from helix_temporal import Agent, HelixError, tool
+from helix_temporal.testing import ScriptedModel, call
+from helix_workers import Worker
+from helix_workflows import run_agent, run_turn
+from tests.support.looking import turn
+from tests.support.stores import on
+from tests.support.waiting import eventually
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@workflow.defn(sandboxed=False)
+class Business:
+    @workflow.run
+    async def run(self, agent: str) -> list:
+        outcome = await run_agent(agent, "go", session_id="s")
+        return [outcome.status, outcome.output, outcome.error and outcome.error.code]
+
+
+@workflow.defn(sandboxed=False)
+class Veto:
+    @workflow.run
+    async def run(self, wire):
+        async def loop(steps):
+            await steps.run_llm_step()
+            raise HelixError("Not today.")
+
+        return await run_turn(wire, loop)
+
+
+@tool(approval=True)
+def refund() -> str:
+    return "refunded"
+
+
+def start(worker, agent):
+    return worker.temporal.start_workflow(
+        Business.run, agent, id=str(uuid4()), task_queue=worker.task_queue
+    )
+
+
+async def test_a_workflow_waits_for_an_agent_through_an_approval_on_one_slot(services):
+    agent = Agent("a", model=ScriptedModel(call("refund"), "x" * 9000), tools=[refund], local=True)
+    options = {"workflows": [Business], "max_concurrent_activities": 1}
+    async with Worker([agent], **options, **services) as worker:
+        handle, helix = await start(worker, "a"), worker.client()
+        await eventually(lambda: helix.sessions(status="paused"))
+
+        await helix.session("s").approve((await helix.session("s").info()).pending[0].call_id)
+
+        assert await handle.result() == ["completed", "x" * 9000, None]
+        assert len(agent.model.requests) == 2
+
+
+@on("sqlite")
+async def test_a_failed_turn_is_an_outcome_and_an_unknown_agent_an_error(services):
+    async with Worker(
+        [Agent("a", model=ScriptedModel())], workflows=[Business], **services
+    ) as worker:
+        assert await (await start(worker, "a")).result() == ["failed", None, "provider_bad_request"]
+        with pytest.raises(WorkflowFailureError) as failure:
+            await (await start(worker, "nobody")).result()
+
+    assert failure.value.cause.cause.type == "validation_unknown_agent"
+
+
+@on("sqlite")
+async def test_a_loop_of_your_own_can_fail_its_run(serve):
+    agent = Agent(
+        "a",
+        model=ScriptedModel(call("ok")),
+        tools=[tool(refund.function, name="ok")],
+        workflow="Veto",
+    )
+    helix = await serve(agent, workflows=[Veto])
+
+    assert (await turn(helix, "a")).error.message == "Not today."
+    assert (await helix.session("s").messages())[-1].result.error_code == "not_executed"
+
+
+@pytest.mark.parametrize(
+    ("example", "printed"),
+    [
+        ("claims", ["paid 500"]),
+        (
+            "own_loop",
+            [
+                "about to run ['record_credits']",
+                "about to run ['record_credits'], and finish with {'total': 5}",
+                "completed 5",
+            ],
+        ),
+    ],
+)
+def test_the_examples_run_in_the_sandbox(temporal_address, tmp_path, example, printed):
+    env = {**os.environ, "HELIX_TEMPORAL": temporal_address}
+    command = [sys.executable, EXAMPLES / f"{example}.py"]
+
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    assert (done.stdout.splitlines(), done.stderr) == (printed, "")

@@ -1,0 +1,29 @@
+"""What a type checker sees of an application's code."""
+
+from mypy import api
+
+PROGRAM = """
+from typing import assert_type
+from pydantic import BaseModel
+from helix_temporal import Agent, Helix, ToolContext, tool
+
+class Verdict(BaseModel):
+    approved: bool
+
+@tool(timeout=5)
+def look(ctx: ToolContext[Verdict], at: str) -> int:
+    assert_type(ctx.state, Verdict)
+    return 1
+
+async def main(helix: Helix) -> None:
+    agent = Agent("a", model="m", tools=[look], output=Verdict)
+    result = await (await helix.execute(agent, "go")).result()
+    assert_type(result.output, Verdict)
+    assert_type((await (await helix.session("s", agent).resume()).result()).output, Verdict)
+"""
+
+
+def test_the_output_and_the_state_have_their_types():
+    report, _, status = api.run(["-c", PROGRAM])
+
+    assert status == 0, report

@@ -1,0 +1,54 @@
+"""Applies rules to one session held in a dict, with no store and no event loop."""
+
+from collections import defaultdict
+from datetime import UTC, datetime
+
+from helix_temporal.core import facts
+from helix_temporal.core.commit import Commit
+from helix_temporal.core.limits import InputLimits
+from helix_temporal.core.records import Log, Route, SessionRecord
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+ROUTE = Route(version="v", task_queue="q")
+
+
+class Offline:
+    def __init__(self):
+        self.session = SessionRecord(
+            id="s", incarnation="0" * 12, app="app", agent="a", created_at=NOW, updated_at=NOW
+        )
+        self.logs = defaultdict(list)
+        self.records = {}
+
+    def apply(self, rule, *arguments):
+        known = facts.Facts()
+        while True:
+            commit = Commit(self.session, NOW, known, InputLimits())
+            try:
+                value = rule(commit, *arguments)
+                break
+            except facts.UnreadError as unread:
+                known.update({need: self._read(need) for need in unread.needs})
+        self.session = commit.seal()
+        self.records.update(commit.records)
+        for log, _, entry in commit.entries:
+            self.logs[log].append(entry)
+        return value
+
+    @property
+    def messages(self):
+        return [row.message for row in self.logs[Log.ROWS]]
+
+    @property
+    def events(self):
+        return [stored.event for stored in self.logs[Log.EVENTS]]
+
+    def _read(self, need):
+        match need:
+            case facts.RecordNeed(_, side, _, name):
+                return self.records.get((side, name))
+            case facts.RecordsNeed(_, side, _):
+                return {name: r for (of, name), r in self.records.items() if of is side and r}
+            case facts.EntriesNeed(_, log, _, start, stop):
+                return self.logs[log][start:stop]
+        return ROUTE
