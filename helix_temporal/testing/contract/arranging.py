@@ -1,7 +1,7 @@
 """Puts a store in the situations that the tests are about, and looks at what it holds."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -13,7 +13,8 @@ from helix_temporal.core.errors import HelixError
 from helix_temporal.core.messages import Message, Output, ToolCallPart
 from helix_temporal.core.records import Fence, Log, Route, Side
 from helix_temporal.core.rules import ending, starting
-from helix_temporal.stores import Index, Put, SessionStore, Stored, keys
+from helix_temporal.stores import Delete, Index, Put, SessionStore, Stored, keys
+from helix_temporal.testing.contract.faults import intercept
 
 T = TypeVar("T")
 
@@ -72,9 +73,9 @@ def exchange(call_id: str, result: str = "done") -> list[Message]:
     return [Message(role="assistant", parts=(call,)), Message.tool(call.answer(result))]
 
 
-async def start_run(store: SessionStore, session_id: str = "s") -> Fence:
+async def start_run(store: SessionStore, session_id: str = "s", key: str | None = None) -> Fence:
     """Start a turn with the message "go", creating the session if need be."""
-    turn = starting.Turn("default", "agent", Message.user("go"), key=uuid4().hex)
+    turn = starting.Turn("default", "agent", Message.user("go"), key=key or uuid4().hex)
 
     def start(commit: Commit) -> Fence:
         starting.start_turn(commit, turn, ROUTE)
@@ -116,13 +117,32 @@ async def contents(store: SessionStore, session_id: str = "s") -> dict[str, Any]
 
 
 @asynccontextmanager
-async def refused(store: SessionStore, code: str, session_id: str = "s") -> AsyncIterator[None]:
-    """The block raises `code`, and leaves the session as it was, byte for byte."""
+async def unchanged(store: SessionStore, session_id: str = "s") -> AsyncIterator[None]:
+    """The block leaves the session as it was, byte for byte."""
     before = await contents(store, session_id)
-    with pytest.raises(HelixError) as refusal:
-        yield
-    assert refusal.value.code == code
+    yield
     assert await contents(store, session_id) == before
+
+
+@asynccontextmanager
+async def refused(store: SessionStore, code: str, session_id: str = "s") -> AsyncIterator[None]:
+    """The block raises `code`, and changes nothing."""
+    async with unchanged(store, session_id):
+        with pytest.raises(HelixError) as refusal:
+            yield
+    assert refusal.value.code == code
+
+
+def overtaken(store: SessionStore, rival: Callable[[], Awaitable[object]]) -> SessionStore:
+    """A store beside `store`, whose first write has `rival` between its read and its commit."""
+    backend, rivals = store.ledger.backend, [rival]
+
+    async def commit(writes: Sequence[Put | Delete]) -> bool:
+        if rivals:
+            await rivals.pop()()
+        return await backend.commit(writes)
+
+    return intercept(backend, "commit", commit)
 
 
 async def race(calls: Iterable[Awaitable[T]]) -> tuple[list[T], list[str]]:

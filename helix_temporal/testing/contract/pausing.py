@@ -1,0 +1,87 @@
+"""Puts a session where calls wait, time out and are answered, as a worker and a client would."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from helix_temporal.core.commit import Commit
+from helix_temporal.core.messages import Message, ToolCallPart, Usage
+from helix_temporal.core.records import Fence, Placement, Route, Wait, WaitKind
+from helix_temporal.core.rules import answers, replies, waits
+from helix_temporal.core.rules.answers import AnswerStatus, Submission
+from helix_temporal.stores import SessionStore
+from helix_temporal.testing.contract.arranging import ROUTE, end_run, start_run
+
+T = TypeVar("T")
+
+TIMEOUT = 3600.0
+
+SERVER_CALL = "server"
+"""The id of a call that waits for nobody. No worker runs it, so it keeps its run live."""
+
+
+async def pause(store: SessionStore, *call_ids: str, kind: WaitKind = "client") -> Fence:
+    """Start a turn of session "s", whose reply makes calls that wait. A result is a string."""
+    fence = await start_run(store)
+    calls = tuple(ToolCallPart(call_id=call_id, name="ask", text="{}") for call_id in call_ids)
+
+    def judge(call: ToolCallPart) -> replies.Admission:
+        if call.call_id == SERVER_CALL:
+            return replies.Admission(Placement())
+        schema = {"type": "string"} if kind == "client" else None
+        return replies.Admission(Placement(), Wait(kind=kind, timeout=TIMEOUT), schema)
+
+    def reply(commit: Commit) -> None:
+        attempt = replies.begin_attempt(commit, fence, 0, None)
+        message = Message(role="assistant", parts=calls)
+        replies.accept_reply(commit, fence, attempt, message, Usage(), judge)
+
+    await store.ledger.commit("s", reply)
+    return fence
+
+
+async def time_out(store: SessionStore, *call_ids: str) -> datetime:
+    """Fire the timers of these calls. Gives the timeouts' `submitted_at`."""
+
+    def fire(commit: Commit) -> datetime:
+        opened = [call.wait for call in commit.head.calls if call.id in call_ids]
+        waits.expire(commit, [wait.opening for wait in opened if wait])
+        return commit.now
+
+    return await _resuming(store, "s", fire)
+
+
+async def answer(
+    store: SessionStore, call_id: str, result: str = "real", session_id: str = "s"
+) -> AnswerStatus:
+    """Submit a client's result."""
+    given = Submission("client", result)
+    return await _resuming(store, session_id, lambda c: answers.answer(c, call_id, given))
+
+
+async def timed_out_turn(store: SessionStore, *call_ids: str, kind: WaitKind = "client") -> None:
+    """A whole turn that consumed these calls' timeouts. Its rows: "go", the reply, each result."""
+    await pause(store, *call_ids, kind=kind)
+    await time_out(store, *call_ids)
+    await end_run(store)
+
+
+async def results(store: SessionStore, session_id: str = "s") -> dict[str, str]:
+    """The text or the error code of each result in the history, by call id."""
+    parts = [message.result for message in await store.get_messages(session_id)]
+    return {part.call_id: part.error_code or part.text for part in parts if part}
+
+
+def set_clock(store: SessionStore, start: datetime, **later: float) -> datetime:
+    """Stop the store's clock at `start`, or so much `later`."""
+    now = start + timedelta(**later)
+    store.ledger.clock = lambda: now
+    return now
+
+
+async def _resuming(store: SessionStore, session_id: str, rule: Callable[[Commit], T]) -> T:
+    async def route(agent: str) -> Route:
+        return ROUTE
+
+    value: T = (await store.ledger.transact(session_id, rule, routes=route))[0]
+    return value
