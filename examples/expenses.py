@@ -2,6 +2,7 @@
 
 helix run examples/expenses.py "Lunch was 12.50 and the taxi 23" --session trip
 helix run examples/expenses.py "What have I spent so far?" --session trip
+helix chat examples/expenses.py --session trip    # "Remove the taxi" asks for your approval
 """
 
 import datetime
@@ -51,7 +52,7 @@ def add_expense(
     return f"Recorded as number {book.last_number}."
 
 
-@tool
+@tool(approval=True)  # The session waits, for as long as it takes, until someone says yes or no.
 def remove_expense(ctx: ToolContext[Book], number: int) -> str:
     """Remove an expense that was recorded by mistake."""
     if number not in ctx.state.expenses:

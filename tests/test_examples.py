@@ -13,7 +13,9 @@ from tests.workers.cli.command import EXPENSES, finished
 EXAMPLES = EXPENSES.parent
 
 
-async def test_the_bookkeeper_adds_removes_lists_and_totals(temporal_address, sqlite_url):
+async def test_the_bookkeeper_adds_lists_totals_and_removes_once_approved(
+    temporal_address, sqlite_url
+):
     script = ScriptedModel(
         [
             call("add_expense", what="Tea", amount=0.1, category="Food", day="2020-05-02"),
@@ -33,7 +35,11 @@ async def test_the_bookkeeper_adds_removes_lists_and_totals(temporal_address, sq
     agent = replace(runpy.run_path(str(EXPENSES))["bookkeeper"], model=script)
 
     async with local([agent], temporal=temporal_address, store=sqlite_url) as helix:
-        await (await helix.execute(agent, "Keep my books.")).result()
+        run = await helix.execute(agent, "Keep my books.", session_id="s")
+        for _ in range(2):
+            [removal] = (await run.result()).pending
+            run = (await helix.session("s").approve(removal.call_id)).run
+        await run.result()
 
     *earlier, missing, listed, totals = script.requests[-1].messages
     assert not any(message.result.is_error for message in earlier if message.result)

@@ -3,10 +3,11 @@
 import asyncio
 import codecs
 import os
+import pty
 import sys
 import time
 from asyncio.subprocess import PIPE
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parents[3]
@@ -46,6 +47,41 @@ class Command:
         decoder = codecs.getincrementaldecoder("utf-8")()
         while stream and (data := await stream.read(65536)):
             setattr(self, name, getattr(self, name) + decoder.decode(data))
+
+
+class Screen:
+    """A terminal, with a person at it. Pass `streams` to the program."""
+
+    def __init__(self, keyboard, tty):
+        self.tty = tty
+        self.streams = {"stdin": tty, "stdout": tty, "stderr": tty}
+        self._keyboard = keyboard
+        self._shown = bytearray()
+
+    def type(self, text):
+        os.write(self._keyboard, text.encode())
+
+    async def shows(self, text):
+        """Wait for `text`, after what was last waited for."""
+
+        def is_shown():
+            with suppress(BlockingIOError):
+                self._shown.extend(os.read(self._keyboard, 65536))
+            return text.encode() in self._shown
+
+        await until(is_shown, self._shown)
+        self._shown[:] = self._shown.partition(text.encode())[2]
+
+
+@contextmanager
+def terminal():
+    keyboard, tty = pty.openpty()
+    os.set_blocking(keyboard, False)
+    try:
+        yield Screen(keyboard, tty)
+    finally:
+        os.close(keyboard)
+        os.close(tty)
 
 
 async def until(condition, context="The condition never held."):

@@ -1,9 +1,13 @@
 """A user's folder, with the `helix` command in it."""
 
+import logging
+import socket
+import sys
 import textwrap
 
 import pytest
 
+from helix_workers.cli import main
 from tests.support.wire import Wire
 from tests.workers.cli.command import HELIX, finished, started
 
@@ -61,3 +65,29 @@ def wire(bare_project):
     with Wire() as wire:
         bare_project.env.update(wire.env)
         yield wire
+
+
+@pytest.fixture
+def closed_port():
+    """Bound but not listening, so that nothing else can take it."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+@pytest.fixture
+def in_process(monkeypatch, capsys):
+    """Runs a command here, and gives its status, stdout and stderr. Logging is put back after."""
+    loggers = [logging.getLogger(name) for name in ("helix", "temporalio")]
+    found = [(logger.handlers, logger.level, logger.propagate) for logger in loggers]
+
+    def helix(*arguments):
+        monkeypatch.setattr(sys, "argv", ["helix", *arguments])
+        with pytest.raises(SystemExit) as end:
+            main()
+        return end.value.code, *capsys.readouterr()
+
+    yield helix
+    for logger, (handlers, level, propagate) in zip(loggers, found, strict=True):
+        logger.handlers, logger.propagate = handlers, propagate
+        logger.setLevel(level)

@@ -1,12 +1,9 @@
 """`helix chat`."""
 
-import os
-import pty
 import signal
 import termios
-from contextlib import suppress
 
-from tests.workers.cli.command import until
+from tests.workers.cli.command import terminal
 
 
 async def test_each_piped_line_is_a_turn_and_the_end_says_how_to_continue(project):
@@ -54,24 +51,15 @@ async def test_ctrl_c_ends_a_chat_whose_input_is_still_open(project):
 
 
 async def test_a_terminal_gets_a_prompt_and_is_left_as_it_was_found(project):
-    keyboard, tty = pty.openpty()
-    os.set_blocking(keyboard, False)
-    modes = termios.tcgetattr(tty)
-    screen = bytearray()
+    with terminal() as screen:
+        modes = termios.tcgetattr(screen.tty)
+        async with project.start("chat", "app.py", **screen.streams) as chat:
+            await screen.shows("> ")
+            screen.type("hello\r")
+            await screen.shows("Heard: hello")
+            await screen.shows("> ")
+            chat.process.send_signal(signal.SIGINT)
+            await chat.ends()
 
-    def shows(text, times=1):
-        with suppress(BlockingIOError):
-            screen.extend(os.read(keyboard, 65536))
-        return screen.count(text) >= times
-
-    async with project.start("chat", "app.py", stdin=tty, stdout=tty, stderr=tty) as chat:
-        await until(lambda: shows(b"> "), screen)
-        os.write(keyboard, b"hello\r")
-        await until(lambda: shows(b"Heard: hello") and shows(b"> ", 2), screen)
-        chat.process.send_signal(signal.SIGINT)
-        await chat.ends()
-
-    assert chat.status == 130
-    assert termios.tcgetattr(tty) == modes
-    os.close(keyboard)
-    os.close(tty)
+        assert chat.status == 130
+        assert termios.tcgetattr(screen.tty) == modes

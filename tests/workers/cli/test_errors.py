@@ -1,12 +1,11 @@
 """Each mistake gets one line on stderr, with its code."""
 
-import socket
 import sys
 from importlib.metadata import version
 
 import pytest
 
-from helix_workers.cli import COMMANDS, main
+from helix_workers.cli import COMMANDS
 from helix_workers.cli.exits import exit_status
 from tests.workers.cli.command import EXPENSES, finished
 
@@ -17,25 +16,6 @@ def assert_one_line(command, words, code):
     assert line.startswith("error: ")
     assert words in line
     assert line.endswith(f"({code})")
-
-
-@pytest.fixture
-def closed_port():
-    """Bound but not listening, so that nothing else can take it."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{held.getsockname()[1]}"
-
-
-@pytest.fixture
-def in_process(monkeypatch, capsys):
-    def helix(*arguments):
-        monkeypatch.setattr(sys, "argv", ["helix", *arguments])
-        with pytest.raises(SystemExit) as end:
-            main()
-        return end.value.code, *capsys.readouterr()
-
-    return helix
 
 
 async def test_a_wrong_model_name(project):
@@ -98,6 +78,11 @@ def test_an_unexpected_exception(capsys):
         ["run", "app.py", "--sesion", "s", "hi"],
         ["run", "app.py", "hi", "there"],
         ["worker", "app.py", "--version"],
+        ["sessions", "walk"],
+        ["sessions", "approve", "s"],
+        ["sessions", "answer", "s", "c"],
+        ["sessions", "answer", "s", "c", "--jsno"],
+        ["sessions", "answer", "s", "c", "yes", "--error", "no"],
     ],
     ids=" ".join,
 )

@@ -85,7 +85,7 @@ async def test_json_is_alone_on_stdout_whatever_the_app_prints(project):
     run = await project.helix("run", "app.py", "go", "--json", "--session", "s")
 
     result = json.loads(run.out)
-    assert list(result) == ["session_id", "run_id", "status", "output", "error", "usage"]
+    assert list(result) == ["session_id", "run_id", "status", "output", "error", "pending", "usage"]
     assert (run.status, result["session_id"], result["status"]) == (0, "s", "completed")
     assert (result["output"], result["error"]) == ("Done \ud800", None)
     assert result["usage"]["requests"] == 2
@@ -100,7 +100,7 @@ async def test_a_retry_says_why_and_a_failed_run_is_a_result_with_status_1(proje
     result = json.loads(run.out)
     assert (run.status, result["status"]) == (1, "failed")
     assert result["error"]["code"] == "provider_model_not_found"
-    assert "will try again" in run.err
+    assert "tries again" in run.err
     assert "Asking the model again. The unfinished reply above is dropped." in run.err
     assert run.err.count("No such model.") == 1
     assert run.err.endswith("(provider_model_not_found)\n")

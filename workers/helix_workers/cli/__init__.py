@@ -2,6 +2,7 @@
 
 import sys
 from importlib.metadata import version
+from typing import Any
 
 from cyclopts import App, Parameter
 
@@ -12,9 +13,11 @@ COMMANDS = {
     "run": "Run one turn of an agent.",
     "chat": "Hold a conversation with an agent.",
     "worker": "Serve agents until stopped.",
+    "sessions": "Look at stored sessions, and answer what they wait for.",
     "migrate": "Bring the store up to this release's format.",
     "doctor": "Check the services, their durability, and the workers.",
 }
+GROUPS = {"sessions"}
 
 
 def main() -> None:
@@ -33,6 +36,7 @@ def _app() -> App:
         exit_on_error=False,
     )
     for position, (name, summary) in enumerate(COMMANDS.items()):
-        # After a command's name, `--version` is the command's own.
-        app.command(f"{__name__}.{name}:{name}", help=summary, sort_key=position, version_flags=())
+        # After a command's name, `--version` is the command's own. A group sets itself up.
+        own: dict[str, Any] = {} if name in GROUPS else {"version_flags": ()}
+        app.command(f"{__name__}.{name}:{name}", help=summary, sort_key=position, **own)
     return app

@@ -1,7 +1,8 @@
 """Decides which log lines a command shows."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from temporalio.runtime import Runtime, TelemetryConfig
 
@@ -24,6 +25,21 @@ def show_warnings(terminal: Terminal) -> None:
     _route("temporalio", logging.NullHandler(), logging.CRITICAL)
     with suppress(RuntimeError):  # The app has set up Temporal's runtime, and so its logging.
         Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=None)))
+
+
+@contextmanager
+def muted(words: str | None) -> Iterator[None]:
+    """Drop the client's warnings that have these words, where the command has better advice."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return words is None or words not in record.getMessage()
+
+    logger = logging.getLogger("helix.client")
+    logger.addFilter(is_shown)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_shown)
 
 
 def _route(name: str, handler: logging.Handler, level: int) -> None:

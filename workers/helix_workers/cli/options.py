@@ -1,12 +1,17 @@
 """The arguments and options that several commands take."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Group, Parameter
 
+from helix_temporal.core.secrets import redact
 from helix_temporal.services import ConnectOptions
+from helix_workers.cli.exits import UsageError
+
+_OPTION = re.compile(r"--?[A-Za-z][\w-]*(=.*)?")
 
 AppSpec = Annotated[
     str,
@@ -18,6 +23,7 @@ ModelName = Annotated[
     Parameter(help="Use this model instead of the agent's own, such as `openai-chat:NAME`."),
 ]
 SessionId = Annotated[str | None, Parameter(help="The session to continue, or to create.")]
+AsJson = Annotated[bool, Parameter(help="Print only the result, as one JSON object.")]
 Verbose = Annotated[bool, Parameter(help="Show the whole log, with tracebacks.")]
 
 
@@ -48,5 +54,17 @@ class Connection:
             data_dir=self.data_dir,
         )
 
+    @property
+    def flags(self) -> list[str]:
+        """The same, without passwords, for a command that we suggest."""
+        given = ((name, value) for name, value in self.options.items() if value is not None)
+        return [f"--{name.replace('_', '-')}={redact(str(value))}" for name, value in given]
+
 
 FROM_ENVIRONMENT = Connection()
+
+
+def refuse_if_option(text: str, command: str) -> None:
+    """Free text may start with a hyphen, so the parser takes a mistyped option for it."""
+    if _OPTION.fullmatch(text):
+        raise UsageError(f"Unknown option: {text.partition('=')[0]}. See `{command} --help`.")

@@ -1,6 +1,5 @@
 """`helix run`: one turn."""
 
-import re
 from json import dumps
 from typing import Annotated
 
@@ -9,21 +8,22 @@ from cyclopts import Parameter
 from helix_temporal import Run, RunResult, RunStatus
 from helix_workers.cli import stdin
 from helix_workers.cli.apps import load_agent
+from helix_workers.cli.calls import call_as_data, describe_call
 from helix_workers.cli.conversation import converse
-from helix_workers.cli.exits import FAILED, OK, UsageError
+from helix_workers.cli.exits import FAILED, OK, PAUSED, UsageError
 from helix_workers.cli.options import (
     FROM_ENVIRONMENT,
     AgentName,
     AppSpec,
+    AsJson,
     Connection,
     ModelName,
     SessionId,
     Verbose,
+    refuse_if_option,
 )
 from helix_workers.cli.signals import until_signalled
 from helix_workers.cli.terminal import answers_only
-
-_OPTION = re.compile(r"--?[A-Za-z][\w-]*(=.*)?")
 
 Prompt = Annotated[
     str, Parameter(help="The message, or `-` to read it from stdin.", allow_leading_hyphen=True)
@@ -38,7 +38,7 @@ def run(
     session: SessionId = None,
     model: ModelName = None,
     agent: AgentName = None,
-    json: Annotated[bool, Parameter(help="Print only the result, as one JSON object.")] = False,
+    json: AsJson = False,
     verbose: Verbose = False,
     connection: Connection = FROM_ENVIRONMENT,
 ) -> int:
@@ -51,16 +51,20 @@ def run(
             shown = terminal.aside() if json else terminal
             async with converse(chosen, session, connection, shown, verbose=verbose) as talk:
                 handle, result = await talk.say(text)
+                if result.pending:
+                    shown.note("\n".join(map(describe_call, result.pending)), "bold")
+                    talk.say_how_to_answer(result.pending)
                 if json:
                     terminal.write(f"{_as_json(handle, result)}\n")
+            if result.pending:
+                return PAUSED
             return OK if result.status is RunStatus.COMPLETED else FAILED
 
         return until_signalled(turn())
 
 
 def _message(prompt: str) -> str:
-    if _OPTION.fullmatch(prompt):
-        raise UsageError(f"Unknown option: {prompt.partition('=')[0]}. See `helix run --help`.")
+    refuse_if_option(prompt, "helix run")
     text = stdin.read_all() if prompt == "-" else prompt
     if not text.strip():
         raise UsageError("The prompt is empty. Give a message, or `-` and one on stdin.")
@@ -75,6 +79,7 @@ def _as_json(run: Run, result: RunResult) -> str:
             "status": result.status,
             "output": result.output,
             "error": result.error.model_dump() if result.error else None,
+            "pending": [call_as_data(call) for call in result.pending],
             "usage": result.usage.model_dump(),
         }
     )

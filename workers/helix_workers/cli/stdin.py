@@ -4,9 +4,10 @@ import asyncio
 import codecs
 import io
 import os
+import sys
 import termios
 import threading
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
@@ -24,12 +25,50 @@ def is_typed() -> bool:
     return os.isatty(0)
 
 
-async def read_lines(prompt: str) -> AsyncGenerator[str]:
+class Lines:
     """The lines of stdin, each read when it is asked for. Only a terminal shows `prompt`."""
-    with _reading(), _line_editing():
-        lines = _typed(prompt) if is_typed() else _piped()
-        while (line := await _in_thread(lambda: next(lines, None))) is not None:
-            yield line
+
+    def __init__(self, prompt: str) -> None:
+        self._prompt = prompt
+        self._lines = _typed(prompt) if is_typed() else _piped()
+        self._reading: Future[str | None] | None = None
+        self._is_dropped = False
+        self.line_end = "\n" if is_typed() else ""
+        """Takes the cursor off the line of a read that was cancelled."""
+
+    async def read(self) -> str:
+        """The next line, or `EOFError`. If this is cancelled, that line goes to the next read."""
+        if self._reading and is_typed() and not self._reading.done():
+            print(self._prompt, end=_begun(), flush=True)
+        while True:
+            self._reading = self._reading or _in_thread(lambda: next(self._lines, None))
+            with _reading():
+                line = await asyncio.wrap_future(self._reading)
+            is_dropped, self._reading, self._is_dropped = self._is_dropped, None, False
+            if line is None:
+                raise EOFError
+            if not is_dropped:
+                return line
+            print("That line was begun for an earlier prompt, so it is dropped.", flush=True)
+
+    def drop_typed(self) -> None:
+        """What was typed so far is not for the next prompt, which its writer hasn't seen."""
+        if is_typed():
+            termios.tcflush(0, termios.TCIFLUSH)
+            self._is_dropped = bool(self._reading and (self._reading.done() or _begun()))
+
+
+@contextmanager
+def read_lines(prompt: str) -> Iterator[Lines]:
+    """Read lines for the length of the block."""
+    with _line_editing():
+        yield Lines(prompt)
+
+
+def _begun() -> str:
+    """What has been typed of the line that is being read."""
+    readline = sys.modules.get("readline")
+    return readline.get_line_buffer() if readline else ""
 
 
 def _typed(prompt: str) -> Iterator[str]:
@@ -76,7 +115,7 @@ def _line_editing() -> Iterator[None]:
             termios.tcsetattr(0, termios.TCSANOW, modes)
 
 
-async def _in_thread(read: Callable[[], str | None]) -> str | None:
+def _in_thread(read: Callable[[], str | None]) -> Future[str | None]:
     """A read can't be cancelled, so it gets a thread that the exit doesn't wait for."""
     future: Future[str | None] = Future()
     future.set_running_or_notify_cancel()
@@ -88,4 +127,4 @@ async def _in_thread(read: Callable[[], str | None]) -> str | None:
             future.set_exception(error)
 
     threading.Thread(target=run, name="helix-stdin", daemon=True).start()
-    return await asyncio.wrap_future(future)
+    return future

@@ -1,0 +1,137 @@
+"""`helix sessions approve`, `deny` and `answer`: each gives one call its answer."""
+
+import shlex
+import sys
+from collections.abc import Awaitable, Callable
+from json import dumps
+from typing import Annotated, TypeAlias
+
+from cyclopts import Parameter
+
+from helix_temporal import Answered, ErrorCode, Helix, Run, Session, connect
+from helix_temporal.core.rules.answers import AnswerStatus
+from helix_temporal.services import open_store, settings_of
+from helix_workers.cli import stdin
+from helix_workers.cli.answering import OUTCOMES, submit_text
+from helix_workers.cli.calls import visible
+from helix_workers.cli.exits import FAILED, OK, TOO_LATE, UsageError
+from helix_workers.cli.logs import muted, show_warnings
+from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection, refuse_if_option
+from helix_workers.cli.sessions.finding import find_session
+from helix_workers.cli.signals import until_signalled
+from helix_workers.cli.terminal import Terminal
+
+SessionId = Annotated[str, Parameter(help="The session's id.")]
+CallId = Annotated[str, Parameter(help="The call's id, as `helix sessions pending` shows it.")]
+Value = Annotated[
+    str | None,
+    Parameter(
+        help="JSON, if it fits the tool's return type, and else text. `-` reads it from stdin.",
+        allow_leading_hyphen=True,
+    ),
+]
+
+Give: TypeAlias = Callable[[Session], Awaitable[Answered]]
+
+EXITS = {
+    AnswerStatus.ACCEPTED: OK,
+    AnswerStatus.UNKNOWN_TOOL_CALL: FAILED,
+    AnswerStatus.ALREADY_COMPLETED: TOO_LATE,
+    AnswerStatus.LATE: TOO_LATE,
+}
+
+
+def approve(
+    session: SessionId,
+    call: CallId,
+    /,
+    *,
+    json: AsJson = False,
+    connection: Connection = FROM_ENVIRONMENT,
+) -> int:
+    """Let a call run."""
+    return until_signalled(_answer(session, call, lambda s: s.approve(call), json, connection))
+
+
+def deny(
+    session: SessionId,
+    call: CallId,
+    /,
+    *,
+    reason: Annotated[str | None, Parameter(help="What the model is told.")] = None,
+    json: AsJson = False,
+    connection: Connection = FROM_ENVIRONMENT,
+) -> int:
+    """Keep a call from running."""
+    return until_signalled(_answer(session, call, lambda s: s.deny(call, reason), json, connection))
+
+
+def answer(
+    session: SessionId,
+    call: CallId,
+    value: Value = None,
+    /,
+    *,
+    error: Annotated[str | None, Parameter(help="Fail the call with this text instead.")] = None,
+    json: AsJson = False,
+    connection: Connection = FROM_ENVIRONMENT,
+) -> int:
+    """Give a client tool's call its result."""
+    refuse_if_option(value or "", "helix sessions answer")
+    if (value is None) == (error is None):
+        raise UsageError("Give either a VALUE or --error. See `helix sessions answer --help`.")
+    text = stdin.read_all() if value == "-" else value
+
+    async def give(handle: Session) -> Answered:
+        if text is None:
+            return await handle.submit_tool_result(call, error=error)
+        return await submit_text(handle, call, text)
+
+    return until_signalled(_answer(session, call, give, json, connection))
+
+
+async def _answer(
+    session_id: str, call_id: str, give: Give, json: bool, connection: Connection
+) -> int:
+    terminal, options = Terminal(sys.stdout, sys.stderr), connection.options
+    show_warnings(terminal)
+    async with open_store(options) as store:
+        # First, so that a mistyped id doesn't wait for an embedded Temporal to start.
+        await find_session(store, settings_of(options).app, session_id)
+        options["store"] = store
+        async with connect(**options) as helix:
+            with muted(ErrorCode.FRAMEWORK_NO_WORKER):
+                answered = await give(helix.session(session_id))
+            left = [call.call_id for call in (await store.get_session(session_id)).pending]
+            has_worker = await _has_worker(helix, answered.run) if answered.run else None
+    if json:
+        outcome = {
+            "session_id": session_id,
+            "call_id": call_id,
+            "status": answered.status,
+            "run_id": answered.run.id if answered.run else None,
+            "has_worker": has_worker,
+            "waiting_for": left,
+        }
+        terminal.write(f"{dumps(outcome)}\n")
+    else:
+        terminal.write(f"{_in_words(answered, left)}\n")
+    if has_worker is False:
+        chat = visible(shlex.join([*connection.flags, "--session", session_id]))
+        terminal.warn(
+            f"No worker is there to go on with the turn, so it waits. Run `helix chat APP {chat}` "
+            f"or `helix worker APP`. ({ErrorCode.FRAMEWORK_NO_WORKER})"
+        )
+    return EXITS[answered.status]
+
+
+async def _has_worker(helix: Helix, run: Run) -> bool:
+    record = await helix.store.run_record(await helix.store.ledger.load(run.session_id), run.id)
+    return bool(record.ended_at) or await helix.store.deployments.is_served(record.route.task_queue)
+
+
+def _in_words(answered: Answered, left: list[str]) -> str:
+    outcome = OUTCOMES[answered.status]
+    if answered.run:
+        return f"{outcome} The session has resumed."
+    return f"{outcome} Still waiting: {visible(', '.join(left))}" if left else outcome
