@@ -29,6 +29,7 @@ from helix_temporal.core.planner import (
     plan_step_processing,
 )
 from helix_temporal.core.records import Checkpoint, RunStatus, SessionStatus
+from helix_temporal.core.rules.answers import AnswerStatus
 from helix_temporal.progress import Step
 from helix_temporal.stores import SessionStore
 from helix_temporal.tools import Tool, tool
@@ -36,6 +37,7 @@ from helix_temporal.tools import Tool, tool
 __all__ = [
     "Agent",
     "AgentAlreadyRunningError",
+    "AnswerStatus",
     "Answered",
     "Checkpoint",
     "CommitStoppedError",

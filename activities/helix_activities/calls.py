@@ -14,6 +14,7 @@ from helix_activities.boundary import log_traceback, standing
 from helix_activities.emitting import Emitter
 from helix_activities.host import Host
 from helix_activities.verdicts import bind_call
+from helix_activities.watching import Watch
 from helix_temporal import Agent, ToolContext
 from helix_temporal.core.commit import Commit, StateChange
 from helix_temporal.core.errors import (
@@ -103,14 +104,17 @@ async def _run_call(host: Host, fence: Fence, call_id: str) -> RunStatus:
         call = calls.start_call(commit, fence, call_id, nonce)
         return _prepare(host, commit, call) if call else None
 
-    started, status = await _while_live(host, fence, start)
-    if started is None:
-        return status
-    emitter = Emitter(host.store, fence, call_id, nonce)
-    try:
-        result, change = await _perform(host, fence, started, emitter)
-    finally:
-        await emitter.close()
+    with Watch(host, fence) as watch:
+        started, status = await _while_live(host, fence, start)
+        if started is None:
+            return status
+        emitter = Emitter(host.store, fence, call_id, nonce)
+        try:
+            # If the run is stopped there is no result, and `finish` is not applied.
+            async with watch.until_stopped():
+                result, change = await _perform(host, fence, started, emitter)
+        finally:
+            await emitter.close()
 
     def finish(commit: Commit) -> None:
         emitter.drain_into(commit)

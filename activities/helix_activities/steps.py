@@ -10,6 +10,7 @@ from helix_activities.boundary import RetryLaterError, RunFailedError, standing
 from helix_activities.bounds import apply_bounds
 from helix_activities.host import Host, Timing
 from helix_activities.verdicts import judge_call, terms_of, unusable
+from helix_activities.watching import Watch
 from helix_temporal import Agent
 from helix_temporal.core.commit import Commit, StateChange
 from helix_temporal.core.errors import (
@@ -24,6 +25,7 @@ from helix_temporal.core.planner import FINISH
 from helix_temporal.core.records import Log, Row, RunStatus, SessionRecord, Side, StepRecord
 from helix_temporal.core.rules import replies
 from helix_temporal.core.rules.late import deliver_late_answers
+from helix_temporal.core.rules.queueing import deliver_steers
 from helix_temporal.core.rules.settling import settle
 from helix_temporal.models import ModelReply, ModelRequest
 from helix_temporal.stores.deltas import DeltaWriter
@@ -45,10 +47,13 @@ class _Attempt:
 async def run_llm_step(host: Host, step: StepInput) -> StepResult:
     """Make the step's model request, unless the store already has its outcome."""
     link, session_id = host.link, step.fence.session_id
-    attempt = await link.commit(session_id, partial(_begin, host, step), patience=0)
-    outcome: StepResult | Failure | None = None
-    if attempt:
-        reply = await _ask(host, attempt)
+    reply, outcome = None, None
+    with Watch(host, step.fence) as watch:
+        attempt = await link.commit(session_id, partial(_begin, host, step), patience=0)
+        if attempt:
+            async with watch.until_stopped():
+                reply = await _ask(host, attempt)
+    if attempt and reply:
         with suppress(RunSupersededError):
             outcome = await host.commit(session_id, partial(_accept, host, step, attempt, reply))
     outcome = outcome or await link.commit(session_id, partial(_stored_outcome, step), patience=0)
@@ -73,6 +78,7 @@ async def _begin(host: Host, step: StepInput, commit: Commit) -> _Attempt | None
         )
     state = _first_state(host, agent, commit) if step.step == 0 else None
     history = await host.store.history.load(session)
+    deliver_steers(commit)
     apply_bounds(commit, agent, history + commit.new_messages())
     if not commit.session.is_live(fence):
         return None
@@ -131,7 +137,7 @@ def _accept(
 def _stored_outcome(step: StepInput, draft: Commit) -> StepResult | Failure:
     """The step's delta. The calls and the next step are the latest, so a workflow can catch up."""
     run, head = standing(draft, step.fence), draft.head
-    if run.error:
+    if run.error and run.status is RunStatus.FAILED:
         return run.error
     is_live = run.status is RunStatus.RUNNING
     done = draft.record(Side.STEP, StepRecord, replies.step_key(run.id, step.step))

@@ -5,7 +5,8 @@ from contextlib import aclosing, suppress
 
 from helix_activities.host import Host
 from helix_temporal.client import turns
-from helix_temporal.core import ids
+from helix_temporal.core import ids, spans
+from helix_temporal.core.data import replace
 from helix_temporal.core.limits import MIB
 from helix_temporal.core.payloads import AgentInput, AgentResult
 from helix_temporal.core.records import RunRecord, RunStatus, SessionRecord
@@ -41,13 +42,15 @@ async def run_agent(host: Host, request: AgentInput) -> AgentResult | SessionRec
 async def _last_run(host: Host, session: SessionRecord, run_id: str) -> RunRecord | None:
     """The run that ended the turn, through any suspensions."""
     run = await host.store.run_record(session, run_id)
-    while (run.status.is_suspended or run.taken_back) and run.number + 1 < session.run_count:
-        run = await host.store.run_record(session, ids.run_id(session, run.number + 1))
-    return (
-        None
-        if run.status is RunStatus.RUNNING or run.status.is_suspended or run.taken_back
-        else run
+    index = spans.index_of(session.head.runs, run.number)
+    later = (
+        spans.positions(spans.cut(session.head.runs, index + 1)) if index is not None else iter(())
     )
+    while run.status.is_suspended and (number := next(later, None)) is not None:
+        run = await host.store.run_record(session, ids.run_id(session, number))
+    if index is None:
+        return replace(run, status=RunStatus.ROLLED_BACK, output=None)
+    return None if run.status is RunStatus.RUNNING or run.status.is_suspended else run
 
 
 async def _result(host: Host, session_id: str, run: RunRecord) -> AgentResult:

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Unpack
-from uuid import uuid4
 
 from pydantic import BaseModel
 
@@ -12,7 +11,9 @@ from helix_temporal.client import turns
 from helix_temporal.client.link import Link
 from helix_temporal.client.run import Run
 from helix_temporal.client.session import Session
+from helix_temporal.core.ids import new_session_id
 from helix_temporal.core.records import SessionStatus
+from helix_temporal.core.rules.messaging import IfBusy
 from helix_temporal.services import ConnectOptions, open_store, open_temporal, settings_of
 from helix_temporal.stores.views import SessionSummary
 from helix_temporal.values import to_data
@@ -34,12 +35,15 @@ class Helix:
         *,
         session_id: str | None = None,
         idempotency_key: str | None = None,
+        if_busy: IfBusy = "error",
+        expected_version: int | None = None,
         state: BaseModel | dict[str, Any] | None = None,
     ) -> Run[OutputT]:
         """Start a turn, and return once it is stored.
 
         The session is created if it is new, with `state` or the agent's default one. Within it, the
-        same `idempotency_key` always gives the same run.
+        same `idempotency_key` always gives the same run. While a run is executing, `if_busy` can
+        `queue` the message for the next, `steer` this one with it, or `interrupt` this one.
         """
         limits = self.store.limits
         self._learn(agent)
@@ -57,10 +61,12 @@ class Helix:
             )
         return await turns.send(
             self._link,
-            f"s_{uuid4().hex[:20]}" if session_id is None else session_id,
+            new_session_id() if session_id is None else session_id,
             name,
             message,
             key=idempotency_key,
+            if_busy=if_busy,
+            expected_version=expected_version,
             state=self.store.initial_state(initial),
         )
 

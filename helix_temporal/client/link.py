@@ -55,7 +55,7 @@ class Link:
         self.router = Router(store.deployments, app, pinned)
         self.agents = dict(agents or {})
         """The definitions that this process has seen, which give outputs their types."""
-        self._deadline_queue: str | None = None
+        self._identity = ""
 
     @overload
     async def commit(
@@ -78,12 +78,10 @@ class Link:
             await self._follow_up(commit, undo=how.get("undo", False))
         return value
 
-    async def deadline_queue(self) -> str:
+    async def deadline_queue(self, app: str) -> str:
         """The task queue that every version serves, so that no deadline holds one back."""
-        if self._deadline_queue is None:
-            store = await self.store.deployments.identity()
-            self._deadline_queue = ids.task_queue(self.app, f"deadlines.{store}")
-        return self._deadline_queue
+        self._identity = self._identity or await self.store.deployments.identity()
+        return ids.task_queue(app, f"deadlines.{self._identity}")
 
     async def launch(self, session: SessionRecord, undo: Commit | None = None) -> None:
         """Start the live run's workflow. If Temporal refuses, the claim in `undo` is taken back."""
@@ -98,11 +96,13 @@ class Link:
                 *(session.id, describe(error)),
             )
 
+    async def set_timers(self, session: SessionRecord) -> None:
+        """Set the timers of a session that the store made by itself."""
+        await asyncio.gather(*(self._set_timer(session, n) for n in session.head.deadlines))
+
     async def _take_back(self, start: Commit, error: RPCError) -> None:
         session_id, refusal = start.session.id, launching.refusal(start.session, error)
-        if await self.store.ledger.commit(
-            session_id, lambda c: take_back(c, start, refusal.failure)
-        ):
+        if await self.commit(session_id, lambda c: take_back(c, start, refusal.failure)):
             raise refusal from None
 
     async def _follow_up(self, commit: Commit, *, undo: bool) -> None:
@@ -119,7 +119,7 @@ class Link:
     async def _set_timer(self, session: SessionRecord, opening: int) -> None:
         try:
             await launching.start_timer(
-                self.temporal, session, opening, await self.deadline_queue()
+                self.temporal, session, opening, await self.deadline_queue(session.app)
             )
         except Exception as error:
             logger.info(

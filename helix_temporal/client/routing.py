@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from helix_temporal.core.deployment import unknown_agent
 from helix_temporal.core.errors import ErrorCode, HelixError, StoreUnavailableError
+from helix_temporal.core.facts import RouteNeed
 from helix_temporal.core.records import Route, SessionRecord
 from helix_temporal.stores.deployments import Deployments
 
@@ -38,16 +39,17 @@ class Router:
             return self._pinned[agent]
         return await self._best(await self._registered(agent))
 
-    async def find(self, agent: str) -> Route | None:
-        """`route`, for a run that goes on whether or not a version serves `agent` just now."""
-        if self._pinned and agent in self._pinned:
-            return self._pinned[agent]
-        deployment = await self._deployments.load(self._app)
+    async def find(self, need: RouteNeed) -> Route | None:
+        """`route`, for a run that goes on whether or not a version serves its agent just now."""
+        own = self._pinned.get(need.agent) if self._pinned and need.app == self._app else None
+        if own and need.origin in (None, own.origin):
+            return own
+        deployment = await self._deployments.load(need.app)
         try:
-            routes = deployment.routes(agent)
+            routes = deployment.routes(need.agent)
         except HelixError:
-            return None
-        return await self._best(routes)
+            return own
+        return await self._best([r for r in routes if r.origin == need.origin] or routes)
 
     async def warn_if_unserved(self, session: SessionRecord) -> None:
         """Waiting for a worker is safe, but it shouldn't be silent."""

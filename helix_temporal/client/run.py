@@ -1,16 +1,19 @@
 """A handle on one run: its events, and its result."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from typing import Any, Generic
+from typing import Any, Generic, Self
 
 from helix_temporal.agent import OutputT
 from helix_temporal.client.link import Link
+from helix_temporal.client.stops import stop
+from helix_temporal.core import ids
 from helix_temporal.core.errors import ErrorCode, Failure, HelixError, StoreUnavailableError
 from helix_temporal.core.events import Event, PendingCall
 from helix_temporal.core.messages import Output, Usage
 from helix_temporal.core.records import RunRecord, RunStatus, SessionRecord
+from helix_temporal.core.rules import stopping
 from helix_temporal.stores import keys
 from helix_temporal.stores.feed import Cursor, Feed, changes
 from helix_temporal.stores.views import RunInfo, pending_calls
@@ -32,13 +35,20 @@ class RunResult(Generic[OutputT]):
 class Run(Generic[OutputT]):
     """Dropping the handle, or the process, does nothing to the run."""
 
-    def __init__(self, link: Link, session: SessionRecord, run: RunRecord) -> None:
-        self.id = run.id
+    def __init__(self, link: Link, session: SessionRecord, run_id: str) -> None:
+        self.id = run_id
         self.session_id = session.id
-        self.workflow_id = run.workflow_id
+        self.workflow_id = ""
+        """Empty while the run's message is queued."""
         self._link = link
         self._session = session
-        self._first_event = run.first_event
+
+    @classmethod
+    async def of(cls, link: Link, session: SessionRecord, run_id: str) -> Self:
+        """A handle on one of a session's runs."""
+        run = cls(link, session, run_id)
+        await run._record(session)
+        return run
 
     def __repr__(self) -> str:
         return f"Run({self.id!r}, session_id={self.session_id!r})"
@@ -46,13 +56,15 @@ class Run(Generic[OutputT]):
     async def events(self, *, after: str | None = None) -> AsyncGenerator[Event]:
         """The run's events, from the first or from `after` a cursor, until its last."""
         ledger = self._link.store.ledger
-        cursor = Cursor(self._session.incarnation, self._first_event)
+        _, run = await self._until(lambda run: True)
+        cursor = Cursor(self._session.incarnation, run.first_event)
         if after is not None:
             given = Cursor.parse(after, await ledger.load(self.session_id))
             cursor = given if given.event >= cursor.event else cursor
 
         async def end(session: SessionRecord) -> int | None:
-            return (await self._record(session)).end_event
+            run = await self._record(session)
+            return run.end_event if run else None
 
         async with aclosing(Feed(ledger, self._session, cursor).until(end)) as events:
             async for event in events:
@@ -60,17 +72,32 @@ class Run(Generic[OutputT]):
 
     async def result(self) -> RunResult[OutputT]:
         """Wait for the run to end."""
+        return await self._result(*await self._until(lambda run: run.status != RunStatus.RUNNING))
+
+    async def interrupt(self) -> bool:
+        """Stop this run, so that the session can be resumed. False if it isn't executing."""
+        return await stop(self._link, self.session_id, stopping.interrupt, self.id)
+
+    async def cancel(self) -> bool:
+        """End this run's turn, also if it is suspended. False if the session has moved on."""
+        return await stop(self._link, self.session_id, stopping.cancel, self.id)
+
+    async def _until(self, reached: Callable[[RunRecord], bool]) -> tuple[SessionRecord, RunRecord]:
         ledger, topic = self._link.store.ledger, keys.status_topic(self.session_id)
         async with aclosing(changes(ledger, self._session, topic)) as records:
             while True:
                 session = await anext(records)
                 with suppress(StoreUnavailableError):
-                    if (run := await self._record(session)).status is not RunStatus.RUNNING:
-                        return await self._result(session, run)
+                    if (run := await self._record(session)) and reached(run):
+                        return session, run
 
-    async def _record(self, session: SessionRecord) -> RunRecord:
-        run = await self._link.store.run_record(session, self.id)
-        if run.status is RunStatus.RUNNING:
+    async def _record(self, session: SessionRecord) -> RunRecord | None:
+        """`None` while its message is queued."""
+        run = None
+        if all(ids.run_id(session, queued.number) != self.id for queued in session.queue):
+            run = await self._link.store.run_record(session, self.id)
+            self.workflow_id = run.workflow_id
+        if run is None or run.status is RunStatus.RUNNING:
             await self._link.router.warn_if_unserved(session)
         return run
 

@@ -1,11 +1,12 @@
 """A handle on one session."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Generic
+from uuid import uuid4
 
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -14,17 +15,34 @@ from helix_temporal.client import turns
 from helix_temporal.client.launching import START_TIMEOUT, start_workflow
 from helix_temporal.client.link import Link
 from helix_temporal.client.run import Run
+from helix_temporal.client.stops import stop
+from helix_temporal.core import ids
 from helix_temporal.core.commit import Commit
-from helix_temporal.core.errors import ErrorCode, HelixError
+from helix_temporal.core.errors import ErrorCode, HelixError, SessionNotFoundError
 from helix_temporal.core.events import Event
 from helix_temporal.core.ids import RunKind
 from helix_temporal.core.messages import Message
-from helix_temporal.core.records import Checkpoint, Log, SessionRecord, SessionStatus
-from helix_temporal.core.rules import answers, starting
+from helix_temporal.core.records import (
+    Checkpoint,
+    Log,
+    RequestRecord,
+    SessionRecord,
+    SessionStatus,
+    Side,
+)
+from helix_temporal.core.rules import (
+    answers,
+    ending,
+    queueing,
+    restarting,
+    rewinding,
+    starting,
+    stopping,
+)
 from helix_temporal.core.rules.answers import AnswerStatus, Submission
 from helix_temporal.stores.feed import Cursor, Feed
 from helix_temporal.stores.submissions import check_fit, submission
-from helix_temporal.stores.views import RunInfo, SessionInfo
+from helix_temporal.stores.views import QueuedMessage, RunInfo, SessionInfo
 
 CLAIM_GRACE = timedelta(seconds=1)
 """How long after a claim its caller counts as alive, and about to start the workflow."""
@@ -59,17 +77,17 @@ class Session(Generic[OutputT]):
         """The live history, whole unless a page is asked for."""
         return await self._store.get_messages(self.id, offset=offset, limit=limit)
 
-    async def checkpoints(self) -> list[Checkpoint]:
-        """The checkpoints of the live history, oldest first."""
-        return await self._store.list_checkpoints(self.id)
+    async def checkpoints(self, *, rolled_back: bool = False) -> list[Checkpoint]:
+        """The checkpoints of the live history, oldest first. With `rolled_back`, the others too."""
+        return await self._store.list_checkpoints(self.id, rolled_back=rolled_back)
 
     async def runs(self) -> list[RunInfo]:
         """Every run, oldest first."""
         return await self._store.list_runs(self.id)
 
     async def run(self) -> Run[OutputT]:
-        """The latest run."""
-        return self._latest(await self._store.ledger.load(self.id))
+        """The latest run that no rewind has taken back."""
+        return await self._latest(await self._store.ledger.load(self.id))
 
     async def events(
         self, *, after: str | None = None, follow: bool = False
@@ -100,47 +118,158 @@ class Session(Generic[OutputT]):
         """Keep a call from running. The model is told the reason."""
         return await self._answer(call_id, submission(self._store.limits, None, reason, False))
 
-    async def resume(self, message: str | None = None) -> Run[OutputT]:
+    async def queued(self) -> list[QueuedMessage]:
+        """The messages that wait their turn, in order."""
+
+        def read(draft: Commit) -> list[QueuedMessage]:
+            return [
+                QueuedMessage(
+                    id=ids.run_id(draft.session, queued.number),
+                    mode=queued.mode,
+                    at=queued.at,
+                    text=queueing.queued_message(draft, queued).text,
+                )
+                for queued in draft.session.queue
+            ]
+
+        return await self._link.commit(self.id, read)
+
+    async def withdraw(self, message_id: str) -> bool:
+        """Take a message out of the queue. False if it has been delivered."""
+        return await self._link.commit(self.id, lambda c: queueing.withdraw(c, message_id))
+
+    async def interrupt(self) -> bool:
+        """Stop the run that is executing, and leave the session resumable. False if none is."""
+        return await stop(self._link, self.id, stopping.interrupt)
+
+    async def cancel(self) -> bool:
+        """End the turn, a paused one too, and leave the session failed. False if there is none."""
+        return await stop(self._link, self.id, stopping.cancel)
+
+    async def resume(
+        self,
+        message: str | None = None,
+        *,
+        from_checkpoint: str | None = None,
+        expected_version: int | None = None,
+    ) -> Run[OutputT]:
         """Continue an interrupted session. A paused or finished one gives its latest run.
 
-        With `message` it acts as `execute` does.
+        With `message` it acts as `execute` does. With `from_checkpoint` it first rewinds.
         """
         session = await self._store.ledger.load(self.id)
+        version = session.version if expected_version is None else expected_version
         is_interrupted = session.status is SessionStatus.INTERRUPTED
+        if from_checkpoint is not None:
+            said = self._message(message)
+            return await self._restart(
+                version, lambda c: restarting.resume_from(c, from_checkpoint, said)
+            )
         if message is not None:
             kind: RunKind = "resume" if is_interrupted else "turn"
-            return await turns.send(self._link, self.id, session.agent, message, kind=kind)
+            return await turns.send(
+                self._link, self.id, session.agent, message, kind=kind, expected_version=version
+            )
         if session.is_executing and await self._start_if_abandoned(session):
-            return self._latest(session)
-        starting.refuse_if_executing(session)
+            return await self._latest(session)
+        starting.refuse_if_moved(session, version)
+        if is_interrupted or (session.status is SessionStatus.PAUSED and not session.head.runs):
+            return await self._restart(version, starting.carry_on)
+        return await self._latest(session)
 
-        def carry_on(commit: Commit) -> SessionRecord:
-            starting.refuse_if_moved(commit.session, session.version)
-            starting.carry_on(commit)
-            return commit.session
+    async def retry(
+        self,
+        message: str | None = None,
+        *,
+        checkpoint_id: str | None = None,
+        expected_version: int | None = None,
+    ) -> Run[OutputT]:
+        """Try a failed session's turn again. `message` replaces the user's, if that is resent."""
+        said = self._message(message)
+        return await self._restart(
+            expected_version, lambda c: restarting.retry(c, checkpoint_id, said)
+        )
 
-        if is_interrupted:
-            session = await self._link.commit(self.id, carry_on, undo=True)
-        return self._latest(session)
+    async def edit(
+        self, message_index: int, text: str, *, expected_version: int | None = None
+    ) -> Run[OutputT]:
+        """Go back to just before a user's message, and run `text` in its place."""
+        said = turns.user_message(text, self._store.limits)
+        return await self._restart(
+            expected_version, lambda c: restarting.edit(c, message_index, said)
+        )
+
+    async def rewind(self, checkpoint_id: str, *, expected_version: int | None = None) -> str:
+        """Restore a checkpoint, and run nothing. Gives the checkpoint that undoes this."""
+        rule = _unless_moved(expected_version, lambda c: rewinding.rewind(c, checkpoint_id))
+        return (await self._once(rule))[0]
+
+    async def branch(
+        self,
+        checkpoint_id: str | None = None,
+        *,
+        message_index: int | None = None,
+        session_id: str | None = None,
+    ) -> "Session[OutputT]":
+        """A copy: up to a checkpoint, with the first `message_index` messages, or as it stands."""
+        copy = ids.new_session_id() if session_id is None else session_id
+        await self._store.clone_session(
+            self.id, copy, checkpoint_id=checkpoint_id, message_count=message_index
+        )
+        await self._link.set_timers(await self._store.ledger.load(copy))
+        return Session(self._link, copy)
+
+    async def delete(self) -> bool:
+        """Remove the session with all that it stores, ending its run. False if there was none."""
+        try:
+            await self._link.commit(self.id, ending.delete)
+        except SessionNotFoundError:
+            return False
+        return True
+
+    def _message(self, text: str | None) -> Message | None:
+        return None if text is None else turns.user_message(text, self._store.limits)
 
     async def _answer(self, call_id: str, answer: Submission) -> Answered[OutputT]:
-        def apply(commit: Commit) -> tuple[AnswerStatus, Commit]:
+        def apply(commit: Commit) -> str:
             check_fit(commit, call_id, answer)
-            return answers.answer(commit, call_id, answer), commit
+            return answers.answer(commit, call_id, answer)
 
-        status, commit = await self._link.commit(self.id, apply)
-        if commit.session.run_count == commit.before.run_count:
-            return Answered(status)
-        await self._link.router.warn_if_unserved(commit.session)
-        return Answered(status, self._latest(commit.session))
+        status, run = await self._once(apply)
+        return Answered(AnswerStatus(status), run)
 
-    def _latest(self, session: SessionRecord) -> Run[OutputT]:
-        if session.run is None:
+    async def _restart(self, version: int | None, rule: Callable[[Commit], None]) -> Run[OutputT]:
+        _, run = await self._once(_unless_moved(version, rule), undo=True)
+        assert run
+        return run
+
+    async def _once(
+        self, rule: Callable[[Commit], str | None], *, undo: bool = False
+    ) -> tuple[str, Run[OutputT] | None]:
+        """Apply `rule`, once even if its commit is sent twice. Gives its outcome, and its run."""
+        key = uuid4().hex
+
+        def apply(commit: Commit) -> tuple[Commit, RequestRecord]:
+            if earlier := commit.record(Side.REQUEST, RequestRecord, key):
+                return commit, earlier
+            outcome = rule(commit) or ""
+            has_claimed = commit.session.run_count != commit.before.run_count
+            request = RequestRecord(run_id=commit.run.id if has_claimed else None, outcome=outcome)
+            if not commit.is_empty:
+                commit.records[Side.REQUEST, key] = request
+            return commit, request
+
+        commit, request = await self._link.commit(self.id, apply, undo=undo)
+        run = await turns.started(self._link, commit, request.run_id) if request.run_id else None
+        return request.outcome, run
+
+    async def _latest(self, session: SessionRecord) -> Run[OutputT]:
+        if not session.head.runs:
             raise HelixError(
-                f"Session {self.id!r} has had no run yet. Send it a message.",
+                f"Session {self.id!r} has no run in its history. Send it a message.",
                 ErrorCode.STATE_RUN_NOT_FOUND,
             )
-        return Run(self._link, session, session.run)
+        return await Run.of(self._link, session, ids.run_id(session, session.head.runs[-1][1] - 1))
 
     async def _start_if_abandoned(self, session: SessionRecord) -> bool:
         assert session.run
@@ -161,3 +290,17 @@ class Session(Generic[OutputT]):
                 ErrorCode.FRAMEWORK_TEMPORAL_UNAVAILABLE,
                 retryable=True,
             ) from None
+
+
+def _unless_moved(
+    version: int | None, rule: Callable[[Commit], str | None]
+) -> Callable[[Commit], str | None]:
+    """`rule`, refused if the session has left `version`: by default, the first that is read."""
+
+    def checked(commit: Commit) -> str | None:
+        nonlocal version
+        version = commit.session.version if version is None else version
+        starting.refuse_if_moved(commit.session, version)
+        return rule(commit)
+
+    return checked

@@ -1,5 +1,6 @@
 """Sends a message: one commit that claims the session, then the start of its workflow."""
 
+from typing import get_args
 from uuid import uuid4
 
 from helix_temporal.client.link import Link
@@ -9,7 +10,8 @@ from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.ids import RunKind
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import Message
-from helix_temporal.core.rules.starting import Turn, start_turn
+from helix_temporal.core.rules.messaging import IfBusy, Turn, start_turn
+from helix_temporal.stores.deltas import streamed_text
 
 
 def user_message(text: str, limits: InputLimits) -> Message:
@@ -31,22 +33,38 @@ async def send(
     key: str | None = None,
     state: StateChange | None = None,
     kind: RunKind = "turn",
+    if_busy: IfBusy = "error",
+    expected_version: int | None = None,
 ) -> Run:
     """Start a turn, in a new session if there is none."""
     store = link.store
     store.limits.check_id("A session id", session_id)
     if key is not None:
         store.limits.check_id("An idempotency key", key)
-    turn = Turn(link.app, agent, user_message(text, store.limits), key or uuid4().hex, state, kind)
+    if if_busy not in get_args(IfBusy):
+        raise InvalidInputError(
+            f"if_busy is one of {', '.join(get_args(IfBusy))}, not {if_busy!r}."
+        )
+    message = user_message(text, store.limits)
+    turn = Turn(link.app, agent, message, key or uuid4().hex, state, kind, if_busy)
     route = await link.router.route(agent)
 
-    def claim(commit: Commit) -> tuple[Commit, str]:
-        return commit, start_turn(commit, turn, route)
+    async def claim(commit: Commit) -> tuple[Commit, str]:
+        nonlocal expected_version
+        if expected_version is None and if_busy == "error" and commit.session.revision:
+            expected_version = commit.session.version
+        streamed = (
+            await streamed_text(store.ledger, commit.session) if if_busy == "interrupt" else ""
+        )
+        return commit, start_turn(commit, turn, route, version=expected_version, streamed=streamed)
 
     start, run_id = await link.commit(session_id, claim, create=(link.app, agent), undo=True)
+    return await started(link, start, run_id)
+
+
+async def started(link: Link, start: Commit, run_id: str) -> Run:
+    """The handle on the run of a request, which may have been a repeat."""
     session = start.session
-    if session.is_executing and session.fence.run_id == run_id:
-        if start.is_empty:  # A repeat, whose first sender may have died before it could do this.
-            await link.launch(session)
-        await link.router.warn_if_unserved(session)
-    return Run(link, session, await store.run_record(session, run_id))
+    if start.is_empty and session.is_executing and session.fence.run_id == run_id:
+        await link.launch(session)  # Its first sender may have died before it could.
+    return await Run.of(link, session, run_id)

@@ -19,6 +19,7 @@ from helix_temporal.core.records import (
     CheckpointKind,
     Log,
     Row,
+    RunRecord,
     SessionRecord,
     Side,
     StateEntry,
@@ -54,6 +55,10 @@ class Commit(Draft):
     """A rule reads the draft, then changes it or raises a refusal."""
 
     deletes = False
+    rewinds = False
+
+    ended_run: RunRecord | None = None
+    """The run that this commit has ended, unless it was taken back."""
 
     @property
     def is_empty(self) -> bool:
@@ -75,7 +80,7 @@ class Commit(Draft):
     def emit(self, event: Event, *, ends_attempt: bool = False) -> None:
         """Write a durable event. With `ends_attempt`, the live deltas end before it."""
         session = self.session
-        run_id = self.run.id if session.is_executing else None
+        run_id = event.run_id or (self.run.id if session.is_executing else None)
         event = replace(event, session_id=session.id, run_id=run_id, at=self.now)
         attempt = session.streaming if ends_attempt else None
         self.write(Log.EVENTS, StoredEvent(event=event, after_attempt=attempt))
@@ -132,6 +137,7 @@ class Commit(Draft):
             run_id=self.run.id if self.session.is_executing else None,
             created_at=self.now,
             head=self.head,
+            next_row=self.session.lengths[Log.ROWS],
         )
         self.write(Log.CHECKPOINTS, checkpoint)
         return checkpoint

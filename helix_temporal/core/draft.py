@@ -91,8 +91,9 @@ class Draft:
     def route(self) -> Route:
         """Where a new run goes. If no version serves the agent, it waits where the last one ran."""
         session = self.session
-        route: Route | None = self.facts.one(RouteNeed(session.agent))
-        if route := route or (session.run.route if session.run else None):
+        last = session.run.route if session.run else None
+        need = RouteNeed(session.app, session.agent, last.origin if last else None)
+        if route := cast(Route | None, self.facts.one(need)) or last:
             return route
         raise no_worker(session.app)
 
@@ -114,7 +115,11 @@ class Draft:
     def new_messages(self) -> list[Message]:
         """The messages that this commit has appended, whole."""
         rows = self.rows(self.before.head.message_count, self.head.message_count)
-        return [replace(r.message, parts=tuple(map(self.whole, r.message.parts))) for r in rows]
+        return [self.whole_message(row.message) for row in rows]
+
+    def whole_message(self, message: Message) -> Message:
+        """`message` without previews."""
+        return replace(message, parts=tuple(map(self.whole, message.parts)))
 
     def whole(self, part: C) -> C:
         """`part`, or what it is a preview of."""

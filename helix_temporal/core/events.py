@@ -157,6 +157,8 @@ class Rewound(Envelope):
     type: Literal["rewound"] = "rewound"
     checkpoint_id: str | None = None
     message_count: int
+    undo_checkpoint_id: str
+    """Rewind to this to undo it."""
 
 
 class RunPaused(Envelope):
@@ -173,6 +175,13 @@ class RunCompleted(Envelope):
     type: Literal["run_completed"] = "run_completed"
     output: Output
     usage: Usage
+
+
+class RunStopped(Envelope):
+    """The run's last event: it was `interrupted` or `cancelled`."""
+
+    type: Literal["run_stopped"] = "run_stopped"
+    status: RunStatus
 
 
 class RunFailed(Envelope):
@@ -197,6 +206,7 @@ Event = Annotated[
     | Rewound
     | RunPaused
     | RunCompleted
+    | RunStopped
     | RunFailed,
     Field(discriminator="type"),
 ]

@@ -70,7 +70,10 @@ class StateNeed:
 class RouteNeed:
     """Where a new run of an agent goes, or `None` if no version serves it."""
 
+    app: str
     agent: str
+    origin: str | None
+    """Where several programs have such an agent, the one to prefer."""
 
 
 Need: TypeAlias = (
@@ -95,6 +98,11 @@ class Facts(dict[Need, Any]):
         if unread := [need for need in needs if need not in self]:
             raise UnreadError(unread)
         return [self[need] for need in needs]
+
+    @property
+    def may_change(self) -> bool:
+        """Whether any of them could have been written after the session record was read."""
+        return any(isinstance(need, RecordNeed | RecordsNeed | SessionNeed) for need in self)
 
     def one(self, need: Need) -> Any:
         """The answer."""

@@ -1,8 +1,9 @@
-"""The ids that Helix makes. Each is derived, so rivals and retries arrive at the same one."""
+"""The ids that Helix makes. Most are derived, so rivals and retries arrive at the same one."""
 
 import re
 from hashlib import sha256
 from typing import Literal, TypeAlias
+from uuid import uuid4
 
 from helix_temporal.core.data import to_bytes
 from helix_temporal.core.errors import ErrorCode, HelixError
@@ -24,6 +25,11 @@ def slug(text: str, room: int) -> str:
     if len(text) <= room and _PLAIN.fullmatch(text):
         return text
     return f"{'-'.join(_PLAIN.findall(text))[: room - 17]}~{short_hash(text)}"
+
+
+def new_session_id() -> str:
+    """An id for a caller that gave none."""
+    return f"s_{uuid4().hex[:20]}"
 
 
 def tree_of(session_id: str) -> str:

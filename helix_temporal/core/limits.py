@@ -21,6 +21,7 @@ class InputLimits(Frozen):
     calls_per_step: PositiveInt = 256
     parts_per_message: PositiveInt = 2048
     id_bytes: PositiveInt = 200
+    queued_messages: PositiveInt = 100
     marker_days: PositiveInt = 90
     """How long a call that has its result is still known to whoever answers it."""
 
@@ -60,6 +61,10 @@ class InputLimits(Frozen):
         providers = [message.provider, *(part.provider for part in message.parts)]
         extras = [self._json(f"{what}'s provider data", data) for data in providers if data]
         self.check_text(what, "".join([*(part.text for part in message.parts), *extras]))
+
+    def check_queue(self, length: int) -> None:
+        """The number of messages that wait for a busy session."""
+        self._check("The number of queued messages", length, "queued_messages")
 
     def check_state(self, state: Any) -> None:
         """The size and depth of a session's state."""

@@ -83,6 +83,7 @@ class CallError(StrEnum):
     NOT_EXECUTED = "not_executed"
     CLIENT_ERROR = "client_error"
     DENIED = "denied"
+    RUN_STOPPED = "run_stopped"
     ABORTED = "aborted"
 
 
@@ -147,6 +148,8 @@ class Message(Frozen):
     parts: tuple[Part, ...]
     hidden: bool = False
     """A notice for the model, which chat views leave out."""
+    partial: bool = False
+    """A reply that was stopped before its end."""
     provider: dict[str, Any] | None = None
     """On a reply: which provider and model wrote it, and what they said about it."""
 

@@ -66,6 +66,7 @@ class Side(StrEnum):
     MARKER = "marker"
     """By the position of the call's result, since a rewind may give a call another."""
     LATE = "late"
+    QUEUED = "queued"
     BLOB = "blob"
 
 
@@ -182,6 +183,7 @@ class Progress(Frozen):
     """Outputs that were not valid."""
     forced: int | None = None
     """Once the model may do nothing but finish, how often it has failed to."""
+    is_complete: bool = False
 
 
 class Head(Frozen):
@@ -240,7 +242,7 @@ class Head(Frozen):
 
 
 CheckpointKind: TypeAlias = Literal[
-    "created", "step", "suspension", "turn_end", "forced_end", "manual"
+    "created", "step", "suspension", "stop", "undo", "turn_end", "forced_end", "manual"
 ]
 
 
@@ -253,6 +255,8 @@ class Checkpoint(Frozen):
     run_id: str | None = None
     created_at: datetime
     head: Head
+    next_row: int
+    """The position of the row that was written next."""
 
     @property
     def message_count(self) -> int:
@@ -307,14 +311,24 @@ class RunRecord(Frozen):
     pending: tuple[Call, ...] = ()
     """What it was suspended for."""
     taken_back: bool = False
-    """Temporal refused the start, and the session is as it was before."""
+    """It never ran: Temporal refused the start, or its message was withdrawn."""
 
 
 class RequestRecord(Frozen):
     """What an idempotency key was used for."""
 
-    run_id: str
-    digest: str
+    run_id: str | None = None
+    digest: str = ""
+    outcome: str = ""
+
+
+class Queued(Frozen):
+    """A message that waits for a busy session. Its text is in a side record."""
+
+    number: int
+    """Reserved for the run that it may start."""
+    mode: Literal["queue", "steer"]
+    at: datetime
 
 
 class StepRecord(Frozen):
@@ -366,6 +380,7 @@ class SessionRecord(Frozen):
     agent: str
     created_at: datetime
     updated_at: datetime
+    is_branch: bool = False
     revision: int = 0
     """Moves with every commit."""
     version: int = 0
@@ -376,6 +391,9 @@ class SessionRecord(Frozen):
     run_count: int = 0
     run: RunRecord | None = None
     """The latest run."""
+    error: Failure | None = None
+    """Why it is `failed`."""
+    queue: tuple[Queued, ...] = ()
     attempt_count: int = 0
     streaming: int | None = None
     """The model attempt whose deltas are live."""
@@ -397,6 +415,11 @@ class SessionRecord(Frozen):
         """The fence of the latest run."""
         assert self.run
         return Fence(session_id=self.id, run_id=self.run.id, epoch=self.run.epoch)
+
+    @property
+    def steers(self) -> list[Queued]:
+        """The queued messages that go in at the next step boundary."""
+        return [queued for queued in self.queue if queued.mode == "steer"]
 
     def is_live(self, fence: Fence) -> bool:
         """Whether a write with this fence may land."""

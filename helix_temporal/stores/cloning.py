@@ -60,6 +60,7 @@ class Copy:
                 id=ids.checkpoint_id(commit.session, position),
                 session_id=commit.session.id,
                 run_id=None,
+                next_row=checkpoint.message_count,
                 head=_renumbered(checkpoint.head, starts),
             )
             commit.write(Log.CHECKPOINTS, copy)

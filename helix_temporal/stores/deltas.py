@@ -5,7 +5,7 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Literal, Self
 
-from helix_temporal.core.data import encode
+from helix_temporal.core.data import decode, encode
 from helix_temporal.core.errors import StoreUnavailableError
 from helix_temporal.core.events import Delta
 from helix_temporal.core.records import SessionRecord
@@ -69,3 +69,17 @@ class DeltaWriter:
                 await self._ledger.wake(keys.session_key(self._session.id))
             if not self._ending.is_set():
                 await woken(self._ending, BATCH_INTERVAL)
+
+
+async def streamed_text(ledger: Ledger, session: SessionRecord) -> str:
+    """What the model has said so far of the reply that it is writing."""
+    if session.streaming is None:
+        return ""
+    try:
+        items = await guarded(
+            ledger.stream.read_deltas(keys.deltas_key(session), session.streaming, 0)
+        )
+        deltas = [decode(Delta, item) for item in items]
+    except (StoreUnavailableError, ValueError):
+        return ""
+    return "".join(delta.text for delta in deltas if delta.kind == "text")

@@ -21,6 +21,7 @@ from helix_temporal.core.facts import Facts, RouteNeed, UnreadError
 from helix_temporal.core.ids import tree_of
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.records import Route, SessionRecord, Side
+from helix_temporal.core.rules.sequels import conclude
 from helix_temporal.stores import keys
 from helix_temporal.stores.backend import Backend, Delete, Index, Put, Stored, Stream
 from helix_temporal.stores.reader import Reader, check_session_id, guarded
@@ -32,10 +33,12 @@ T = TypeVar("T")
 Owner: TypeAlias = tuple[str, str]
 """An app and an agent."""
 
-Routes: TypeAlias = Callable[[str], Awaitable[Route | None]]
+Routes: TypeAlias = Callable[[RouteNeed], Awaitable[Route | None]]
 """Says where a new run of an agent goes."""
 
 COMMIT_ATTEMPTS = 200
+CONSISTENT_READ_ATTEMPTS = 20
+"""After these, a reader of a very busy session takes what it has."""
 
 
 class Ledger(Reader):
@@ -96,10 +99,17 @@ class Ledger(Reader):
                     session = await self.find(session_id) or self.blank(session_id, *create)
                 else:
                     session = await self.load(session_id)
-                value, commit = await self._draft(session, rule, routes)
+                facts = Facts()
+                try:
+                    value, commit = await self._draft(session, rule, facts, routes)
+                except HelixError as error:
+                    if error.retryable or await self._was_consistent(session, facts, attempt):
+                        raise
+                    continue
                 if commit.is_empty:
-                    return value, []
-                if await self.apply([commit]):
+                    if await self._was_consistent(session, facts, attempt):
+                        return value, []
+                elif await self.apply([commit]):
                     return value, [commit]
                 await asyncio.sleep(random.uniform(0, min(0.002 * attempt, 0.05)))
         raise HelixError(
@@ -109,20 +119,32 @@ class Ledger(Reader):
         )
 
     async def _draft(
-        self, session: SessionRecord, rule: Callable[[Commit], Any], routes: Routes | None
+        self,
+        session: SessionRecord,
+        rule: Callable[[Commit], Any],
+        facts: Facts,
+        routes: Routes | None,
     ) -> tuple[Any, Commit]:
         """Run `rule` until it has the facts that it needs, and write nothing."""
-        facts = Facts()
         while True:
             commit = Commit(session, self.clock(), facts, self.limits)
             try:
-                return await settled(rule(commit)), commit
+                value = await settled(rule(commit))
+                conclude(commit)
+                return value, commit
             except UnreadError as unread:
                 needs = unread.needs
             if isinstance(need := needs[0], RouteNeed):
-                facts[need] = await routes(need.agent) if routes else None
+                facts[need] = await routes(need) if routes else None
             else:
                 await self.read_facts(needs, facts)
+
+    async def _was_consistent(self, session: SessionRecord, facts: Facts, attempt: int) -> bool:
+        """A draft that writes nothing has no compare-and-set to vouch for its reads."""
+        if not facts.may_change or attempt >= CONSISTENT_READ_ATTEMPTS:
+            return True
+        latest = await self.find(session.id)
+        return keys.revision(latest) == keys.revision(session) if latest else not session.revision
 
     async def apply(self, commits: Sequence[Commit]) -> bool:
         """Write the drafts of one tree together. False if any of their sessions has moved on."""
@@ -134,7 +156,8 @@ class Ledger(Reader):
                 await self._quietly(self.stream.drop_deltas(keys.deltas_key(commit.session)))
             if commit.deletes or commit.entries:
                 await self.wake(write.key)
-            if commit.deletes or commit.session.version != commit.before.version:
+            session, before = commit.session, commit.before
+            if commit.deletes or (session.version, session.queue) != (before.version, before.queue):
                 await self.wake(keys.status_topic(commit.session.id))
         return True
 

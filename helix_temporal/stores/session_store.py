@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
 from typing import Any, Self
 
+from helix_temporal.core import spans
 from helix_temporal.core.commit import Commit, StateChange
 from helix_temporal.core.data import replace
 from helix_temporal.core.errors import (
@@ -251,16 +252,18 @@ class SessionStore(AnswerStore):
             query = dataclasses.replace(query, before=keys.position(session))
         return count
 
-    async def list_checkpoints(self, session_id: str) -> list[Checkpoint]:
-        """The checkpoints of the live history, oldest first."""
-        session = await self.ledger.load(session_id)
-        return [
-            checkpoint
-            for span in session.head.checkpoints
-            for checkpoint in await self.ledger.entries(
-                session_id, Log.CHECKPOINTS, Checkpoint, *span
+    async def list_checkpoints(
+        self, session_id: str, *, rolled_back: bool = False
+    ) -> list[Checkpoint]:
+        """The checkpoints of the live history, oldest first. With `rolled_back`, the others too."""
+
+        def read(draft: Commit) -> list[Checkpoint]:
+            every = spans.leading(draft.session.lengths[Log.CHECKPOINTS])
+            return draft.read(
+                Log.CHECKPOINTS, Checkpoint, every if rolled_back else draft.head.checkpoints
             )
-        ]
+
+        return await self.ledger.commit(session_id, read)
 
     async def list_runs(self, session_id: str) -> list[RunInfo]:
         """Every run, oldest first."""
@@ -269,10 +272,11 @@ class SessionStore(AnswerStore):
         runs = {run.number: run for run in ended.values()}
         if session.run:
             runs[session.run.number] = session.run
+        in_order = sorted(runs.values(), key=lambda run: run.first_event)
         return [
             RunInfo.of(run, session)
-            for number, run in sorted(runs.items())
-            if number < session.run_count and not run.taken_back
+            for run in in_order
+            if run.first_event < session.lengths[Log.EVENTS] and not run.taken_back
         ]
 
     async def run_record(self, session: SessionRecord, run_id: str) -> RunRecord:

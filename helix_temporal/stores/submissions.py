@@ -36,13 +36,9 @@ def check_fit(draft: Draft, call_id: str, answer: Submission) -> None:
     if not (wait and wait.result_schema) or answer.error is not None:
         return
     # It is slow to import, and most processes never need it.
-    from jsonschema import Draft202012Validator, FormatChecker
-    from jsonschema.exceptions import best_match
+    from helix_temporal.stores.schemas import misfit
 
-    schema = json.loads(draft.blob(wait.result_schema))
-    validator = Draft202012Validator(schema, format_checker=FormatChecker())
-    if problem := best_match(validator.iter_errors(answer.value)):
+    if problem := misfit(json.loads(draft.blob(wait.result_schema)), answer.value):
         raise InvalidInputError(
-            f"The result for call {call_id!r} doesn't fit the tool's return type, at "
-            f"{problem.json_path}: {problem.message[-300:]}."
+            f"The result for call {call_id!r} doesn't fit the tool's return type, {problem}."
         )

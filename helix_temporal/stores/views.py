@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
@@ -42,7 +42,6 @@ class SessionSummary(Frozen):
     @classmethod
     def of(cls, session: SessionRecord, **more: Any) -> Self:
         """The view of a record."""
-        failed = session.status is SessionStatus.FAILED
         return cls(
             id=session.id,
             app=session.app,
@@ -51,7 +50,7 @@ class SessionSummary(Frozen):
             version=session.version,
             message_count=session.head.message_count,
             usage=session.usage,
-            error=session.run.error if failed and session.run else None,
+            error=session.error,
             created_at=session.created_at,
             updated_at=session.updated_at,
             cursor=keys.position(session),
@@ -115,3 +114,13 @@ class RunInfo(Frozen):
             usage=run.usage,
             error=run.error,
         )
+
+
+class QueuedMessage(Frozen):
+    """A message that waits for a busy session."""
+
+    id: str
+    """For a message in the mode `queue`, also the id of its run."""
+    mode: Literal["queue", "steer"]
+    at: datetime
+    text: str

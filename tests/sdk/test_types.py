@@ -23,7 +23,9 @@ async def main(helix: Helix) -> None:
 """
 
 
-def test_the_output_and_the_state_have_their_types():
-    report, _, status = api.run(["-c", PROGRAM])
+def test_the_output_and_the_state_have_their_types(tmp_path):
+    (tmp_path / "application.py").write_text(PROGRAM)
+
+    report, _, status = api.run([str(tmp_path / "application.py")])
 
     assert status == 0, report

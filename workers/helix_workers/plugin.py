@@ -105,7 +105,7 @@ class HelixPlugin(SimplePlugin):
         config = link.temporal.config(active_config=True) | {"plugins": []}
         worker = Worker(
             Client(**config),
-            task_queue=await link.deadline_queue(),
+            task_queue=await link.deadline_queue(self._app),
             workflows=[DeadlineWorkflow],
             activities=[Activities(self.host).expire_call],
             max_cached_workflows=0,

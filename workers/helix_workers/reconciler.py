@@ -12,7 +12,13 @@ from helix_temporal.client.launching import REFUSALS, START_TIMEOUT, refusal, st
 from helix_temporal.client.link import Link
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.deployment import Version
-from helix_temporal.core.errors import ErrorCode, Failure, HelixError, RunSupersededError
+from helix_temporal.core.errors import (
+    ErrorCode,
+    Failure,
+    HelixError,
+    InvalidStoredStateError,
+    RunSupersededError,
+)
 from helix_temporal.core.records import Route, SessionRecord
 from helix_temporal.core.rules.ending import fail_run
 from helix_temporal.core.rules.starting import move_run, postpone
@@ -61,6 +67,8 @@ class Reconciler:
         async with self._slots:
             try:
                 if session := await self._take(parse_session(record)):
+                    if session.oldest_marker:
+                        await self._reap(session.id)
                     await self._reconcile(session)
             except HelixError as error:
                 logger.debug("Reconciling a session will be tried again: %s", error)
@@ -76,10 +84,16 @@ class Reconciler:
             if not postpone(commit):
                 return None
             expire_overdue(commit)
-            reap_markers(commit)
             return commit.session
 
         return await self._link.commit(listed.id, attend, patience=0)
+
+    async def _reap(self, session_id: str) -> None:
+        try:
+            await self._ledger.commit(session_id, reap_markers)
+        except InvalidStoredStateError as error:
+            logger.warning("The markers of session %r can't be reaped: %s", session_id, error)
+            await self._ledger.commit(session_id, lambda c: c.update(oldest_marker=c.now))
 
     async def _reconcile(self, session: SessionRecord) -> None:
         if not session.is_executing:

@@ -14,6 +14,7 @@ from helix_temporal.core.records import Answer, Call, CallRecord, Marker, Side, 
 from helix_temporal.core.rules.late import record_late_answer, result_row
 from helix_temporal.core.rules.settling import settle
 from helix_temporal.core.rules.staging import put_call, stage
+from helix_temporal.core.rules.waits import expire_overdue
 
 
 class AnswerStatus(StrEnum):
@@ -60,6 +61,8 @@ def answer(commit: Commit, call_id: str, submission: Submission) -> AnswerStatus
     """Apply an answer exactly once: as the call's result while that can be, or else as a notice."""
     if not wait_of(commit, call_id, submission):
         return AnswerStatus.UNKNOWN_TOOL_CALL
+    if submission.kind == "approval":
+        expire_overdue(commit)  # With every worker down, it must still not run past its deadline.
     if call := commit.head.call(call_id):
         if not (call.is_waiting or call.timed_out):
             return AnswerStatus.ALREADY_COMPLETED

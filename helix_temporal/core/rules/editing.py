@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.messages import Message, TextPart, ToolResultPart
-from helix_temporal.core.records import CallRecord, Fence, Row, Side
+from helix_temporal.core.records import CallRecord, Fence, Progress, Row, Side
 from helix_temporal.core.rules.starting import refuse_if_executing
 
 
@@ -27,7 +27,10 @@ def append_messages(commit: Commit, messages: Sequence[Message]) -> list[Row]:
         )
     call_ids = [call.call_id for message in messages for call in message.calls]
     check_conversation(messages, commit.named_records(Side.CALL, CallRecord, call_ids))
-    return [commit.append(message) for message in messages]
+    rows = [commit.append(message) for message in messages]
+    if rows and not commit.session.is_executing:
+        commit.update_head(turn=Progress(is_complete=messages[-1].role == "assistant"))
+    return rows
 
 
 def check_conversation(messages: Sequence[Message], used: Collection[str] = ()) -> None:

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from helix_temporal.core import previews
 from helix_temporal.core.commit import Commit
+from helix_temporal.core.data import replace
 from helix_temporal.core.errors import Failure
 from helix_temporal.core.events import Event, RunCompleted, RunFailed
 from helix_temporal.core.messages import CallError, Output
@@ -14,6 +15,7 @@ from helix_temporal.core.rules.staging import abandon_step
 def complete_run(commit: Commit, output: Output) -> None:
     """The turn has its answer."""
     output = previews.shrink_part(output, commit.blobs)
+    commit.update_head(turn=replace(commit.head.turn, is_complete=True))
     commit.checkpoint("turn_end")
     commit.update_run(status=RunStatus.COMPLETED, output=output)
     end_run(commit, SessionStatus.COMPLETED, RunCompleted(output=output, usage=commit.run.usage))
@@ -26,15 +28,17 @@ def fail_run(commit: Commit, fence: Fence, failure: Failure, *, forced: bool = F
     if forced:
         commit.checkpoint("forced_end")
     commit.update_run(status=RunStatus.FAILED, error=failure)
+    commit.update(error=failure)
     end_run(commit, SessionStatus.FAILED, RunFailed(error=failure))
 
 
 def end_run(commit: Commit, status: SessionStatus, last_event: Event) -> None:
     """Release the session, and file the run."""
-    commit.emit(last_event, ends_attempt=True)
+    commit.emit(replace(last_event, run_id=commit.run.id), ends_attempt=True)
     commit.update_run(ended_at=commit.now, end_event=commit.session.lengths[Log.EVENTS])
     commit.update(status=status, version=commit.session.version + 1)
     commit.records[Side.RUN, commit.run.id] = commit.run
+    commit.ended_run = None if commit.run.taken_back else commit.run
 
 
 def delete(commit: Commit) -> None:

@@ -6,7 +6,8 @@ from helix_temporal.core import ids, spans
 from helix_temporal.core.data import replace
 from helix_temporal.core.draft import Draft
 from helix_temporal.core.errors import InvalidInputError
-from helix_temporal.core.records import Checkpoint, Head, Log, Side
+from helix_temporal.core.messages import Message
+from helix_temporal.core.records import Checkpoint, Head, Log, Progress, Row, Side
 
 SEARCH_STRIDE = 64
 
@@ -38,7 +39,35 @@ def head_at(draft: Draft, count: int) -> Head:
     if moment := draft.record(Side.MOMENT, Head, str(row.position)):
         return moment
     nearest = live_checkpoint(draft, checkpoints_within(draft, count) - 1)
-    return replace(nearest.head, rows=spans.cut(draft.head.rows, 0, count), step=None)
+    return cut_to(draft, nearest.head, count)
+
+
+def cut_to(draft: Draft, head: Head, count: int) -> Head:
+    """`head` with the first `count` live messages, for a moment that nothing has kept."""
+    last = [row.message for row in draft.rows(count - 1, count)]
+    turn = Progress(is_complete=all(m.role == "assistant" and not m.partial for m in last))
+    return replace(head, rows=spans.cut(draft.head.rows, 0, count), step=None, turn=turn)
+
+
+def latest_checkpoint(draft: Draft) -> Checkpoint:
+    """The newest checkpoint of the live history."""
+    return live_checkpoint(draft, spans.count(draft.head.checkpoints) - 1)
+
+
+def message_after(draft: Draft, checkpoint: Checkpoint) -> Message | None:
+    """The user's message that came next after a checkpoint, if that is what came next."""
+    position = ids.checkpoint_position(draft.session, checkpoint.id)
+    count, start = checkpoint.message_count, checkpoint.next_row
+    is_live = spans.covers(draft.head.checkpoints, position)
+    rows = draft.rows(count, count + SEARCH_STRIDE) if is_live else []
+    if not rows:
+        rows = draft.read(Log.ROWS, Row, ((start, start + SEARCH_STRIDE),))
+    row = next((row for row in rows if not row.message.hidden), None)
+    if row is None or row.message.role != "user":
+        return None
+    moment = draft.record(Side.MOMENT, Head, str(row.position))
+    follows = spans.covers(moment.checkpoints, position) if moment else is_live
+    return draft.whole_message(row.message) if follows else None
 
 
 def check_boundary(draft: Draft, count: int) -> None:

@@ -57,6 +57,8 @@ def accept_reply(
     winner = None
     if row and reply.calls:
         winner = open_step(commit, reply, row.message, judge, terms)
+    elif commit.session.steers:
+        commit.checkpoint("step")
     elif terms.has_output:
         miss_finish(commit)
     else:

@@ -5,13 +5,30 @@ from helix_temporal.core.commit import Commit, StateChange
 from helix_temporal.core.data import replace
 from helix_temporal.core.events import Rewound, StatePatch, ToolEnd
 from helix_temporal.core.messages import CallError
-from helix_temporal.core.records import Head, SessionStatus
-from helix_temporal.core.rules.moments import check_boundary, checkpoints_within, live_checkpoint
-from helix_temporal.core.rules.staging import abandon_step, cut_short, recheck_late_answers, stage
+from helix_temporal.core.records import CheckpointKind, Head, SessionStatus
+from helix_temporal.core.rules.moments import (
+    check_boundary,
+    checkpoints_within,
+    cut_to,
+    find_checkpoint,
+    latest_checkpoint,
+)
+from helix_temporal.core.rules.staging import (
+    abandon_step,
+    cut_short,
+    put_call,
+    recheck_late_answers,
+    stage,
+)
 from helix_temporal.core.rules.starting import refuse_if_executing
-from helix_temporal.core.rules.waits import open_wait
+from helix_temporal.core.rules.waits import note_wait, open_wait
 
 ELSEWHERE = "The session went on from another moment."
+
+
+def rewind(commit: Commit, checkpoint_id: str) -> str:
+    """Restore a checkpoint. Gives the one that undoes this."""
+    return restore(commit, find_checkpoint(commit, checkpoint_id).head, checkpoint_id)
 
 
 def truncate(commit: Commit, count: int) -> None:
@@ -21,39 +38,55 @@ def truncate(commit: Commit, count: int) -> None:
     head = commit.head
     if count < head.message_count:
         checkpoints = spans.cut(head.checkpoints, 0, checkpoints_within(commit, count))
-        rows = spans.cut(head.rows, 0, count)
-        restore(commit, replace(head, rows=rows, checkpoints=checkpoints, step=None))
+        restore(commit, cut_to(commit, replace(head, checkpoints=checkpoints), count))
 
 
-def restore(commit: Commit, head: Head, checkpoint_id: str | None = None) -> None:
-    """Make `head` the live one, and run nothing."""
-    old = commit.head
-    for call in old.calls:
-        if call.announced and not call.result:
-            dropped = call.part.error(CallError.ABORTED, "The session went back to another moment.")
+def restore(commit: Commit, head: Head, checkpoint_id: str | None = None) -> str:
+    """Make `head` the live one, and run nothing. Gives the checkpoint that undoes this."""
+    refuse_if_executing(commit.session)
+    old, undo = commit.head, _keep_present(commit, "undo")
+    still_open = {call.id for call in head.waiting}
+    unended = [call for call in old.calls if not call.result and (call.announced or call.wait)]
+    for call in unended:
+        if call.id not in still_open:
+            dropped = call.part.error(CallError.ABORTED, ELSEWHERE)
             commit.emit(ToolEnd(call_id=call.id, name=call.part.name, result=dropped))
-    commit.update(head=head, version=commit.session.version + 1)
-    recheck_late_answers(commit)
-    commit.emit(Rewound(checkpoint_id=checkpoint_id, message_count=head.message_count))
+    commit.rewinds = True
+    commit.update(head=head, version=commit.session.version + 1, error=None)
+    commit.emit(
+        Rewound(
+            checkpoint_id=checkpoint_id, message_count=head.message_count, undo_checkpoint_id=undo
+        )
+    )
     if head.state != old.state:
         change = StateChange.between(commit.state(old.state), commit.state(head.state))
         if change.patch:
             commit.emit(StatePatch(patch=change.patch))
-    rest(commit)
+    recheck_late_answers(commit)
+    _rest(commit, {call.id for call in unended if call.announced})
+    return undo
 
 
 def begin_branch(commit: Commit) -> None:
     """Bring a copied head to rest."""
-    rest(commit)
-    latest = live_checkpoint(commit, spans.count(commit.head.checkpoints) - 1)
-    if latest.head != commit.head:
-        commit.checkpoint("created")
+    commit.update(is_branch=True)
+    for call in commit.head.calls:
+        note_wait(commit, call)
+    _rest(commit, set())
+    _keep_present(commit, "created")
 
 
-def rest(commit: Commit) -> None:
-    """Give a session that has no run the status that its history calls for."""
+def _keep_present(commit: Commit, kind: CheckpointKind) -> str:
+    latest = latest_checkpoint(commit)
+    return (latest if latest.head == commit.head else commit.checkpoint(kind)).id
+
+
+def _rest(commit: Commit, announced: set[str]) -> None:
+    """Give a session that has no run the status that its head calls for."""
     winner = commit.head.step.winner if commit.head.step else None
     for call in commit.head.calls:
+        if not call.result:
+            put_call(commit, call := replace(call, announced=call.id in announced))
         if call.is_waiting:
             open_wait(commit, call)
         elif call.is_runnable and (call.nonce or not (call.wait or call.id == winner)):
@@ -63,6 +96,5 @@ def rest(commit: Commit) -> None:
         commit.update(status=SessionStatus.PAUSED)
         return
     abandon_step(commit, CallError.NOT_EXECUTED, ELSEWHERE)
-    count = commit.head.message_count
-    is_answered = all(row.message.role == "assistant" for row in commit.rows(count - 1, count))
-    commit.update(status=SessionStatus.COMPLETED if is_answered else SessionStatus.INTERRUPTED)
+    is_complete = commit.head.turn.is_complete
+    commit.update(status=SessionStatus.COMPLETED if is_complete else SessionStatus.INTERRUPTED)

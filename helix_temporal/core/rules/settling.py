@@ -7,6 +7,7 @@ from helix_temporal.core.planner import ACKNOWLEDGEMENT
 from helix_temporal.core.records import OpenStep, RunStatus, SessionStatus
 from helix_temporal.core.rules.ending import complete_run, end_run
 from helix_temporal.core.rules.late import deliver_late_answers
+from helix_temporal.core.rules.queueing import deliver_steers
 from helix_temporal.core.rules.staging import close_step, stage
 from helix_temporal.core.rules.starting import claim
 
@@ -22,7 +23,9 @@ def settle(commit: Commit) -> None:
         claim(commit, "resume", commit.route())
     if commit.head.runnable:
         return
-    if commit.head.waiting:
+    if commit.head.waiting and commit.session.steers:
+        deliver_steers(commit)
+    elif commit.head.waiting:
         _suspend(commit)
     elif not (resumes and commit.head.step.winner):  # A run ends on a worker, in its workflow.
         _close(commit, commit.head.step)

@@ -1,6 +1,6 @@
 """How a session begins, how a run claims it, and how a claim is undone or moved."""
 
-from dataclasses import dataclass
+from typing import TypedDict, Unpack
 
 from helix_temporal.core import ids, spans
 from helix_temporal.core.commit import Commit, StateChange
@@ -10,7 +10,6 @@ from helix_temporal.core.errors import (
     ErrorCode,
     Failure,
     HelixError,
-    InvalidInputError,
 )
 from helix_temporal.core.events import RunResumed, RunStarted
 from helix_temporal.core.messages import CallError, Message, NotExecuted
@@ -18,7 +17,6 @@ from helix_temporal.core.records import (
     Fence,
     Log,
     Progress,
-    RequestRecord,
     Route,
     RunRecord,
     SessionRecord,
@@ -30,24 +28,15 @@ from helix_temporal.core.rules.late import deliver_late_answers
 from helix_temporal.core.rules.staging import abandon_step, recheck_late_answers
 from helix_temporal.core.spans import Spans
 
+CONTINUE = "Continue."
 
-@dataclass(frozen=True)
-class Turn:
-    """A message for an agent."""
 
-    app: str
-    agent: str
-    message: Message
-    key: str
-    """The caller's idempotency key or a random one, so a start that is sent twice counts once."""
-    state: StateChange | None = None
-    """The state of the session, if this turn is what creates it."""
-    kind: ids.RunKind = "turn"
+class Claim(TypedDict, total=False):
+    """What else a claim may be told."""
 
-    @property
-    def digest(self) -> str:
-        """Tells a repeat of this turn from another use of its key."""
-        return ids.short_hash(self.message.text, 32)
+    number: int
+    """The run's number, if one was reserved."""
+    from_checkpoint_id: str | None
 
 
 def refuse_if_stored(session: SessionRecord) -> None:
@@ -63,29 +52,14 @@ def create(commit: Commit, state: StateChange | None) -> None:
     commit.checkpoint("created")
 
 
-def start_turn(commit: Commit, turn: Turn, route: Route) -> str:
-    """Claim the session and append the message. Gives the run's id, which a repeat shares."""
-    session = commit.session
-    if (session.app, session.agent) != (turn.app, turn.agent):
-        raise InvalidInputError(
-            f"Session {session.id!r} belongs to agent {session.agent!r} of app {session.app!r}, "
-            f"not to {turn.agent!r} of {turn.app!r}. Use another session id."
-        )
-    if earlier := commit.record(Side.REQUEST, RequestRecord, turn.key):
-        if earlier.digest != turn.digest:
-            raise InvalidInputError(
-                f"Idempotency key {turn.key!r} was used in session {session.id!r} for another "
-                "message. Give each message a key of its own."
-            )
-        return earlier.run_id
-    if session.revision == 0:
-        create(commit, turn.state)
-    runs = commit.head.runs
-    claim(commit, "resume" if session.status is SessionStatus.PAUSED else turn.kind, route)
+def begin_turn(
+    commit: Commit, message: Message, route: Route, kind: ids.RunKind = "turn", **how: Unpack[Claim]
+) -> None:
+    """Claim the session, and append a user's message."""
+    runs, is_paused = commit.head.runs, commit.session.status is SessionStatus.PAUSED
+    claim(commit, "resume" if is_paused and kind == "turn" else kind, route, **how)
     redirect(commit)
-    hear(commit, turn.message, runs)
-    commit.records[Side.REQUEST, turn.key] = RequestRecord(run_id=commit.run.id, digest=turn.digest)
-    return commit.run.id
+    hear(commit, message, runs)
 
 
 def redirect(commit: Commit) -> None:
@@ -96,10 +70,16 @@ def redirect(commit: Commit) -> None:
         commit.checkpoint("step")
 
 
-def carry_on(commit: Commit) -> None:
-    """Start a run on an interrupted session."""
-    claim(commit, "resume", commit.route())
+def carry_on(commit: Commit, kind: ids.RunKind = "resume", **how: Unpack[Claim]) -> None:
+    """Start a run on the history as it stands."""
+    claim(commit, kind, commit.route(), **how)
     deliver_late_answers(commit)
+    count = commit.head.message_count
+    is_answered = all(row.message.role == "assistant" for row in commit.rows(count - 1, count))
+    if is_answered and not commit.head.step:
+        commit.append(Message.user(CONTINUE, hidden=True))
+    if commit.head.turn.is_complete:
+        commit.update_head(turn=Progress())
 
 
 def hear(commit: Commit, message: Message, runs: Spans) -> None:
@@ -129,14 +109,15 @@ def refuse_if_moved(session: SessionRecord, version: int) -> None:
         )
 
 
-def claim(commit: Commit, kind: ids.RunKind, route: Route) -> None:
+def claim(commit: Commit, kind: ids.RunKind, route: Route, **how: Unpack[Claim]) -> None:
     """Make a new run the live one. Its workflow is owed from this commit on."""
-    session = commit.session
+    session, number = commit.session, how.get("number", commit.session.run_count)
     refuse_if_executing(session)
+    is_first_of_branch = session.run is None and session.is_branch
     run = RunRecord(
-        id=ids.run_id(session, session.run_count),
-        number=session.run_count,
-        workflow_id=ids.workflow_id(session, kind),
+        id=ids.run_id(session, number),
+        number=number,
+        workflow_id=ids.workflow_id(session, "branch" if is_first_of_branch else kind),
         route=route,
         started_at=commit.now,
         first_event=session.lengths[Log.EVENTS],
@@ -145,12 +126,12 @@ def claim(commit: Commit, kind: ids.RunKind, route: Route) -> None:
         status=SessionStatus.ACTIVE,
         version=session.version + 1,
         run=run,
-        run_count=run.number + 1,
+        run_count=max(session.run_count, number + 1),
+        error=None,
     )
     commit.update_head(runs=spans.add(commit.head.runs, run.number))
-    commit.emit(
-        RunStarted(agent=session.agent) if kind == "turn" else RunResumed(agent=session.agent)
-    )
+    resumed = RunResumed(agent=session.agent, from_checkpoint_id=how.get("from_checkpoint_id"))
+    commit.emit(RunStarted(agent=session.agent) if kind == "turn" else resumed)
 
 
 def take_back(commit: Commit, start: Commit, failure: Failure) -> bool:
@@ -163,9 +144,12 @@ def take_back(commit: Commit, start: Commit, failure: Failure) -> bool:
     if before.revision == 0:
         commit.deletes = True
         return True
+    if start.rewinds or before.is_executing or before.queue != start.session.queue:
+        fail_run(commit, fence, failure)  # The earlier status no longer describes the history.
+        return True
     commit.update_run(taken_back=True)
     fail_run(commit, fence, failure)
-    commit.update(status=before.status, head=before.head, run=before.run)
+    commit.update(status=before.status, head=before.head, run=before.run, error=before.error)
     recheck_late_answers(commit)
     for kind, key in start.records:
         if kind is Side.REQUEST:

@@ -17,10 +17,9 @@ def open_wait(commit: Commit, call: Call) -> None:
     opening, timeout = commit.session.opening_count + 1, call.wait.timeout
     deadline = None if timeout is None else commit.now + timedelta(seconds=timeout)
     wait = replace(call.wait, opening=opening, deadline=deadline)
-    call = replace(call, wait=wait, announced=False)
+    call = replace(call, wait=wait)
     commit.update(opening_count=opening)
-    if record := commit.record(Side.CALL, CallRecord, call.id):
-        commit.records[Side.CALL, call.id] = replace(record, wait=wait)
+    note_wait(commit, call)
     if wait.kind == "client":
         call = announce(commit, call)
     else:
@@ -29,6 +28,12 @@ def open_wait(commit: Commit, call: Call) -> None:
             ToolApprovalRequest(call_id=call.id, name=part.name, call=part, deadline=deadline)
         )
     put_call(commit, call)
+
+
+def note_wait(commit: Commit, call: Call) -> None:
+    """Keep what a call waits for, to judge the answers that come after its step has closed."""
+    if record := commit.record(Side.CALL, CallRecord, call.id):
+        commit.records[Side.CALL, call.id] = replace(record, wait=call.wait)
 
 
 def expire(commit: Commit, openings: Collection[int]) -> None:

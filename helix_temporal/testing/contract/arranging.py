@@ -12,7 +12,7 @@ from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import HelixError
 from helix_temporal.core.messages import Message, Output, ToolCallPart
 from helix_temporal.core.records import Fence, Log, Route, Side
-from helix_temporal.core.rules import ending, starting
+from helix_temporal.core.rules import ending, messaging
 from helix_temporal.stores import Delete, Index, Put, SessionStore, Stored, keys
 from helix_temporal.testing.contract.faults import intercept
 
@@ -75,10 +75,10 @@ def exchange(call_id: str, result: str = "done") -> list[Message]:
 
 async def start_run(store: SessionStore, session_id: str = "s", key: str | None = None) -> Fence:
     """Start a turn with the message "go", creating the session if need be."""
-    turn = starting.Turn("default", "agent", Message.user("go"), key=key or uuid4().hex)
+    turn = messaging.Turn("default", "agent", Message.user("go"), key=key or uuid4().hex)
 
     def start(commit: Commit) -> Fence:
-        starting.start_turn(commit, turn, ROUTE)
+        messaging.start_turn(commit, turn, ROUTE)
         return commit.session.fence
 
     return await store.ledger.commit(session_id, start, create=(turn.app, turn.agent))

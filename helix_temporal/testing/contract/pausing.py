@@ -5,10 +5,12 @@ from datetime import datetime, timedelta
 from typing import TypeVar
 
 from helix_temporal.core.commit import Commit
+from helix_temporal.core.facts import RouteNeed
 from helix_temporal.core.messages import Message, ToolCallPart, Usage
 from helix_temporal.core.records import Fence, Placement, Route, Wait, WaitKind
 from helix_temporal.core.rules import answers, replies, waits
 from helix_temporal.core.rules.answers import AnswerStatus, Submission
+from helix_temporal.core.rules.opening import Admission
 from helix_temporal.stores import SessionStore
 from helix_temporal.testing.contract.arranging import ROUTE, end_run, start_run
 
@@ -25,11 +27,11 @@ async def pause(store: SessionStore, *call_ids: str, kind: WaitKind = "client") 
     fence = await start_run(store)
     calls = tuple(ToolCallPart(call_id=call_id, name="ask", text="{}") for call_id in call_ids)
 
-    def judge(call: ToolCallPart) -> replies.Admission:
+    def judge(call: ToolCallPart) -> Admission:
         if call.call_id == SERVER_CALL:
-            return replies.Admission(Placement())
+            return Admission(Placement())
         schema = {"type": "string"} if kind == "client" else None
-        return replies.Admission(Placement(), Wait(kind=kind, timeout=TIMEOUT), schema)
+        return Admission(Placement(), Wait(kind=kind, timeout=TIMEOUT), schema)
 
     def reply(commit: Commit) -> None:
         attempt = replies.begin_attempt(commit, fence, 0, None)
@@ -80,7 +82,7 @@ def set_clock(store: SessionStore, start: datetime, **later: float) -> datetime:
 
 
 async def _resuming(store: SessionStore, session_id: str, rule: Callable[[Commit], T]) -> T:
-    async def route(agent: str) -> Route:
+    async def route(need: RouteNeed) -> Route:
         return ROUTE
 
     value: T = (await store.ledger.transact(session_id, rule, routes=route))[0]

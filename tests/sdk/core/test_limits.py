@@ -21,6 +21,7 @@ def reply(*parts):
 
 
 OF_SIZE = {
+    "queued_messages": InputLimits.check_queue,
     "id_bytes": lambda limits, n: limits.check_id("An id", "界" + "x" * (n - 3)),
     "message_bytes": lambda limits, n: limits.check_message(
         reply(TextPart(text="\ud800"), TextPart(text="x" * (n - 3)))

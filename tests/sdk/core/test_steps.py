@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from helix_temporal.core.errors import HelixError
 from helix_temporal.core.messages import CallError, Message, Output, ToolCallPart, Usage
 from helix_temporal.core.records import Wait
-from helix_temporal.core.rules import answers, calls, ending, replies, starting, waits
+from helix_temporal.core.rules import answers, calls, ending, messaging, replies, waits
 from helix_temporal.core.rules.answers import Submission
 from helix_temporal.core.rules.editing import check_conversation
 from helix_temporal.core.rules.opening import Admission, Terms
@@ -28,7 +28,7 @@ def judge(call):
 
 
 def say(world, key):
-    world.apply(starting.start_turn, starting.Turn("app", "a", Message.user("go"), key), ROUTE)
+    world.apply(messaging.start_turn, messaging.Turn("app", "a", Message.user("go"), key), ROUTE)
 
 
 def advance(world, draw, ran):

@@ -1,0 +1,82 @@
+"""Messages that came while the session was busy. Each is delivered once, in order."""
+
+from typing import Literal
+
+from helix_temporal.core import ids, previews
+from helix_temporal.core.commit import Commit
+from helix_temporal.core.draft import Draft
+from helix_temporal.core.errors import InvalidStoredStateError
+from helix_temporal.core.messages import Message
+from helix_temporal.core.records import Log, Queued, RunRecord, RunStatus, Side
+from helix_temporal.core.rules.starting import begin_turn, hear, redirect
+
+
+def enqueue(commit: Commit, message: Message, mode: Literal["queue", "steer"]) -> str:
+    """Keep a message for later. Gives its id."""
+    session = commit.session
+    commit.limits.check_queue(len(session.queue) + 1)
+    queued = Queued(number=session.run_count, mode=mode, at=commit.now)
+    commit.update(queue=(*session.queue, queued), run_count=queued.number + 1)
+    commit.records[Side.QUEUED, str(queued.number)] = previews.shrink(message, commit.blobs)
+    return ids.run_id(session, queued.number)
+
+
+def queued_message(draft: Draft, queued: Queued) -> Message:
+    """What a queued message says."""
+    message = draft.record(Side.QUEUED, Message, str(queued.number))
+    if message is None:
+        raise InvalidStoredStateError(f"Session {draft.session.id!r} has lost a queued message.")
+    return draft.whole_message(message)
+
+
+def deliver_steers(commit: Commit) -> None:
+    """Add the messages that are for the live run. They overtake any calls that wait."""
+    for queued in commit.session.steers:
+        redirect(commit)
+        hear(commit, _take(commit, queued), commit.head.runs)
+
+
+def start_next(commit: Commit) -> None:
+    """Start a turn with the first queued message."""
+    queued = commit.session.queue[0]
+    begin_turn(commit, _take(commit, queued), commit.route(), number=queued.number)
+
+
+def drain(commit: Commit) -> None:
+    """A turn that this commit has ended is followed by the next. After a stop, the queue waits."""
+    has_ended = commit.ended_run and commit.ended_run.status in (
+        RunStatus.COMPLETED,
+        RunStatus.FAILED,
+    )
+    if has_ended and commit.session.queue and not commit.session.is_executing:
+        start_next(commit)
+
+
+def withdraw(commit: Commit, message_id: str) -> bool:
+    """Take a message out of the queue. False if it isn't there any more."""
+    session = commit.session
+    queued = next((q for q in session.queue if ids.run_id(session, q.number) == message_id), None)
+    if queued is None:
+        return False
+    _take(commit, queued)
+    assert session.run
+    at = session.lengths[Log.EVENTS]
+    commit.records[Side.RUN, message_id] = RunRecord(
+        id=message_id,
+        number=queued.number,
+        status=RunStatus.CANCELLED,
+        workflow_id="",
+        route=session.run.route,
+        started_at=commit.now,
+        first_event=at,
+        end_event=at,
+        taken_back=True,
+    )
+    return True
+
+
+def _take(commit: Commit, queued: Queued) -> Message:
+    message = queued_message(commit, queued)
+    commit.update(queue=tuple(other for other in commit.session.queue if other != queued))
+    commit.records[Side.QUEUED, str(queued.number)] = None
+    return message
