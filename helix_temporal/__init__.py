@@ -2,6 +2,7 @@
 
 from helix_temporal.agent import Agent
 from helix_temporal.client import Answered, Helix, Run, RunResult, Session, connect
+from helix_temporal.client.files import SessionFiles
 from helix_temporal.context import ToolContext
 from helix_temporal.core.errors import (
     AgentAlreadyRunningError,
@@ -33,6 +34,7 @@ from helix_temporal.core.rules.answers import AnswerStatus
 from helix_temporal.progress import Step
 from helix_temporal.stores import SessionStore
 from helix_temporal.tools import Tool, tool
+from helix_temporal.workspaces.changes import FileChange, FileInfo
 
 __all__ = [
     "Agent",
@@ -45,6 +47,8 @@ __all__ = [
     "ErrorCode",
     "Event",
     "Failure",
+    "FileChange",
+    "FileInfo",
     "Finish",
     "Helix",
     "HelixError",
@@ -58,6 +62,7 @@ __all__ = [
     "RunStatus",
     "RunSupersededError",
     "Session",
+    "SessionFiles",
     "SessionNotFoundError",
     "SessionStatus",
     "SessionStore",

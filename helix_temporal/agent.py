@@ -48,6 +48,8 @@ class Agent(Generic[OutputT]):
     """How many times the model may reply in one turn."""
     stop_when: Callable[[Step], bool] | None = None
     """Asked after each step, to end the turn early."""
+    workspace: bool = False
+    """Each session has files, which tools find in the folder `ctx.workspace`."""
     workflow: str | None = None
     """The name of your own workflow, to run in place of the turn loop."""
     local: bool = False
@@ -77,10 +79,12 @@ class Agent(Generic[OutputT]):
 
     def placement(self, tool: Tool[..., Any]) -> Placement:
         """Where and how this agent runs `tool`."""
+        takes_state = self.state is not None and tool.signature.wants_state
+        takes_files = self.workspace and tool.signature.context is not None
         return Placement(
             local=(tool.local or self.local) and not tool.task_queue,
             task_queue=tool.task_queue,
-            serial=self.state is not None and tool.signature.wants_state,
+            serial=takes_state or takes_files,
             idempotent=tool.idempotent,
         )
 
@@ -97,6 +101,8 @@ class Agent(Generic[OutputT]):
             return f"needs max_steps from 1 up, not {self.max_steps!r}"
         if self.stop_when and (not callable(self.stop_when) or iscoroutinefunction(self.stop_when)):
             return "needs a plain function as stop_when"
+        if not isinstance(self.workspace, bool):
+            return "needs true or false as workspace. Pass a folder to execute(workspace=)"
         if not isinstance(self.workflow, str | None):
             return f"needs its workflow's name, not {self.workflow!r}"
         return None

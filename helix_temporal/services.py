@@ -64,6 +64,7 @@ async def open_store(options: StoreOptions) -> AsyncIterator[SessionStore]:
     """The store, open for the length of the block."""
     settings, given = settings_of(options), options.get("store")
     if isinstance(given, SessionStore):
+        given.data_folders.add(settings.data_dir.absolute())
         yield given
         return
     async with AsyncExitStack() as stack:
@@ -80,6 +81,7 @@ async def open_store(options: StoreOptions) -> AsyncIterator[SessionStore]:
         else:
             require_methods(stream, Stream)
         store = SessionStore(backend, stream=stream, limits=settings.limits)
+        store.data_folders.add(settings.data_dir.absolute())
         try:
             await stack.enter_async_context(store)
         except StoreUnavailableError as error:

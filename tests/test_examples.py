@@ -60,6 +60,21 @@ async def test_the_in_process_script_needs_no_key(tmp_path, temporal_address):
     ], script
 
 
+async def test_the_coder_edits_a_copy_and_asks_before_each_command(tmp_path, temporal_address):
+    (tmp_path / "greet.sh").write_text("echo helo\n")
+    edit = Call("edit_file", {"path": "greet.sh", "old": "helo", "new": "hello"})
+    commands = (Call("shell", {"command": text}) for text in ("rm greet.sh", "sh greet.sh"))
+    with Wire(Reply(edit), Reply(*commands), "Fixed.") as wire:
+        env = wire.env | {"HELIX_TEMPORAL": temporal_address}
+        program = sys.executable, EXAMPLES / "coder.py", ".", "Fix the typo"
+        script = await finished(*program, cwd=tmp_path, env=env, stdin="n\ny\n")
+
+    diff = "--- a/greet.sh\n+++ b/greet.sh\n@@ -1 +1 @@\n-echo helo\n+echo hello\n"
+    assert script.out.endswith(f"Fixed.\n{diff}"), script
+    assert wire.requests[-1].conversation[-1].text == "hello\n[exit status 0]"
+    assert (tmp_path / "greet.sh").read_text() == "echo helo\n"
+
+
 async def test_a_users_own_worker_runs_its_workflow_and_the_agent(tmp_path, temporal_address):
     lunch = Call("add_expense", {"what": "Lunch", "amount": 12.5, "category": "food"})
     with Wire(Reply(lunch), "Recorded.") as wire:

@@ -1,9 +1,11 @@
-"""A tool call: commit its start, run its body, and stage its result with its state change."""
+"""A tool call: commit its start, run its body, and stage its result with its changes."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -15,6 +17,7 @@ from helix_activities.emitting import Emitter
 from helix_activities.host import Host
 from helix_activities.verdicts import bind_call
 from helix_activities.watching import Watch
+from helix_activities.workspaces import Outcome, in_workspace
 from helix_temporal import Agent, ToolContext
 from helix_temporal.core.commit import Commit, StateChange
 from helix_temporal.core.errors import (
@@ -33,7 +36,7 @@ from helix_temporal.core.payloads import (
     QueueResult,
     lanes_of,
 )
-from helix_temporal.core.records import Call, Fence, RunStatus
+from helix_temporal.core.records import Call, Fence, RunStatus, SessionRecord
 from helix_temporal.core.rules import calls, waits
 from helix_temporal.core.rules.staging import cut_short
 from helix_temporal.core.secrets import redact
@@ -54,6 +57,7 @@ class _Started:
     key: str
     stored: dict[str, Any]
     state: BaseModel | None
+    session: SessionRecord
 
 
 async def run_calls(host: Host, request: CallsInput) -> CallsResult:
@@ -112,13 +116,13 @@ async def _run_call(host: Host, fence: Fence, call_id: str) -> RunStatus:
         try:
             # If the run is stopped there is no result, and `finish` is not applied.
             async with watch.until_stopped():
-                result, change = await _perform(host, fence, started, emitter)
+                result, change, files = await _perform_with_files(host, fence, started, emitter)
         finally:
             await emitter.close()
 
     def finish(commit: Commit) -> None:
         emitter.drain_into(commit)
-        calls.finish_call(commit, fence, nonce, result, change)
+        calls.finish_call(commit, fence, nonce, result, change, files)
 
     return (await _while_live(host, fence, finish))[1]
 
@@ -128,22 +132,34 @@ def _prepare(host: Host, commit: Commit, call: Call) -> _Started:
     session = commit.session
     agent = host.agent(session.agent)
     stored, state = {}, None
-    if call.placement.serial and agent.state_schema:
+    tool = agent.toolbox.get(call.part.name)
+    if call.placement.serial and agent.state_schema and tool and tool.signature.wants_state:
         stored = commit.state(session.head.state)
         state = agent.state_schema.load(stored)
     key = short_hash(f"{session.incarnation}:{call.id}", 32)
-    return _Started(agent, call, commit.whole(call.part), key, stored, state)
+    return _Started(agent, call, commit.whole(call.part), key, stored, state, session)
+
+
+async def _perform_with_files(
+    host: Host, fence: Fence, started: _Started, emitter: Emitter
+) -> Outcome:
+    perform = partial(_perform, host, fence, started, emitter)
+    if started.agent.workspace and started.call.placement.serial:
+        return await in_workspace(host, started.session, started.part, perform)
+    return *await perform(None), None
 
 
 async def _perform(
-    host: Host, fence: Fence, started: _Started, emitter: Emitter
+    host: Host, fence: Fence, started: _Started, emitter: Emitter, folder: Path | None
 ) -> tuple[ToolResultPart, StateChange | None]:
     part = started.part
     bound = bind_call(started.agent, host.store.limits, part)
     if isinstance(bound, ToolResultPart):
         return bound, None
     tool, arguments = bound
-    context = ToolContext(fence.session_id, part.call_id, started.key, started.state, emitter.emit)
+    context = ToolContext(
+        fence.session_id, part.call_id, started.key, started.state, emitter.emit, folder
+    )
     if tool.signature.context:
         arguments[tool.signature.context] = context
     try:

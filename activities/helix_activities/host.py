@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import TypeVar
 
+from helix_activities.folders import Folders
 from helix_temporal import Agent, SessionStore
 from helix_temporal.client.link import Link
 from helix_temporal.core.commit import Commit
@@ -47,6 +48,7 @@ class Host:
         if not isinstance(agents, list | tuple) or not agents:
             raise InvalidInputError("A worker needs a list of the agents to serve.")
         self.timing = timing
+        self.folders = Folders()
         self.agents: dict[str, Agent] = {}
         self._models: dict[str, Model] = {}
         for agent in agents:

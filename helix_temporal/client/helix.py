@@ -11,12 +11,14 @@ from helix_temporal.client import turns
 from helix_temporal.client.link import Link
 from helix_temporal.client.run import Run
 from helix_temporal.client.session import Session
+from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.ids import new_session_id
 from helix_temporal.core.records import SessionStatus
 from helix_temporal.core.rules.messaging import IfBusy
 from helix_temporal.services import ConnectOptions, open_store, open_temporal, settings_of
 from helix_temporal.stores.views import SessionSummary
 from helix_temporal.values import to_data
+from helix_temporal.workspaces.transfers import FolderName
 
 
 class Helix:
@@ -38,12 +40,14 @@ class Helix:
         if_busy: IfBusy = "error",
         expected_version: int | None = None,
         state: BaseModel | dict[str, Any] | None = None,
+        workspace: FolderName | None = None,
     ) -> Run[OutputT]:
         """Start a turn, and return once it is stored.
 
-        The session is created if it is new, with `state` or the agent's default one. Within it, the
-        same `idempotency_key` always gives the same run. While a run is executing, `if_busy` can
-        `queue` the message for the next, `steer` this one with it, or `interrupt` this one.
+        The session is created if it is new, with `state` or the agent's default one, and with a
+        copy of the folder `workspace`. Within it, the same `idempotency_key` always gives the same
+        run. While a run is executing, `if_busy` can `queue` the message for the next, `steer` this
+        one with it, or `interrupt` this one.
         """
         limits = self.store.limits
         self._learn(agent)
@@ -59,15 +63,19 @@ class Helix:
                 if schema
                 else to_data("The state", state, limits, by_alias=False)
             )
+        if workspace is not None and isinstance(agent, Agent) and not agent.workspace:
+            raise InvalidInputError(f"Agent {name!r} has no workspace. Give it workspace=True.")
+        session_id = new_session_id() if session_id is None else session_id
         return await turns.send(
             self._link,
-            new_session_id() if session_id is None else session_id,
+            session_id,
             name,
             message,
             key=idempotency_key,
             if_busy=if_busy,
             expected_version=expected_version,
             state=self.store.initial_state(initial),
+            files=await self.store.initial_files(session_id, workspace),
         )
 
     def session(self, session_id: str, agent: Agent[OutputT] | None = None) -> Session[OutputT]:

@@ -12,6 +12,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from helix_temporal.agent import OutputT
 from helix_temporal.client import turns
+from helix_temporal.client.files import SessionFiles
 from helix_temporal.client.launching import START_TIMEOUT, start_workflow
 from helix_temporal.client.link import Link
 from helix_temporal.client.run import Run
@@ -57,14 +58,12 @@ class Answered(Generic[OutputT]):
     """The run that it resumed, if it was the last answer that the session needed."""
 
 
-class Session(Generic[OutputT]):
+class Session(SessionFiles, Generic[OutputT]):
     """Making the handle asks nothing of the store. Each method raises if the session is missing."""
 
     def __init__(self, link: Link, session_id: str) -> None:
-        link.store.limits.check_id("A session id", session_id)
-        self.id = session_id
+        super().__init__(link.store, session_id)
         self._link = link
-        self._store = link.store
 
     def __repr__(self) -> str:
         return f"Session({self.id!r})"

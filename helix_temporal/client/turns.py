@@ -5,7 +5,7 @@ from uuid import uuid4
 
 from helix_temporal.client.link import Link
 from helix_temporal.client.run import Run
-from helix_temporal.core.commit import Commit, StateChange
+from helix_temporal.core.commit import Commit, Snapshot, StateChange
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.ids import RunKind
 from helix_temporal.core.limits import InputLimits
@@ -35,6 +35,7 @@ async def send(
     kind: RunKind = "turn",
     if_busy: IfBusy = "error",
     expected_version: int | None = None,
+    files: Snapshot | None = None,
 ) -> Run:
     """Start a turn, in a new session if there is none."""
     store = link.store
@@ -46,7 +47,7 @@ async def send(
             f"if_busy is one of {', '.join(get_args(IfBusy))}, not {if_busy!r}."
         )
     message = user_message(text, store.limits)
-    turn = Turn(link.app, agent, message, key or uuid4().hex, state, kind, if_busy)
+    turn = Turn(link.app, agent, message, key or uuid4().hex, state, kind, if_busy, files)
     route = await link.router.route(agent)
 
     async def claim(commit: Commit) -> tuple[Commit, str]:

@@ -51,6 +51,14 @@ class StateChange:
         return cls(new, list(diff(old, new)))
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    """A workspace's new manifest, and those of its blobs that aren't stored yet."""
+
+    root: str | None
+    blobs: dict[str, bytes]
+
+
 class Commit(Draft):
     """A rule reads the draft, then changes it or raises a refusal."""
 
@@ -125,6 +133,11 @@ class Commit(Draft):
         self.update_head(state=state)
         if change.patch:
             self.emit(StatePatch(patch=change.patch))
+
+    def change_files(self, snapshot: Snapshot) -> None:
+        """Make `snapshot` the live workspace."""
+        self.blobs.update(snapshot.blobs)
+        self.update_head(workspace=snapshot.root)
 
     def checkpoint(self, kind: CheckpointKind) -> Checkpoint:
         """Keep the present moment."""

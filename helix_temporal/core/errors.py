@@ -14,6 +14,7 @@ class ErrorCode(StrEnum):
     STATE_CHECKPOINT_NOT_FOUND = "state_checkpoint_not_found"
     STATE_COMMIT_STOPPED = "state_commit_stopped"
     STATE_CONCURRENCY_CONFLICT = "state_concurrency_conflict"
+    STATE_FILE_NOT_FOUND = "state_file_not_found"
     STATE_FORMAT_TOO_NEW = "state_format_too_new"
     STATE_HISTORY_INCOMPLETE = "state_history_incomplete"
     STATE_INVALID = "state_invalid"

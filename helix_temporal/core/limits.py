@@ -22,6 +22,9 @@ class InputLimits(Frozen):
     parts_per_message: PositiveInt = 2048
     id_bytes: PositiveInt = 200
     queued_messages: PositiveInt = 100
+    workspace_bytes: PositiveInt = 256 * MIB
+    workspace_files: PositiveInt = 50_000
+    """Folders and links count too."""
     marker_days: PositiveInt = 90
     """How long a call that has its result is still known to whoever answers it."""
 
@@ -69,6 +72,11 @@ class InputLimits(Frozen):
     def check_state(self, state: Any) -> None:
         """The size and depth of a session's state."""
         self._check_text("The state", self._json("The state", state), "state_bytes")
+
+    def check_workspace(self, files: int, size: int) -> None:
+        """What has been counted of a workspace so far."""
+        self._check("The workspace's number of files", files, "workspace_files")
+        self._check("The workspace's size", size, "workspace_bytes")
 
     def _json(self, what: str, value: Any) -> str:
         self.check_nesting(what, value)

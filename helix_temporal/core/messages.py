@@ -79,6 +79,7 @@ class CallError(StrEnum):
     TIMEOUT = "timeout"
     OUTCOME_UNKNOWN = "outcome_unknown"
     LIMIT_EXCEEDED = "limit_exceeded"
+    WORKSPACE_ERROR = "workspace_error"
     NO_WORKER = "no_worker"
     NOT_EXECUTED = "not_executed"
     CLIENT_ERROR = "client_error"

@@ -122,7 +122,7 @@ class Placement(Frozen):
     local: bool = False
     task_queue: str | None = None
     serial: bool = False
-    """It takes the state, so it waits for the serial calls before it."""
+    """It takes the state or the workspace, so it waits for the serial calls before it."""
     idempotent: bool = False
 
 
@@ -193,6 +193,8 @@ class Head(Frozen):
     runs: Spans = ()
     checkpoints: Spans = ()
     state: StateRef | None = None
+    workspace: str | None = None
+    """The blob at the root of the files' manifest."""
     step: OpenStep | None = None
     turn: Progress = Progress()
 
@@ -234,7 +236,7 @@ class Head(Frozen):
 
     @property
     def digests(self) -> list[str]:
-        """The blobs that it refers to, besides those of its rows."""
+        """The blobs that it refers to, besides those of its rows and its workspace."""
         refs = [call.result.ref for call in self.calls if call.result]
         refs.append(self.step.output.ref if self.step and self.step.output else None)
         schemas = [call.wait.result_schema for call in self.calls if call.wait]

@@ -1,5 +1,7 @@
 """Copies a session as it was at one moment. The copy shares nothing with it."""
 
+from functools import partial
+
 from helix_temporal.core import ids, previews, spans
 from helix_temporal.core.commit import Commit, StateChange
 from helix_temporal.core.data import replace
@@ -7,6 +9,7 @@ from helix_temporal.core.events import StatePatch
 from helix_temporal.core.records import Checkpoint, Head, Log, SessionRecord, Side, StateEntry
 from helix_temporal.stores.history import History
 from helix_temporal.stores.ledger import Ledger
+from helix_temporal.workspaces.fetching import fetch_workspaces
 
 
 class Copy:
@@ -44,6 +47,8 @@ class Copy:
         digests = {digest for message in self._messages for digest in previews.digests(message)}
         digests.update(digest for each in heads for digest in each.digests)
         self._blobs = await ledger.blobs(source.id, sorted(digests))
+        roots = (each.workspace for each in heads)
+        self._blobs |= await fetch_workspaces(partial(ledger.blobs, source.id), roots)
 
     def write(self, commit: Commit) -> None:
         """Fill a blank session. Its logs have no gaps, so every position is a new one."""

@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, Self
 
 from helix_temporal.core import spans
-from helix_temporal.core.commit import Commit, StateChange
+from helix_temporal.core.commit import Commit, Snapshot, StateChange
 from helix_temporal.core.data import replace
 from helix_temporal.core.errors import (
     ErrorCode,
@@ -38,6 +39,7 @@ from helix_temporal.stores.history import History
 from helix_temporal.stores.ledger import Ledger
 from helix_temporal.stores.reader import guarded, parse_session
 from helix_temporal.stores.views import RunInfo, SessionInfo, SessionSummary, pending_calls
+from helix_temporal.workspaces.transfers import FolderName, read_seed
 
 DEFAULT_APP = "default"
 _PAGE = 200
@@ -60,6 +62,8 @@ class SessionStore(AnswerStore):
         self.ledger = Ledger(backend, stream or backend, self.limits)
         self.history = History(self.ledger)
         self.deployments = Deployments(self.ledger)
+        self.data_folders: set[Path] = set()
+        """Helix's own, which no workspace is seeded with."""
         self._opened = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -84,16 +88,18 @@ class SessionStore(AnswerStore):
         app: str = DEFAULT_APP,
         state: dict[str, Any] | None = None,
         messages: Sequence[Message] = (),
+        workspace: FolderName | None = None,
     ) -> SessionInfo:
         """Create a session, with a history if it is being imported. The id must be free."""
         for what, name in (("A session id", session_id), ("An agent", agent), ("An app", app)):
             self.limits.check_id(what, name)
         messages = self._checked(messages)
         initial = self.initial_state(state)
+        files = await self.initial_files(session_id, workspace)
 
         def create(commit: Commit) -> Commit:
             starting.refuse_if_stored(commit.session)
-            starting.create(commit, initial)
+            starting.create(commit, initial, files)
             if messages:
                 editing.append_messages(commit, messages)
                 commit.checkpoint("manual")
@@ -297,6 +303,12 @@ class SessionStore(AnswerStore):
             raise InvalidInputError(f"A state is a JSON object, not a {type(state).__name__}.")
         self.limits.check_state(state)
         return StateChange.between({}, state)
+
+    async def initial_files(self, session_id: str, folder: FolderName | None) -> Snapshot | None:
+        """What gives a new session a copy of `folder`, which is not read for one that exists."""
+        if folder is None or await self.ledger.find(session_id):
+            return None
+        return await read_seed(folder, self.limits, self.data_folders)
 
     @asynccontextmanager
     async def _unless_deleted(self, session: SessionRecord) -> AsyncIterator[None]:

@@ -59,6 +59,7 @@ def _definition(agent: Agent) -> object:
         agent.workflow,
         agent.max_steps,
         agent.local,
+        agent.workspace,
         sorted(agent.state.model_fields) if agent.state else None,
         [
             [

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from helix_temporal.core.commit import Commit, StateChange
+from helix_temporal.core.commit import Commit, Snapshot, StateChange
 from helix_temporal.core.data import replace
 from helix_temporal.core.events import Custom
 from helix_temporal.core.messages import CallError, ToolResultPart
@@ -32,14 +32,21 @@ def start_call(commit: Commit, fence: Fence, call_id: str, nonce: str) -> Call |
 
 
 def finish_call(
-    commit: Commit, fence: Fence, nonce: str, result: ToolResultPart, state: StateChange | None
+    commit: Commit,
+    fence: Fence,
+    nonce: str,
+    result: ToolResultPart,
+    state: StateChange | None,
+    files: Snapshot | None = None,
 ) -> None:
-    """Stage a result with its state change, unless a later attempt has taken the call over."""
+    """Stage a result with its changes, unless a later attempt has taken the call over."""
     call = _unanswered(commit, fence, result.call_id)
     if call is None or call.nonce != nonce:
         return
     if state:
         commit.change_state(state)
+    if files:
+        commit.change_files(files)
     stage(commit, call, result)
     settle(commit)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from helix_temporal.core import ids
-from helix_temporal.core.commit import Commit, StateChange
+from helix_temporal.core.commit import Commit, Snapshot, StateChange
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.messages import Message
 from helix_temporal.core.records import RequestRecord, Route, Side
@@ -27,6 +27,8 @@ class Turn:
     """The state of the session, if this turn is what creates it."""
     kind: ids.RunKind = "turn"
     if_busy: IfBusy = "error"
+    files: Snapshot | None = None
+    """The session's workspace, if this turn is what creates it."""
 
     @property
     def digest(self) -> str:
@@ -54,7 +56,7 @@ def start_turn(
     if version is not None:
         refuse_if_moved(session, version)
     if session.revision == 0:
-        create(commit, turn.state)
+        create(commit, turn.state, turn.files)
     run_id = _deliver(commit, turn, route, streamed)
     commit.records[Side.REQUEST, turn.key] = RequestRecord(run_id=run_id, digest=turn.digest)
     return run_id

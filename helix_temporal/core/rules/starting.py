@@ -3,7 +3,7 @@
 from typing import TypedDict, Unpack
 
 from helix_temporal.core import ids, spans
-from helix_temporal.core.commit import Commit, StateChange
+from helix_temporal.core.commit import Commit, Snapshot, StateChange
 from helix_temporal.core.data import replace
 from helix_temporal.core.errors import (
     AgentAlreadyRunningError,
@@ -45,10 +45,12 @@ def refuse_if_stored(session: SessionRecord) -> None:
         raise HelixError(f"Session {session.id!r} already exists.", ErrorCode.STATE_SESSION_EXISTS)
 
 
-def create(commit: Commit, state: StateChange | None) -> None:
-    """Give a new session its state and its first checkpoint."""
+def create(commit: Commit, state: StateChange | None, files: Snapshot | None = None) -> None:
+    """Give a new session its state, its files and its first checkpoint."""
     if state:
         commit.change_state(state)
+    if files:
+        commit.change_files(files)
     commit.checkpoint("created")
 
 

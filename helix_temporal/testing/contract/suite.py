@@ -13,6 +13,7 @@ from helix_temporal.testing.contract.reshaping import ReshapingContract
 from helix_temporal.testing.contract.sessions import SessionContract
 from helix_temporal.testing.contract.states import StateContract
 from helix_temporal.testing.contract.streams import StreamContract
+from helix_temporal.testing.contract.workspaces import WorkspaceContract
 
 
 class BackendContract(
@@ -26,6 +27,7 @@ class BackendContract(
     LateAnswerContract,
     MarkerContract,
     StateContract,
+    WorkspaceContract,
     HistoryContract,
     FeedContract,
     DeployContract,

@@ -1,0 +1,87 @@
+"""Reads a session's workspace. It needs the store, and neither Temporal nor a worker."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import PurePosixPath
+
+from helix_temporal.core.commit import Commit
+from helix_temporal.core.errors import (
+    ErrorCode,
+    HelixError,
+    InvalidInputError,
+    InvalidStoredStateError,
+)
+from helix_temporal.core.records import SessionRecord
+from helix_temporal.core.rules.moments import find_checkpoint
+from helix_temporal.stores import SessionStore
+from helix_temporal.workspaces import transfers
+from helix_temporal.workspaces.changes import FileChange, FileInfo, compare
+from helix_temporal.workspaces.fetching import Fetch, load_manifest
+from helix_temporal.workspaces.manifest import Manifest
+
+
+class SessionFiles:
+    """The files as they stand, or as they were at any checkpoint, live or rolled back."""
+
+    def __init__(self, store: SessionStore, session_id: str) -> None:
+        store.limits.check_id("A session id", session_id)
+        self.id = session_id
+        self._store = store
+
+    async def files(self, checkpoint_id: str | None = None) -> list[FileInfo]:
+        """Every file, folder and link, by path."""
+        manifest, _ = await self._workspace(checkpoint_id)
+        return [FileInfo.of(path, entry) for path, entry in sorted(manifest.entries.items())]
+
+    async def read_file(
+        self, path: str | os.PathLike[str], checkpoint_id: str | None = None
+    ) -> bytes:
+        """A file's content. A link is not followed."""
+        key = _key(path)
+        manifest, fetch = await self._workspace(checkpoint_id)
+        entry = manifest.entries.get(key)
+        if entry and entry.kind == "file":
+            return (await fetch([entry.digest]))[entry.digest]
+        raise HelixError(
+            f"Session {self.id!r} has no file {os.fspath(path)!r}."
+            + (f" That is a {entry.kind}." if entry else ""),
+            ErrorCode.STATE_FILE_NOT_FOUND,
+        )
+
+    async def diff(
+        self, from_checkpoint_id: str, to_checkpoint_id: str | None = None
+    ) -> list[FileChange]:
+        """What changed from one checkpoint to another, or to the present."""
+        old, _ = await self._workspace(from_checkpoint_id)
+        new, fetch = await self._workspace(to_checkpoint_id, near=old)
+        return await compare(old.entries, new.entries, fetch)
+
+    async def export(self, folder: transfers.FolderName, checkpoint_id: str | None = None) -> None:
+        """Write the files to a folder, which must be new or empty."""
+        await transfers.export(folder, *await self._workspace(checkpoint_id))
+
+    async def _workspace(
+        self, checkpoint_id: str | None, near: Manifest | None = None
+    ) -> tuple[Manifest, Fetch]:
+        def look(draft: Commit) -> tuple[SessionRecord, str | None]:
+            moment = draft if checkpoint_id is None else find_checkpoint(draft, checkpoint_id)
+            return draft.session, moment.head.workspace
+
+        session, root = await self._store.ledger.commit(self.id, look)
+        fetch = partial(self._blobs, session)
+        return await load_manifest(fetch, root, near), fetch
+
+    async def _blobs(self, session: SessionRecord, digests: Sequence[str]) -> dict[str, bytes]:
+        try:
+            return await self._store.ledger.blobs(self.id, digests)
+        except InvalidStoredStateError:
+            await self._store.ledger.reload(session)  # It is no damage if the session went too.
+            raise
+
+
+def _key(path: str | os.PathLike[str]) -> bytes:
+    with suppress(TypeError, UnicodeError):
+        return os.fsencode(PurePosixPath(path))
+    raise InvalidInputError(f"Expected a path within the workspace, not {path!r}.")

@@ -1,0 +1,21 @@
+"""Workspaces: a session's files, and ready-made tools that work on them."""
+
+from helix_temporal.workspaces.commands import shell
+from helix_temporal.workspaces.file_tools import (
+    FILE_TOOLS,
+    edit_file,
+    list_files,
+    read_file,
+    search_files,
+    write_file,
+)
+
+__all__ = [
+    "FILE_TOOLS",
+    "edit_file",
+    "list_files",
+    "read_file",
+    "search_files",
+    "shell",
+    "write_file",
+]

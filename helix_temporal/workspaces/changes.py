@@ -1,0 +1,98 @@
+"""What readers are shown of a workspace: its files, and how two of its moments differ."""
+
+import asyncio
+import difflib
+import io
+import os
+from collections.abc import Mapping
+from typing import Literal, Self
+
+from helix_temporal.core.data import Frozen
+from helix_temporal.workspaces.fetching import Fetch, batches
+from helix_temporal.workspaces.manifest import Entries, Entry, Kind
+
+MAX_DIFFED_BYTES = 1024 * 1024
+
+
+class FileInfo(Frozen):
+    """A file, a folder or a link."""
+
+    path: str
+    kind: Kind
+    mode: int
+    size: int
+    target: str | None
+    """Where a link points."""
+
+    @classmethod
+    def of(cls, path: bytes, entry: Entry) -> Self:
+        """The view of an entry."""
+        return cls(
+            path=os.fsdecode(path),
+            kind=entry.kind,
+            mode=entry.mode,
+            size=entry.size,
+            target=os.fsdecode(entry.target) or None,
+        )
+
+
+class FileChange(Frozen):
+    """A path at which two moments differ."""
+
+    path: str
+    kind: Literal["added", "removed", "modified"]
+    before: FileInfo | None
+    after: FileInfo | None
+    diff: str | None
+    """A unified diff, where text has changed."""
+
+
+async def compare(old: Entries, new: Entries, fetch: Fetch) -> list[FileChange]:
+    """The changes from `old` to `new`, by path."""
+    paths = sorted(path for path in {*old, *new} if old.get(path) != new.get(path))
+    sizes = {
+        entry.digest: entry.size
+        for path in paths
+        for entry in (old.get(path), new.get(path))
+        if entry and entry.digest and entry.size <= MAX_DIFFED_BYTES
+    }
+    contents: dict[str, bytes] = {}
+    for batch in batches(sizes):
+        contents |= await fetch(batch)
+    return await asyncio.to_thread(
+        lambda: [_change(path, old.get(path), new.get(path), contents) for path in paths]
+    )
+
+
+def _change(
+    path: bytes, old: Entry | None, new: Entry | None, contents: Mapping[str, bytes]
+) -> FileChange:
+    name, diff = os.fsdecode(path), ""
+    before, after = _lines(old, contents), _lines(new, contents)
+    if before is not None and after is not None:
+        source, target = (
+            f"{side}/{name}" if entry and entry.digest else "/dev/null"
+            for side, entry in (("a", old), ("b", new))
+        )
+        diff = "".join(
+            line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+            for line in difflib.unified_diff(before, after, source, target)
+        )
+    return FileChange(
+        path=name,
+        kind="modified" if old and new else "added" if new else "removed",
+        before=FileInfo.of(path, old) if old else None,
+        after=FileInfo.of(path, new) if new else None,
+        diff=diff or None,
+    )
+
+
+def _lines(entry: Entry | None, contents: Mapping[str, bytes]) -> list[str] | None:
+    """What isn't a file has no lines. `None` is for a file that is large, or not text."""
+    data = contents.get(entry.digest) if entry and entry.digest else b""
+    if data is None or b"\0" in data:
+        return None
+    try:
+        return [line.decode() for line in io.BytesIO(data)]
+    except UnicodeDecodeError:
+        return None

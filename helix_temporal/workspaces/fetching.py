@@ -1,0 +1,60 @@
+"""Reads manifests and file contents from a session's blobs, in requests of a bounded size."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from helix_temporal.workspaces.manifest import Manifest, Node, sizes_of
+
+Fetch: TypeAlias = Callable[[Sequence[str]], Awaitable[dict[str, bytes]]]
+"""Gives blobs by digest, and raises if one is missing or damaged."""
+
+BATCH_BYTES = 8 * 1024 * 1024
+BATCH_BLOBS = 500
+
+
+def batches(sizes: Mapping[str, int]) -> Iterator[list[str]]:
+    """The digests, in groups that are each one request."""
+    batch: list[str] = []
+    total = 0
+    for digest, size in sizes.items():
+        if batch and (len(batch) == BATCH_BLOBS or total + size > BATCH_BYTES):
+            yield batch
+            batch, total = [], 0
+        batch.append(digest)
+        total += size
+    if batch:
+        yield batch
+
+
+async def load_manifest(fetch: Fetch, root: str | None, near: Manifest | None = None) -> Manifest:
+    """The manifest at `root`. What it shares with `near` is not read again."""
+    if near and near.root == root:
+        return near
+    nodes = await _nodes(fetch, [root], near.nodes if near else {})
+    return await asyncio.to_thread(Manifest.assemble, root, nodes)
+
+
+async def fetch_workspaces(fetch: Fetch, roots: Iterable[str | None]) -> dict[str, bytes]:
+    """Every blob that the workspaces at `roots` are made of."""
+    blobs: dict[str, bytes] = {}
+    sizes: dict[str, int] = {}
+    for digest, node in (await _nodes(fetch, roots, {})).items():
+        blobs[digest] = node.encode()
+        sizes |= sizes_of(node.entries)
+    for batch in batches(sizes):
+        blobs |= await fetch(batch)
+    return blobs
+
+
+async def _nodes(
+    fetch: Fetch, roots: Iterable[str | None], known: Mapping[str, Node]
+) -> dict[str, Node]:
+    nodes: dict[str, Node] = {}
+    level = set(filter(None, roots))
+    while level:
+        nodes |= {digest: known[digest] for digest in level if digest in known}
+        for batch in batches(dict.fromkeys(level - nodes.keys(), 0)):
+            nodes |= {digest: Node.decode(data) for digest, data in (await fetch(batch)).items()}
+        level = {child for digest in level for child in nodes[digest].children} - nodes.keys()
+    return nodes
