@@ -16,6 +16,7 @@ from helix_temporal.core.errors import (
     SessionNotFoundError,
 )
 from helix_temporal.core.events import Event, PendingCall
+from helix_temporal.core.head import SessionStatus
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import Message, Usage
 from helix_temporal.core.planner import (
@@ -29,7 +30,7 @@ from helix_temporal.core.planner import (
     is_not_executed_tool_result,
     plan_step_processing,
 )
-from helix_temporal.core.records import Checkpoint, RunStatus, SessionStatus
+from helix_temporal.core.records import Checkpoint, RunStatus
 from helix_temporal.core.rules.answers import AnswerStatus
 from helix_temporal.progress import Step
 from helix_temporal.stores import SessionStore

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, Generic
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
+from helix_temporal.children import Described, child_tools
 from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.head import Placement
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.planner import COMPANION, FINISH, SUBAGENT
-from helix_temporal.core.records import Placement
 from helix_temporal.models import Model, ToolSchema
 from helix_temporal.output import OutputSchema
 from helix_temporal.progress import Step
@@ -50,6 +51,12 @@ class Agent(Generic[OutputT]):
     """Asked after each step, to end the turn early."""
     workspace: bool = False
     """Each session has files, which tools find in the folder `ctx.workspace`."""
+    subagents: Sequence["Agent | str"] = ()
+    """Agents that it can hand a task to. A name stands for one that the worker serves."""
+    companions: Sequence["Agent | str"] = ()
+    """Agents that it can start under a name, and keep across turns."""
+    description: str = ""
+    """What a parent's model is told about it."""
     workflow: str | None = None
     """The name of your own workflow, to run in place of the turn loop."""
     local: bool = False
@@ -70,11 +77,17 @@ class Agent(Generic[OutputT]):
         self.toolbox = {}
         for function in self.tools:
             self._add(function if isinstance(function, Tool) else Tool(function))
+        child_tools(_described(self.subagents), ())  # Refuses names that no tool can have.
+
+    @property
+    def child_tools(self) -> dict[str, Tool[..., Any]]:
+        """The tools for its sub-agents and companions."""
+        return child_tools(_described(self.subagents), _described(self.companions))
 
     @property
     def tool_schemas(self) -> list[ToolSchema]:
         """All that the model may call."""
-        schemas = [tool.schema for tool in self.toolbox.values()]
+        schemas = [tool.schema for tool in (*self.toolbox.values(), *self.child_tools.values())]
         return [*schemas, self.output_schema.tool] if self.output_schema else schemas
 
     def placement(self, tool: Tool[..., Any]) -> Placement:
@@ -103,6 +116,11 @@ class Agent(Generic[OutputT]):
             return "needs a plain function as stop_when"
         if not isinstance(self.workspace, bool):
             return "needs true or false as workspace. Pass a folder to execute(workspace=)"
+        for kin in (self.subagents, self.companions):
+            if not isinstance(kin, list | tuple) or not all(
+                isinstance(a, Agent | str) for a in kin
+            ):
+                return "needs its subagents and companions as lists of agents or their names"
         if not isinstance(self.workflow, str | None):
             return f"needs its workflow's name, not {self.workflow!r}"
         return None
@@ -119,6 +137,15 @@ class Agent(Generic[OutputT]):
                 f"{self.name!r} doesn't have. Pass state={wanted.__name__}."
             )
         self.toolbox[tool.name] = tool
+
+
+def name_of(agent: Agent | str) -> str:
+    """The name of an agent that may be given by its name."""
+    return agent.name if isinstance(agent, Agent) else agent
+
+
+def _described(agents: Sequence[Agent | str]) -> Described:
+    return tuple((name_of(a), a.description if isinstance(a, Agent) else "") for a in agents)
 
 
 def _calling_file() -> str:

@@ -26,6 +26,7 @@ from helix_temporal.core.errors import (
     LimitExceededError,
     SessionNotFoundError,
 )
+from helix_temporal.core.head import Call
 from helix_temporal.core.ids import short_hash
 from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
 from helix_temporal.core.payloads import (
@@ -36,7 +37,7 @@ from helix_temporal.core.payloads import (
     QueueResult,
     lanes_of,
 )
-from helix_temporal.core.records import Call, Fence, RunStatus, SessionRecord
+from helix_temporal.core.records import Fence, RunStatus, SessionRecord
 from helix_temporal.core.rules import calls, waits
 from helix_temporal.core.rules.staging import cut_short
 from helix_temporal.core.secrets import redact

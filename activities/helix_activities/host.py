@@ -2,16 +2,18 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TypeVar
 
 from helix_activities.folders import Folders
 from helix_temporal import Agent, SessionStore
+from helix_temporal.agent import name_of
 from helix_temporal.client.link import Link
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.deployment import unknown_agent
 from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.records import Route
 from helix_temporal.models import Model, resolve_model
 
 T = TypeVar("T")
@@ -51,11 +53,24 @@ class Host:
         self.folders = Folders()
         self.agents: dict[str, Agent] = {}
         self._models: dict[str, Model] = {}
+        self.routes: Mapping[str, Route] = {}
+        """Where this worker's version runs each agent."""
         for agent in agents:
-            if not isinstance(agent, Agent):
-                raise InvalidInputError(f"A worker serves Agents, not {agent!r}.")
-            if self.agents.setdefault(agent.name, agent) is not agent:
-                raise InvalidInputError(f"Two agents are named {agent.name!r}. Rename one.")
+            self._add(agent)
+        for agent in self.agents.values():
+            for child in (*agent.subagents, *agent.companions):
+                self.agent(name_of(child))
+
+    def _add(self, agent: Agent) -> None:
+        if not isinstance(agent, Agent):
+            raise InvalidInputError(f"A worker serves Agents, not {agent!r}.")
+        if agent.name not in self.agents:
+            self.agents[agent.name] = agent
+            for child in (*agent.subagents, *agent.companions):
+                if not isinstance(child, str):
+                    self._add(child)
+        elif self.agents[agent.name] is not agent:
+            raise InvalidInputError(f"Two agents are named {agent.name!r}. Rename one.")
 
     @property
     def store(self) -> SessionStore:

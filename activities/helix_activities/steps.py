@@ -19,6 +19,7 @@ from helix_temporal.core.errors import (
     ProviderError,
     RunSupersededError,
 )
+from helix_temporal.core.head import Call
 from helix_temporal.core.messages import Message
 from helix_temporal.core.payloads import PendingToolCall, StepInput, StepResult
 from helix_temporal.core.planner import FINISH
@@ -128,7 +129,7 @@ def _accept(
         replies.reject_reply(commit, fence, attempt.number, reply.usage, error.failure)
         return error.failure
     message = replies.with_usable_call_ids(commit, reply.message, store.limits)
-    judge = partial(judge_call, attempt.agent, store.limits)
+    judge = partial(judge_call, host, attempt.agent)
     terms = terms_of(attempt.agent, step.gates)
     replies.accept_reply(commit, fence, attempt.number, message, reply.usage, judge, terms)
     return _stored_outcome(step, commit)
@@ -148,15 +149,18 @@ def _stored_outcome(step: StepInput, draft: Commit) -> StepResult | Failure:
         if done and done.row is not None
         else []
     )
+    calls = head.calls if is_live else ()
     return StepResult(
         new_messages=tuple(row.message for row in rows),
         base_message_count=done.base_message_count if done else head.message_count,
-        calls=tuple(
-            PendingToolCall(call_id=call.id, name=call.part.name, placement=call.placement)
-            for call in head.calls
-            if is_live and call.is_runnable and call.part.name != FINISH
-        ),
+        calls=tuple(_pending(c) for c in calls if c.is_runnable and c.part.name != FINISH),
+        launches=done.launches if done else (),
+        awaited=tuple(_pending(call) for call in calls if call.awaits_child),
         finish_call_id=head.step.winner if is_live and head.step else done.winner if done else None,
         next_step=run.steps,
         status=run.status,
     )
+
+
+def _pending(call: Call) -> PendingToolCall:
+    return PendingToolCall(call_id=call.id, name=call.part.name, placement=call.placement)

@@ -3,13 +3,16 @@
 from typing import Any
 
 from helix_activities.boundary import log_traceback
+from helix_activities.host import Host
 from helix_temporal import Agent, Tool
+from helix_temporal.agent import name_of
 from helix_temporal.core.errors import ErrorCode, HelixError, LimitExceededError, ProviderError
+from helix_temporal.core.head import Wait
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import CallError, Output, ToolCallPart, ToolResultPart
 from helix_temporal.core.payloads import Gates
-from helix_temporal.core.planner import FINISH, derive_finish_output
-from helix_temporal.core.records import Wait
+from helix_temporal.core.planner import FINISH, SUBAGENT, derive_finish_output
+from helix_temporal.core.rules.delegating import Action, Errand
 from helix_temporal.core.rules.opening import Admission, Terms, Verdict
 from helix_temporal.models import ModelReply
 from helix_temporal.output import OutputSchema
@@ -43,14 +46,17 @@ def terms_of(agent: Agent, gates: Gates) -> Terms:
     return Terms(agent.output_schema is not None, finish_tools, gates.siblings_first)
 
 
-def judge_call(agent: Agent, limits: InputLimits, call: ToolCallPart) -> Verdict:
+def judge_call(host: Host, agent: Agent, call: ToolCallPart) -> Verdict:
     """How a call goes on, or the error that the model can mend."""
+    limits = host.store.limits
     if call.name == FINISH and agent.output_schema:
         return _judge_output(agent.output_schema, limits, call)
     bound = bind_call(agent, limits, call)
     if isinstance(bound, ToolResultPart):
         return bound
     tool, arguments = bound
+    if call.name in agent.child_tools:
+        return _errand(host, agent, call, arguments)
     placement = agent.placement(tool)
     if tool.client:
         output = agent.output_schema if tool.finish else None
@@ -68,7 +74,7 @@ def bind_call(
     agent: Agent, limits: InputLimits, call: ToolCallPart
 ) -> tuple[Tool[..., Any], dict[str, Any]] | ToolResultPart:
     """A call's tool and its keyword arguments, or the error that answers it."""
-    if not (tool := agent.toolbox.get(call.name)):
+    if not (tool := agent.toolbox.get(call.name) or agent.child_tools.get(call.name)):
         names = ", ".join(schema.name for schema in agent.tool_schemas)
         known = f"The tools are: {names}." if names else "There are none."
         return call.error(CallError.UNKNOWN_TOOL, f"There is no tool {call.name!r}. {known}")
@@ -77,6 +83,16 @@ def bind_call(
         return tool, tool.signature.bind(data)
     except (HelixError, ValueError) as error:
         return _invalid(call, error)
+
+
+def _errand(host: Host, agent: Agent, call: ToolCallPart, arguments: dict[str, Any]) -> Verdict:
+    if call.name.startswith(SUBAGENT):
+        child = call.name.removeprefix(SUBAGENT)
+        return Errand(Action.DELEGATE, child, route=host.routes[child], **arguments)
+    companions = list(map(name_of, agent.companions))
+    if (spawned := arguments.get("agent")) is not None and spawned not in companions:
+        return _invalid(call, ValueError(f"agent: It is one of {', '.join(companions)}."))
+    return Errand(Action(call.name), route=host.routes.get(spawned or ""), **arguments)
 
 
 def _judge_output(output: OutputSchema, limits: InputLimits, call: ToolCallPart) -> Verdict:

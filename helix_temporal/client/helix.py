@@ -12,8 +12,8 @@ from helix_temporal.client.link import Link
 from helix_temporal.client.run import Run
 from helix_temporal.client.session import Session
 from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.head import SessionStatus
 from helix_temporal.core.ids import new_session_id
-from helix_temporal.core.records import SessionStatus
 from helix_temporal.core.rules.messaging import IfBusy
 from helix_temporal.services import ConnectOptions, open_store, open_temporal, settings_of
 from helix_temporal.stores.views import SessionSummary

@@ -15,6 +15,7 @@ from helix_temporal.client import launching
 from helix_temporal.client.routing import Router
 from helix_temporal.core import ids
 from helix_temporal.core.commit import Commit
+from helix_temporal.core.payloads import NUDGE_SIGNAL
 from helix_temporal.core.records import Route, SessionRecord
 from helix_temporal.core.rules.starting import take_back
 from helix_temporal.core.secrets import describe
@@ -74,8 +75,13 @@ class Link:
             lambda: ledger.transact(session_id, rule, create=create, routes=self.router.find),
             how.get("patience", STORE_PATIENCE),
         )
-        for commit in commits:
-            await self._follow_up(commit, undo=how.get("undo", False))
+        undo = how.get("undo", False)
+        if len(commits) == 1:
+            await self._follow_up(commits[0], undo=undo)
+        else:
+            await asyncio.gather(
+                *(self._follow_up(c, undo=undo and not c.session.parent) for c in commits)
+            )
         return value
 
     async def deadline_queue(self, app: str) -> str:
@@ -96,6 +102,13 @@ class Link:
                 *(session.id, describe(error)),
             )
 
+    async def nudge(self, session: SessionRecord) -> None:
+        """Have a workflow that waits for children look at the store again."""
+        assert session.run
+        with suppress(RPCError):
+            handle = self.temporal.get_workflow_handle(session.run.workflow_id)
+            await handle.signal(NUDGE_SIGNAL, rpc_timeout=launching.START_TIMEOUT)
+
     async def set_timers(self, session: SessionRecord) -> None:
         """Set the timers of a session that the store made by itself."""
         await asyncio.gather(*(self._set_timer(session, n) for n in session.head.deadlines))
@@ -107,8 +120,11 @@ class Link:
 
     async def _follow_up(self, commit: Commit, *, undo: bool) -> None:
         session, before = commit.session, commit.before
-        if session.is_executing and not before.is_live(session.fence) and not commit.deletes:
+        has_claimed = session.is_executing and not before.is_live(session.fence)
+        if has_claimed and not (commit.deletes or commit.is_launched):
             await self.launch(session, commit if undo else None)
+        if _has_news_for_workflow(commit):
+            await self.nudge(before)
         old, new = before.head.deadlines, {} if commit.deletes else session.head.deadlines
         if old != new:
             await asyncio.gather(
@@ -134,3 +150,12 @@ class Link:
                 await handle.terminate(
                     reason="The call is closed.", rpc_timeout=launching.START_TIMEOUT
                 )
+
+
+def _has_news_for_workflow(commit: Commit) -> bool:
+    before, now = commit.before, commit.session
+    if not (before.is_executing and before.head.awaited):
+        return False
+    if commit.deletes or not now.is_live(before.fence) or not now.head.awaited:
+        return True
+    return bool({c.id for c in now.head.runnable} - {c.id for c in before.head.runnable})

@@ -107,7 +107,7 @@ class Run(Generic[OutputT]):
             status=RunInfo.of(run, session).status,
             output=self._typed(output),
             error=run.error,
-            pending=await pending_calls(self._link.store.ledger, session.id, run.pending),
+            pending=await pending_calls(self._link.store.ledger, run.pending),
             usage=run.usage,
         )
 

@@ -21,16 +21,10 @@ from helix_temporal.core import ids
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import ErrorCode, HelixError, SessionNotFoundError
 from helix_temporal.core.events import Event
+from helix_temporal.core.head import SessionStatus
 from helix_temporal.core.ids import RunKind
 from helix_temporal.core.messages import Message
-from helix_temporal.core.records import (
-    Checkpoint,
-    Log,
-    RequestRecord,
-    SessionRecord,
-    SessionStatus,
-    Side,
-)
+from helix_temporal.core.records import Checkpoint, Log, RequestRecord, SessionRecord, Side
 from helix_temporal.core.rules import (
     answers,
     ending,
@@ -41,9 +35,10 @@ from helix_temporal.core.rules import (
     stopping,
 )
 from helix_temporal.core.rules.answers import AnswerStatus, Submission
+from helix_temporal.core.rules.sequels import conclude
 from helix_temporal.stores.feed import Cursor, Feed
 from helix_temporal.stores.submissions import check_fit, submission
-from helix_temporal.stores.views import QueuedMessage, RunInfo, SessionInfo
+from helix_temporal.stores.views import QueuedMessage, RunInfo, SessionInfo, SessionSummary
 
 CLAIM_GRACE = timedelta(seconds=1)
 """How long after a claim its caller counts as alive, and about to start the workflow."""
@@ -116,6 +111,10 @@ class Session(SessionFiles, Generic[OutputT]):
     async def deny(self, call_id: str, reason: str | None = None) -> Answered[OutputT]:
         """Keep a call from running. The model is told the reason."""
         return await self._answer(call_id, submission(self._store.limits, None, reason, False))
+
+    async def children(self) -> list[SessionSummary]:
+        """Every sub-agent and companion that it has had, oldest first. Each is a session too."""
+        return await self._store.list_children(self.id)
 
     async def queued(self) -> list[QueuedMessage]:
         """The messages that wait their turn, in order."""
@@ -230,9 +229,12 @@ class Session(SessionFiles, Generic[OutputT]):
         return None if text is None else turns.user_message(text, self._store.limits)
 
     async def _answer(self, call_id: str, answer: Submission) -> Answered[OutputT]:
+        self._store.limits.check_id("A call id", call_id)
+
         def apply(commit: Commit) -> str:
-            check_fit(commit, call_id, answer)
-            return answers.answer(commit, call_id, answer)
+            maker = answers.maker_of(commit, call_id)
+            check_fit(maker, call_id, answer)
+            return answers.answer(maker, call_id, answer)
 
         status, run = await self._once(apply)
         return Answered(AnswerStatus(status), run)
@@ -252,6 +254,7 @@ class Session(SessionFiles, Generic[OutputT]):
             if earlier := commit.record(Side.REQUEST, RequestRecord, key):
                 return commit, earlier
             outcome = rule(commit) or ""
+            conclude(commit)
             has_claimed = commit.session.run_count != commit.before.run_count
             request = RequestRecord(run_id=commit.run.id if has_claimed else None, outcome=outcome)
             if not commit.is_empty:

@@ -1,7 +1,7 @@
 """A commit being drafted: the changes that a rule makes, which land together or not at all."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Self
@@ -10,9 +10,12 @@ from helix_temporal.core import ids, previews, spans
 from helix_temporal.core.data import Frozen, replace, to_json
 from helix_temporal.core.diffs import diff
 from helix_temporal.core.draft import Draft
-from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.errors import InvalidInputError, InvalidStoredStateError
 from helix_temporal.core.events import Event, MessageAdded, StatePatch, StoredEvent
-from helix_temporal.core.messages import Message
+from helix_temporal.core.facts import Facts, SessionNeed
+from helix_temporal.core.head import StateRef
+from helix_temporal.core.limits import InputLimits
+from helix_temporal.core.messages import Message, Usage
 from helix_temporal.core.records import (
     CallRecord,
     Checkpoint,
@@ -23,7 +26,6 @@ from helix_temporal.core.records import (
     SessionRecord,
     Side,
     StateEntry,
-    StateRef,
 )
 
 QUIET_PERIOD = timedelta(seconds=5)
@@ -62,11 +64,53 @@ class Snapshot:
 class Commit(Draft):
     """A rule reads the draft, then changes it or raises a refusal."""
 
-    deletes = False
-    rewinds = False
+    def __init__(
+        self,
+        session: SessionRecord,
+        now: datetime,
+        facts: Facts,
+        limits: InputLimits,
+        tree: "dict[str, Commit] | None" = None,
+    ) -> None:
+        super().__init__(session, now, facts, limits)
+        self.tree = {} if tree is None else tree
+        """The drafts that land together with this one, by session id."""
+        self.tree[session.id] = self
+        self.deletes = False
+        self.rewinds = False
+        self.ended_run: RunRecord | None = None
+        """The run that this commit has ended, unless it was taken back."""
+        self.is_launched = False
+        """Its parent's workflow will start that of the run which this commit claims."""
+        self.reported = session
+        """The record, as far as its parent has been told."""
 
-    ended_run: RunRecord | None = None
-    """The run that this commit has ended, unless it was taken back."""
+    def relatives(self, session_ids: Iterable[str]) -> list["Commit"]:
+        """Drafts on other sessions of the tree."""
+        wanted = list(session_ids)
+        new = [session_id for session_id in wanted if session_id not in self.tree]
+        for session_id, found in zip(new, self.facts.all(map(SessionNeed, new)), strict=True):
+            if found is None:
+                raise InvalidStoredStateError(
+                    f"Session {self.session.id!r} has lost its relative {session_id!r}."
+                )
+            self.adopt(found)
+        return [self.tree[session_id] for session_id in wanted]
+
+    def adopt(self, session: SessionRecord) -> "Commit":
+        """Add a draft on `session` to this commit."""
+        return Commit(session, self.now, self.facts, self.limits, self.tree)
+
+    @property
+    def parent(self) -> "Commit | None":
+        """The draft on this session's parent."""
+        parent = self.session.parent
+        return self.relatives([parent.session_id])[0] if parent else None
+
+    @property
+    def root(self) -> "Commit":
+        """The draft on the top of the tree."""
+        return parent.root if (parent := self.parent) else self
 
     @property
     def is_empty(self) -> bool:
@@ -85,6 +129,12 @@ class Commit(Draft):
         """Change the latest run."""
         self.update(run=replace(self.run, **changes))
 
+    def spend(self, usage: Usage) -> None:
+        """Count tokens, for the session and for its run if one is executing."""
+        self.update(usage=self.session.usage + usage)
+        if self.session.is_executing:
+            self.update_run(usage=self.run.usage + usage)
+
     def emit(self, event: Event, *, ends_attempt: bool = False) -> None:
         """Write a durable event. With `ends_attempt`, the live deltas end before it."""
         session = self.session
@@ -94,6 +144,12 @@ class Commit(Draft):
         self.write(Log.EVENTS, StoredEvent(event=event, after_attempt=attempt))
         if ends_attempt:
             self.update(streaming=None)
+
+    def events_since(self, position: int) -> list[Event]:
+        """The events that this commit has written from `position` on."""
+        return [
+            e.event for _, at, e in self.entries if isinstance(e, StoredEvent) and at >= position
+        ]
 
     def append(self, message: Message) -> Row:
         """Add a message to the live history."""

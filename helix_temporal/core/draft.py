@@ -17,19 +17,10 @@ from helix_temporal.core.facts import (
     RouteNeed,
     StateNeed,
 )
+from helix_temporal.core.head import Head, StateRef
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import Content, Message
-from helix_temporal.core.records import (
-    Fence,
-    Head,
-    Log,
-    Route,
-    Row,
-    RunRecord,
-    SessionRecord,
-    Side,
-    StateRef,
-)
+from helix_temporal.core.records import Fence, Log, Route, Row, RunRecord, SessionRecord, Side
 
 F = TypeVar("F", bound=Frozen)
 C = TypeVar("C", bound=Content)

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from helix_temporal.core.data import Frozen
 from helix_temporal.core.errors import Failure
+from helix_temporal.core.head import Pending, SessionStatus, WaitKind
 from helix_temporal.core.messages import (
     CallError,
     Message,
@@ -15,7 +16,17 @@ from helix_temporal.core.messages import (
     ToolResultPart,
     Usage,
 )
-from helix_temporal.core.records import Call, RunStatus, WaitKind
+from helix_temporal.core.records import RunStatus
+
+
+class Origin(Frozen):
+    """The child whose event a parent's stream shows."""
+
+    session_id: str
+    agent: str
+    name: str | None = None
+    """A companion's name."""
+    depth: int
 
 
 class Envelope(Frozen):
@@ -24,6 +35,7 @@ class Envelope(Frozen):
     session_id: str = ""
     run_id: str | None = None
     at: datetime = datetime.min.replace(tzinfo=UTC)
+    origin: Origin | None = None
     cursor: str = ""
     """Pass it as `after=` to carry on from here."""
 
@@ -93,16 +105,23 @@ class CallShown(Frozen):
 class PendingCall(CallShown):
     """A call that waits for an answer."""
 
+    session_id: str
+    """The session that made it, which may be a child."""
     kind: WaitKind
     deadline: datetime | None = None
 
     @classmethod
-    def of(cls, call: Call) -> Self:
+    def of(cls, pending: Pending) -> Self:
         """The view of a call that is waiting."""
-        assert call.wait
-        part, wait = call.part, call.wait
+        part, wait = pending.call.part, pending.call.wait
+        assert wait
         return cls(
-            call_id=call.id, name=part.name, call=part, kind=wait.kind, deadline=wait.deadline
+            call_id=part.call_id,
+            name=part.name,
+            call=part,
+            session_id=pending.session_id,
+            kind=wait.kind,
+            deadline=wait.deadline,
         )
 
 
@@ -149,6 +168,24 @@ class Custom(Envelope):
     call_id: str
     name: str
     data: Any = None
+
+
+class SubagentStart(Envelope):
+    """A child began a turn."""
+
+    type: Literal["subagent_start"] = "subagent_start"
+    call_id: str
+    """The call that spawned it."""
+    child: Origin
+
+
+class SubagentEnd(Envelope):
+    """A child's turn is over."""
+
+    type: Literal["subagent_end"] = "subagent_end"
+    call_id: str
+    child: Origin
+    status: SessionStatus
 
 
 class Rewound(Envelope):
@@ -203,6 +240,8 @@ Event = Annotated[
     | ToolEnd
     | StatePatch
     | Custom
+    | SubagentStart
+    | SubagentEnd
     | Rewound
     | RunPaused
     | RunCompleted

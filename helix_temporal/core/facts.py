@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from helix_temporal.core.data import Frozen
-from helix_temporal.core.records import Log, Side, StateRef
+from helix_temporal.core.head import StateRef
+from helix_temporal.core.records import Log, Side
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from helix_temporal.core.records import Log, SessionRecord
 RunKind: TypeAlias = Literal["turn", "resume", "retry", "rewind", "branch"]
 
 _PLAIN = re.compile(r"[A-Za-z0-9_.:@-]+")
+_CHILD = re.compile(r"child_([0-9a-f]{8})_[0-9a-f]{12}")
 _CHECKPOINT = re.compile(r"cp_([0-9a-f]{12})_(0|[1-9][0-9]{0,17})")
 
 
@@ -34,7 +35,13 @@ def new_session_id() -> str:
 
 def tree_of(session_id: str) -> str:
     """Names the tree of a session, which is the unit of atomicity."""
-    return short_hash(session_id, 8)
+    child = _CHILD.fullmatch(session_id)
+    return child[1] if child else short_hash(session_id, 8)
+
+
+def child_id(parent_id: str, incarnation: str) -> str:
+    """The id of a child's session, which names its tree."""
+    return f"child_{tree_of(parent_id)}_{incarnation}"
 
 
 def workflow_id(session: SessionRecord, kind: RunKind) -> str:

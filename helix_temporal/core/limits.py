@@ -21,6 +21,8 @@ class InputLimits(Frozen):
     calls_per_step: PositiveInt = 256
     parts_per_message: PositiveInt = 2048
     id_bytes: PositiveInt = 200
+    child_depth: PositiveInt = 5
+    children: PositiveInt = 128
     queued_messages: PositiveInt = 100
     workspace_bytes: PositiveInt = 256 * MIB
     workspace_files: PositiveInt = 50_000

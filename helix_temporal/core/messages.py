@@ -84,6 +84,7 @@ class CallError(StrEnum):
     NOT_EXECUTED = "not_executed"
     CLIENT_ERROR = "client_error"
     DENIED = "denied"
+    CHILD_FAILED = "child_failed"
     RUN_STOPPED = "run_stopped"
     ABORTED = "aborted"
 
@@ -208,6 +209,9 @@ class Usage(Frozen):
     def total_tokens(self) -> int:
         """Input and output together."""
         return self.input_tokens + self.output_tokens
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: count - getattr(other, name) for name, count in self})
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(**{name: count + getattr(other, name) for name, count in self})

@@ -14,11 +14,14 @@ from pydantic import ValidationError
 
 from helix_temporal.core.data import Frozen, encode
 from helix_temporal.core.errors import ErrorCode, Failure, HelixError
+from helix_temporal.core.head import Placement
 from helix_temporal.core.messages import Message, Output
-from helix_temporal.core.records import Fence, Placement, Route, RunStatus
+from helix_temporal.core.records import Fence, Launch, Route, RunStatus
 
 PROTOCOL = 1
 TURN_WORKFLOW = "helix_turn"
+NUDGE_SIGNAL = "helix_nudge"
+"""Has a workflow that waits for children look at the store again."""
 DEADLINE_WORKFLOW = "helix_deadline"
 
 LOCAL_RETRY_THRESHOLD = 1.0
@@ -136,6 +139,10 @@ class StepResult(Payload):
     """What is left for workers to run: no call that has its result, or waits for someone."""
     finish_call_id: str | None = None
     """The valid `__finish__` call, or the finish tool's call, that is to complete the run."""
+    launches: tuple[Launch, ...] = ()
+    """The runs that the step has claimed for children."""
+    awaited: tuple[PendingToolCall, ...] = ()
+    """The calls that wait for children."""
     next_step: int
     status: RunStatus
 

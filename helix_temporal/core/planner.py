@@ -1,7 +1,7 @@
 """Plans a step from the model's reply. It is pure, so workflows and rules both use it."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from helix_temporal.core.messages import (
@@ -39,6 +39,7 @@ class StepPlan:
 
     pending_tool_calls: tuple[PendingToolCall, ...] = ()
     pending_sub_agent_calls: tuple[PendingToolCall, ...] = ()
+    """The calls that wait for children."""
     finish: Finish | None = None
     finish_tool_call: PendingToolCall | None = None
     """Runs after the pending calls, and completes the run with its result."""
@@ -72,7 +73,8 @@ def plan_step_processing(
         winner = next((call for call in replied if call.call_id == step.finish_call_id), None)
         losers = losers_of(replied, winner, finish_tools, siblings_first)
         status = None if step.status is RunStatus.RUNNING else step.status
-        return _plan(step.calls, step.finish_call_id, winner, losers, status)
+        plan = _plan(step.calls, step.finish_call_id, winner, losers, status)
+        return replace(plan, pending_sub_agent_calls=step.awaited)
     winner = winner_of(step.calls, finish_tools)
     losers = losers_of(step.calls, winner, finish_tools, siblings_first)
     calls = [

@@ -6,24 +6,13 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import AwareDatetime, ConfigDict, StrictBool
 
-from helix_temporal.core import spans
 from helix_temporal.core.data import Frozen
 from helix_temporal.core.errors import Failure
-from helix_temporal.core.messages import Message, Output, ToolCallPart, ToolResultPart, Usage
-from helix_temporal.core.spans import Spans
+from helix_temporal.core.head import Head, Pending, Queued, SessionStatus, Wait, WaitKind
+from helix_temporal.core.messages import Message, Output, ToolResultPart, Usage
 
 FORMAT = 1
-"""The version of everything in this module. Data in a newer one is refused."""
-
-
-class SessionStatus(StrEnum):
-    """Where a session stands."""
-
-    ACTIVE = "active"
-    PAUSED = "paused"
-    INTERRUPTED = "interrupted"
-    COMPLETED = "completed"
-    FAILED = "failed"
+"""The version of all that is stored. Data in a newer one is refused."""
 
 
 class RunStatus(StrEnum):
@@ -67,6 +56,8 @@ class Side(StrEnum):
     """By the position of the call's result, since a rewind may give a call another."""
     LATE = "late"
     QUEUED = "queued"
+    CHILD = "child"
+    """Names every child that there has been, for a delete to find."""
     BLOB = "blob"
 
 
@@ -84,163 +75,15 @@ class StateEntry(Frozen):
     patch: list[dict[str, Any]] | None = None
 
 
-class StateRef(Frozen):
-    """A state: the whole value at `start` in the log, and the patches up to `stop`."""
+class Parent(Frozen):
+    """Where a child comes from."""
 
-    start: int
-    stop: int
-    headroom: int
-    """How many more bytes of patches are cheaper than storing the whole value again."""
-
-
-WaitKind: TypeAlias = Literal["client", "approval"]
-
-
-class Wait(Frozen):
-    """What a call needs from outside before it has a result, or may run."""
-
-    kind: WaitKind
-    timeout: float | None = None
-    result_schema: str | None = None
-    """The blob with the JSON schema that a client's result must fit."""
-    opening: int = 0
-    """Differs each time a call is opened, so that an earlier timer can't expire it."""
-    deadline: datetime | None = None
-
-
-class Answer(Frozen):
-    """That a wait is over. Until the step closes, a real answer may replace a timeout."""
-
-    submitted_at: datetime
-    timed_out: bool = False
-    replaced_timeout_at: datetime | None = None
-
-
-class Placement(Frozen):
-    """Where and how a call runs."""
-
-    local: bool = False
-    task_queue: str | None = None
-    serial: bool = False
-    """It takes the state or the workspace, so it waits for the serial calls before it."""
-    idempotent: bool = False
-
-
-class Call(Frozen):
-    """One call of the open step."""
-
-    part: ToolCallPart
-    placement: Placement = Placement()
-    wait: Wait | None = None
-    answer: Answer | None = None
-    announced: bool = False
-    """Its `tool_start` is written."""
-    nonce: str | None = None
-    """Names the attempt that may run the body. While it is unset, no body has run."""
-    attempts: int = 0
-    emitted: int = 0
-    """How many custom events that attempt has written."""
-    result: ToolResultPart | None = None
-    """Staged until the step closes."""
-
-    @property
-    def id(self) -> str:
-        """The call id."""
-        return self.part.call_id
-
-    @property
-    def is_waiting(self) -> bool:
-        """Whether it needs an answer from outside."""
-        return bool(self.wait and not self.answer and not self.result)
-
-    @property
-    def timed_out(self) -> bool:
-        """Whether its answer is a timeout."""
-        return bool(self.answer and self.answer.timed_out)
-
-    @property
-    def is_runnable(self) -> bool:
-        """Whether a worker is to give it its result."""
-        return not (self.result or self.is_waiting or self.timed_out)
-
-
-class OpenStep(Frozen):
-    """A reply whose calls don't all have their rows yet."""
-
-    calls: tuple[Call, ...]
-    winner: str | None = None
-    """The call that completes the run, once its siblings have their results."""
-    output: Output | None = None
-    """What it completes the run with, if it is `__finish__`."""
-
-
-class Progress(Frozen):
-    """How far a turn has come since the user's message."""
-
-    steps: int = 0
-    """Replies, which `max_steps` bounds."""
-    repairs: int = 0
-    """Outputs that were not valid."""
-    forced: int | None = None
-    """Once the model may do nothing but finish, how often it has failed to."""
-    is_complete: bool = False
-
-
-class Head(Frozen):
-    """What is live. All that a rewind takes back is here, so a checkpoint is a copy of it."""
-
-    rows: Spans = ()
-    runs: Spans = ()
-    checkpoints: Spans = ()
-    state: StateRef | None = None
-    workspace: str | None = None
-    """The blob at the root of the files' manifest."""
-    step: OpenStep | None = None
-    turn: Progress = Progress()
-
-    @property
-    def message_count(self) -> int:
-        """The live count."""
-        return spans.count(self.rows)
-
-    @property
-    def calls(self) -> tuple[Call, ...]:
-        """The calls of the open step."""
-        return self.step.calls if self.step else ()
-
-    @property
-    def waiting(self) -> tuple[Call, ...]:
-        """The calls that need an answer from outside."""
-        return tuple(call for call in self.calls if call.is_waiting)
-
-    @property
-    def runnable(self) -> tuple[Call, ...]:
-        """The calls that a worker may run now. A finish tool comes after all its siblings."""
-        step = self.step
-        if step is None:
-            return ()
-        siblings = tuple(c for c in step.calls if c.is_runnable and c.id != step.winner)
-        if siblings or self.waiting or step.output:
-            return siblings
-        return tuple(call for call in step.calls if call.is_runnable)
-
-    @property
-    def deadlines(self) -> dict[int, datetime]:
-        """When those calls time out, by opening."""
-        waits = (call.wait for call in self.waiting)
-        return {wait.opening: wait.deadline for wait in waits if wait and wait.deadline}
-
-    def call(self, call_id: str) -> Call | None:
-        """The call of the open step with this id."""
-        return next((call for call in self.calls if call.id == call_id), None)
-
-    @property
-    def digests(self) -> list[str]:
-        """The blobs that it refers to, besides those of its rows and its workspace."""
-        refs = [call.result.ref for call in self.calls if call.result]
-        refs.append(self.step.output.ref if self.step and self.step.output else None)
-        schemas = [call.wait.result_schema for call in self.calls if call.wait]
-        return [*(ref.digest for ref in refs if ref), *filter(None, schemas)]
+    session_id: str
+    call_id: str
+    row: int
+    """The position of the parent's reply that made that call."""
+    name: str | None = None
+    depth: int
 
 
 CheckpointKind: TypeAlias = Literal[
@@ -310,7 +153,9 @@ class RunRecord(Frozen):
     usage: Usage = Usage()
     output: Output | None = None
     error: Failure | None = None
-    pending: tuple[Call, ...] = ()
+    awaits: bool = False
+    """Its workflow may be waiting to hear of children."""
+    pending: tuple[Pending, ...] = ()
     """What it was suspended for."""
     taken_back: bool = False
     """It never ran: Temporal refused the start, or its message was withdrawn."""
@@ -324,13 +169,16 @@ class RequestRecord(Frozen):
     outcome: str = ""
 
 
-class Queued(Frozen):
-    """A message that waits for a busy session. Its text is in a side record."""
+class Launch(Frozen):
+    """A child's run, whose workflow its parent's is to start."""
 
-    number: int
-    """Reserved for the run that it may start."""
-    mode: Literal["queue", "steer"]
-    at: datetime
+    workflow_id: str
+    fence: Fence
+    route: Route
+
+
+class ChildRecord(Frozen):
+    """Names a child."""
 
 
 class StepRecord(Frozen):
@@ -339,6 +187,7 @@ class StepRecord(Frozen):
     row: int | None = None
     base_message_count: int
     winner: str | None = None
+    launches: tuple[Launch, ...] = ()
     usage: Usage
 
 
@@ -348,6 +197,8 @@ class CallRecord(Frozen):
     row: int
     """The position of the reply that made the call."""
     wait: Wait | None = None
+    child: str | None = None
+    """If a descendant made it, the child that leads there. `row` then is that child's spawn."""
 
 
 class Marker(Frozen):
@@ -382,6 +233,7 @@ class SessionRecord(Frozen):
     agent: str
     created_at: datetime
     updated_at: datetime
+    parent: Parent | None = None
     is_branch: bool = False
     revision: int = 0
     """Moves with every commit."""

@@ -4,7 +4,8 @@ from datetime import datetime
 
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import CommitStoppedError, SessionNotFoundError
-from helix_temporal.core.records import Answer, Marker, RunStatus, Side
+from helix_temporal.core.head import Answer
+from helix_temporal.core.records import Marker, RunStatus, Side
 from helix_temporal.core.rules import answers, editing, late, waits
 from helix_temporal.stores.ledger import Ledger
 from helix_temporal.stores.submissions import check_fit, submission

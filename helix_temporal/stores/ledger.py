@@ -106,11 +106,11 @@ class Ledger(Reader):
                     if error.retryable or await self._was_consistent(session, facts, attempt):
                         raise
                     continue
-                if commit.is_empty:
+                if not (drafts := [draft for draft in commit.tree.values() if not draft.is_empty]):
                     if await self._was_consistent(session, facts, attempt):
                         return value, []
-                elif await self.apply([commit]):
-                    return value, [commit]
+                elif await self.apply(drafts):
+                    return value, drafts
                 await asyncio.sleep(random.uniform(0, min(0.002 * attempt, 0.05)))
         raise HelixError(
             f"Session {session_id!r} has too many writers at once. Try again.",

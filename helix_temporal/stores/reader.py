@@ -15,8 +15,9 @@ from helix_temporal.core.errors import (
     StoreUnavailableError,
 )
 from helix_temporal.core.facts import Facts, Need
+from helix_temporal.core.head import StateRef
 from helix_temporal.core.messages import Content
-from helix_temporal.core.records import FORMAT, Log, SessionRecord, Side, StateEntry, StateRef
+from helix_temporal.core.records import FORMAT, Log, SessionRecord, Side, StateEntry
 from helix_temporal.core.secrets import describe
 from helix_temporal.stores import keys
 from helix_temporal.stores.backend import Backend

@@ -1,8 +1,8 @@
 """The named operations on stored sessions, the same on every backend."""
 
 import dataclasses
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self
@@ -18,16 +18,10 @@ from helix_temporal.core.errors import (
     InvalidStoredStateError,
     SessionNotFoundError,
 )
+from helix_temporal.core.head import SessionStatus
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import Message
-from helix_temporal.core.records import (
-    Checkpoint,
-    Log,
-    RunRecord,
-    SessionRecord,
-    SessionStatus,
-    Side,
-)
+from helix_temporal.core.records import Checkpoint, ChildRecord, Log, RunRecord, SessionRecord, Side
 from helix_temporal.core.rules import editing, ending, late, rewinding, starting
 from helix_temporal.core.rules.moments import find_checkpoint, head_at
 from helix_temporal.stores import keys
@@ -113,7 +107,7 @@ class SessionStore(AnswerStore):
         session = await self.ledger.load(session_id)
         async with self._unless_deleted(session):
             state = await self.ledger.state(session_id, session.head.state)
-            pending = await pending_calls(self.ledger, session_id, session.head.waiting)
+            pending = await pending_calls(self.ledger, session.head.pending(session_id))
         return SessionInfo.of(session, state=state, pending=pending)
 
     async def list_sessions(
@@ -125,7 +119,7 @@ class SessionStore(AnswerStore):
         limit: int = 100,
         after: str | None = None,
     ) -> list[SessionSummary]:
-        """Sessions, newest first. For the next page, pass the last one's `cursor` as `after`."""
+        """Top-level sessions, newest first. For more, pass the last `cursor` as `after`."""
         _check_count("limit", limit, least=1)
         for what, name in (("An app", app), ("An agent", agent)):
             if name is not None:
@@ -141,8 +135,22 @@ class SessionStore(AnswerStore):
             agent=agent and keys.escape(agent),
             status=status and str(status),
         )
-        found = await guarded(self.ledger.backend.list_sessions(query))
-        return [SessionSummary.of(parse_session(data)) for data in found]
+        listed: list[SessionSummary] = []
+        async with aclosing(self._scan(query)) as sessions:
+            async for session in sessions:
+                listed.append(SessionSummary.of(session))
+                if len(listed) == limit:
+                    break
+        return listed
+
+    async def list_children(self, session_id: str) -> list[SessionSummary]:
+        """Every child that a session has had, oldest first."""
+
+        def read(draft: Commit) -> list[SessionSummary]:
+            children = draft.relatives(draft.all_records(Side.CHILD, ChildRecord))
+            return sorted((SessionSummary.of(c.session) for c in children), key=lambda c: c.cursor)
+
+        return await self.ledger.commit(session_id, read)
 
     async def append_messages(
         self,
@@ -249,13 +257,9 @@ class SessionStore(AnswerStore):
         cutoff = now - min(older_than, now - keys.EPOCH)
         query = Query(_PAGE, app=app and keys.escape(app), updated_before=keys.microseconds(cutoff))
         count = 0
-        while page := await guarded(self.ledger.backend.list_sessions(query)):
-            for session in map(parse_session, page):
-                with suppress(SessionNotFoundError):
-                    count += await self.ledger.commit(
-                        session.id, lambda c: ending.expire(c, cutoff)
-                    )
-            query = dataclasses.replace(query, before=keys.position(session))
+        async for session in self._scan(query):
+            with suppress(SessionNotFoundError):
+                count += await self.ledger.commit(session.id, lambda c: ending.expire(c, cutoff))
         return count
 
     async def list_checkpoints(
@@ -309,6 +313,17 @@ class SessionStore(AnswerStore):
         if folder is None or await self.ledger.find(session_id):
             return None
         return await read_seed(folder, self.limits, self.data_folders)
+
+    async def _scan(self, query: Query) -> AsyncGenerator[SessionRecord]:
+        """The top-level sessions that match, a page at a time."""
+        while True:
+            page = list(map(parse_session, await guarded(self.ledger.backend.list_sessions(query))))
+            for session in page:
+                if not session.parent:
+                    yield session
+            if len(page) < query.limit:
+                return
+            query = dataclasses.replace(query, before=keys.position(page[-1]), limit=_PAGE)
 
     @asynccontextmanager
     async def _unless_deleted(self, session: SessionRecord) -> AsyncIterator[None]:

@@ -10,15 +10,9 @@ from helix_temporal.core import spans
 from helix_temporal.core.data import Frozen, replace
 from helix_temporal.core.errors import Failure
 from helix_temporal.core.events import PendingCall
+from helix_temporal.core.head import Pending, SessionStatus, WaitKind
 from helix_temporal.core.messages import ToolResultPart, Usage
-from helix_temporal.core.records import (
-    Call,
-    RunRecord,
-    RunStatus,
-    SessionRecord,
-    SessionStatus,
-    WaitKind,
-)
+from helix_temporal.core.records import RunRecord, RunStatus, SessionRecord
 from helix_temporal.stores import keys
 from helix_temporal.stores.reader import Reader
 
@@ -29,6 +23,9 @@ class SessionSummary(Frozen):
     id: str
     app: str
     agent: str
+    parent_id: str | None
+    name: str | None
+    """A companion's name."""
     status: SessionStatus
     version: int
     message_count: int
@@ -46,6 +43,8 @@ class SessionSummary(Frozen):
             id=session.id,
             app=session.app,
             agent=session.agent,
+            parent_id=session.parent.session_id if session.parent else None,
+            name=session.parent.name if session.parent else None,
             status=session.status,
             version=session.version,
             message_count=session.head.message_count,
@@ -66,11 +65,10 @@ class SessionInfo(SessionSummary):
     """The calls that wait for an answer."""
 
 
-async def pending_calls(
-    reader: Reader, session_id: str, calls: Iterable[Call]
-) -> list[PendingCall]:
+async def pending_calls(reader: Reader, waiting: Iterable[Pending]) -> list[PendingCall]:
     """Waiting calls with their whole arguments, so that nobody approves what they can't see."""
-    return [PendingCall.of(replace(c, part=await reader.whole(session_id, c.part))) for c in calls]
+    views = map(PendingCall.of, waiting)
+    return [replace(view, call=await reader.whole(view.session_id, view.call)) for view in views]
 
 
 class LateAnswer(Frozen):

@@ -99,3 +99,24 @@ async def finish(serve):
     for call_id in pending:
         await (await session.approve(call_id)).run.result()
     await turn(helix, "a")
+
+
+@scenario
+async def children(serve):
+    child = Agent("x", model=ScriptedModel(call("guarded"), "done"), tools=TOOLS, state=Tally)
+    friend = Agent("y", model=ScriptedModel("hello"))
+    spawn = call("companion__spawnAgent", agent="y", name="bo", message="hi")
+    first = [spawn, call("companion__waitForResult", name="bo"), call("plain")]
+    parent = agent(
+        first, call("subagent__x", message="go"), "done", subagents=[child], companions=[friend]
+    )
+    session, [call_id] = await pause(await serve(parent))
+    await (await session.approve(call_id)).run.result()
+
+
+@scenario
+async def stop(serve):
+    gate = Gate()
+    run = await (await serve(agent(gate.then("never")))).execute("a", "go")
+    await gate.reached()
+    await run.interrupt()

@@ -87,6 +87,7 @@ class HelixPlugin(SimplePlugin):
             pinned = served.routes if served and not served.named else None
             host.link = Link(worker.client, store, self._app, pinned)
             if served:
+                host.routes = served.routes
                 await host.resolve_models()
             await stack.enter_async_context(present(store.deployments, queue))
             if served:

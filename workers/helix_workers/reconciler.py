@@ -105,6 +105,12 @@ class Reconciler:
             await self._move(session, route)
         elif status is None:
             await self._start(session)
+        elif (
+            session.run
+            and session.run.awaits
+            and (session.head.runnable or not session.head.awaited)
+        ):
+            await self._link.nudge(session)
 
     async def _start(self, session: SessionRecord) -> None:
         try:

@@ -56,6 +56,7 @@ def _definition(agent: Agent) -> object:
         model if isinstance(model, str) else getattr(model, "model_id", type(model).__name__),
         agent.instructions,
         agent.output_schema and agent.output_schema.json_schema,
+        [asdict(tool.schema) for tool in agent.child_tools.values()],
         agent.workflow,
         agent.max_steps,
         agent.local,

@@ -1,17 +1,26 @@
 """Schedules a run's activities: where each goes, in what order, and with which timeouts."""
 
 import asyncio
+import builtins
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 
 from temporalio import workflow
-from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError, TimeoutError, TimeoutType
+from temporalio.common import RetryPolicy, WorkflowIDReusePolicy
+from temporalio.exceptions import (
+    ActivityError,
+    TimeoutError,
+    TimeoutType,
+    WorkflowAlreadyStartedError,
+)
 
 from helix_temporal.core.data import replace
 from helix_temporal.core.payloads import (
     LOCAL_RETRY_THRESHOLD,
+    NUDGE_SIGNAL,
+    TURN_WORKFLOW,
     Activity,
     CallsInput,
     CallsResult,
@@ -26,7 +35,7 @@ from helix_temporal.core.payloads import (
     lanes_of,
 )
 from helix_temporal.core.planner import StepPlan
-from helix_temporal.core.records import RunStatus
+from helix_temporal.core.records import Launch, RunStatus
 
 UNBOUNDED = timedelta(days=365)
 """Heartbeats find a dead worker, and an activity enforces its tool's timeout itself."""
@@ -35,6 +44,9 @@ RETRIES = RetryPolicy(
     initial_interval=timedelta(milliseconds=100), maximum_interval=timedelta(seconds=5)
 )
 """Attempts are counted in the store. Temporal can't tell which of its own reached a provider."""
+
+LOOK_AGAIN = timedelta(minutes=10)
+"""For a run that has ended with its nudge lost. A live one is nudged by the reconciler too."""
 
 # Counted here, since Temporal's own figures stand still while local activities run.
 MAX_ACTIVITIES = 300
@@ -50,18 +62,25 @@ class Steps:
         self._fence = turn.fence
         self._activities = 0
         self._payload_bytes = 0
+        self._is_nudged = False
+        workflow.set_signal_handler(NUDGE_SIGNAL, self._nudge)
 
     async def run_llm_step(self) -> StepResult:
         """Get the next reply. While a step is open, get what is left of its calls instead."""
+        self._is_nudged = False
         request = StepInput(fence=self._fence, step=self._turn.step, gates=self.gates)
         wire = await self._execute(Activity.RUN_LLM_STEP, request, local=self._turn.route.local)
         step = StepResult.from_wire(wire)
         self._turn = replace(self._turn, step=step.next_step)
+        if step.launches:
+            await asyncio.gather(*map(self._launch, step.launches))
         return step
 
     async def run_calls(self, plan: StepPlan) -> RunStatus:
-        """Run a plan's calls, and then its finish tool. Gives the status that they leave."""
-        status = await self._together([*plan.pending_tool_calls, *plan.pending_sub_agent_calls])
+        """Run a plan's calls, wait for its children, and run its finish tool. Gives the status."""
+        status = await self._together(plan.pending_tool_calls)
+        if status is RunStatus.RUNNING and plan.pending_sub_agent_calls:
+            await self._await_children()
         if status is RunStatus.RUNNING and plan.finish_tool_call:
             return await self._together([plan.finish_tool_call])
         return status
@@ -74,6 +93,28 @@ class Steps:
             or workflow.info().is_continue_as_new_suggested()
         ):
             workflow.continue_as_new(self._turn.to_wire())
+
+    def _nudge(self) -> None:
+        self._is_nudged = True
+
+    async def _launch(self, launch: Launch) -> None:
+        self._activities += 2
+        with suppress(WorkflowAlreadyStartedError):  # A reconciler was quicker.
+            await workflow.start_child_workflow(
+                launch.route.workflow or TURN_WORKFLOW,
+                TurnInput(fence=launch.fence, route=launch.route, step=0).to_wire(),
+                id=launch.workflow_id,
+                task_queue=launch.route.task_queue,
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                # A companion outlives this run, and any child may outlive this history.
+                parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+                cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
+            )
+
+    async def _await_children(self) -> None:
+        """A child's last commit gives the call its result, and whoever made it sends a nudge."""
+        with suppress(builtins.TimeoutError):
+            await workflow.wait_condition(lambda: self._is_nudged, timeout=LOOK_AGAIN)
 
     async def _together(self, calls: Sequence[PendingToolCall]) -> RunStatus:
         # Beside a local activity, ordinary ones would not be sent off until it had ended.

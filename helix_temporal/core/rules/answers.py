@@ -5,12 +5,14 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
+from helix_temporal.core import spans
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.data import replace
 from helix_temporal.core.draft import Draft
 from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.head import Answer, Call, Wait, WaitKind
 from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
-from helix_temporal.core.records import Answer, Call, CallRecord, Marker, Side, Wait, WaitKind
+from helix_temporal.core.records import CallRecord, Marker, Side
 from helix_temporal.core.rules.late import record_late_answer, result_row
 from helix_temporal.core.rules.settling import settle
 from helix_temporal.core.rules.staging import put_call, stage
@@ -45,6 +47,14 @@ class Submission:
             return call.answer("It was approved. Make the call again if it is still needed.")
         reason = f" The reason given: {self.error}" if self.error else ""
         return call.error(CallError.DENIED, f"The call was denied, so it did not run.{reason}")
+
+
+def maker_of(commit: Commit, call_id: str) -> Commit:
+    """The session that made a call: this one, or a descendant that no rewind has dropped."""
+    record = None if commit.head.call(call_id) else commit.record(Side.CALL, CallRecord, call_id)
+    if record and record.child and spans.covers(commit.head.rows, record.row):
+        return maker_of(commit.relatives([record.child])[0], call_id)
+    return commit
 
 
 def wait_of(draft: Draft, call_id: str, submission: Submission) -> Wait | None:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from helix_temporal.core.commit import Commit, Snapshot, StateChange
 from helix_temporal.core.data import replace
 from helix_temporal.core.events import Custom
+from helix_temporal.core.head import Call
 from helix_temporal.core.messages import CallError, ToolResultPart
-from helix_temporal.core.records import Call, Fence
+from helix_temporal.core.records import Fence
 from helix_temporal.core.rules.settling import settle
 from helix_temporal.core.rules.staging import announce, cut_short, put_call, stage
 

@@ -4,8 +4,10 @@ from collections.abc import Collection, Sequence
 
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.head import Progress
 from helix_temporal.core.messages import Message, TextPart, ToolResultPart
-from helix_temporal.core.records import CallRecord, Fence, Progress, Row, Side
+from helix_temporal.core.records import CallRecord, Fence, Row, Side
+from helix_temporal.core.rules.family import refuse_if_child
 from helix_temporal.core.rules.starting import refuse_if_executing
 
 
@@ -13,6 +15,7 @@ def hold_or_idle(commit: Commit, fence_run_id: str | None) -> None:
     """A write names the live run, or there is none."""
     session = commit.session
     if fence_run_id is None:
+        refuse_if_child(session)
         refuse_if_executing(session)
     else:
         epoch = session.run.epoch if session.run else 0

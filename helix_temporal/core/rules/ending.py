@@ -7,15 +7,19 @@ from helix_temporal.core.commit import Commit
 from helix_temporal.core.data import replace
 from helix_temporal.core.errors import Failure
 from helix_temporal.core.events import Event, RunCompleted, RunFailed
+from helix_temporal.core.facts import RecordsNeed
+from helix_temporal.core.head import SessionStatus
 from helix_temporal.core.messages import CallError, Output
-from helix_temporal.core.records import Fence, Log, RunStatus, SessionStatus, Side
+from helix_temporal.core.records import ChildRecord, Fence, Log, RunStatus, Side
+from helix_temporal.core.rules.family import UNFINISHED, refuse_if_child
 from helix_temporal.core.rules.staging import abandon_step
 
 
 def complete_run(commit: Commit, output: Output) -> None:
     """The turn has its answer."""
     output = previews.shrink_part(output, commit.blobs)
-    commit.update_head(turn=replace(commit.head.turn, is_complete=True))
+    for_parent = output if commit.session.parent else None
+    commit.update_head(turn=replace(commit.head.turn, is_complete=True, output=for_parent))
     commit.checkpoint("turn_end")
     commit.update_run(status=RunStatus.COMPLETED, output=output)
     end_run(commit, SessionStatus.COMPLETED, RunCompleted(output=output, usage=commit.run.usage))
@@ -42,16 +46,20 @@ def end_run(commit: Commit, status: SessionStatus, last_event: Event) -> None:
 
 
 def delete(commit: Commit) -> None:
-    """Remove the session. A live run finds its fence gone."""
-    commit.deletes = True
+    """Remove the session and all below it. A live run finds its fence gone."""
+    refuse_if_child(commit.session)
+    level = [commit]
+    while level:
+        for draft in level:
+            draft.deletes = True
+        commit.facts.all(RecordsNeed(d.session.id, Side.CHILD, ChildRecord) for d in level)
+        level = commit.relatives(c for d in level for c in d.all_records(Side.CHILD, ChildRecord))
 
 
 def expire(commit: Commit, cutoff: datetime) -> bool:
-    """Remove the session if it has been idle since before `cutoff`, and waits for nobody."""
+    """Remove a tree if it has been idle since before `cutoff`, and waits for nobody."""
     session = commit.session
-    if session.updated_at < cutoff and session.status not in (
-        SessionStatus.ACTIVE,
-        SessionStatus.PAUSED,
-    ):
+    statuses = [session.status, *(child.status for child in session.head.children)]
+    if session.updated_at < cutoff and not session.parent and not set(statuses) & set(UNFINISHED):
         delete(commit)
     return commit.deletes

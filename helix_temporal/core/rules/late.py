@@ -10,14 +10,15 @@ from helix_temporal.core.commit import Commit
 from helix_temporal.core.data import replace
 from helix_temporal.core.draft import Draft
 from helix_temporal.core.errors import InvalidInputError, LateAnswerDeliveryConflictError
+from helix_temporal.core.head import WaitKind
 from helix_temporal.core.messages import CallError, Message, ToolResultPart
-from helix_temporal.core.records import CallRecord, LateRecord, Row, Side, WaitKind
+from helix_temporal.core.records import CallRecord, LateRecord, Row, Side
 
 
 def result_row(draft: Draft, call_id: str) -> Row | None:
     """The live row that holds a call's result."""
     record = draft.record(Side.CALL, CallRecord, call_id)
-    index = spans.index_of(draft.head.rows, record.row) if record else None
+    index = spans.index_of(draft.head.rows, record.row) if record and not record.child else None
     if index is None:
         return None
     [reply] = draft.rows(index, index + 1)

@@ -9,6 +9,7 @@ from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.messages import Message
 from helix_temporal.core.records import RequestRecord, Route, Side
 from helix_temporal.core.rules import queueing, stopping
+from helix_temporal.core.rules.family import refuse_if_child
 from helix_temporal.core.rules.starting import begin_turn, create, refuse_if_moved
 
 IfBusy: TypeAlias = Literal["error", "queue", "steer", "interrupt"]
@@ -46,6 +47,7 @@ def start_turn(
             f"Session {session.id!r} belongs to agent {session.agent!r} of app {session.app!r}, "
             f"not to {turn.agent!r} of {turn.app!r}. Use another session id."
         )
+    refuse_if_child(session)
     if earlier := commit.record(Side.REQUEST, RequestRecord, turn.key):
         if earlier.digest != turn.digest or not earlier.run_id:
             raise InvalidInputError(

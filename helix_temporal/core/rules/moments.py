@@ -6,8 +6,9 @@ from helix_temporal.core import ids, spans
 from helix_temporal.core.data import replace
 from helix_temporal.core.draft import Draft
 from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.head import Head, Progress
 from helix_temporal.core.messages import Message
-from helix_temporal.core.records import Checkpoint, Head, Log, Progress, Row, Side
+from helix_temporal.core.records import Checkpoint, Log, Row, Side
 
 SEARCH_STRIDE = 64
 
@@ -46,7 +47,11 @@ def cut_to(draft: Draft, head: Head, count: int) -> Head:
     """`head` with the first `count` live messages, for a moment that nothing has kept."""
     last = [row.message for row in draft.rows(count - 1, count)]
     turn = Progress(is_complete=all(m.role == "assistant" and not m.partial for m in last))
-    return replace(head, rows=spans.cut(draft.head.rows, 0, count), step=None, turn=turn)
+    rows, companions = (
+        spans.cut(draft.head.rows, 0, count),
+        tuple(c for c in head.children if c.name),
+    )
+    return replace(head, rows=rows, step=None, turn=turn, children=companions)
 
 
 def latest_checkpoint(draft: Draft) -> Checkpoint:

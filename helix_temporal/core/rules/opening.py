@@ -7,8 +7,10 @@ from typing import Any, TypeAlias
 from helix_temporal.core import planner, previews
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.data import replace, to_bytes, to_json
+from helix_temporal.core.head import Call, OpenStep, Placement, Wait
 from helix_temporal.core.messages import Message, Output, ToolCallPart, ToolResultPart
-from helix_temporal.core.records import Call, OpenStep, Placement, Wait
+from helix_temporal.core.rules.delegating import Errand, run_errand
+from helix_temporal.core.rules.family import resolve_calls
 from helix_temporal.core.rules.finishing import miss_finish, refuse_output
 from helix_temporal.core.rules.settling import settle
 from helix_temporal.core.rules.staging import put_call, stage
@@ -25,7 +27,7 @@ class Admission:
     output: Output | None = None
 
 
-Verdict: TypeAlias = Admission | ToolResultPart
+Verdict: TypeAlias = Admission | Errand | ToolResultPart
 """How a call goes on, or the error that answers it without running."""
 
 Judge: TypeAlias = Callable[[ToolCallPart], Verdict]
@@ -67,6 +69,7 @@ def open_step(
         commit.update_head(step=replace(step, winner=winner.call_id, output=output))
     for part, call in zip(reply.calls, step.calls, strict=True):
         _apply(commit, call, verdicts.get(call.id) or judge(part))
+    resolve_calls(commit)
     settle(commit)
     return winner.call_id if winner else None
 
@@ -74,6 +77,9 @@ def open_step(
 def _apply(commit: Commit, call: Call, verdict: Verdict) -> None:
     if isinstance(verdict, ToolResultPart):
         stage(commit, call, verdict)
+        return
+    if isinstance(verdict, Errand):
+        run_errand(commit, call, verdict)
         return
     call = replace(call, placement=verdict.placement, wait=verdict.wait)
     if call.wait is None:

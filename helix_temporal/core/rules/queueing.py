@@ -6,8 +6,9 @@ from helix_temporal.core import ids, previews
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.draft import Draft
 from helix_temporal.core.errors import InvalidStoredStateError
+from helix_temporal.core.head import Queued
 from helix_temporal.core.messages import Message
-from helix_temporal.core.records import Log, Queued, RunRecord, RunStatus, Side
+from helix_temporal.core.records import Log, RunRecord, RunStatus, Side
 from helix_temporal.core.rules.starting import begin_turn, hear, redirect
 
 
@@ -42,6 +43,15 @@ def start_next(commit: Commit) -> None:
     begin_turn(commit, _take(commit, queued), commit.route(), number=queued.number)
 
 
+def requeue(commit: Commit, queue: tuple[Queued, ...]) -> None:
+    """Give a child the queue that it had at an earlier moment."""
+    if queue != commit.session.queue:
+        messages = [queued_message(commit, queued) for queued in queue]
+        commit.update(queue=())
+        for message in messages:
+            enqueue(commit, message, "queue")
+
+
 def drain(commit: Commit) -> None:
     """A turn that this commit has ended is followed by the next. After a stop, the queue waits."""
     has_ended = commit.ended_run and commit.ended_run.status in (
@@ -49,6 +59,7 @@ def drain(commit: Commit) -> None:
         RunStatus.FAILED,
     )
     if has_ended and commit.session.queue and not commit.session.is_executing:
+        commit.ended_run = None
         start_next(commit)
 
 
@@ -78,5 +89,6 @@ def withdraw(commit: Commit, message_id: str) -> bool:
 def _take(commit: Commit, queued: Queued) -> Message:
     message = queued_message(commit, queued)
     commit.update(queue=tuple(other for other in commit.session.queue if other != queued))
-    commit.records[Side.QUEUED, str(queued.number)] = None
+    if not commit.session.parent:  # A rewind of its parent may queue a child's message again.
+        commit.records[Side.QUEUED, str(queued.number)] = None
     return message

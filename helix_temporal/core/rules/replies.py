@@ -10,6 +10,7 @@ from helix_temporal.core.messages import Message, Output, ToolCallPart, Usage
 from helix_temporal.core.records import (
     CallRecord,
     Fence,
+    Launch,
     Side,
     StepRecord,
 )
@@ -34,7 +35,7 @@ def begin_attempt(commit: Commit, fence: Fence, step: int, state: StateChange | 
         commit.emit(StepReset(attempt=failed), ends_attempt=True)
     attempt = commit.session.attempt_count + 1
     commit.update(attempt_count=attempt, streaming=attempt)
-    commit.update_run(attempts=commit.run.attempts + 1)
+    commit.update_run(attempts=commit.run.attempts + 1, awaits=False)
     return attempt
 
 
@@ -63,8 +64,17 @@ def accept_reply(
         miss_finish(commit)
     else:
         complete_run(commit, Output(text=reply.text))
+    launches = tuple(
+        Launch(workflow_id=child.run.workflow_id, fence=child.session.fence, route=child.run.route)
+        for child in commit.tree.values()
+        if child.is_launched and child.session.is_executing
+    )
     commit.records[Side.STEP, key] = StepRecord(
-        row=row.position if row else None, base_message_count=base, winner=winner, usage=usage
+        launches=launches,
+        row=row.position if row else None,
+        base_message_count=base,
+        winner=winner,
+        usage=usage,
     )
 
 
@@ -79,7 +89,7 @@ def reject_reply(
 def with_usable_call_ids(commit: Commit, reply: Message, limits: InputLimits) -> Message:
     """Replace call ids that are empty, repeated or too long, and cut names that no tool has."""
     call_ids = [call.call_id for call in reply.calls if limits.fits_id(call.call_id)]
-    taken = set(commit.named_records(Side.CALL, CallRecord, call_ids))
+    taken = set(commit.root.named_records(Side.CALL, CallRecord, call_ids))
     seed = step_key(commit.run.id, commit.run.steps)
     parts = []
     for index, part in enumerate(reply.parts):
@@ -96,5 +106,4 @@ def _account(commit: Commit, fence: Fence, attempt: int, usage: Usage) -> None:
     commit.hold(fence)
     if commit.session.streaming != attempt:
         raise RunSupersededError(f"Model attempt {attempt} of run {fence.run_id} was superseded.")
-    commit.update(usage=commit.session.usage + usage)
-    commit.update_run(usage=commit.run.usage + usage)
+    commit.spend(usage)

@@ -3,8 +3,9 @@
 from helix_temporal.core import ids
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.head import SessionStatus
 from helix_temporal.core.messages import Message
-from helix_temporal.core.records import Checkpoint, SessionStatus
+from helix_temporal.core.records import Checkpoint
 from helix_temporal.core.rules.moments import (
     find_checkpoint,
     head_at,

@@ -4,8 +4,11 @@ from helix_temporal.core import spans
 from helix_temporal.core.commit import Commit, StateChange
 from helix_temporal.core.data import replace
 from helix_temporal.core.events import Rewound, StatePatch, ToolEnd
+from helix_temporal.core.head import Child, Head, SessionStatus
 from helix_temporal.core.messages import CallError
-from helix_temporal.core.records import CheckpointKind, Head, SessionStatus
+from helix_temporal.core.records import CheckpointKind
+from helix_temporal.core.rules import stopping
+from helix_temporal.core.rules.family import look_at_children, refuse_if_child, resolve_calls
 from helix_temporal.core.rules.moments import (
     check_boundary,
     checkpoints_within,
@@ -13,6 +16,7 @@ from helix_temporal.core.rules.moments import (
     find_checkpoint,
     latest_checkpoint,
 )
+from helix_temporal.core.rules.queueing import requeue
 from helix_temporal.core.rules.staging import (
     abandon_step,
     cut_short,
@@ -43,7 +47,12 @@ def truncate(commit: Commit, count: int) -> None:
 
 def restore(commit: Commit, head: Head, checkpoint_id: str | None = None) -> str:
     """Make `head` the live one, and run nothing. Gives the checkpoint that undoes this."""
+    refuse_if_child(commit.session)
     refuse_if_executing(commit.session)
+    return _restore(commit, head, checkpoint_id)
+
+
+def _restore(commit: Commit, head: Head, checkpoint_id: str | None = None) -> str:
     old, undo = commit.head, _keep_present(commit, "undo")
     still_open = {call.id for call in head.waiting}
     unended = [call for call in old.calls if not call.result and (call.announced or call.wait)]
@@ -63,8 +72,30 @@ def restore(commit: Commit, head: Head, checkpoint_id: str | None = None) -> str
         if change.patch:
             commit.emit(StatePatch(patch=change.patch))
     recheck_late_answers(commit)
+    for view, child in zip(head.children, _children(commit), strict=True):
+        _restore_child(child, view)
     _rest(commit, {call.id for call in unended if call.announced})
     return undo
+
+
+def _restore_child(commit: Commit, view: Child) -> None:
+    is_as_it_was = (commit.head, commit.session.status) == (view.head, view.status)
+    if is_as_it_was and not commit.session.is_executing:
+        return
+    if commit.session.is_executing:
+        stopping.interrupt(commit)
+    _restore(commit, view.head)
+    requeue(commit, view.queue)
+    _keep_failure(commit, view)
+
+
+def _keep_failure(commit: Commit, view: Child) -> None:
+    if view.error:
+        commit.update(status=SessionStatus.FAILED, error=view.error)
+
+
+def _children(commit: Commit) -> list[Commit]:
+    return commit.relatives(child.session_id for child in commit.head.children)
 
 
 def begin_branch(commit: Commit) -> None:
@@ -72,6 +103,11 @@ def begin_branch(commit: Commit) -> None:
     commit.update(is_branch=True)
     for call in commit.head.calls:
         note_wait(commit, call)
+    for view, child in zip(commit.head.children, _children(commit), strict=True):
+        child.update(head=view.head)
+        begin_branch(child)
+        requeue(child, view.queue)
+        _keep_failure(child, view)
     _rest(commit, set())
     _keep_present(commit, "created")
 
@@ -92,7 +128,9 @@ def _rest(commit: Commit, announced: set[str]) -> None:
         elif call.is_runnable and (call.nonce or not (call.wait or call.id == winner)):
             # A head that was caught mid-step. The call is for the run that it belonged to.
             stage(commit, call, cut_short(call, CallError.NOT_EXECUTED, ELSEWHERE))
-    if commit.head.waiting:
+    look_at_children(commit)
+    resolve_calls(commit)
+    if commit.head.waiting or commit.head.awaited:
         commit.update(status=SessionStatus.PAUSED)
         return
     abandon_step(commit, CallError.NOT_EXECUTED, ELSEWHERE)

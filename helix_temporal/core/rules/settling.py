@@ -2,9 +2,10 @@
 
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.events import PendingCall, RunPaused
+from helix_temporal.core.head import OpenStep, SessionStatus
 from helix_temporal.core.messages import Output
 from helix_temporal.core.planner import ACKNOWLEDGEMENT
-from helix_temporal.core.records import OpenStep, RunStatus, SessionStatus
+from helix_temporal.core.records import RunStatus
 from helix_temporal.core.rules.ending import complete_run, end_run
 from helix_temporal.core.rules.late import deliver_late_answers
 from helix_temporal.core.rules.queueing import deliver_steers
@@ -16,16 +17,18 @@ def settle(commit: Commit) -> None:
     """Go on, suspend, resume or finish. Every change to the open step ends here."""
     if not commit.head.step:
         return
-    resumes = not commit.session.is_executing
+    head, resumes = commit.head, not commit.session.is_executing
+    has_running_child = any(child.status is SessionStatus.ACTIVE for child in head.awaited)
+    needs_someone = bool(head.waiting or head.awaited)
     if resumes:
-        if commit.head.waiting:
+        if needs_someone and not has_running_child:
             return
         claim(commit, "resume", commit.route())
-    if commit.head.runnable:
+    if head.runnable or has_running_child:
         return
-    if commit.head.waiting and commit.session.steers:
+    if needs_someone and commit.session.steers:
         deliver_steers(commit)
-    elif commit.head.waiting:
+    elif needs_someone:
         _suspend(commit)
     elif not (resumes and commit.head.step.winner):  # A run ends on a worker, in its workflow.
         _close(commit, commit.head.step)
@@ -49,7 +52,9 @@ def _close(commit: Commit, step: OpenStep) -> None:
 def _suspend(commit: Commit) -> None:
     has_run = any(call.nonce for call in commit.head.calls)
     status = RunStatus.SUSPENDED_STEP_PARTIAL if has_run else RunStatus.SUSPENDED_CLIENT_TOOL
-    pending = commit.head.waiting
+    if commit.head.awaited:
+        status = RunStatus.SUSPENDED_AWAITING_CHILDREN
+    pending = tuple(commit.head.pending(commit.session.id))
     commit.checkpoint("suspension")
     commit.update_run(status=status, pending=pending)
     paused = RunPaused(status=status, pending=tuple(map(PendingCall.of, pending)))

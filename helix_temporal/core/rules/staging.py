@@ -4,9 +4,10 @@ from helix_temporal.core import previews
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.data import replace
 from helix_temporal.core.events import ToolEnd, ToolStart
+from helix_temporal.core.head import Call
 from helix_temporal.core.messages import CallError, Message, NotExecuted, ToolResultPart
 from helix_temporal.core.planner import row_rank
-from helix_temporal.core.records import Call, Marker, Side
+from helix_temporal.core.records import Marker, Side
 
 MAY_HAVE_RUN = "The outcome is unknown: the call may or may not have taken effect."
 
@@ -65,7 +66,7 @@ def close_step(commit: Commit) -> None:
             commit.update(oldest_marker=commit.session.oldest_marker or commit.now)
         if call.timed_out:
             recheck_late_answers(commit)
-    commit.update_head(step=None)
+    commit.update_head(step=None, children=tuple(c for c in commit.head.children if c.name))
 
 
 def abandon_step(

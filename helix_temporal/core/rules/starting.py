@@ -12,18 +12,11 @@ from helix_temporal.core.errors import (
     HelixError,
 )
 from helix_temporal.core.events import RunResumed, RunStarted
+from helix_temporal.core.head import Progress, SessionStatus
 from helix_temporal.core.messages import CallError, Message, NotExecuted
-from helix_temporal.core.records import (
-    Fence,
-    Log,
-    Progress,
-    Route,
-    RunRecord,
-    SessionRecord,
-    SessionStatus,
-    Side,
-)
+from helix_temporal.core.records import Fence, Log, Route, RunRecord, SessionRecord, Side
 from helix_temporal.core.rules.ending import fail_run
+from helix_temporal.core.rules.family import refuse_if_child
 from helix_temporal.core.rules.late import deliver_late_answers
 from helix_temporal.core.rules.staging import abandon_step, recheck_late_answers
 from helix_temporal.core.spans import Spans
@@ -74,6 +67,7 @@ def redirect(commit: Commit) -> None:
 
 def carry_on(commit: Commit, kind: ids.RunKind = "resume", **how: Unpack[Claim]) -> None:
     """Start a run on the history as it stands."""
+    refuse_if_child(commit.session)
     claim(commit, kind, commit.route(), **how)
     deliver_late_answers(commit)
     count = commit.head.message_count
@@ -123,6 +117,7 @@ def claim(commit: Commit, kind: ids.RunKind, route: Route, **how: Unpack[Claim])
         route=route,
         started_at=commit.now,
         first_event=session.lengths[Log.EVENTS],
+        awaits=bool(session.head.awaited),
     )
     commit.update(
         status=SessionStatus.ACTIVE,
@@ -146,7 +141,8 @@ def take_back(commit: Commit, start: Commit, failure: Failure) -> bool:
     if before.revision == 0:
         commit.deletes = True
         return True
-    if start.rewinds or before.is_executing or before.queue != start.session.queue:
+    has_stopped_something = before.is_executing or len(start.tree) > 1
+    if start.rewinds or has_stopped_something or before.queue != start.session.queue:
         fail_run(commit, fence, failure)  # The earlier status no longer describes the history.
         return True
     commit.update_run(taken_back=True)

@@ -6,7 +6,8 @@ from datetime import timedelta
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.data import replace
 from helix_temporal.core.events import ToolApprovalRequest
-from helix_temporal.core.records import Answer, Call, CallRecord, Marker, Side
+from helix_temporal.core.head import Answer, Call
+from helix_temporal.core.records import CallRecord, Marker, Side
 from helix_temporal.core.rules.settling import settle
 from helix_temporal.core.rules.staging import announce, put_call
 

@@ -8,7 +8,8 @@ import pytest
 
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.events import RunPaused
-from helix_temporal.core.records import Answer, RunStatus, SessionStatus
+from helix_temporal.core.head import Answer, SessionStatus
+from helix_temporal.core.records import RunStatus
 from helix_temporal.core.rules import ending
 from helix_temporal.stores import SessionStore
 from helix_temporal.testing.contract.arranging import (

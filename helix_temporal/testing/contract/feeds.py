@@ -13,8 +13,9 @@ from helix_temporal.core.errors import (
     StoreUnavailableError,
 )
 from helix_temporal.core.events import Event, MessageAdded, TextDelta, ThinkingDelta
+from helix_temporal.core.head import Placement
 from helix_temporal.core.messages import Message, Usage
-from helix_temporal.core.records import Fence, Log, Placement, SessionRecord
+from helix_temporal.core.records import Fence, Log, SessionRecord
 from helix_temporal.core.rules import replies
 from helix_temporal.core.rules.opening import Admission
 from helix_temporal.stores import Backend, SessionStore, feed

@@ -6,8 +6,9 @@ from typing import TypeVar
 
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.facts import RouteNeed
+from helix_temporal.core.head import Placement, Wait, WaitKind
 from helix_temporal.core.messages import Message, ToolCallPart, Usage
-from helix_temporal.core.records import Fence, Placement, Route, Wait, WaitKind
+from helix_temporal.core.records import Fence, Route
 from helix_temporal.core.rules import answers, replies, waits
 from helix_temporal.core.rules.answers import AnswerStatus, Submission
 from helix_temporal.core.rules.opening import Admission

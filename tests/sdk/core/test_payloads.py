@@ -5,9 +5,10 @@ import json
 import pytest
 
 from helix_temporal.core.errors import HelixError
+from helix_temporal.core.head import Placement
 from helix_temporal.core.messages import Message, ToolCallPart
 from helix_temporal.core.payloads import PROTOCOL, PendingToolCall, StepInput, StepResult
-from helix_temporal.core.records import Fence, Placement, RunStatus
+from helix_temporal.core.records import Fence, RunStatus
 
 STEP = StepInput(fence=Fence(session_id="s", run_id="r"), step=3)
 

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helix_temporal.core.errors import HelixError
+from helix_temporal.core.head import Wait
 from helix_temporal.core.messages import CallError, Message, Output, ToolCallPart, Usage
-from helix_temporal.core.records import Wait
 from helix_temporal.core.rules import answers, calls, ending, messaging, replies, waits
 from helix_temporal.core.rules.answers import Submission
 from helix_temporal.core.rules.editing import check_conversation
