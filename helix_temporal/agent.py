@@ -19,7 +19,7 @@ from helix_temporal.core.planner import COMPANION, FINISH, SUBAGENT
 from helix_temporal.models import Model, ToolSchema
 from helix_temporal.output import OutputSchema
 from helix_temporal.progress import Step
-from helix_temporal.state import StateSchema
+from helix_temporal.state import StateSchema, Upgrade
 from helix_temporal.tools import Tool
 
 if TYPE_CHECKING:
@@ -43,6 +43,8 @@ class Agent(Generic[OutputT]):
     tools: Sequence[Callable[..., Any]] = ()
     state: type[BaseModel] | None = None
     """What each session keeps for its tools."""
+    upgrade_state: Upgrade | None = None
+    """Makes stored state of any age fit `state`. It sees data that already fits, too."""
     output: type[OutputT] | None = None
     """The type that a turn ends with, which the model gives by calling `__finish__`."""
     max_steps: int = 50
@@ -71,7 +73,9 @@ class Agent(Generic[OutputT]):
         InputLimits().check_id("An agent's name", self.name)
         if problem := self._problem():
             raise InvalidInputError(f"Agent {self.name!r} {problem}.")
-        self.state_schema = StateSchema(self.name, self.state) if self.state else None
+        self.state_schema = (
+            StateSchema(self.name, self.state, self.upgrade_state) if self.state else None
+        )
         is_typed = self.output not in (None, str)
         self.output_schema = OutputSchema(self.name, self.output) if is_typed else None
         self.toolbox = {}

@@ -1,19 +1,32 @@
 """An agent's typed state, to and from the data that the store keeps."""
 
-from collections.abc import Iterator
-from typing import Any, get_args, get_origin
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any, TypeAlias, get_args, get_origin
 
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter
+from pydantic import (
+    BaseModel,
+    PydanticInvalidForJsonSchema,
+    Secret,
+    SecretBytes,
+    SecretStr,
+    TypeAdapter,
+)
 
 from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.values import from_data, to_data
 
+Upgrade: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
+
 
 class StateSchema:
     """Only a state that can be read back is ever written. Fields go by name, not by alias."""
 
-    def __init__(self, agent: str, kind: type[BaseModel]) -> None:
+    def __init__(self, agent: str, kind: type[BaseModel], upgrade: Upgrade | None = None) -> None:
+        self._upgrade = upgrade
         self._agent = agent
         self._kind = kind
         self._adapter = TypeAdapter(kind)
@@ -26,14 +39,23 @@ class StateSchema:
     def load(self, data: dict[str, Any]) -> BaseModel:
         """The stored state as the agent's own type."""
         try:
+            if self._upgrade and data:
+                data = self._upgrade(deepcopy(data))
             return from_data(self._adapter, data, by_name=True)
-        except ValueError as error:
+        except Exception as error:  # An application's upgrade may raise anything.
             raise HelixError(
                 f"The session's state is not a valid {self._kind.__name__} of agent "
-                f"{self._agent!r} ({error}). Give those fields defaults, or start a session with "
-                "state=.",
+                f"{self._agent!r} ({error}). Give those fields defaults, or give the agent "
+                "upgrade_state=.",
                 ErrorCode.STATE_SCHEMA_MISMATCH,
             ) from None
+
+    @property
+    def json_schema(self) -> dict[str, Any] | None:
+        """What stored state must fit, if a schema can tell."""
+        with suppress(PydanticInvalidForJsonSchema), warnings.catch_warnings(action="ignore"):
+            return None if self._upgrade else self._adapter.json_schema(by_alias=False)
+        return None
 
     def default(self, limits: InputLimits) -> dict[str, Any] | None:
         """A new session's state, unless a field has no default."""

@@ -55,6 +55,8 @@ class Host:
         self._models: dict[str, Model] = {}
         self.routes: Mapping[str, Route] = {}
         """Where this worker's version runs each agent."""
+        self.successors: Mapping[str, Route] = {}
+        """While this version is migrating, where each agent's runs go."""
         for agent in agents:
             self._add(agent)
         for agent in self.agents.values():

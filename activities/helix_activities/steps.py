@@ -23,7 +23,15 @@ from helix_temporal.core.head import Call
 from helix_temporal.core.messages import Message
 from helix_temporal.core.payloads import PendingToolCall, StepInput, StepResult
 from helix_temporal.core.planner import FINISH
-from helix_temporal.core.records import Log, Row, RunStatus, SessionRecord, Side, StepRecord
+from helix_temporal.core.records import (
+    Log,
+    Row,
+    RunRecord,
+    RunStatus,
+    SessionRecord,
+    Side,
+    StepRecord,
+)
 from helix_temporal.core.rules import replies
 from helix_temporal.core.rules.late import deliver_late_answers
 from helix_temporal.core.rules.queueing import deliver_steers
@@ -68,6 +76,11 @@ async def _begin(host: Host, step: StepInput, commit: Commit) -> _Attempt | None
     session, fence = commit.session, step.fence
     if not session.is_live(fence) or commit.run.steps != step.step:
         return None
+    if _has_moved(step, commit.run):
+        return None
+    if step.task_queue and (successor := host.successors.get(session.agent)):
+        commit.update_run(route=successor)
+        return None
     agent = host.agent(session.agent)
     settle(commit)
     if commit.head.step or not commit.session.is_live(fence):
@@ -89,14 +102,20 @@ async def _begin(host: Host, step: StepInput, commit: Commit) -> _Attempt | None
     return _Attempt(number, commit.session, agent, history + commit.new_messages())
 
 
+def _has_moved(step: StepInput, run: RunRecord) -> bool:
+    return step.task_queue not in (None, run.route.task_queue)
+
+
 def _first_state(host: Host, agent: Agent, commit: Commit) -> StateChange | None:
-    """Check the state before any token is spent. A client that has only a name leaves it unset."""
+    """Check the state before any token is spent. Set it if it is unset, and upgrade it if old."""
     if not (schema := agent.state_schema):
         return None
-    state = schema.load(commit.state(commit.head.state))
-    if commit.head.state:
+    stored = commit.state(commit.head.state)
+    state = schema.load(stored)
+    if commit.head.state and not agent.upgrade_state:
         return None
-    return host.store.initial_state(schema.dump(state, host.store.limits))
+    change = StateChange.between(stored, schema.dump(state, host.store.limits))
+    return change if change.patch or not commit.head.state else None
 
 
 async def _ask(host: Host, attempt: _Attempt) -> ModelReply:
@@ -142,7 +161,8 @@ def _stored_outcome(step: StepInput, draft: Commit) -> StepResult | Failure:
         return run.error
     is_live = run.status is RunStatus.RUNNING
     done = draft.record(Side.STEP, StepRecord, replies.step_key(run.id, step.step))
-    if is_live and not done and not head.step:
+    moves_to = run.route if is_live and _has_moved(step, run) else None
+    if is_live and not (done or head.step or moves_to):
         raise RetryLaterError(RunSupersededError("A rival attempt has the step.").failure)
     rows = (
         draft.read(Log.ROWS, Row, ((done.row, done.row + 1),))
@@ -157,6 +177,7 @@ def _stored_outcome(step: StepInput, draft: Commit) -> StepResult | Failure:
         launches=done.launches if done else (),
         awaited=tuple(_pending(call) for call in calls if call.awaits_child),
         finish_call_id=head.step.winner if is_live and head.step else done.winner if done else None,
+        moves_to=moves_to,
         next_step=run.steps,
         status=run.status,
     )

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from helix_temporal.agent import Agent, OutputT
 from helix_temporal.client import turns
+from helix_temporal.client.deploys import Deploys
 from helix_temporal.client.link import Link
 from helix_temporal.client.run import Run
 from helix_temporal.client.session import Session
@@ -28,6 +29,7 @@ class Helix:
         self.temporal = link.temporal
         self.store = link.store
         self.app = link.app
+        self.deploy = Deploys(link)
         self._link = link
 
     async def execute(

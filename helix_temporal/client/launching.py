@@ -1,5 +1,7 @@
 """Starts workflows, each under an id that makes a second start harmless."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
 from temporalio.client import Client
@@ -62,3 +64,16 @@ def refusal(session: SessionRecord, error: RPCError) -> HelixError:
         f"Temporal refused to start a run of session {session.id!r}: {error.message}",
         ErrorCode.FRAMEWORK_START_REFUSED,
     )
+
+
+@contextmanager
+def reaching_temporal() -> Iterator[None]:
+    """Gives Temporal's errors our code."""
+    try:
+        yield
+    except RPCError as error:
+        raise HelixError(
+            f"Temporal did not answer: {error.message}",
+            ErrorCode.FRAMEWORK_TEMPORAL_UNAVAILABLE,
+            retryable=True,
+        ) from None

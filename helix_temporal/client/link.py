@@ -17,7 +17,7 @@ from helix_temporal.core import ids
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.payloads import NUDGE_SIGNAL
 from helix_temporal.core.records import Route, SessionRecord
-from helix_temporal.core.rules.starting import take_back
+from helix_temporal.core.rules.starting import move_run, take_back
 from helix_temporal.core.secrets import describe
 from helix_temporal.stores import SessionStore
 from helix_temporal.stores.ledger import Owner
@@ -101,6 +101,21 @@ class Link:
                 "a worker will start it. %s",
                 *(session.id, describe(error)),
             )
+
+    async def move(self, session: SessionRecord, route: Route) -> SessionRecord:
+        """Hand a live run to a new workflow on `route`, and end the old one."""
+        assert session.run
+
+        def move(commit: Commit) -> SessionRecord:
+            move_run(commit, session.fence, route)
+            return commit.session
+
+        moved = await self.commit(session.id, move)
+        with suppress(RPCError):
+            await self.temporal.get_workflow_handle(session.run.workflow_id).terminate(
+                reason="The run moved to another workflow.", rpc_timeout=launching.START_TIMEOUT
+            )
+        return moved
 
     async def nudge(self, session: SessionRecord) -> None:
         """Have a workflow that waits for children look at the store again."""

@@ -1,19 +1,20 @@
 """A handle on one session."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Generic
 from uuid import uuid4
 
-from temporalio.service import RPCError, RPCStatusCode
-
 from helix_temporal.agent import OutputT
+from helix_temporal.awaiting import settled
 from helix_temporal.client import turns
+from helix_temporal.client.compatibility import check_resumable
+from helix_temporal.client.diagnosis import describe_workflow
 from helix_temporal.client.files import SessionFiles
-from helix_temporal.client.launching import START_TIMEOUT, start_workflow
+from helix_temporal.client.launching import reaching_temporal, start_workflow
 from helix_temporal.client.link import Link
 from helix_temporal.client.run import Run
 from helix_temporal.client.stops import stop
@@ -231,9 +232,12 @@ class Session(SessionFiles, Generic[OutputT]):
     async def _answer(self, call_id: str, answer: Submission) -> Answered[OutputT]:
         self._store.limits.check_id("A call id", call_id)
 
-        def apply(commit: Commit) -> str:
+        async def apply(commit: Commit) -> str:
             maker = answers.maker_of(commit, call_id)
             check_fit(maker, call_id, answer)
+            if (call := maker.head.call(call_id)) and call.is_waiting:
+                will_run = answer.kind == "approval" and answer.error is None
+                await check_resumable(self._link, maker, call, will_run=will_run)
             return answers.answer(maker, call_id, answer)
 
         status, run = await self._once(apply)
@@ -245,15 +249,15 @@ class Session(SessionFiles, Generic[OutputT]):
         return run
 
     async def _once(
-        self, rule: Callable[[Commit], str | None], *, undo: bool = False
+        self, rule: Callable[[Commit], Awaitable[str] | str | None], *, undo: bool = False
     ) -> tuple[str, Run[OutputT] | None]:
         """Apply `rule`, once even if its commit is sent twice. Gives its outcome, and its run."""
         key = uuid4().hex
 
-        def apply(commit: Commit) -> tuple[Commit, RequestRecord]:
+        async def apply(commit: Commit) -> tuple[Commit, RequestRecord]:
             if earlier := commit.record(Side.REQUEST, RequestRecord, key):
                 return commit, earlier
-            outcome = rule(commit) or ""
+            outcome = await settled(rule(commit)) or ""
             conclude(commit)
             has_claimed = commit.session.run_count != commit.before.run_count
             request = RequestRecord(run_id=commit.run.id if has_claimed else None, outcome=outcome)
@@ -275,23 +279,13 @@ class Session(SessionFiles, Generic[OutputT]):
 
     async def _start_if_abandoned(self, session: SessionRecord) -> bool:
         assert session.run
-        handle = self._link.temporal.get_workflow_handle(session.run.workflow_id)
-        grace = min(session.run.started_at + CLAIM_GRACE - self._store.ledger.clock(), CLAIM_GRACE)
-        try:
-            try:
-                await handle.describe(rpc_timeout=START_TIMEOUT)
+        temporal, now = self._link.temporal, self._store.ledger.clock()
+        grace = min(session.run.started_at + CLAIM_GRACE - now, CLAIM_GRACE)
+        with reaching_temporal():
+            if await describe_workflow(temporal, session.run.workflow_id):
                 return False
-            except RPCError as error:
-                if error.status != RPCStatusCode.NOT_FOUND:
-                    raise
             await asyncio.sleep(grace.total_seconds())
-            return await start_workflow(self._link.temporal, session)
-        except RPCError as error:
-            raise HelixError(
-                f"Temporal could not resume session {self.id!r}: {error.message}",
-                ErrorCode.FRAMEWORK_TEMPORAL_UNAVAILABLE,
-                retryable=True,
-            ) from None
+            return await start_workflow(temporal, session)
 
 
 def _unless_moved(

@@ -1,10 +1,18 @@
 """An app's deploy record: its versions, the agents of each, and where new runs go."""
 
+from typing import Any, Literal, TypeAlias
+
+from pydantic import Field
+
 from helix_temporal.core.data import Frozen, replace
 from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.core.records import FORMAT, Route
 
 MAX_UNNAMED_VERSIONS = 50
+MAX_RETIRED_VERSIONS = 20
+
+Stage: TypeAlias = Literal["live", "draining", "migrating", "retired"]
+"""How far a version is on its way out. Past `live`, its runs move on if its workers stop."""
 
 
 class Version(Frozen):
@@ -15,8 +23,48 @@ class Version(Frozen):
     """An operator chose the name. Otherwise it is a hash of the code, and needs no managing."""
     private: bool = False
     """Its worker is there for its own process, and serves others only if nobody else does."""
+    stage: Stage = "live"
     routes: dict[str, Route]
     """By agent name."""
+
+    @property
+    def task_queue(self) -> str:
+        """The queue that its workers poll."""
+        return next(iter(self.routes.values())).task_queue
+
+
+class AgentManifest(Frozen):
+    """What a waiting session needs of its agent."""
+
+    tools: tuple[str, ...]
+    state_schema: dict[str, Any] | None = None
+    """Left out if the agent upgrades old state, which only a worker can try."""
+
+
+class Manifest(Frozen):
+    """The code of a named version. It is stored apart, since few readers need it."""
+
+    fingerprints: dict[str, str] = Field(default_factory=dict)
+    """A hash of each part, under words that name it."""
+    agents: dict[str, AgentManifest] = Field(default_factory=dict)
+
+    def admit(self, version: str, offered: "Manifest") -> "Manifest":
+        """Keep the first code that is offered under a name, and refuse any other."""
+        old, new = self.fingerprints, offered.fingerprints
+        if not old:
+            return offered
+        differences = [
+            f"{part} {'is new' if part not in old else 'is gone' if part not in new else 'differs'}"
+            for part in {**old, **new}
+            if old.get(part) != new.get(part)
+        ]
+        if differences:
+            raise HelixError(
+                f"This worker's code is not that of version {version!r}, so give it a new "
+                f"--version: {'; '.join(differences)}.",
+                ErrorCode.FRAMEWORK_VERSION_MISMATCH,
+            )
+        return self
 
 
 class Deployment(Frozen):
@@ -25,6 +73,8 @@ class Deployment(Frozen):
     format: int = FORMAT
     app: str
     current: str | None = None
+    previous: str | None = None
+    """What was current before, and is again after a rollback."""
     versions: tuple[Version, ...] = ()
 
     def find(self, name: str | None) -> Version | None:
@@ -34,13 +84,52 @@ class Deployment(Frozen):
     def register(self, version: Version) -> "Deployment":
         """Add a version. It becomes current, unless a named one is: that takes a cutover."""
         current = self.find(self.current)
+        if (known := self.find(version.name)) and known.stage != "retired":
+            version = replace(version, stage=known.stage)
         others = [other for other in self.versions if other.name != version.name]
         forgotten = [other for other in others if not other.named][:-MAX_UNNAMED_VERSIONS]
+        forgotten += [other for other in others if other.stage == "retired"][:-MAX_RETIRED_VERSIONS]
         return replace(
             self,
             current=current.name if current and current.named else version.name,
             versions=(*(other for other in others if other not in forgotten), version),
         )
+
+    def version(self, name: str) -> Version:
+        """`find`, for an operator's command."""
+        if found := self.find(name):
+            return found
+        known = ", ".join(v.name for v in self.versions if v.stage != "retired") or "none"
+        raise deploy_refused(
+            f"App {self.app!r} has no version {name!r}: start its workers first. It has: {known}."
+        )
+
+    def cut_over(self, name: str) -> "Deployment":
+        """Send new runs to a version."""
+        if not self.version(name).named:
+            raise deploy_refused(f"Version {name!r} has no name. Start its workers with --version.")
+        if name == self.current:
+            return self
+        return replace(self._staged(name, "live"), current=name, previous=self.current)
+
+    def wind_down(self, name: str, stage: Stage) -> "Deployment":
+        """Put a version on its way out."""
+        if self.version(name).stage == "retired":
+            return self
+        if name == self.current:
+            raise deploy_refused(f"Version {name!r} is the current one. Cut over to another first.")
+        return self._staged(name, stage)
+
+    def successor(self, route: Route, agent: str) -> Route | None:
+        """Where a run goes whose version is on its way out."""
+        old, current = self.find(route.version), self.find(self.current)
+        if not (current and current.named) or (old and old.named and old.stage == "live"):
+            return None
+        return current.routes.get(agent) if current is not old else None
+
+    def _staged(self, name: str, stage: Stage) -> "Deployment":
+        versions = (replace(v, stage=stage) if v.name == name else v for v in self.versions)
+        return replace(self, versions=tuple(versions))
 
     def forget(self, name: str) -> "Deployment":
         """Drop an unnamed version that no worker will serve again."""
@@ -79,3 +168,8 @@ def no_worker(app: str) -> HelixError:
         ErrorCode.FRAMEWORK_NO_WORKER,
         retryable=True,
     )
+
+
+def deploy_refused(message: str) -> HelixError:
+    """The refusal of an operator's command."""
+    return HelixError(message, ErrorCode.STATE_DEPLOY_REFUSED)

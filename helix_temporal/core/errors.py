@@ -15,6 +15,7 @@ class ErrorCode(StrEnum):
     STATE_COMMIT_STOPPED = "state_commit_stopped"
     STATE_CONCURRENCY_CONFLICT = "state_concurrency_conflict"
     STATE_FILE_NOT_FOUND = "state_file_not_found"
+    STATE_DEPLOY_REFUSED = "state_deploy_refused"
     STATE_FORMAT_TOO_NEW = "state_format_too_new"
     STATE_HISTORY_INCOMPLETE = "state_history_incomplete"
     STATE_INVALID = "state_invalid"
@@ -24,6 +25,7 @@ class ErrorCode(StrEnum):
     STATE_SESSION_EXISTS = "state_session_exists"
     STATE_SESSION_NOT_FOUND = "state_session_not_found"
     STATE_STORE_UNAVAILABLE = "state_store_unavailable"
+    STATE_TOOL_GONE = "state_tool_gone"
 
     PROVIDER_AUTHENTICATION = "provider_authentication"
     PROVIDER_BAD_REQUEST = "provider_bad_request"
@@ -51,6 +53,7 @@ class ErrorCode(StrEnum):
     FRAMEWORK_PAYLOAD_VERSION = "framework_payload_version"
     FRAMEWORK_START_REFUSED = "framework_start_refused"
     FRAMEWORK_TEMPORAL_UNAVAILABLE = "framework_temporal_unavailable"
+    FRAMEWORK_VERSION_MISMATCH = "framework_version_mismatch"
     FRAMEWORK_WORKFLOW_LOST = "framework_workflow_lost"
 
     VALIDATION_ERROR = "validation_error"

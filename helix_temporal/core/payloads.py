@@ -114,6 +114,8 @@ class StepInput(Payload):
     fence: Fence
     step: int
     gates: Gates = Gates()
+    task_queue: str | None = None
+    """Where the workflow is, if it can move."""
 
 
 class PendingToolCall(Frozen):
@@ -143,6 +145,8 @@ class StepResult(Payload):
     """The runs that the step has claimed for children."""
     awaited: tuple[PendingToolCall, ...] = ()
     """The calls that wait for children."""
+    moves_to: Route | None = None
+    """No step was made: the run is to continue as new on another version."""
     next_step: int
     status: RunStatus
 

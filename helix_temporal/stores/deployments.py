@@ -9,7 +9,7 @@ from uuid import uuid4
 from pydantic import Field
 
 from helix_temporal.core.data import Frozen, decode, encode
-from helix_temporal.core.deployment import Deployment, Version
+from helix_temporal.core.deployment import Deployment, Manifest, Version
 from helix_temporal.core.errors import InvalidStoredStateError
 from helix_temporal.core.records import FORMAT
 from helix_temporal.stores import keys
@@ -51,11 +51,25 @@ class Deployments:
 
     async def register(self, app: str, version: Version) -> Deployment:
         """Record that workers serve `version`."""
-        return await self._redeploy(app, lambda deployment: deployment.register(version))
+        return await self.change(app, lambda deployment: deployment.register(version))
 
     async def forget(self, app: str, version: str) -> Deployment:
         """Drop a version that no worker will serve again."""
-        return await self._redeploy(app, lambda deployment: deployment.forget(version))
+        return await self.change(app, lambda deployment: deployment.forget(version))
+
+    async def change(self, app: str, change: Callable[[Deployment], Deployment]) -> Deployment:
+        """Change an app's deploy record atomically."""
+        await self.load(app)  # Refuses a newer format.
+        return await self._change(f"deploy:{keys.escape(app)}", Deployment(app=app), change)
+
+    async def manifest(self, app: str, version: str) -> Manifest:
+        """A named version's code. It is empty for any other."""
+        return (await self._read(_manifest_key(app, version), Manifest()))[0]
+
+    async def admit(self, app: str, version: str, manifest: Manifest) -> None:
+        """Refuse code that differs from what is on record under this name."""
+        key = _manifest_key(app, version)
+        await self._change(key, Manifest(), lambda known: known.admit(version, manifest))
 
     async def identity(self) -> str:
         """A random name that tells this store from others, whatever URL reaches it."""
@@ -64,10 +78,14 @@ class Deployments:
             await self._change("identity", _Identity(), lambda i: _Identity(id=i.id or name))
         ).id
 
+    async def workers(self, task_queue: str) -> int:
+        """How many live workers poll `task_queue`."""
+        presence, _ = await self._read(f"workers:{keys.escape(task_queue)}", _Presence())
+        return sum(until > self._ledger.clock() for until in presence.leases.values())
+
     async def is_served(self, task_queue: str) -> bool:
         """Whether a live worker polls `task_queue`."""
-        presence, _ = await self._read(f"workers:{keys.escape(task_queue)}", _Presence())
-        return any(until > self._ledger.clock() for until in presence.leases.values())
+        return await self.workers(task_queue) > 0
 
     async def is_abandoned(self, task_queue: str) -> bool:
         """Whether a worker may act on a queue having no workers.
@@ -92,10 +110,6 @@ class Deployments:
         (since, latest), now = self._reported, time.monotonic()
         self._reported = (since if now - latest < _RENEWAL_SECONDS else now, now)
 
-    async def _redeploy(self, app: str, change: Callable[[Deployment], Deployment]) -> Deployment:
-        await self.load(app)  # Refuses a newer format.
-        return await self._change(f"deploy:{keys.escape(app)}", Deployment(app=app), change)
-
     async def _read(self, name: str, blank: F) -> tuple[F, bytes | None]:
         data = await guarded(self._ledger.backend.get_value(name))
         try:
@@ -112,3 +126,7 @@ class Deployments:
                 self._ledger.backend.swap_value(name, data, changed)
             ):
                 return value
+
+
+def _manifest_key(app: str, version: str) -> str:
+    return f"manifest:{keys.escape(app)}:{keys.escape(version)}"

@@ -143,6 +143,11 @@ class SessionStore(AnswerStore):
                     break
         return listed
 
+    async def executing(self, app: str) -> list[SessionRecord]:
+        """The records of an app's sessions that have a live run, children too."""
+        query = Query(_PAGE, app=keys.escape(app), status=SessionStatus.ACTIVE.value)
+        return [session async for session in self._scan(query, children=True)]
+
     async def list_children(self, session_id: str) -> list[SessionSummary]:
         """Every child that a session has had, oldest first."""
 
@@ -314,12 +319,12 @@ class SessionStore(AnswerStore):
             return None
         return await read_seed(folder, self.limits, self.data_folders)
 
-    async def _scan(self, query: Query) -> AsyncGenerator[SessionRecord]:
-        """The top-level sessions that match, a page at a time."""
+    async def _scan(self, query: Query, *, children: bool = False) -> AsyncGenerator[SessionRecord]:
+        """The sessions that match, a page at a time."""
         while True:
             page = list(map(parse_session, await guarded(self.ledger.backend.list_sessions(query))))
             for session in page:
-                if not session.parent:
+                if children or not session.parent:
                     yield session
             if len(page) < query.limit:
                 return

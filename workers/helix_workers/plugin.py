@@ -21,7 +21,7 @@ from helix_temporal.core.ids import short_hash
 from helix_temporal.services import StoreOptions, open_store, settings_of
 from helix_workers.presence import in_background, present
 from helix_workers.reconciler import Reconciler
-from helix_workers.versions import code_version, describe_version
+from helix_workers.versions import code_version, describe_version, manifest_of
 from helix_workflows import DeadlineWorkflow, TurnWorkflow
 
 logger = logging.getLogger("helix.worker")
@@ -30,6 +30,12 @@ PASSED_THROUGH = ("helix_temporal", "helix_workflows", "helix_workers", "pydanti
 HEARTBEAT_THROTTLE = timedelta(seconds=1)
 STICKY_TIMEOUT = timedelta(seconds=2)
 """How long a workflow waits for the worker that has it cached, which may be dead."""
+
+
+def passing_through(runner: SandboxedWorkflowRunner) -> SandboxedWorkflowRunner:
+    """For an application's own workflows, which would otherwise import all of Helix anew."""
+    restrictions = runner.restrictions.with_passthrough_modules(*PASSED_THROUGH)
+    return dataclasses.replace(runner, restrictions=restrictions)
 
 
 class HelixPlugin(SimplePlugin):
@@ -72,9 +78,7 @@ class HelixPlugin(SimplePlugin):
             config["sticky_queue_schedule_to_start_timeout"], STICKY_TIMEOUT
         )
         if isinstance(runner := config.get("workflow_runner"), SandboxedWorkflowRunner):
-            # For an application's own workflows, which would otherwise import all of Helix anew.
-            restrictions = runner.restrictions.with_passthrough_modules(*PASSED_THROUGH)
-            config["workflow_runner"] = dataclasses.replace(runner, restrictions=restrictions)
+            config["workflow_runner"] = passing_through(runner)
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
@@ -89,13 +93,18 @@ class HelixPlugin(SimplePlugin):
             if served:
                 host.routes = served.routes
                 await host.resolve_models()
+            if served and served.named:
+                await store.deployments.admit(
+                    self._app, served.name, manifest_of(host.agents.values())
+                )
             await stack.enter_async_context(present(store.deployments, queue))
             if served:
                 current = (await store.deployments.register(self._app, served)).current
                 if current != served.name and not served.private:
-                    logger.warning("New runs go to version %r, not to this worker.", current)
+                    level = logging.INFO if served.named else logging.WARNING
+                    logger.log(level, "New runs go to version %r, not to this worker.", current)
                 await stack.enter_async_context(self._serving_deadlines())
-                await stack.enter_async_context(in_background(Reconciler(host.link, served).run()))
+                await stack.enter_async_context(in_background(Reconciler(host, served).run()))
             self.served = served
             self.ready.set()
             await next(worker)

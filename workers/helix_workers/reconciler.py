@@ -6,10 +6,11 @@ from contextlib import suppress
 from datetime import timedelta
 
 from temporalio.client import WorkflowExecutionStatus
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
-from helix_temporal.client.launching import REFUSALS, START_TIMEOUT, refusal, start_workflow
-from helix_temporal.client.link import Link
+from helix_activities import Host
+from helix_temporal.client.diagnosis import OPEN, describe_workflow
+from helix_temporal.client.launching import REFUSALS, refusal, start_workflow
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.deployment import Version
 from helix_temporal.core.errors import (
@@ -21,7 +22,7 @@ from helix_temporal.core.errors import (
 )
 from helix_temporal.core.records import Route, SessionRecord
 from helix_temporal.core.rules.ending import fail_run
-from helix_temporal.core.rules.starting import move_run, postpone
+from helix_temporal.core.rules.starting import postpone
 from helix_temporal.core.rules.waits import expire_overdue, reap_markers
 from helix_temporal.core.secrets import describe
 from helix_temporal.stores import keys
@@ -35,14 +36,13 @@ CONCURRENCY = 8
 FIRST_REFUSAL = timedelta(seconds=2)
 """How long a due session is left to the workers that serve its agent, who can do more for it."""
 
-OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
-
 
 class Reconciler:
     """Every worker runs one. They share the work through the store's due index."""
 
-    def __init__(self, link: Link, version: Version) -> None:
-        self._link = link
+    def __init__(self, host: Host, version: Version) -> None:
+        self._host = host
+        self._link = link = host.link
         self._temporal = link.temporal
         self._ledger = link.store.ledger
         self._version = version
@@ -52,6 +52,7 @@ class Reconciler:
         """Reconcile until cancelled."""
         while True:
             try:
+                await self._follow_deploys()
                 await self.sweep()
             except HelixError as error:
                 logger.debug("The due index can't be read: %s", error)
@@ -62,6 +63,17 @@ class Reconciler:
         now = keys.microseconds(self._ledger.clock())
         due = await guarded(self._ledger.backend.list_due(keys.escape(self._link.app), now, BATCH))
         await asyncio.gather(*map(self._visit, due))
+
+    async def _follow_deploys(self) -> None:
+        """Tell this worker's steps whether their runs are to move on."""
+        if self._version.named:
+            deployment = await self._link.store.deployments.load(self._link.app)
+            own = deployment.find(self._version.name)
+            self._host.successors = {
+                agent: successor
+                for agent, route in (own.routes if own and own.stage == "migrating" else {}).items()
+                if (successor := deployment.successor(route, agent))
+            }
 
     async def _visit(self, record: bytes) -> None:
         async with self._slots:
@@ -96,21 +108,24 @@ class Reconciler:
             await self._ledger.commit(session_id, lambda c: c.update(oldest_marker=c.now))
 
     async def _reconcile(self, session: SessionRecord) -> None:
-        if not session.is_executing:
+        if not (session.is_executing and session.run):
             return
-        status = await self._workflow_status(session)
-        if status is not None and status not in OPEN:
-            await self._fail(session, _lost(status))
-        elif route := await self._rescue_route(session):
-            await self._move(session, route)
-        elif status is None:
+        workflow = await describe_workflow(self._temporal, session.run.workflow_id)
+        queue = workflow.task_queue if workflow else session.run.route.task_queue
+        if workflow and workflow.status and workflow.status not in OPEN:
+            await self._fail(session, _lost(workflow.status))
+        elif route := await self._rescue_route(session, queue):
+            await self._link.move(session, route)
+            logger.info("Moved the run of session %r from workers that are gone.", session.id)
+        elif workflow is None:
             await self._start(session)
-        elif (
-            session.run
-            and session.run.awaits
-            and (session.head.runnable or not session.head.awaited)
-        ):
-            await self._link.nudge(session)
+        elif session.run.awaits:
+            version = (await self._link.store.deployments.load(session.app)).find(
+                session.run.route.version
+            )
+            is_migrating = version is not None and version.stage == "migrating"
+            if session.head.runnable or not session.head.awaited or is_migrating:
+                await self._link.nudge(session)
 
     async def _start(self, session: SessionRecord) -> None:
         try:
@@ -121,40 +136,26 @@ class Reconciler:
                 raise
             await self._fail(session, refusal(session, error).failure)
 
-    async def _workflow_status(self, session: SessionRecord) -> WorkflowExecutionStatus | None:
-        assert session.run
-        handle = self._temporal.get_workflow_handle(session.run.workflow_id)
-        try:
-            return (await handle.describe(rpc_timeout=START_TIMEOUT)).status
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise
-            return None
-
     async def _fail(self, session: SessionRecord, failure: Failure) -> None:
         with suppress(RunSupersededError):  # The run ended in the ordinary way after all.
             await self._link.commit(session.id, lambda c: fail_run(c, session.fence, failure))
             logger.warning("Session %r failed: %s", session.id, failure.message)
 
-    async def _rescue_route(self, session: SessionRecord) -> Route | None:
-        """Our own route, for a run whose unnamed version has no workers left, as after an edit."""
+    async def _rescue_route(self, session: SessionRecord, queue: str) -> Route | None:
+        """Where a run goes on whose workflow is on `queue`, if no worker will come back to that."""
         assert session.run
-        old, new = session.run.route, self._version.routes.get(session.agent)
-        deployments = self._link.store.deployments
-        if not new or new.task_queue == old.task_queue or new.origin != old.origin:
+        old, deployments = session.run.route, self._link.store.deployments
+        if queue == self._version.task_queue or not await deployments.is_abandoned(queue):
             return None
-        if not await deployments.is_abandoned(old.task_queue):
-            return None
-        version = (await deployments.load(self._link.app)).find(old.version)
-        return None if version and version.named else new
-
-    async def _move(self, session: SessionRecord, route: Route) -> None:
-        assert session.run
-
-        await self._link.commit(session.id, lambda commit: move_run(commit, session.fence, route))
-        logger.info("Took over the run of session %r from a worker that is gone.", session.id)
-        handle = self._temporal.get_workflow_handle(session.run.workflow_id)
-        await handle.terminate(reason="The run moved to another worker.", rpc_timeout=START_TIMEOUT)
+        if old.task_queue != queue:  # Its workers stopped in the middle of its migration.
+            return old
+        deployment = await deployments.load(session.app)
+        if successor := deployment.successor(old, session.agent):
+            return successor
+        # Edited code takes over from an unnamed version, and another program doesn't.
+        version, own = deployment.find(old.version), self._version.routes.get(session.agent)
+        is_unnamed = not (version and version.named)
+        return own if is_unnamed and own and own.origin == old.origin else None
 
 
 def _lost(status: WorkflowExecutionStatus) -> Failure:

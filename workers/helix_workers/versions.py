@@ -1,6 +1,7 @@
 """Names the version that a worker serves, and the routes to it."""
 
 import inspect
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
@@ -11,7 +12,7 @@ from helix_activities import Host
 from helix_temporal import Agent
 from helix_temporal.core import ids
 from helix_temporal.core.data import to_json
-from helix_temporal.core.deployment import Version
+from helix_temporal.core.deployment import AgentManifest, Manifest, Version
 from helix_temporal.core.ids import short_hash
 from helix_temporal.core.payloads import PROTOCOL
 from helix_temporal.core.records import Route
@@ -19,12 +20,32 @@ from helix_temporal.core.records import Route
 PRIVATE = "@local"
 
 
-def code_version(agents: Iterable[Agent]) -> str:
-    """A hash of the agents' definitions, and of the source files of their tools."""
+def manifest_of(agents: Iterable[Agent]) -> Manifest:
+    """The agents' definitions and their tools' source files, each part under its own hash."""
     agents = sorted(agents, key=lambda agent: agent.name)
+    parts: dict[str, object] = {"Helix's protocol": PROTOCOL}
+    for agent in agents:
+        parts |= {f"{part} of agent {agent.name}": value for part, value in _parts(agent).items()}
     files = {_source_file(tool.function) for agent in agents for tool in agent.toolbox.values()}
-    sources = sorted(short_hash(_read(file)) for file in files if file)
-    return short_hash(to_json([PROTOCOL, [_definition(agent) for agent in agents], sources]), 12)
+    sources = defaultdict(list)
+    for file in map(Path, filter(None, files)):
+        sources[f"the source file {file.name}"].append(_read(file))
+    parts |= {name: sorted(texts) for name, texts in sorted(sources.items())}
+    return Manifest(
+        fingerprints={part: short_hash(to_json(value)) for part, value in parts.items()},
+        agents={
+            agent.name: AgentManifest(
+                tools=tuple(agent.toolbox),
+                state_schema=agent.state_schema.json_schema if agent.state_schema else None,
+            )
+            for agent in agents
+        },
+    )
+
+
+def code_version(agents: Iterable[Agent]) -> str:
+    """A hash of the agents' code."""
+    return short_hash(to_json(manifest_of(agents).fingerprints), 12)
 
 
 def private_queue(app: str) -> str:
@@ -49,31 +70,27 @@ def describe_version(host: Host, name: str, task_queue: str, *, named: bool) -> 
     return Version(name=name, named=named, private=task_queue.endswith(PRIVATE), routes=routes)
 
 
-def _definition(agent: Agent) -> object:
+def _parts(agent: Agent) -> dict[str, object]:
     model = agent.model
-    return [
-        agent.name,
-        model if isinstance(model, str) else getattr(model, "model_id", type(model).__name__),
-        agent.instructions,
-        agent.output_schema and agent.output_schema.json_schema,
-        [asdict(tool.schema) for tool in agent.child_tools.values()],
-        agent.workflow,
-        agent.max_steps,
-        agent.local,
-        agent.workspace,
-        sorted(agent.state.model_fields) if agent.state else None,
-        [
-            [
+    return {
+        "the model": model
+        if isinstance(model, str)
+        else getattr(model, "model_id", type(model).__name__),
+        "the text of the instructions": agent.instructions,
+        "the output": agent.output_schema and agent.output_schema.json_schema,
+        # Not its schema, whose defaults may differ from one process to the next.
+        "the state": sorted(agent.state.model_fields) if agent.state else None,
+        "the list of children": [asdict(tool.schema) for tool in agent.child_tools.values()],
+        "an option": [agent.workflow, agent.max_steps, agent.local, agent.workspace],
+        **{
+            f"tool {tool.name}": [
                 asdict(tool.schema),
                 agent.placement(tool).model_dump(),
-                tool.seconds,
-                tool.client,
-                tool.finish,
-                bool(tool.approval),
+                *(tool.seconds, tool.client, tool.finish, bool(tool.approval)),
             ]
             for tool in agent.toolbox.values()
-        ],
-    ]
+        },
+    }
 
 
 def _source_file(function: object) -> str | None:
@@ -81,7 +98,7 @@ def _source_file(function: object) -> str | None:
     return getattr(module, "__file__", None)
 
 
-def _read(file: str) -> str:
+def _read(file: Path) -> str:
     with suppress(OSError):
-        return Path(file).read_text("utf-8", "replace")
+        return file.read_text("utf-8", "replace")
     return ""

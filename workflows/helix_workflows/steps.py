@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any, cast
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy, WorkflowIDReusePolicy
@@ -68,10 +69,21 @@ class Steps:
     async def run_llm_step(self) -> StepResult:
         """Get the next reply. While a step is open, get what is left of its calls instead."""
         self._is_nudged = False
-        request = StepInput(fence=self._fence, step=self._turn.step, gates=self.gates)
+        request = StepInput(
+            fence=self._fence,
+            step=self._turn.step,
+            gates=self.gates,
+            task_queue=self._turn.route.task_queue,
+        )
         wire = await self._execute(Activity.RUN_LLM_STEP, request, local=self._turn.route.local)
         step = StepResult.from_wire(wire)
         self._turn = replace(self._turn, step=step.next_step)
+        if route := step.moves_to:
+            workflow.continue_as_new(
+                replace(self._turn, route=route).to_wire(),
+                workflow=cast(Any, route.workflow or TURN_WORKFLOW),  # A name works too.
+                task_queue=route.task_queue,
+            )
         if step.launches:
             await asyncio.gather(*map(self._launch, step.launches))
         return step

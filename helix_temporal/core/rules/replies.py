@@ -25,11 +25,11 @@ def step_key(run_id: str, step: int) -> str:
 
 
 def begin_attempt(commit: Commit, fence: Fence, step: int, state: StateChange | None) -> int:
-    """Number a model request, fencing out the one before. `state` is for a session with none."""
+    """Number a model request, fencing out the one before. `state` is one to start from."""
     commit.hold(fence)
     if commit.run.steps != step:
         raise RunSupersededError(f"Step {step} of run {fence.run_id} already has its reply.")
-    if state and commit.head.state is None:
+    if state:
         commit.change_state(state)
     if (failed := commit.session.streaming) is not None:
         commit.emit(StepReset(attempt=failed), ends_attempt=True)

@@ -1,0 +1,38 @@
+"""Refuses an answer that the current version's code couldn't go on from."""
+
+from helix_temporal.client.link import Link
+from helix_temporal.core.commit import Commit
+from helix_temporal.core.errors import ErrorCode, HelixError
+from helix_temporal.core.head import Call
+
+
+async def check_resumable(link: Link, draft: Commit, call: Call, *, will_run: bool) -> None:
+    """The session stays as it is, to be answered after a rollback or a mended deploy."""
+    session, deployments = draft.session, link.store.deployments
+    if session.is_executing:
+        return
+    deployment = await deployments.load(session.app)
+    version = deployment.find(deployment.current)
+    if not (version and version.named) or (
+        session.run and session.run.route.version == version.name
+    ):
+        return
+    agent = (await deployments.manifest(session.app, version.name)).agents.get(session.agent)
+    where = f"version {version.name!r}, on which session {session.id!r} would resume"
+    if agent is None:
+        raise HelixError(
+            f"Agent {session.agent!r} is gone from {where}.", ErrorCode.VALIDATION_UNKNOWN_AGENT
+        )
+    if will_run and call.part.name not in agent.tools:
+        raise HelixError(
+            f"Tool {call.part.name!r} is gone from {where}. Deny the call, or bring the tool back.",
+            ErrorCode.STATE_TOOL_GONE,
+        )
+    if agent.state_schema and draft.head.state:
+        from helix_temporal.stores.schemas import misfit  # It is slow to import.
+
+        if problem := misfit(agent.state_schema, draft.state(draft.head.state)):
+            raise HelixError(
+                f"The state doesn't fit {where}: {problem}. Give the agent upgrade_state=.",
+                ErrorCode.STATE_SCHEMA_MISMATCH,
+            )

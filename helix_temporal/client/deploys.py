@@ -1,0 +1,173 @@
+"""An operator's commands: see the versions, cut over, drain, roll back, retire, and mend."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+
+from helix_temporal.client.diagnosis import LiveRun, StuckRun, diagnose
+from helix_temporal.client.launching import START_TIMEOUT, reaching_temporal
+from helix_temporal.client.link import Link
+from helix_temporal.core.data import Frozen
+from helix_temporal.core.deployment import Deployment, Stage, Version, deploy_refused
+
+DRAIN_INTERVAL = 0.25
+
+
+class VersionStatus(Frozen):
+    """A version as it stands."""
+
+    name: str
+    is_current: bool
+    stage: Stage
+    task_queue: str
+    agents: tuple[str, ...]
+    workers: int
+    runs: int
+    backlog: int
+    """About how many tasks wait for a worker."""
+
+
+class DeployStatus(Frozen):
+    """An app's versions."""
+
+    app: str
+    current: str | None
+    previous: str | None
+    versions: tuple[VersionStatus, ...]
+
+
+class Drain(Frozen):
+    """How far a drain has come."""
+
+    version: str
+    runs: tuple[LiveRun, ...]
+    """The runs that hold it up. With none, the version's workers can stop."""
+
+    @property
+    def is_done(self) -> bool:
+        """Whether the version's workers can stop."""
+        return not self.runs
+
+
+class Deploys:
+    """`helix.deploy`. A command that can't be carried out raises `state_deploy_refused`."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._records = link.store.deployments
+
+    async def status(self) -> DeployStatus:
+        """Each version, with its live workers, its runs and its backlog."""
+        deployment, runs = await self._records.load(self._link.app), await self.runs()
+        with reaching_temporal():
+            versions = [await self._status(deployment, v, runs) for v in deployment.versions]
+        return DeployStatus(
+            app=deployment.app,
+            current=deployment.current,
+            previous=deployment.previous,
+            versions=tuple(versions),
+        )
+
+    async def runs(self, version: str | None = None) -> list[LiveRun]:
+        """The runs that are executing, on one version or on any."""
+        runs = map(LiveRun.of, await self._link.store.executing(self._link.app))
+        return [run for run in runs if version in (None, run.version)]
+
+    async def cutover(self, version: str) -> None:
+        """Send new and resumed runs to `version`, which must have live workers."""
+        target = (await self._records.load(self._link.app)).version(version)
+        if not await self._records.is_served(target.task_queue):
+            raise deploy_refused(f"Version {version!r} has no live worker. Start one first.")
+        await self._records.change(self._link.app, lambda d: d.cut_over(version))
+
+    async def rollback(self) -> str:
+        """Cut over to the version that was current before. Gives its name."""
+        previous = (await self._records.load(self._link.app)).previous
+        if previous is None:
+            raise deploy_refused(f"App {self._link.app!r} has had no cutover to roll back.")
+        await self.cutover(previous)
+        return previous
+
+    async def drain(
+        self,
+        version: str,
+        *,
+        migrate: bool = False,
+        timeout: float | None = None,
+        on_progress: Callable[[Drain], None] | None = None,
+    ) -> Drain:
+        """Wait until `version` has no run, or for `timeout` seconds.
+
+        With `migrate`, each of its runs moves to the current version at its next step boundary.
+        """
+        stage: Stage = "migrating" if migrate else "draining"
+        await self._records.change(self._link.app, lambda d: d.wind_down(version, stage))
+        began, last = time.monotonic(), None
+        while True:
+            drain = Drain(version=version, runs=tuple(await self.runs(version)))
+            if on_progress and drain != last:
+                on_progress(drain)
+            if (await self._records.load(self._link.app)).current == version:
+                raise deploy_refused(f"Version {version!r} became current again during its drain.")
+            if drain.is_done or (timeout is not None and time.monotonic() - began >= timeout):
+                return drain
+            last = drain
+            await asyncio.sleep(DRAIN_INTERVAL)
+
+    async def retire(self, version: str) -> None:
+        """Take a drained version out of use."""
+        (await self._records.load(self._link.app)).wind_down(version, "retired")
+        if runs := await self.runs(version):
+            sessions = ", ".join(repr(run.session_id) for run in runs[:5])
+            raise deploy_refused(
+                f"Version {version!r} has {len(runs)} runs ({sessions}). Drain it."
+            )
+        await self._records.change(self._link.app, lambda d: d.wind_down(version, "retired"))
+
+    async def stuck(self) -> list[StuckRun]:
+        """The live runs that aren't moving, each with its cause."""
+        sessions = await self._link.store.executing(self._link.app)
+        with reaching_temporal():
+            return [run for session in sessions if (run := await diagnose(self._link, session))]
+
+    async def mend(self, session_id: str) -> LiveRun:
+        """Carry a live run on in a new workflow, on the current version. Its steps are kept."""
+        link = self._link
+        session = await link.store.ledger.load(session_id)
+        if not session.is_executing or session.app != link.app:
+            raise deploy_refused(f"Session {session_id!r} has no live run in app {link.app!r}.")
+        route = await link.router.route(session.agent)
+        if not await self._records.is_served(route.task_queue):
+            raise deploy_refused(f"Version {route.version!r} has no live worker. Start one first.")
+        return LiveRun.of(await link.move(session, route))
+
+    async def _status(
+        self, deployment: Deployment, version: Version, runs: list[LiveRun]
+    ) -> VersionStatus:
+        kinds = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW, TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
+        backlogs = [await self._backlog(version.task_queue, kind) for kind in kinds]
+        return VersionStatus(
+            name=version.name,
+            is_current=version.name == deployment.current,
+            stage=version.stage,
+            task_queue=version.task_queue,
+            agents=tuple(version.routes),
+            workers=await self._records.workers(version.task_queue),
+            runs=sum(run.version == version.name for run in runs),
+            backlog=sum(backlogs),
+        )
+
+    async def _backlog(self, queue: str, kind: TaskQueueType.ValueType) -> int:
+        temporal = self._link.temporal
+        request = DescribeTaskQueueRequest(
+            namespace=temporal.namespace,
+            task_queue=TaskQueue(name=queue),
+            task_queue_type=kind,
+            report_stats=True,
+        )
+        found = await temporal.workflow_service.describe_task_queue(request, timeout=START_TIMEOUT)
+        return found.stats.approximate_backlog_count

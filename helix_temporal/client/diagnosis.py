@@ -1,0 +1,96 @@
+"""Says why a live run isn't moving, from what the store and Temporal know."""
+
+from datetime import datetime
+from typing import Literal, Self
+
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
+from helix_temporal.client.launching import START_TIMEOUT
+from helix_temporal.client.link import Link
+from helix_temporal.core.commit import QUIET_PERIOD
+from helix_temporal.core.data import Frozen
+from helix_temporal.core.records import SessionRecord
+from helix_temporal.core.secrets import redact
+
+OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+FAILING_ATTEMPTS = 3
+
+Cause = Literal[
+    "no_worker", "workflow_missing", "workflow_closed", "workflow_task_failing", "activity_failing"
+]
+
+
+class LiveRun(Frozen):
+    """A run that is executing."""
+
+    session_id: str
+    run_id: str
+    agent: str
+    version: str
+    workflow_id: str
+    started_at: datetime
+
+    @classmethod
+    def of(cls, session: SessionRecord, **more: object) -> Self:
+        """The view of a session's live run."""
+        assert session.run
+        fields = {
+            "session_id": session.id,
+            "run_id": session.run.id,
+            "agent": session.agent,
+            "version": session.run.route.version,
+            "workflow_id": session.run.workflow_id,
+            "started_at": session.run.started_at,
+        }
+        return cls.model_validate(fields | more)
+
+
+class StuckRun(LiveRun):
+    """A run that won't move until something changes."""
+
+    cause: Cause
+    detail: str
+
+
+async def describe_workflow(
+    temporal: Client, workflow_id: str
+) -> WorkflowExecutionDescription | None:
+    """The latest execution under an id, if there is one."""
+    try:
+        return await temporal.get_workflow_handle(workflow_id).describe(rpc_timeout=START_TIMEOUT)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return None
+
+
+async def diagnose(link: Link, session: SessionRecord) -> StuckRun | None:
+    """Why a session's live run is stuck, if it is."""
+    found = await _cause(link, session)
+    latest = await link.store.ledger.find(session.id) if found else None
+    if not (found and latest and latest.is_live(session.fence)):
+        return None
+    return StuckRun.of(session, cause=found[0], detail=found[1])
+
+
+async def _cause(link: Link, session: SessionRecord) -> tuple[Cause, str] | None:
+    assert session.run
+    workflow = await describe_workflow(link.temporal, session.run.workflow_id)
+    if workflow and workflow.status and workflow.status not in OPEN:
+        return "workflow_closed", f"Its workflow is {workflow.status.name.lower()}."
+    queues = [workflow.task_queue if workflow else session.run.route.task_queue]
+    queues += filter(None, (call.placement.task_queue for call in session.head.runnable))
+    for queue in dict.fromkeys(queues):
+        if not await link.store.deployments.is_served(queue):
+            return "no_worker", f"No worker serves the task queue {queue}."
+    if workflow is None:
+        is_overdue = link.store.ledger.clock() > session.run.started_at + QUIET_PERIOD
+        return ("workflow_missing", "Temporal has no workflow for it.") if is_overdue else None
+    if (attempt := workflow.raw_description.pending_workflow_task.attempt) > 1:
+        return "workflow_task_failing", f"Its workflow task is on attempt {attempt}."
+    for activity in workflow.raw_description.pending_activities:
+        if activity.attempt >= FAILING_ATTEMPTS:
+            name, said = activity.activity_type.name, redact(activity.last_failure.message[:300])
+            return "activity_failing", f"{name} is on attempt {activity.attempt}: {said}"
+    return None
