@@ -1,5 +1,6 @@
 """A user's folder, with the `helix` command in it."""
 
+import asyncio
 import logging
 import socket
 import sys
@@ -7,6 +8,7 @@ import textwrap
 
 import pytest
 
+from helix_temporal.services import open_store
 from helix_workers.cli import main
 from tests.support.wire import Wire
 from tests.workers.cli.command import HELIX, finished, started
@@ -91,3 +93,21 @@ def in_process(monkeypatch, capsys):
     for logger, (handlers, level, propagate) in zip(loggers, found, strict=True):
         logger.handlers, logger.propagate = handlers, propagate
         logger.setLevel(level)
+
+
+@pytest.fixture
+def on_store(sqlite_url):
+    """Runs a function of the store that the commands use."""
+
+    async def apply(function, *arguments, **options):
+        async with open_store({"store": sqlite_url}) as store:
+            return await function(store, *arguments, **options)
+
+    return lambda *arguments, **options: asyncio.run(apply(*arguments, **options))
+
+
+@pytest.fixture
+def sessions(in_process, monkeypatch, sqlite_url, temporal_address):
+    monkeypatch.setenv("HELIX_STORE", sqlite_url)
+    monkeypatch.setenv("HELIX_TEMPORAL", temporal_address)
+    return lambda *arguments: in_process("sessions", *arguments)

@@ -43,6 +43,8 @@ async def test_ctrl_c_ends_a_chat_whose_input_is_still_open(project):
     async with project.start("chat", "app.py", "--session", "s") as chat:
         chat.type("one\n")
         await chat.prints("Heard: one\n")
+        chat.type("/help\n")
+        await chat.prints("/undo", on="err")
         chat.process.send_signal(signal.SIGINT)
         await chat.ends()
 
@@ -63,3 +65,83 @@ async def test_a_terminal_gets_a_prompt_and_is_left_as_it_was_found(project):
 
         assert chat.status == 130
         assert termios.tcgetattr(screen.tty) == modes
+
+
+async def test_ctrl_c_interrupts_a_turn_and_the_chat_goes_on(project):
+    project.write_app("""
+        @tool(approval=True)
+        async def wait() -> str:
+            await gate()
+
+        async def reply(request):
+            if request.messages[-1].text == "think":
+                await gate()
+            return call("wait") if request.messages[-1].text == "act" else echo(request)
+
+        agent = Agent("a", model=ScriptedModel(reply), tools=[wait])
+    """)
+
+    async with project.start("chat", "app.py", "--session", "s") as chat:
+        chat.type("think\n")
+        await chat.prints("session s", on="err")
+        chat.process.send_signal(signal.SIGINT)
+        chat.type("act\ny\n")
+        await chat.prints("-> wait", on="err")
+        chat.process.send_signal(signal.SIGINT)
+        chat.type("again\n/exit\n")
+        await chat.ends()
+
+    assert (chat.status, chat.out) == (0, "Heard: think | act | again\n")
+    assert chat.err.count("The turn is interrupted.") == 2
+    assert "(run_stopped)" in chat.err
+
+
+async def test_undo_edit_and_retry_go_back_and_a_mistyped_command_is_not_sent(project):
+    project.write_app("""
+        from helix_temporal import ErrorCode
+        from helix_temporal.core.errors import ProviderError
+
+        failures = [ProviderError("No.", ErrorCode.PROVIDER_REFUSAL)]
+
+        def reply(request):
+            if request.messages[-1].text == "flaky" and failures:
+                raise failures.pop()
+            return call("ask") if request.messages[-1].text == "ask me" else echo(request)
+
+        @tool(client=True)
+        def ask() -> str: ...
+
+        agent = Agent("a", model=ScriptedModel(reply), tools=[ask])
+    """)
+    heard_after = [
+        ("/undo", None),
+        ("one", "one"),
+        ("two", "one | two"),
+        ("/edit deux", "one | deux"),
+        ("/undo", None),
+        ("flaky", None),
+        ("/retry", "one | flaky"),
+        ("/retry", "one | flaky"),
+        ("/edit 3 apples", None),
+        ("/edit", None),
+        ("/edit 1 3 apples", "3 apples"),
+        ("ask me", None),
+        ("/undo", None),
+        ("/udno", None),
+        ("/help", None),
+        ("/etc/hosts", "3 apples | /etc/hosts"),
+    ]
+
+    chat = await project.helix("chat", "app.py", stdin="\n".join(line for line, _ in heard_after))
+
+    assert chat.out.splitlines() == [f"Heard: {heard}" for _, heard in heard_after if heard]
+    for words in (
+        "There is no message of yours",
+        'Took back "deux".\nTo undo that: helix sessions rewind s_',
+        "there is no number 3",
+        "  1  one\n  2  flaky\n",
+        'Took back "ask me".',
+        "That is not a command.",
+        "/edit [N] TEXT",
+    ):
+        assert words in chat.err

@@ -53,6 +53,11 @@ async def test_a_provider_is_cut_off_and_asked_again_whatever_is_configured(
     assert demo.status == 0, demo
     assert "scripted" not in demo.out
     assert "charge_card ran 1 time, on worker 1\nship_parcel ran 1 time, on worker 2" in demo.out
+    assert re.findall(r"^(\w+) +(\d) messages, state (.*)", demo.out, re.MULTILINE) == [
+        ("now", "6", '{"paid": 42, "shipped": true}'),
+        ("rewound", "3", '{"paid": 42, "shipped": false}'),
+        ("undone", "6", '{"paid": 42, "shipped": true}'),
+    ]
     assert wire.requests[1].conversation == wire.requests[2].conversation
     assert_nothing_is_left(demo, scratch, temporal)
 

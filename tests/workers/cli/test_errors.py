@@ -46,6 +46,11 @@ async def test_an_app_that_raises(bare_project):
     assert_one_line(run, "app.py:2: KeyError: 'NO_SUCH_KEY'", "validation_error")
 
 
+async def test_a_workspace_for_an_agent_that_has_none(bare_project):
+    chat = await bare_project.helix("chat", "app.py", "--workspace", ".")
+    assert_one_line(chat, "has no workspace", "validation_error")
+
+
 async def test_an_unknown_agent(bare_project):
     run = await bare_project.helix("run", "app.py", "hi", "--agent", "eco")
     assert_one_line(run, "no agent 'eco'. It has: echo.", "validation_unknown_agent")
@@ -79,7 +84,16 @@ def test_an_unexpected_exception(capsys):
         ["run", "app.py", "hi", "there"],
         ["worker", "app.py", "--version"],
         ["sessions", "walk"],
+        ["run", "app.py", "hi", "--workspace", "no such folder"],
         ["sessions", "approve", "s"],
+        ["sessions", "list", "--limit", "0"],
+        ["sessions", "list", "--status", "asleep"],
+        ["sessions", "resume", "s", "--jsno"],
+        ["sessions", "branch", "s", "--checkpoint", "c", "--messages", "1"],
+        ["sessions", "export", "s", "--checkpoint", "c"],
+        ["sessions", "prune"],
+        ["sessions", "prune", "--older-than", "30"],
+        ["sessions", "prune", "--older-than", "6m"],
         ["sessions", "answer", "s", "c"],
         ["sessions", "answer", "s", "c", "--jsno"],
         ["sessions", "answer", "s", "c", "yes", "--error", "no"],

@@ -135,17 +135,59 @@ async def test_a_tools_exception_is_one_line_unless_verbose(project):
     assert "return 1 / 0" in verbose.err
 
 
-async def test_ctrl_c_keeps_the_turn_and_the_next_command_finishes_it_first(project):
+async def test_a_typed_output_is_json_and_its_plumbing_is_not_shown(project):
+    project.write_app("""
+        from datetime import date
+        from pydantic import BaseModel
+
+        class Slot(BaseModel):
+            day: date
+
+        script = "Hm.", call("__finish__", day="soon"), call("__finish__", day="2030-01-01")
+        agent = Agent("a", model=ScriptedModel(*script), output=Slot)
+    """)
+
+    plain = await project.helix("run", "app.py", "go", "--session", "s")
+    as_json = await project.helix("run", "app.py", "go", "--json")
+
+    assert json.loads(plain.out) == json.loads(as_json.out)["output"] == {"day": "2030-01-01"}
+    assert plain.err.splitlines() == [
+        "session s",
+        "Hm.",
+        "The model's output is not valid, so it is refused.",
+    ]
+
+
+async def test_ctrl_c_interrupts_the_turn_and_says_how_to_resume(project):
+    project.write_app(SLOW_FIRST_TURN)
+    async with project.start("run", "app.py", "one", "--session", "s", "--json") as run:
+        await run.prints("session s", on="err")
+        run.process.send_signal(signal.SIGINT)
+        await run.ends()
+    project.open_gate()
+
+    chat = await project.helix("chat", "app.py", "--session", "s", stdin="/retry\n")
+
+    assert (run.status, json.loads(run.out)["status"]) == (130, "interrupted")
+    assert run.err.splitlines()[1:] == [
+        "The turn is interrupted.",
+        "To resume it, type /retry in `helix chat APP --session s`. With a worker running: "
+        "`helix sessions resume s`",
+    ]
+    assert chat.out == "Heard: one\n"
+
+
+async def test_sigterm_keeps_the_turn_and_the_next_command_finishes_it_first(project):
     project.write_app(SLOW_FIRST_TURN)
     async with project.start("run", "app.py", "one", "--session", "s") as first:
         await first.prints("session s", on="err")
-        first.process.send_signal(signal.SIGINT)
+        first.process.send_signal(signal.SIGTERM)
         await first.ends()
     project.open_gate()
 
     second = await project.helix("run", "app.py", "two", "--session", "s")
 
-    assert first.status == 130
+    assert first.status == 143
     assert first.err.splitlines() == [
         "session s",
         "Stopping. The turn is stored.",

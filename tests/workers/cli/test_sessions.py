@@ -1,33 +1,13 @@
-"""`helix sessions`, and `helix run` on a turn that pauses."""
+"""`helix sessions` on calls that wait, and `helix run` on a turn that pauses."""
 
-import asyncio
 import json
 import shlex
 from datetime import timedelta
 
 import pytest
 
-from helix_temporal.services import open_store
 from helix_temporal.testing.contract import pausing
 from helix_temporal.testing.contract.arranging import ROUTE
-
-
-@pytest.fixture
-def on_store(sqlite_url):
-    """Runs a function of the store that the commands use."""
-
-    async def apply(function, *arguments, **options):
-        async with open_store({"store": sqlite_url}) as store:
-            return await function(store, *arguments, **options)
-
-    return lambda *arguments, **options: asyncio.run(apply(*arguments, **options))
-
-
-@pytest.fixture
-def sessions(in_process, monkeypatch, sqlite_url, temporal_address):
-    monkeypatch.setenv("HELIX_STORE", sqlite_url)
-    monkeypatch.setenv("HELIX_TEMPORAL", temporal_address)
-    return lambda *arguments: in_process("sessions", *arguments)
 
 
 async def test_with_nothing_configured_a_turn_pauses_is_approved_and_ends_in_a_chat(bare_project):

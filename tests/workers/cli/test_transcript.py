@@ -1,25 +1,33 @@
 """What a person sees of a run's events."""
 
 import io
+import json
+from types import SimpleNamespace
 
 import pytest
 
-from helix_temporal import Message
-from helix_temporal.core.events import Custom, MessageAdded, StepReset, TextDelta, ToolEnd
-from helix_temporal.core.messages import ToolResultPart
-from helix_temporal.core.previews import shrink
+from helix_temporal import Message, Usage
+from helix_temporal.core.events import (
+    Custom,
+    MessageAdded,
+    RunCompleted,
+    StepReset,
+    TextDelta,
+    ToolEnd,
+)
+from helix_temporal.core.messages import Output, ToolResultPart
+from helix_temporal.core.previews import restore_part, shrink, shrink_part
 from helix_workers.cli.terminal import Terminal
 from helix_workers.cli.transcript import Transcript
 
+BLOBS = {}
 
-class StoredReply:
-    """A session whose second message is `text`."""
 
-    def __init__(self, text):
-        self._rows = [Message.user("hi"), Message.assistant(text)]
+async def whole(session_id, part):
+    return restore_part(part, BLOBS)
 
-    async def messages(self, *, offset, limit):
-        return self._rows[offset : offset + limit]
+
+STORE = SimpleNamespace(ledger=SimpleNamespace(whole=whole))
 
 
 def delta(text):
@@ -27,16 +35,20 @@ def delta(text):
 
 
 def reply(text):
-    return MessageAdded(index=1, message=shrink(Message.assistant(text), {}))
+    return MessageAdded(index=1, message=shrink(Message.assistant(text), BLOBS))
 
 
 def result(text):
     return ToolEnd(call_id="c", name="look", result=ToolResultPart.of("c", "look", text))
 
 
-async def shown(*events, session=None, encoding="utf-8"):
+def completed(value):
+    return RunCompleted(output=shrink_part(Output.holding(value), BLOBS), usage=Usage())
+
+
+async def shown(*events, is_typed=False, encoding="utf-8"):
     out, notes = (io.TextIOWrapper(io.BytesIO(), encoding) for _ in range(2))
-    transcript = Transcript(Terminal(out, notes), session)
+    transcript = Transcript(Terminal(out, notes), STORE, is_typed=is_typed)
     for event in events:
         await transcript.show(event)
     return tuple(stream.buffer.getvalue().decode() for stream in (out, notes))
@@ -53,8 +65,19 @@ async def test_a_reply_whose_first_deltas_were_lost_is_shown_whole():
 
 async def test_a_large_reply_is_shown_whole_and_not_as_its_preview():
     text = "word " * 5000
-    out, _ = await shown(delta(text[:1000]), reply(text), session=StoredReply(text))
+    out, _ = await shown(delta(text[:1000]), reply(text))
     assert out == f"{text}\n"
+
+
+async def test_an_output_is_shown_unless_it_is_the_last_reply():
+    assert await shown(reply("One."), completed("One.")) == ("One.\n", "")
+    assert await shown(reply("One."), completed("Two.")) == ("One.\nTwo.\n", "")
+
+
+async def test_a_typed_output_is_whole_json_and_alone_among_the_answers():
+    value = {"text": "é\x9b\r" * 5000}
+    out, notes = await shown(reply("Hm."), completed(value), is_typed=True)
+    assert (json.loads(out), notes) == (value, "Hm.\n")
 
 
 async def test_a_second_attempt_starts_on_a_new_line():

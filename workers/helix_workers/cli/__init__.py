@@ -9,11 +9,11 @@ from cyclopts import App, Parameter
 from helix_workers.cli.exits import exit_status
 
 COMMANDS = {
-    "demo": "Watch a turn survive the death of its worker. Needs no key.",
+    "demo": "Watch a turn survive the death of its worker, and rewind it. Needs no key.",
     "run": "Run one turn of an agent.",
     "chat": "Hold a conversation with an agent.",
     "worker": "Serve agents until stopped.",
-    "sessions": "Look at stored sessions, and answer what they wait for.",
+    "sessions": "Look at stored sessions; answer, stop, rewind, branch or delete them.",
     "migrate": "Bring the store up to this release's format.",
     "doctor": "Check the services, their durability, and the workers.",
 }

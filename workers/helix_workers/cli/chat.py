@@ -3,7 +3,8 @@
 from contextlib import suppress
 
 from helix_temporal import HelixError
-from helix_workers.cli import stdin
+from helix_temporal.core.errors import InvalidInputError
+from helix_workers.cli import revising, slash, stdin
 from helix_workers.cli.apps import load_agent
 from helix_workers.cli.conversation import Conversation, converse
 from helix_workers.cli.options import (
@@ -14,8 +15,8 @@ from helix_workers.cli.options import (
     ModelName,
     SessionId,
     Verbose,
+    Workspace,
 )
-from helix_workers.cli.questions import EXIT, SAY, split_command
 from helix_workers.cli.signals import until_signalled
 from helix_workers.cli.terminal import Terminal, answers_only
 
@@ -25,6 +26,7 @@ def chat(
     /,
     *,
     session: SessionId = None,
+    workspace: Workspace = None,
     model: ModelName = None,
     agent: AgentName = None,
     verbose: Verbose = False,
@@ -35,10 +37,12 @@ def chat(
         chosen = load_agent(source, name=agent, model=model)
 
         async def turns() -> None:
-            async with converse(chosen, session, connection, terminal, verbose=verbose) as talk:
-                await talk.catch_up(terminal)
+            async with converse(
+                chosen, session, connection, terminal, workspace=workspace, verbose=verbose
+            ) as talk:
+                await talk.catch_up()
                 if stdin.is_typed():
-                    terminal.note(f"Talking to {chosen.name}. Leave with {EXIT} or Ctrl-D.")
+                    terminal.note(f"Talking to {chosen.name}. {slash.HELP} lists the commands.")
                 with stdin.read_lines("> ") as lines, suppress(EOFError):
                     await _take_each_line(talk, lines, terminal)
                 if calls := await talk.pending():
@@ -53,12 +57,33 @@ async def _take_each_line(talk: Conversation, lines: stdin.Lines, terminal: Term
     while True:
         calls = await talk.follow_on()
         line = await (talk.question(calls[0]).ask(lines) if calls else lines.read()) or ""
-        if line.strip() == EXIT:
+        if line.strip() == slash.EXIT:
             return
-        word, rest = split_command(line)
-        message = rest if word == SAY else line
         try:
-            if message.strip():
-                await talk.say(message)
+            await _obey(talk, line, terminal)
         except HelixError as error:
             terminal.error(error.failure)
+
+
+async def _obey(talk: Conversation, line: str, terminal: Terminal) -> None:
+    word, rest = slash.split_command(line)
+    match word, rest:
+        case ("", _) | (slash.SAY, ""):
+            pass
+        case slash.SAY, _:
+            await talk.say(rest)
+        case slash.UNDO, "":
+            await revising.undo(talk, terminal)
+        case slash.EDIT, _:
+            await revising.edit(talk, rest, terminal)
+        case slash.RETRY, _:
+            await revising.retry(talk, rest or None)
+        case slash.HELP, _:
+            terminal.note(slash.MANUAL)
+        case _ if slash.looks_like_a_command(word):
+            raise InvalidInputError(
+                f"That is not a command. {slash.HELP} lists them, and {slash.SAY} TEXT sends any "
+                "text as a message."
+            )
+        case _:
+            await talk.say(line)

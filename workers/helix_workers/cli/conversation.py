@@ -2,18 +2,20 @@
 
 import asyncio
 import shlex
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, nullcontext
+from pathlib import Path
 
 from helix_temporal import (
     Agent,
     AgentAlreadyRunningError,
     Event,
     Helix,
+    HelixError,
     PendingCall,
     Run,
-    RunResult,
     Session,
+    SessionStatus,
 )
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.records import Log, Route
@@ -23,6 +25,8 @@ from helix_workers.cli.calls import how_to_answer
 from helix_workers.cli.logs import muted, show_log, show_warnings
 from helix_workers.cli.options import Connection
 from helix_workers.cli.questions import Question
+from helix_workers.cli.signals import catching_ctrl_c
+from helix_workers.cli.slash import RETRY
 from helix_workers.cli.terminal import Terminal
 from helix_workers.cli.transcript import Transcript
 
@@ -37,32 +41,57 @@ class Conversation:
         session_id: str | None,
         connection: Connection,
         terminal: Terminal,
+        workspace: Path | None,
     ) -> None:
+        self.store = helix.store
+        self.connection = connection
+        self.is_stored = False
+        self.has_interrupted = False
+        """Whether Ctrl-C has stopped a turn."""
         self._helix = helix
         self._agent = agent
         self._session_id = session_id
-        self._connection = connection
         self._terminal = terminal
-        self._is_stored = False
+        self._workspace = workspace
         self._cursor: str | None = None
         """How far the session's events have been shown."""
 
-    async def say(self, text: str) -> tuple[Run, RunResult]:
+    @property
+    def session(self) -> Session:
+        """There is one once it `is_stored`."""
+        assert self._session_id is not None
+        return self._helix.session(self._session_id)
+
+    async def say(self, text: str) -> Run:
         """Run a turn until it ends or pauses, after the run before it."""
         while True:
             try:
-                run = await self._send(text)
+                return await self.start(
+                    self._helix.execute(
+                        self._agent, text, session_id=self._session_id, workspace=self._workspace
+                    )
+                )
             except AgentAlreadyRunningError:
-                await self.catch_up(self._terminal.aside())
-            else:
-                await self._show(run.events(), self._terminal)
-                return run, await run.result()
+                await self.catch_up(before_sending=True)
 
-    async def catch_up(self, terminal: Terminal) -> None:
-        """Follow the session's run to its end on `terminal`, if one is executing."""
+    async def start(self, starting: Awaitable[Run]) -> Run:
+        """Start a run, and show it until it ends or pauses, or Ctrl-C interrupts it."""
+        claim = asyncio.ensure_future(starting)
+
+        async def interrupt() -> bool:
+            await asyncio.wait([claim])
+            return not claim.exception() and await claim.result().interrupt()
+
+        async with self._on_ctrl_c(interrupt):
+            run = await self._claimed(claim)
+            await self._show(run.events(), self._terminal)
+        return run
+
+    async def catch_up(self, *, before_sending: bool = False) -> None:
+        """Follow the session's run to its end, if one is executing."""
         if self._session_id is None:
             return
-        session = await self._helix.store.ledger.find(self._session.id)
+        session = await self.store.ledger.find(self.session.id)
         if session is None:
             return
         if (session.app, session.agent) != (self._helix.app, self._agent.name):
@@ -79,87 +108,105 @@ class Conversation:
             )
             route = session.run.route
             with muted(repr(route.task_queue) if await self._can_take_over(route) else None):
-                await self._show((await self._session.run()).events(), terminal)
+                run = await self.session.run()
+                if before_sending:  # Ctrl-C then means "don't send", and not "stop that turn".
+                    await self._show(run.events(), self._terminal.aside())
+                else:
+                    async with self._on_ctrl_c(run.interrupt):
+                        await self._show(run.events(), self._terminal)
 
     async def follow_on(self) -> list[PendingCall]:
         """Follow the runs that answers have resumed, and give the calls that wait after them."""
-        while self._is_stored:
-            calls, shown = await self.pending(), self._cursor
-            await self._show(self._session.events(after=shown), self._terminal)
+        while self.is_stored:
+            info, shown = await self.session.info(), self._cursor
+            is_running = info.status is SessionStatus.ACTIVE
+            async with self._on_ctrl_c(self.session.interrupt) if is_running else nullcontext():
+                await self._show(self.session.events(after=shown), self._terminal)
             if self._cursor == shown:
-                return calls
+                return info.pending
         return []
 
     async def pending(self) -> list[PendingCall]:
         """The calls that wait for an answer."""
-        return (await self._session.info()).pending if self._is_stored else []
+        return (await self.session.info()).pending if self.is_stored else []
 
     def question(self, call: PendingCall) -> Question:
         """One of those calls, to be put to the user."""
-        return Question(self._helix, self._session.id, call, self._terminal)
+        return Question(self._helix, self.session.id, call, self._terminal)
 
     def say_how_to_answer(self, calls: Sequence[PendingCall]) -> None:
         """For a session that is left paused."""
         self._terminal.warn(
             f"The session is paused. Answer in `helix chat` with {self._session_option}, or with:\n"
-            + how_to_answer(self._session.id, calls, self._connection)
+            + how_to_answer(self.session.id, calls, self.connection)
+        )
+
+    def say_how_to_resume(self) -> None:
+        """For a session that is left interrupted."""
+        self._terminal.note(
+            f"To resume it, type {RETRY} in `{self.connection.suggest_chat(self.session.id)}`. "
+            f"With a worker running: `{self.connection.suggest('resume', self.session.id)}`"
         )
 
     def say_how_to_continue(self) -> None:
         """Unless nothing was said."""
-        if self._is_stored:
+        if self.is_stored:
             self._terminal.note(f"To continue, run the same command with {self._session_option}")
 
     @property
-    def _session(self) -> Session:
-        assert self._session_id is not None
-        return self._helix.session(self._session_id)
-
-    @property
     def _session_option(self) -> str:
-        return f"--session {shlex.quote(self._session.id)}"
+        return f"--session {shlex.quote(self.session.id)}"
 
-    async def _send(self, text: str) -> Run:
-        """An interruption waits for the claim, so that we can say whether the turn is stored."""
-        sending = asyncio.create_task(
-            self._helix.execute(self._agent, text, session_id=self._session_id)
-        )
+    @asynccontextmanager
+    async def _on_ctrl_c(self, interrupt: Callable[[], Awaitable[bool]]) -> AsyncIterator[None]:
+        """The block goes on meanwhile, and ends as the run's events do."""
+
+        async def watch() -> None:
+            await pressed.wait()
+            try:
+                self.has_interrupted |= await interrupt()
+            except HelixError as error:
+                self._terminal.error(error.failure)
+
+        with catching_ctrl_c() as pressed:
+            watcher = asyncio.create_task(watch())
+            try:
+                yield
+                if pressed.is_set():
+                    await watcher
+            finally:
+                watcher.cancel()
+
+    async def _claimed(self, claim: asyncio.Future[Run]) -> Run:
+        """A signal waits for the claim, so that we can say whether the turn is stored."""
         try:
-            run = await asyncio.shield(sending)
+            run = await asyncio.shield(claim)
         except asyncio.CancelledError:
-            await asyncio.wait([sending])
-            if not sending.exception():
-                self._found(sending.result().session_id)
+            await asyncio.wait([claim])
+            if not claim.exception():
+                self._found(claim.result().session_id)
                 self._terminal.warn("Stopping. The turn is stored.")
             raise
         self._found(run.session_id)
         return run
 
     async def _show(self, events: AsyncGenerator[Event], terminal: Terminal) -> None:
-        transcript = Transcript(terminal, self._session)
+        transcript = Transcript(terminal, self.store, is_typed=bool(self._agent.output_schema))
         try:
-            async with aclosing(events):
-                async for event in events:
-                    await transcript.show(event)
-                    self._cursor = event.cursor
-                    if event.type == "run_failed":
-                        terminal.end_line()
-                        terminal.error(event.error)
+            self._cursor = await transcript.follow(events) or self._cursor
         except asyncio.CancelledError:
-            terminal.end_line()
             unsent = "" if terminal is self._terminal else " No new message was sent."
             terminal.warn(f"Stopping. The turn is stored.{unsent}")
             raise
-        terminal.end_line()
 
     async def _can_take_over(self, route: Route) -> bool:
         """Our worker leaves alone the runs of a named version, and of another program."""
-        version = (await self._helix.store.deployments.load(self._helix.app)).find(route.version)
+        version = (await self.store.deployments.load(self._helix.app)).find(route.version)
         return route.origin == self._agent.origin and not (version and version.named)
 
     def _found(self, session_id: str) -> None:
-        if not self._is_stored:
-            self._session_id, self._is_stored = session_id, True
+        if not self.is_stored:
+            self._session_id, self.is_stored = session_id, True
             self._terminal.note(f"session {session_id}")
 
 
@@ -170,15 +217,22 @@ async def converse(
     connection: Connection,
     terminal: Terminal,
     *,
+    workspace: Path | None,
     verbose: bool,
 ) -> AsyncIterator[Conversation]:
     """Serve `agent` for the length of the block."""
+    if workspace and not agent.workspace:
+        raise InvalidInputError(
+            f"Agent {agent.name!r} has no workspace. Give it workspace=True, or drop --workspace."
+        )
     if verbose:
         show_log(terminal, verbose=True)
     else:
         show_warnings(terminal)
     async with local([agent], **connection.options) as helix:
-        conversation = Conversation(helix, agent, session_id, connection, terminal)
+        if workspace and session_id is not None and await helix.store.ledger.find(session_id):
+            terminal.warn("The session exists and keeps its own files, so --workspace is not read.")
+        conversation = Conversation(helix, agent, session_id, connection, terminal, workspace)
         try:
             yield conversation
         except asyncio.CancelledError:

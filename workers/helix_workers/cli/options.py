@@ -1,15 +1,17 @@
 """The arguments and options that several commands take."""
 
 import re
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import Group, Parameter
+from cyclopts import Group, Parameter, validators
 
 from helix_temporal.core.secrets import redact
 from helix_temporal.services import ConnectOptions
 from helix_workers.cli.exits import UsageError
+from helix_workers.cli.terminal import visible
 
 _OPTION = re.compile(r"--?[A-Za-z][\w-]*(=.*)?")
 
@@ -23,6 +25,13 @@ ModelName = Annotated[
     Parameter(help="Use this model instead of the agent's own, such as `openai-chat:NAME`."),
 ]
 SessionId = Annotated[str | None, Parameter(help="The session to continue, or to create.")]
+Workspace = Annotated[
+    Path | None,
+    Parameter(
+        help="Give a new session a copy of this folder, which is only read.",
+        validator=validators.Path(exists=True, file_okay=False),
+    ),
+]
 AsJson = Annotated[bool, Parameter(help="Print only the result, as one JSON object.")]
 Verbose = Annotated[bool, Parameter(help="Show the whole log, with tracebacks.")]
 
@@ -59,6 +68,16 @@ class Connection:
         """The same, without passwords, for a command that we suggest."""
         given = ((name, value) for name, value in self.options.items() if value is not None)
         return [f"--{name.replace('_', '-')}={redact(str(value))}" for name, value in given]
+
+    def suggest(self, command: str, *ids: str) -> str:
+        """A `helix sessions` command on these services, ready to paste."""
+        ids = ("--", *ids) if any(each.startswith("-") for each in ids) else ids
+        return visible(shlex.join(["helix", "sessions", command, *self.flags, *ids]))
+
+    def suggest_chat(self, session_id: str) -> str:
+        """The same for a chat in that session."""
+        option = [f"--session={session_id}"] if session_id[0] == "-" else ["--session", session_id]
+        return visible(shlex.join(["helix", "chat", "APP", *self.flags, *option]))
 
 
 FROM_ENVIRONMENT = Connection()

@@ -9,10 +9,11 @@ from helix_temporal.core.errors import InvalidInputError, StoreUnavailableError
 from helix_temporal.core.rules.answers import AnswerStatus
 from helix_workers.cli.answering import OUTCOMES, submit_text
 from helix_workers.cli.calls import describe_call
+from helix_workers.cli.slash import COMMANDS, SAY, split_command
 from helix_workers.cli.stdin import Lines
 from helix_workers.cli.terminal import Terminal
 
-EXIT, SAY, ERROR = "/exit", "/say", "/error"
+ERROR = "/error"
 
 POLL_INTERVAL = 0.25
 """An approval or a timeout that leaves other calls waiting has no event to wait for."""
@@ -23,12 +24,6 @@ HINTS = {
 }
 
 _NO = re.compile(r"no?(?:[\s,.:;!]+(?P<reason>.*))?", re.IGNORECASE)
-
-
-def split_command(line: str) -> tuple[str, str]:
-    """A line's first word, and the rest."""
-    word, _, rest = line.strip().partition(" ")
-    return word, rest.strip()
 
 
 class Question:
@@ -49,7 +44,7 @@ class Question:
         while True:
             self._terminal.note(HINTS[self._call.kind])
             line = await self._line_unless_closed(lines)
-            if line is None or line.strip() == EXIT or split_command(line)[0] == SAY:
+            if line is None or split_command(line)[0] in COMMANDS:
                 return line
             try:
                 answered = await self._submit(line)

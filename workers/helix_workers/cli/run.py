@@ -1,16 +1,17 @@
 """`helix run`: one turn."""
 
+import signal
 from json import dumps
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from helix_temporal import Run, RunResult, RunStatus
+from helix_temporal import RunStatus
 from helix_workers.cli import stdin
 from helix_workers.cli.apps import load_agent
-from helix_workers.cli.calls import call_as_data, describe_call
+from helix_workers.cli.calls import describe_call
 from helix_workers.cli.conversation import converse
-from helix_workers.cli.exits import FAILED, OK, PAUSED, UsageError
+from helix_workers.cli.exits import UsageError
 from helix_workers.cli.options import (
     FROM_ENVIRONMENT,
     AgentName,
@@ -20,9 +21,11 @@ from helix_workers.cli.options import (
     ModelName,
     SessionId,
     Verbose,
+    Workspace,
     refuse_if_option,
 )
-from helix_workers.cli.signals import until_signalled
+from helix_workers.cli.outcomes import Outcome
+from helix_workers.cli.signals import status_of, until_signalled
 from helix_workers.cli.terminal import answers_only
 
 Prompt = Annotated[
@@ -36,6 +39,7 @@ def run(
     /,
     *,
     session: SessionId = None,
+    workspace: Workspace = None,
     model: ModelName = None,
     agent: AgentName = None,
     json: AsJson = False,
@@ -49,16 +53,18 @@ def run(
 
         async def turn() -> int:
             shown = terminal.aside() if json else terminal
-            async with converse(chosen, session, connection, shown, verbose=verbose) as talk:
-                handle, result = await talk.say(text)
-                if result.pending:
-                    shown.note("\n".join(map(describe_call, result.pending)), "bold")
-                    talk.say_how_to_answer(result.pending)
+            async with converse(
+                chosen, session, connection, shown, workspace=workspace, verbose=verbose
+            ) as talk:
+                outcome = await Outcome.of(talk.store, await talk.say(text))
+                if outcome.pending:
+                    shown.note("\n".join(map(describe_call, outcome.pending)), "bold")
+                    talk.say_how_to_answer(outcome.pending)
+                elif outcome.status is RunStatus.INTERRUPTED:
+                    talk.say_how_to_resume()
                 if json:
-                    terminal.write(f"{_as_json(handle, result)}\n")
-            if result.pending:
-                return PAUSED
-            return OK if result.status is RunStatus.COMPLETED else FAILED
+                    terminal.write(f"{dumps(outcome.as_data())}\n")
+            return status_of(signal.SIGINT) if talk.has_interrupted else outcome.exit_status
 
         return until_signalled(turn())
 
@@ -69,17 +75,3 @@ def _message(prompt: str) -> str:
     if not text.strip():
         raise UsageError("The prompt is empty. Give a message, or `-` and one on stdin.")
     return text
-
-
-def _as_json(run: Run, result: RunResult) -> str:
-    return dumps(
-        {
-            "session_id": run.session_id,
-            "run_id": run.id,
-            "status": result.status,
-            "output": result.output,
-            "error": result.error.model_dump() if result.error else None,
-            "pending": [call_as_data(call) for call in result.pending],
-            "usage": result.usage.model_dump(),
-        }
-    )

@@ -3,10 +3,13 @@
 import asyncio
 import os
 import signal
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_catchers: list[asyncio.Event] = []
 
 
 class SignalledError(Exception):
@@ -22,11 +25,24 @@ def status_of(received: signal.Signals) -> int:
     return 128 + received
 
 
+@contextmanager
+def catching_ctrl_c() -> Iterator[asyncio.Event]:
+    """Within the block, the first SIGINT sets this event and leaves the command running."""
+    _catchers.append(pressed := asyncio.Event())
+    try:
+        yield pressed
+    finally:
+        _catchers.remove(pressed)
+
+
 def until_signalled(work: Coroutine[Any, Any, T], *, must_clean_up: bool = False) -> T:
     """The first signal cancels `work`. A second exits at once, unless it `must_clean_up`."""
     received: list[signal.Signals] = []
 
     def stop(task: asyncio.Task[T], number: signal.Signals) -> None:
+        if number is signal.SIGINT and _catchers and not _catchers[-1].is_set():
+            _catchers[-1].set()
+            return
         received.append(number)
         if len(received) == 1:
             task.cancel()

@@ -62,7 +62,12 @@ class Lines:
 def read_lines(prompt: str) -> Iterator[Lines]:
     """Read lines for the length of the block."""
     with _line_editing():
-        yield Lines(prompt)
+        lines = Lines(prompt)
+        try:
+            yield lines
+        except asyncio.CancelledError:
+            print(end=lines.line_end, flush=True)
+            raise
 
 
 def _begun() -> str:

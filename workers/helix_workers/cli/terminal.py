@@ -1,5 +1,6 @@
 """Writes to the user's terminal. No text that passes through is taken for markup or a control."""
 
+import json
 import os
 import re
 import sys
@@ -20,6 +21,23 @@ def printable(text: str) -> str:
     """`text` with its control characters spelled out, but for tabs and line ends."""
     text = well_formed(text).replace("\r", "")
     return _CONTROL.sub(lambda control: f"\\x{ord(control[0]):02x}", text)
+
+
+def visible(line: str) -> str:
+    """`line`, with JSON's escapes for what is invisible, breaks a line or reorders its text."""
+    if line.isprintable():
+        return line
+    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in line)
+
+
+def as_json(data: object) -> str:
+    """JSON for a person to read, with nothing invisible in it."""
+    return "\n".join(map(visible, json.dumps(data, ensure_ascii=False, indent=2).split("\n")))
+
+
+def counted(number: int, noun: str) -> str:
+    """`number` and `noun`, in the plural unless there is one."""
+    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def one_line(text: str, limit: int | None = None) -> str:

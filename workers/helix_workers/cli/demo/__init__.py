@@ -1,13 +1,14 @@
-"""`helix demo`: kills a worker in mid-turn, and shows that nothing is lost or repeated."""
+"""`helix demo`: kills a worker in mid-turn, rewinds, and shows that nothing is lost or repeated."""
 
 import asyncio
 import os
 import sys
 from contextlib import aclosing
+from json import dumps
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from helix_temporal import Helix, HelixError, Run, connect
+from helix_temporal import Helix, HelixError, Run, Session, connect
 from helix_temporal.models import resolve_model
 from helix_workers.cli.demo import shop
 from helix_workers.cli.demo.workers import Workers
@@ -15,7 +16,7 @@ from helix_workers.cli.exits import FAILED, OK
 from helix_workers.cli.logs import show_warnings
 from helix_workers.cli.options import ModelName
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import Terminal
+from helix_workers.cli.terminal import Terminal, counted
 from helix_workers.cli.transcript import Transcript
 
 KILL_AFTER_CHARACTERS = 30
@@ -54,11 +55,12 @@ async def _demo(model: str | None, terminal: Terminal) -> int:
                     await _follow_and_kill(helix, run, workers, terminal)
             except TimeoutError:
                 raise HelixError(f"The turn did not finish in {TURN_TIMEOUT} s.") from None
+            await _rewind_and_undo(helix.session(run.session_id), terminal)
             return audit(folder / shop.LEDGER, workers.pids, terminal)
 
 
 async def _follow_and_kill(helix: Helix, run: Run, workers: Workers, terminal: Terminal) -> None:
-    transcript = Transcript(terminal, helix.session(run.session_id))
+    transcript = Transcript(terminal, helix.store)
     has_acted = was_killed = was_cut_off = False
     async with aclosing(run.events()) as events:
         async for event in events:
@@ -82,13 +84,28 @@ async def _replace_worker(workers: Workers, terminal: Terminal) -> None:
     terminal.note(f"Worker 2 is process {await workers.start()}.")
 
 
+async def _rewind_and_undo(session: Session, terminal: Terminal) -> None:
+    async def show(moment: str) -> None:
+        info = await session.info()
+        messages = counted(info.message_count, "message")
+        terminal.note(f"{moment:<8} {messages}, state {dumps(info.state)}", style="")
+
+    _narrate(terminal, "5. Rewind to the first step, and undo that. The state goes along.")
+    await show("now")
+    first_step = next(each for each in await session.checkpoints() if each.kind == "step")
+    undo = await session.rewind(first_step.id)
+    await show("rewound")
+    await session.rewind(undo)
+    await show("undone")
+
+
 def audit(ledger: Path, pids: list[int], terminal: Terminal) -> int:
     """Count what the tools themselves wrote down. Each must have run exactly once."""
-    _narrate(terminal, "5. Count the lines that the tools appended to their own ledger file.")
+    _narrate(terminal, "6. Count the lines that the tools appended to their own ledger file.")
     entries = shop.read_ledger(ledger)
     runs = {name: [pid for tool, pid in entries if tool == name] for name in shop.agent.toolbox}
     for name, processes in runs.items():
-        times = "1 time" if len(processes) == 1 else f"{len(processes)} times"
+        times = counted(len(processes), "time")
         places = "".join(f", on worker {pids.index(pid) + 1}" for pid in processes)
         terminal.note(f"{name} ran {times}{places}", style="")
     if any(len(processes) != 1 for processes in runs.values()):

@@ -3,24 +3,35 @@
 import os
 from pathlib import Path
 
-from helix_temporal import Agent, tool
+from pydantic import BaseModel
+
+from helix_temporal import Agent, ToolContext, tool
 from helix_temporal.testing import ScriptedModel, call
 
 LEDGER = Path("ledger.txt")
 REQUEST = "Charge $42 for order 1017, then ship it."
 
 
+class Order(BaseModel):
+    """The session's state."""
+
+    paid: int = 0
+    shipped: bool = False
+
+
 @tool
-def charge_card(order: int, dollars: int) -> str:
+def charge_card(ctx: ToolContext[Order], order: int, dollars: int) -> str:
     """Charge the customer's card for an order."""
     _write_down("charge_card")
+    ctx.state.paid += dollars
     return f"Charged ${dollars} for order {order}."
 
 
 @tool
-def ship_parcel(order: int) -> str:
+def ship_parcel(ctx: ToolContext[Order], order: int) -> str:
     """Hand a paid order to the courier."""
     _write_down("ship_parcel")
+    ctx.state.shipped = True
     return f"Order {order} is with the courier."
 
 
@@ -52,4 +63,5 @@ agent = Agent(
         "write about eighty words on what you did and what comes next, and ship the parcel."
     ),
     tools=[charge_card, ship_parcel],
+    state=Order,
 )

@@ -1,27 +1,23 @@
 """`helix sessions approve`, `deny` and `answer`: each gives one call its answer."""
 
-import shlex
-import sys
 from collections.abc import Awaitable, Callable
-from json import dumps
 from typing import Annotated, TypeAlias
 
 from cyclopts import Parameter
 
-from helix_temporal import Answered, ErrorCode, Helix, Run, Session, connect
+from helix_temporal import Answered, ErrorCode, Session
 from helix_temporal.core.rules.answers import AnswerStatus
-from helix_temporal.services import open_store, settings_of
 from helix_workers.cli import stdin
 from helix_workers.cli.answering import OUTCOMES, submit_text
-from helix_workers.cli.calls import visible
 from helix_workers.cli.exits import FAILED, OK, TOO_LATE, UsageError
-from helix_workers.cli.logs import muted, show_warnings
+from helix_workers.cli.logs import muted
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection, refuse_if_option
-from helix_workers.cli.sessions.finding import find_session
+from helix_workers.cli.sessions.finding import SessionId, acting_on
+from helix_workers.cli.sessions.reports import report
+from helix_workers.cli.sessions.serving import has_worker, say_nobody_serves
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import Terminal
+from helix_workers.cli.terminal import visible
 
-SessionId = Annotated[str, Parameter(help="The session's id.")]
 CallId = Annotated[str, Parameter(help="The call's id, as `helix sessions pending` shows it.")]
 Value = Annotated[
     str | None,
@@ -93,41 +89,23 @@ def answer(
 async def _answer(
     session_id: str, call_id: str, give: Give, json: bool, connection: Connection
 ) -> int:
-    terminal, options = Terminal(sys.stdout, sys.stderr), connection.options
-    show_warnings(terminal)
-    async with open_store(options) as store:
-        # First, so that a mistyped id doesn't wait for an embedded Temporal to start.
-        await find_session(store, settings_of(options).app, session_id)
-        options["store"] = store
-        async with connect(**options) as helix:
-            with muted(ErrorCode.FRAMEWORK_NO_WORKER):
-                answered = await give(helix.session(session_id))
-            left = [call.call_id for call in (await store.get_session(session_id)).pending]
-            has_worker = await _has_worker(helix, answered.run) if answered.run else None
-    if json:
-        outcome = {
-            "session_id": session_id,
-            "call_id": call_id,
-            "status": answered.status,
-            "run_id": answered.run.id if answered.run else None,
-            "has_worker": has_worker,
-            "waiting_for": left,
-        }
-        terminal.write(f"{dumps(outcome)}\n")
-    else:
-        terminal.write(f"{_in_words(answered, left)}\n")
-    if has_worker is False:
-        chat = visible(shlex.join([*connection.flags, "--session", session_id]))
-        terminal.warn(
-            f"No worker is there to go on with the turn, so it waits. Run `helix chat APP {chat}` "
-            f"or `helix worker APP`. ({ErrorCode.FRAMEWORK_NO_WORKER})"
-        )
+    async with acting_on(session_id, connection) as (store, session):
+        with muted(ErrorCode.FRAMEWORK_NO_WORKER):
+            answered = await give(session)
+        left = [call.call_id for call in (await session.info()).pending]
+        is_served = await has_worker(store, answered.run) if answered.run else None
+    outcome = {
+        "session_id": session_id,
+        "call_id": call_id,
+        "status": answered.status,
+        "run_id": answered.run.id if answered.run else None,
+        "has_worker": is_served,
+        "waiting_for": left,
+    }
+    report(json, outcome, _in_words(answered, left))
+    if is_served is False:
+        say_nobody_serves(session_id, connection)
     return EXITS[answered.status]
-
-
-async def _has_worker(helix: Helix, run: Run) -> bool:
-    record = await helix.store.run_record(await helix.store.ledger.load(run.session_id), run.id)
-    return bool(record.ended_at) or await helix.store.deployments.is_served(record.route.task_queue)
 
 
 def _in_words(answered: Answered, left: list[str]) -> str:

@@ -1,8 +1,44 @@
-"""Finds the session that a command names."""
+"""Reaches the session that a command names."""
 
-from helix_temporal import SessionStore
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from helix_temporal import Session, SessionStore, connect
 from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.services import open_store, settings_of
 from helix_temporal.stores.views import SessionInfo
+from helix_workers.cli.logs import show_warnings
+from helix_workers.cli.options import Connection
+from helix_workers.cli.terminal import Terminal
+
+SessionId = Annotated[str, Parameter(help="The session's id.")]
+CheckpointId = Annotated[str, Parameter(help="Its id, as `helix sessions checkpoints` shows it.")]
+
+
+@asynccontextmanager
+async def looking_at(
+    session_id: str, connection: Connection
+) -> AsyncIterator[tuple[SessionStore, SessionInfo]]:
+    """The store and the session, for a command that needs no Temporal."""
+    async with open_store(connection.options) as store:
+        yield store, await find_session(store, settings_of(connection.options).app, session_id)
+
+
+@asynccontextmanager
+async def acting_on(
+    session_id: str, connection: Connection
+) -> AsyncIterator[tuple[SessionStore, Session]]:
+    """The store and a handle. A mistyped id doesn't wait for an embedded Temporal to start."""
+    show_warnings(Terminal(sys.stdout, sys.stderr))
+    async with looking_at(session_id, connection) as (store, _):
+        options = connection.options
+        options["store"] = store
+        async with connect(**options) as helix:
+            yield store, helix.session(session_id)
 
 
 async def find_session(store: SessionStore, app: str, session_id: str) -> SessionInfo:

@@ -1,23 +1,55 @@
-"""`helix sessions pending`: the calls that wait for an answer. It reads only the store."""
+"""`helix sessions list` and `pending`: an app's sessions, and the calls that they wait for."""
 
-import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from json import dumps
 from typing import Annotated
 
 from cyclopts import Parameter
+from cyclopts.validators import Number
 
 from helix_temporal import SessionNotFoundError, SessionStatus, SessionStore
 from helix_temporal.services import open_store, settings_of
-from helix_temporal.stores.views import SessionInfo
-from helix_workers.cli.calls import call_as_data, describe_call, visible
+from helix_temporal.stores.views import SessionInfo, SessionSummary
+from helix_workers.cli.calls import call_as_data, describe_call
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
 from helix_workers.cli.sessions.finding import find_session
+from helix_workers.cli.sessions.reports import note, report, table, when
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import Terminal
+from helix_workers.cli.terminal import visible
 
 PAGE = 100
+
+
+def list_(
+    *,
+    agent: Annotated[str | None, Parameter(help="Only this agent's.")] = None,
+    status: Annotated[SessionStatus | None, Parameter(help="Only those with this status.")] = None,
+    limit: Annotated[int, Parameter(help="Default: 50.", validator=Number(gte=1))] = 50,
+    after: Annotated[str | None, Parameter(help="Go on from an earlier page's cursor.")] = None,
+    json: AsJson = False,
+    connection: Connection = FROM_ENVIRONMENT,
+) -> None:
+    """List the app's sessions, newest first."""
+    app = settings_of(connection.options).app
+
+    async def read() -> list[SessionSummary]:
+        async with open_store(connection.options) as store:
+            return await store.list_sessions(
+                app=app, agent=agent, status=status, limit=limit + 1, after=after
+            )
+
+    found = until_signalled(read())
+    page, cursor = found[:limit], found[limit - 1].cursor if len(found) > limit else None
+    rows = [(s.id, s.agent, s.status, s.message_count, when(s.updated_at)) for s in page]
+    report(
+        json,
+        {"sessions": [each.model_dump(exclude={"cursor"}) for each in page], "next": cursor},
+        table(("SESSION", "AGENT", "STATUS", "MESSAGES", "UPDATED"), rows),
+    )
+    if not (json or page):
+        note(f"App {app!r} has no {'such ' if agent or status or after else ''}sessions.")
+    elif cursor and not json:
+        note(f"There are more. Add --after {cursor}")
 
 
 def pending(
@@ -37,18 +69,14 @@ def pending(
             return [each async for each in _paused(store, app)]
 
     waiting = [each for each in until_signalled(read()) if each.pending]
-    terminal = Terminal(sys.stdout, sys.stderr)
-    if json:
-        calls = [
-            {"session_id": each.id, "agent": each.agent, **call_as_data(call)}
-            for each in waiting
-            for call in each.pending
-        ]
-        terminal.write(f"{dumps({'pending': calls})}\n")
-    elif waiting:
-        terminal.write("\n".join(map(_describe, waiting)))
-    else:
-        terminal.note("No call waits for an answer.")
+    calls = [
+        {"session_id": each.id, "agent": each.agent, **call_as_data(call)}
+        for each in waiting
+        for call in each.pending
+    ]
+    report(json, {"pending": calls}, "\n\n".join(map(_describe, waiting)))
+    if not (json or waiting):
+        note("No call waits for an answer.")
 
 
 async def _paused(store: SessionStore, app: str) -> AsyncIterator[SessionInfo]:
@@ -64,4 +92,4 @@ async def _paused(store: SessionStore, app: str) -> AsyncIterator[SessionInfo]:
 
 def _describe(session: SessionInfo) -> str:
     heading = visible(f"session {session.id} (agent {session.agent})")
-    return "\n".join([heading, *map(describe_call, session.pending), ""])
+    return "\n".join([heading, *map(describe_call, session.pending)])

@@ -1,0 +1,103 @@
+"""`helix sessions diff` and `export`: take a session's work out of the store."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from helix_temporal import SessionFiles, SessionStore
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.stores.views import SessionInfo
+from helix_temporal.workspaces.changes import FileChange
+from helix_workers.cli.exits import UsageError
+from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
+from helix_workers.cli.sessions.finding import SessionId, looking_at
+from helix_workers.cli.sessions.reports import note, report
+from helix_workers.cli.sessions.showing import session_as_data
+from helix_workers.cli.signals import until_signalled
+from helix_workers.cli.terminal import counted, visible
+
+
+def diff(
+    session: SessionId,
+    old: Annotated[str | None, Parameter(help="A checkpoint. Default: the first.")] = None,
+    new: Annotated[str | None, Parameter(help="A checkpoint. Default: the present.")] = None,
+    /,
+    *,
+    json: AsJson = False,
+    connection: Connection = FROM_ENVIRONMENT,
+) -> None:
+    """Show how a session's files have changed, as a unified diff."""
+
+    async def compare() -> list[FileChange]:
+        async with looking_at(session, connection) as (store, _):
+            start = (await store.list_checkpoints(session))[0].id if old is None else old
+            return await SessionFiles(store, session).diff(start, new)
+
+    changes = until_signalled(compare())
+    parents = {parent for change in changes for parent in Path(change.path).parents}
+    patch = "".join(_describe(c) for c in changes if c.diff or not _is_implied(c, parents))
+    if json or sys.stdout.isatty():
+        report(json, {"changes": changes}, patch)
+    else:  # A patch applies only with its carriage returns and control characters as they are.
+        sys.stdout.buffer.write(patch.encode(errors="surrogateescape"))
+        sys.stdout.buffer.flush()
+    if not (json or changes):
+        note("No file differs.")
+
+
+def export(
+    session: SessionId,
+    folder: Annotated[Path | None, Parameter(help="A new or empty folder, for the files.")] = None,
+    /,
+    *,
+    checkpoint: Annotated[str | None, Parameter(help="The files as they were then.")] = None,
+    json: AsJson = False,
+    connection: Connection = FROM_ENVIRONMENT,
+) -> None:
+    """Write a session's files to FOLDER. Without one, print its transcript as JSON."""
+    if folder is None and checkpoint is not None:
+        raise UsageError("--checkpoint needs a FOLDER. For an earlier transcript, export a branch.")
+
+    async def write() -> None:
+        async with looking_at(session, connection) as (store, info):
+            if folder is None:
+                await _export_transcript(store, info)
+            else:
+                await _export_files(SessionFiles(store, session), folder, checkpoint, json)
+
+    until_signalled(write())
+
+
+async def _export_transcript(store: SessionStore, info: SessionInfo) -> None:
+    messages = await store.get_messages(info.id, limit=info.message_count)
+    runs = await store.list_runs(info.id)
+    report(True, session_as_data(info, runs, dict(enumerate(messages))), "")
+
+
+async def _export_files(
+    workspace: SessionFiles, folder: Path, checkpoint: str | None, json: bool
+) -> None:
+    if not (entries := await workspace.files(checkpoint)):
+        raise InvalidInputError(
+            f"Session {workspace.id!r} has no files. Leave FOLDER out to export its transcript."
+        )
+    await workspace.export(folder, checkpoint)
+    count = sum(entry.kind != "folder" for entry in entries)
+    report(
+        json,
+        {"session_id": workspace.id, "folder": str(folder), "files": count},
+        f"Wrote {counted(count, 'file')} to {visible(str(folder))}.",
+    )
+
+
+def _is_implied(change: FileChange, parents: set[Path]) -> bool:
+    """A folder that came or went with what is in it needs no line of its own."""
+    return change.kind != "modified" and Path(change.path) in parents
+
+
+def _describe(change: FileChange) -> str:
+    entry = change.after or change.before
+    assert entry
+    return change.diff or f"The {entry.kind} {visible(change.path)} was {change.kind}.\n"
