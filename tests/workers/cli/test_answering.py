@@ -44,7 +44,7 @@ def returning(kind, name):
 
 def approval(call_id, arguments):
     part = ToolCallPart(call_id=call_id, name="pay", text=json.dumps(arguments))
-    return PendingCall(call_id=call_id, name="pay", call=part, kind="approval")
+    return PendingCall(session_id="s", call_id=call_id, name="pay", call=part, kind="approval")
 
 
 async def test_a_value_is_json_where_that_fits_and_else_text(temporal_address):

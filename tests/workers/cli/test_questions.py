@@ -82,6 +82,26 @@ async def test_the_chat_goes_on_when_its_question_times_out_or_is_answered_elsew
     assert "The call to refund was settled elsewhere." in chat.err
 
 
+async def test_a_childs_call_is_asked_about_and_its_words_are_not_the_answer(project, elsewhere):
+    project.write_app(
+        DESK + "script = ScriptedModel(call('subagent__desk', message='go'), 'Done.')\n"
+        "agent = Agent('boss', model=script, subagents=[desk(call('refund', order='a'))])"
+    )
+    session = elsewhere.session("s")
+
+    async with project.start("chat", "app.py", "--session", "s") as chat:
+        chat.type("go\n")
+        await chat.prints("Approve it?", on="err")
+        [waiting] = (await session.info()).pending
+        await elsewhere.store.ledger.commit(waiting.session_id, lambda c: waits.expire(c, [1]))
+        await chat.prints("Done.")
+        chat.type("/exit\n")
+        await chat.ends()
+
+    assert chat.out == "Done.\n"
+    assert "The call to refund timed out.\n[desk] -> refund" in chat.err
+
+
 async def test_a_yes_that_was_typed_for_one_call_never_approves_the_next(project, elsewhere):
     project.write_app(TWO_REFUNDS)
     session = elsewhere.session("s")

@@ -25,9 +25,7 @@ class Outcome:
         ledger, session_id = store.ledger, run.session_id
         record = await store.run_record(await ledger.load(session_id), run.id)
         output = (await ledger.whole(session_id, record.output)).value if record.output else None
-        return cls(
-            session_id, record, output, await pending_calls(ledger, session_id, record.pending)
-        )
+        return cls(session_id, record, output, await pending_calls(ledger, record.pending))
 
     @property
     def status(self) -> RunStatus:

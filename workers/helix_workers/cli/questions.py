@@ -84,7 +84,7 @@ class Question:
             reading.cancel()
 
     async def _how_it_closed(self) -> str | None:
-        session_id, call_id = self._session.id, self._call.call_id
+        session_id, call_id = self._call.session_id, self._call.call_id
         with suppress(StoreUnavailableError):
             call = (await self._store.ledger.load(session_id)).head.call(call_id)
             if not (call and call.is_waiting):

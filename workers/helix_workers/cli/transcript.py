@@ -49,12 +49,13 @@ class Transcript:
 
     async def show(self, event: Event) -> None:
         """Show one event, if it is of a kind that a person wants to see."""
-        terminal = self._terminal
+        terminal, origin = self._terminal, event.origin
+        child = f"[{origin.name or origin.agent}] " if origin else ""
         match event:
             case TextDelta(text=text):
                 self.streamed += text
                 terminal.write(text)
-            case MessageAdded(message=message) if message.role == "assistant":
+            case MessageAdded(message=message) if message.role == "assistant" and not child:
                 self._finish_reply(await self._whole_text(event))
             case StepReset():
                 dropped = " The unfinished reply above is dropped." if self.streamed else ""
@@ -64,15 +65,16 @@ class Transcript:
                 await self._show_output(event)
             case ToolStart(name=name) | ToolEnd(name=name) if name == FINISH:
                 if isinstance(event, ToolEnd) and event.error_code is CallError.INVALID_ARGUMENTS:
-                    terminal.warn("The model's output is not valid, so it is refused.")
+                    terminal.warn(f"{child}The model's output is not valid, so it is refused.")
             case ToolStart(name=name, call=call):
-                terminal.note(f"-> {_excerpt(f'{name} {call.text}')}", "cyan")
+                terminal.note(f"{child}-> {_excerpt(f'{name} {call.text}')}", "cyan")
             case ToolEnd(name=name, result=result, error_code=None):
-                terminal.note(f"<- {_excerpt(f'{name}: {result.text}')}")
+                terminal.note(f"{child}<- {_excerpt(f'{name}: {result.text}')}")
             case ToolEnd(name=name, result=result, error_code=code):
-                terminal.warn(f"<- {_excerpt(f'{name}: {result.text}')} ({code})")
+                terminal.warn(f"{child}<- {_excerpt(f'{name}: {result.text}')} ({code})")
             case Custom(name=name, data=data):
-                terminal.note(f"   {_excerpt(name if data is None else f'{name} {to_json(data)}')}")
+                said = name if data is None else f"{name} {to_json(data)}"
+                terminal.note(f"{child}   {_excerpt(said)}")
 
     def _show_ending(self, event: Event) -> None:
         if isinstance(event, RunFailed):
