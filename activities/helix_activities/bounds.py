@@ -32,7 +32,7 @@ def apply_bounds(commit: Commit, agent: Agent, messages: Sequence[Message]) -> N
 
 
 def _stopping_step(commit: Commit, agent: Agent, messages: Sequence[Message]) -> Step | None:
-    if agent.stop_when is None:
+    if agent.stop_when is None or commit.head.turn.was_cut_short:
         return None
     schema = agent.state_schema
     state = schema.load(commit.state(commit.head.state)) if schema else None

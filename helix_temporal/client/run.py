@@ -102,9 +102,11 @@ class Run(Generic[OutputT]):
         return run
 
     async def _result(self, session: SessionRecord, run: RunRecord) -> RunResult[OutputT]:
-        output = run.output and await self._link.store.ledger.whole(session.id, run.output)
+        status = RunInfo.of(run, session).status
+        stored = run.output if status is RunStatus.COMPLETED else None
+        output = stored and await self._link.store.ledger.whole(session.id, stored)
         return RunResult(
-            status=RunInfo.of(run, session).status,
+            status=status,
             output=self._typed(output),
             error=run.error,
             pending=await pending_calls(self._link.store.ledger, run.pending),

@@ -171,10 +171,8 @@ class Session(SessionFiles, Generic[OutputT]):
             )
         if session.is_executing and await self._start_if_abandoned(session):
             return await self._latest(session)
-        starting.refuse_if_moved(session, version)
-        if is_interrupted or (session.status is SessionStatus.PAUSED and not session.head.runs):
-            return await self._restart(version, starting.carry_on)
-        return await self._latest(session)
+        _, run = await self._once(_unless_moved(version, restarting.resume), undo=True)
+        return run or await self._latest(session)
 
     async def retry(
         self,
@@ -259,7 +257,8 @@ class Session(SessionFiles, Generic[OutputT]):
                 return commit, earlier
             outcome = await settled(rule(commit)) or ""
             conclude(commit)
-            has_claimed = commit.session.run_count != commit.before.run_count
+            run, earlier_run = commit.session.run, commit.before.run
+            has_claimed = run and run.id != (earlier_run and earlier_run.id)
             request = RequestRecord(run_id=commit.run.id if has_claimed else None, outcome=outcome)
             if not commit.is_empty:
                 commit.records[Side.REQUEST, key] = request
@@ -270,12 +269,12 @@ class Session(SessionFiles, Generic[OutputT]):
         return request.outcome, run
 
     async def _latest(self, session: SessionRecord) -> Run[OutputT]:
-        if not session.head.runs:
+        if not (run_id := ids.last_live_run_id(session)):
             raise HelixError(
                 f"Session {self.id!r} has no run in its history. Send it a message.",
                 ErrorCode.STATE_RUN_NOT_FOUND,
             )
-        return await Run.of(self._link, session, ids.run_id(session, session.head.runs[-1][1] - 1))
+        return await Run.of(self._link, session, run_id)
 
     async def _start_if_abandoned(self, session: SessionRecord) -> bool:
         assert session.run

@@ -195,8 +195,8 @@ class Commit(Draft):
         self.blobs.update(snapshot.blobs)
         self.update_head(workspace=snapshot.root)
 
-    def checkpoint(self, kind: CheckpointKind) -> Checkpoint:
-        """Keep the present moment."""
+    def checkpoint(self, kind: CheckpointKind, *, runs: spans.Spans | None = None) -> Checkpoint:
+        """Keep the present moment, with `runs` if it comes before the run just claimed."""
         position = self.session.lengths[Log.CHECKPOINTS]
         self.update_head(checkpoints=spans.add(self.head.checkpoints, position))
         checkpoint = Checkpoint(
@@ -205,7 +205,8 @@ class Commit(Draft):
             kind=kind,
             run_id=self.run.id if self.session.is_executing else None,
             created_at=self.now,
-            head=self.head,
+            head=self.head if runs is None else replace(self.head, runs=runs),
+            error=self.session.error if kind == "undo" else None,
             next_row=self.session.lengths[Log.ROWS],
         )
         self.write(Log.CHECKPOINTS, checkpoint)

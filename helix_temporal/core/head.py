@@ -128,6 +128,8 @@ class Progress(Frozen):
     """Outputs that were not valid."""
     forced: int | None = None
     """Once the model may do nothing but finish, how often it has failed to."""
+    was_cut_short: bool = False
+    """The last step was closed before all its calls had ended."""
     too_deep: bool = False
     """A call was refused for the depth limit."""
     is_complete: bool = False

@@ -69,6 +69,11 @@ def run_id(session: SessionRecord, number: int) -> str:
     return f"run_{session.incarnation}_{number}"
 
 
+def last_live_run_id(session: SessionRecord) -> str | None:
+    """The id of the latest run that no rewind has taken back."""
+    return run_id(session, session.head.runs[-1][1] - 1) if session.head.runs else None
+
+
 def checkpoint_id(session: SessionRecord, position: int) -> str:
     """The id of a session's checkpoint."""
     return f"cp_{session.incarnation}_{position}"

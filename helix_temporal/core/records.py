@@ -100,6 +100,8 @@ class Checkpoint(Frozen):
     run_id: str | None = None
     created_at: datetime
     head: Head
+    error: Failure | None = None
+    """If a rewind left a failed session here, why it had failed."""
     next_row: int
     """The position of the row that was written next."""
 

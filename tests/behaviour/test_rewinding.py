@@ -134,7 +134,10 @@ async def test_a_rewind_rolls_later_runs_back_and_can_be_undone(helix, session, 
     await session.rewind(undo)
 
     assert (await statuses(session), await session.messages()) == (own, history)
-    assert (await session.info()).state == before.state
+    assert ((await session.info()).state, (await session.info()).error) == (
+        before.state,
+        before.error,
+    )
     assert len(scribe.model.requests) == requests
     assert len(await events(session, "rewound")) == 2
 
@@ -421,3 +424,21 @@ async def test_a_frozen_worker_changes_nothing_when_it_wakes_after_a_rewind(
 
     assert (await snapshot(helix), effects.lines) == (before, [])
     assert (await run.result()).status == "rolled_back"
+
+
+@on("sqlite")
+async def test_resume_after_a_rewind_takes_up_what_is_there(helix, session):
+    _, [question] = await pause_at_ask(helix)
+    created, suspension = await session.checkpoints()
+    await session.cancel()
+
+    await session.rewind(suspension.id)
+    assert [p.call_id for p in (await (await session.resume()).result()).pending] == [question]
+
+    await say(helix, "redirect")
+    await session.rewind((await session.checkpoints())[-3].id)
+    assert (await statuses(session))[-1] == "rolled_back"
+
+    await session.rewind(created.id)
+    await (await session.resume()).result()
+    assert await said(session) == ["ask"]

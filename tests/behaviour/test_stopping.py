@@ -257,3 +257,66 @@ async def test_messages_queued_at_once_from_several_clients_are_each_delivered_o
 
     assert [(await run.result()).output for run in runs] == [f"re m{n}" for n in range(12)]
     assert len(await transcript(helix)) == 24
+
+
+@on("sqlite")
+async def test_a_step_that_a_stop_cut_short_does_not_satisfy_stop_when(serve):
+    gate = Gate()
+    helix = await serve(held(call("wait"), "asked again", gate=gate, stop_when=lambda step: True))
+    await helix.execute("a", "go", session_id="s")
+    await gate.reached()
+    await helix.session("s").interrupt()
+
+    assert (await (await helix.session("s").resume()).result()).output == "asked again"
+
+
+@on("sqlite")
+async def test_resume_takes_up_a_queue_that_a_rewind_left(serve):
+    gate = Gate()
+    helix = await serve(held("first", call("wait"), gate=gate))
+    await turn(helix, "a")
+    session = helix.session("s")
+    first = (await session.checkpoints())[-1].id
+    await helix.execute("a", "two", session_id="s")
+    queued = await helix.execute("a", "later", session_id="s", if_busy="queue")
+    await session.interrupt()
+    await session.rewind(first)
+    gate.open()
+
+    assert (await session.resume()).id == queued.id
+    assert (await queued.result()).status == "completed"
+
+
+@on("sqlite")
+async def test_queued_messages_wait_behind_a_paused_turn(serve):
+    helix, run, gate, send = await busy(serve, [call("wait"), call("ask")])
+    await send("one", "queue")
+    gate.open()
+    [pending] = (await run.result()).pending
+
+    last = await send("two", "queue")
+
+    assert (await helix.session("s").submit_tool_result(pending.call_id, "x")).status == "accepted"
+    assert (await last.result()).output == "re two"
+
+
+@on("sqlite")
+async def test_a_steer_that_a_stop_left_over_goes_ahead_of_a_newer_message(serve):
+    helix, run, _, send = await busy(serve)
+    await send("older", "steer")
+    await run.interrupt()
+
+    await turn(helix, "a", "newer")
+
+    assert (await transcript(helix))[3:] == ["user: older", "user: newer", "assistant: re newer"]
+
+
+@on("sqlite")
+async def test_a_stop_whose_acknowledgement_is_lost_still_says_that_it_stopped(
+    serve, client, store_url
+):
+    await busy(serve)
+    session = (await client(store=(store := Faulty(store_url)))).session("s")
+    store.lose_acknowledgement(b"run_stopped")
+
+    assert await session.interrupt()

@@ -9,8 +9,8 @@ from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.messages import Message
 from helix_temporal.core.records import RequestRecord, Route, Side
 from helix_temporal.core.rules import queueing, stopping
-from helix_temporal.core.rules.family import refuse_if_child
-from helix_temporal.core.rules.starting import begin_turn, create, refuse_if_moved
+from helix_temporal.core.rules.family import UNFINISHED, refuse_if_child
+from helix_temporal.core.rules.starting import create, refuse_if_moved
 
 IfBusy: TypeAlias = Literal["error", "queue", "steer", "interrupt"]
 
@@ -73,8 +73,8 @@ def _deliver(commit: Commit, turn: Turn, route: Route, streamed: str) -> str:
         return commit.run.id
     elif turn.if_busy == "queue" and (session.is_executing or session.queue):
         run_id = queueing.enqueue(commit, turn.message, "queue")
-        if not session.is_executing:
+        if session.status not in UNFINISHED:
             queueing.start_next(commit)
         return run_id
-    begin_turn(commit, turn.message, route, turn.kind)
+    queueing.begin_after_steers(commit, turn.message, route, turn.kind)
     return commit.run.id

@@ -8,7 +8,7 @@ from helix_temporal.core.draft import Draft
 from helix_temporal.core.errors import InvalidStoredStateError
 from helix_temporal.core.head import Queued
 from helix_temporal.core.messages import Message
-from helix_temporal.core.records import Log, RunRecord, RunStatus, Side
+from helix_temporal.core.records import Log, Route, RunRecord, RunStatus, Side
 from helix_temporal.core.rules.starting import begin_turn, hear, redirect
 
 
@@ -33,8 +33,16 @@ def queued_message(draft: Draft, queued: Queued) -> Message:
 def deliver_steers(commit: Commit) -> None:
     """Add the messages that are for the live run. They overtake any calls that wait."""
     for queued in commit.session.steers:
-        redirect(commit)
+        redirect(commit, commit.head.runs)
         hear(commit, _take(commit, queued), commit.head.runs)
+
+
+def begin_after_steers(commit: Commit, message: Message, route: Route, kind: ids.RunKind) -> None:
+    """Start a turn with `message`. Steers that a stop left over go ahead of it."""
+    first, *later = [*(_take(commit, queued) for queued in commit.session.steers), message]
+    begin_turn(commit, first, route, kind)
+    for each in later:
+        hear(commit, each, commit.head.runs)
 
 
 def start_next(commit: Commit) -> None:

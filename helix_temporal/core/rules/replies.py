@@ -54,7 +54,8 @@ def accept_reply(
     row = commit.append(reply) if reply.has_content else None
     key = step_key(fence.run_id, commit.run.steps)
     commit.update_run(steps=commit.run.steps + 1, attempts=0)
-    commit.update_head(turn=replace(commit.head.turn, steps=commit.head.turn.steps + 1))
+    turn = commit.head.turn
+    commit.update_head(turn=replace(turn, steps=turn.steps + 1, was_cut_short=False))
     winner = None
     if row and reply.calls:
         winner = open_step(commit, reply, row.message, judge, terms)

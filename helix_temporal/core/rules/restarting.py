@@ -5,13 +5,14 @@ from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.head import SessionStatus
 from helix_temporal.core.messages import Message
-from helix_temporal.core.records import Checkpoint
+from helix_temporal.core.records import Checkpoint, RunRecord, Side
 from helix_temporal.core.rules.moments import (
     find_checkpoint,
     head_at,
     latest_checkpoint,
     message_after,
 )
+from helix_temporal.core.rules.queueing import start_next
 from helix_temporal.core.rules.rewinding import restore
 from helix_temporal.core.rules.starting import begin_turn, carry_on
 
@@ -23,6 +24,25 @@ def resume_from(commit: Commit, checkpoint_id: str, message: Message | None) -> 
         message = message or message_after(commit, target)
     restore(commit, target.head, target.id)
     _start(commit, "rewind", message, target.id)
+
+
+def resume(commit: Commit) -> None:
+    """Start a run on a session that has something left to do, and leave any other as it is."""
+    session = commit.session
+    if session.status is SessionStatus.INTERRUPTED and not session.head.rows:
+        resume_from(commit, latest_checkpoint(commit).id, None)
+    elif session.status is SessionStatus.INTERRUPTED:
+        carry_on(commit)
+    elif session.status is SessionStatus.PAUSED and not _has_suspended_run(commit):
+        carry_on(commit)  # A rewind or a branch paused it, and a new run is to wait.
+    elif session.status is SessionStatus.COMPLETED and session.queue:
+        start_next(commit)
+
+
+def _has_suspended_run(commit: Commit) -> bool:
+    run_id = ids.last_live_run_id(commit.session)
+    run = commit.record(Side.RUN, RunRecord, run_id) if run_id else None
+    return run is not None and run.status.is_suspended
 
 
 def edit(commit: Commit, index: int, message: Message) -> None:

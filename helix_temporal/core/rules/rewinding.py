@@ -3,6 +3,7 @@
 from helix_temporal.core import spans
 from helix_temporal.core.commit import Commit, StateChange
 from helix_temporal.core.data import replace
+from helix_temporal.core.errors import Failure
 from helix_temporal.core.events import Rewound, StatePatch, ToolEnd
 from helix_temporal.core.head import Child, Head, SessionStatus
 from helix_temporal.core.messages import CallError
@@ -32,7 +33,10 @@ ELSEWHERE = "The session went on from another moment."
 
 def rewind(commit: Commit, checkpoint_id: str) -> str:
     """Restore a checkpoint. Gives the one that undoes this."""
-    return restore(commit, find_checkpoint(commit, checkpoint_id).head, checkpoint_id)
+    target = find_checkpoint(commit, checkpoint_id)
+    undo = restore(commit, target.head, checkpoint_id)
+    _keep_failure(commit, target.error)
+    return undo
 
 
 def truncate(commit: Commit, count: int) -> None:
@@ -86,12 +90,12 @@ def _restore_child(commit: Commit, view: Child) -> None:
         stopping.interrupt(commit)
     _restore(commit, view.head)
     requeue(commit, view.queue)
-    _keep_failure(commit, view)
+    _keep_failure(commit, view.error)
 
 
-def _keep_failure(commit: Commit, view: Child) -> None:
-    if view.error:
-        commit.update(status=SessionStatus.FAILED, error=view.error)
+def _keep_failure(commit: Commit, error: Failure | None) -> None:
+    if error:
+        commit.update(status=SessionStatus.FAILED, error=error)
 
 
 def _children(commit: Commit) -> list[Commit]:
@@ -107,14 +111,15 @@ def begin_branch(commit: Commit) -> None:
         child.update(head=view.head)
         begin_branch(child)
         requeue(child, view.queue)
-        _keep_failure(child, view)
+        _keep_failure(child, view.error)
     _rest(commit, set())
     _keep_present(commit, "created")
 
 
 def _keep_present(commit: Commit, kind: CheckpointKind) -> str:
     latest = latest_checkpoint(commit)
-    return (latest if latest.head == commit.head else commit.checkpoint(kind)).id
+    is_kept = (latest.head, latest.error) == (commit.head, commit.session.error)
+    return (latest if is_kept else commit.checkpoint(kind)).id
 
 
 def _rest(commit: Commit, announced: set[str]) -> None:

@@ -77,6 +77,7 @@ def abandon_step(
         if call.result is None and not call.timed_out:
             stage(commit, call, cut_short(call, code, cause, reason))
     if commit.head.step:
+        commit.update_head(turn=replace(commit.head.turn, was_cut_short=True))
         close_step(commit)
 
 

@@ -53,16 +53,16 @@ def begin_turn(
     """Claim the session, and append a user's message."""
     runs, is_paused = commit.head.runs, commit.session.status is SessionStatus.PAUSED
     claim(commit, "resume" if is_paused and kind == "turn" else kind, route, **how)
-    redirect(commit)
+    redirect(commit, runs)
     hear(commit, message, runs)
 
 
-def redirect(commit: Commit) -> None:
-    """Close the step that a new message has overtaken."""
+def redirect(commit: Commit, runs: Spans) -> None:
+    """Close the step that a new message has overtaken. `runs` are those from before it."""
     if commit.head.step:
         cause = "The user sent a new message first."
         abandon_step(commit, CallError.NOT_EXECUTED, cause, NotExecuted.UNPAIRED)
-        commit.checkpoint("step")
+        commit.checkpoint("step", runs=runs)
 
 
 def carry_on(commit: Commit, kind: ids.RunKind = "resume", **how: Unpack[Claim]) -> None:
