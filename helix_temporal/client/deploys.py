@@ -14,13 +14,15 @@ from helix_temporal.client.link import Link
 from helix_temporal.core.data import Frozen
 from helix_temporal.core.deployment import Deployment, Stage, Version, deploy_refused
 
-DRAIN_INTERVAL = 0.25
+POLL_INTERVAL = 0.25
 
 
 class VersionStatus(Frozen):
     """A version as it stands."""
 
     name: str
+    named: bool
+    """An operator chose the name, and so manages the version."""
     is_current: bool
     stage: Stage
     task_queue: str
@@ -77,11 +79,18 @@ class Deploys:
         runs = map(LiveRun.of, await self._link.store.executing(self._link.app))
         return [run for run in runs if version in (None, run.version)]
 
-    async def cutover(self, version: str) -> None:
-        """Send new and resumed runs to `version`, which must have live workers."""
-        target = (await self._records.load(self._link.app)).version(version)
-        if not await self._records.is_served(target.task_queue):
-            raise deploy_refused(f"Version {version!r} has no live worker. Start one first.")
+    async def cutover(self, version: str, *, wait: float = 0) -> None:
+        """Send new and resumed runs to `version`, which must have a worker within `wait` s."""
+        deadline = time.monotonic() + wait
+        while True:
+            deployment = await self._records.load(self._link.app)
+            target = deployment.find(version)
+            if target and await self._records.is_served(target.task_queue):
+                break
+            if time.monotonic() >= deadline:
+                name = deployment.version(version).name
+                raise deploy_refused(f"Version {name!r} has no live worker. Start one first.")
+            await asyncio.sleep(POLL_INTERVAL)
         await self._records.change(self._link.app, lambda d: d.cut_over(version))
 
     async def rollback(self) -> str:
@@ -116,7 +125,7 @@ class Deploys:
             if drain.is_done or (timeout is not None and time.monotonic() - began >= timeout):
                 return drain
             last = drain
-            await asyncio.sleep(DRAIN_INTERVAL)
+            await asyncio.sleep(POLL_INTERVAL)
 
     async def retire(self, version: str) -> None:
         """Take a drained version out of use."""
@@ -152,6 +161,7 @@ class Deploys:
         backlogs = [await self._backlog(version.task_queue, kind) for kind in kinds]
         return VersionStatus(
             name=version.name,
+            named=version.named,
             is_current=version.name == deployment.current,
             stage=version.stage,
             task_queue=version.task_queue,

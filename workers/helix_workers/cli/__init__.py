@@ -14,10 +14,11 @@ COMMANDS = {
     "chat": "Hold a conversation with an agent.",
     "worker": "Serve agents until stopped.",
     "sessions": "Look at stored sessions; answer, stop, rewind, branch or delete them.",
+    "deploy": "Move between versions, and mend stuck runs.",
     "migrate": "Bring the store up to this release's format.",
     "doctor": "Check the services, their durability, and the workers.",
 }
-GROUPS = {"sessions"}
+GROUPS = {"sessions", "deploy"}
 
 
 def main() -> None:

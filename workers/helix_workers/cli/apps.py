@@ -6,6 +6,7 @@ import sys
 import sysconfig
 import traceback
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from types import FrameType, ModuleType
 
@@ -19,9 +20,7 @@ _LIBRARIES = ("<", *(f"{sysconfig.get_path(kind)}/" for kind in ("stdlib", "pure
 
 def load_agents(spec: str, *, model: str | None = None) -> list[Agent]:
     """Import APP and give its agents, with `model` in place of their own."""
-    source, name = spec, ""
-    if ":" in spec and not spec.endswith(".py"):
-        source, _, name = spec.rpartition(":")
+    source, name = _split(spec)
     module = _load(source)
     agents = _named(module, source, name) if name else _all(module, source)
     return agents if model is None else [replace(agent, model=model) for agent in agents]
@@ -41,6 +40,18 @@ def load_agent(spec: str, *, name: str | None = None, model: str | None = None) 
     if name is not None:
         raise InvalidInputError(f"{spec} has several agents named {name!r}. Rename all but one.")
     raise InvalidInputError(f"{spec} has several agents. Choose one with --agent: {names}.")
+
+
+def load_module(spec: str) -> ModuleType:
+    """APP's module. Its code runs once, however often it is asked for."""
+    return _load(_split(spec)[0])
+
+
+def _split(spec: str) -> tuple[str, str]:
+    if ":" not in spec or spec.endswith(".py"):
+        return spec, ""
+    source, _, name = spec.rpartition(":")
+    return source, name
 
 
 def _load(source: str) -> ModuleType:
@@ -66,6 +77,7 @@ def _import_module(name: str) -> ModuleType:
     return importlib.import_module(name)
 
 
+@cache
 def _import_file(path: Path) -> ModuleType:
     sys.path.insert(0, str(path.parent))
     # Under its own name where that is free, so that a sibling which imports it gets this module.

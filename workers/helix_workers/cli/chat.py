@@ -7,6 +7,7 @@ from helix_temporal.core.errors import InvalidInputError
 from helix_workers.cli import revising, slash, stdin
 from helix_workers.cli.apps import load_agent
 from helix_workers.cli.conversation import Conversation, converse
+from helix_workers.cli.loops import loops_for
 from helix_workers.cli.options import (
     FROM_ENVIRONMENT,
     AgentName,
@@ -35,10 +36,11 @@ def chat(
     """Send each line as a message or an answer, until the input ends or says `/exit`."""
     with answers_only() as terminal:
         chosen = load_agent(source, name=agent, model=model)
+        loops = loops_for(source, [chosen])
 
         async def turns() -> None:
             async with converse(
-                chosen, session, connection, terminal, workspace=workspace, verbose=verbose
+                chosen, loops, session, connection, terminal, workspace=workspace, verbose=verbose
             ) as talk:
                 await talk.catch_up()
                 if stdin.is_typed():

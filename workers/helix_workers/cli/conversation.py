@@ -23,6 +23,7 @@ from helix_temporal.stores.feed import Cursor
 from helix_workers import local
 from helix_workers.cli.calls import how_to_answer
 from helix_workers.cli.logs import muted, show_log, show_warnings
+from helix_workers.cli.loops import Loops
 from helix_workers.cli.options import Connection
 from helix_workers.cli.questions import Question
 from helix_workers.cli.signals import catching_ctrl_c
@@ -213,6 +214,7 @@ class Conversation:
 @asynccontextmanager
 async def converse(
     agent: Agent,
+    loops: Loops,
     session_id: str | None,
     connection: Connection,
     terminal: Terminal,
@@ -229,7 +231,7 @@ async def converse(
         show_log(terminal, verbose=True)
     else:
         show_warnings(terminal)
-    async with local([agent], **connection.options) as helix:
+    async with local([agent], **loops, **connection.options) as helix:
         if workspace and session_id is not None and await helix.store.ledger.find(session_id):
             terminal.warn("The session exists and keeps its own files, so --workspace is not read.")
         conversation = Conversation(helix, agent, session_id, connection, terminal, workspace)

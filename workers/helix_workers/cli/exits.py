@@ -15,7 +15,7 @@ from helix_workers.cli.terminal import Terminal
 
 logger = logging.getLogger("helix.cli")
 
-OK, FAILED, BAD_USAGE, PAUSED, TOO_LATE = range(5)
+OK, FAILED, BAD_USAGE, PAUSED, TOO_LATE, NEEDS_ATTENTION = range(6)
 
 
 class UsageError(InvalidInputError):

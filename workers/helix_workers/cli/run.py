@@ -12,6 +12,7 @@ from helix_workers.cli.apps import load_agent
 from helix_workers.cli.calls import describe_call
 from helix_workers.cli.conversation import converse
 from helix_workers.cli.exits import UsageError
+from helix_workers.cli.loops import loops_for
 from helix_workers.cli.options import (
     FROM_ENVIRONMENT,
     AgentName,
@@ -50,11 +51,12 @@ def run(
     text = _message(prompt)
     with answers_only() as terminal:
         chosen = load_agent(source, name=agent, model=model)
+        loops = loops_for(source, [chosen])
 
         async def turn() -> int:
             shown = terminal.aside() if json else terminal
             async with converse(
-                chosen, session, connection, shown, workspace=workspace, verbose=verbose
+                chosen, loops, session, connection, shown, workspace=workspace, verbose=verbose
             ) as talk:
                 outcome = await Outcome.of(talk.store, await talk.say(text))
                 if outcome.pending:

@@ -10,6 +10,7 @@ from cyclopts import Parameter
 from helix_workers import Worker
 from helix_workers.cli.apps import load_agents
 from helix_workers.cli.logs import show_log
+from helix_workers.cli.loops import loops_for
 from helix_workers.cli.options import FROM_ENVIRONMENT, AppSpec, Connection, ModelName, Verbose
 from helix_workers.cli.signals import SignalledError, until_signalled
 from helix_workers.cli.terminal import Terminal
@@ -35,12 +36,13 @@ def worker(
 ) -> None:
     """Serve until SIGTERM or SIGINT, then finish the running activities and exit 0."""
     agents = load_agents(source, model=model)
+    loops = loops_for(source, agents)
     terminal = Terminal(sys.stdout, sys.stderr)
     show_log(terminal, verbose=verbose)
 
     async def serve() -> None:
         async with Worker(
-            agents, version=version, task_queue=task_queue, **connection.options
+            agents, version=version, task_queue=task_queue, **loops, **connection.options
         ) as running:
             names = ", ".join(agent.name for agent in agents)
             work = f"version {running.version}" if running.version else "tool calls only"

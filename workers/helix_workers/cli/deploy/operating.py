@@ -1,0 +1,53 @@
+"""What every deploy command does: connect, make one call, and report in words or as JSON."""
+
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from json import dumps
+from typing import TypeVar
+
+from pydantic_core import to_jsonable_python
+
+from helix_temporal import Helix, connect
+from helix_temporal.client.diagnosis import LiveRun
+from helix_workers.cli.calls import visible
+from helix_workers.cli.logs import show_warnings
+from helix_workers.cli.options import Connection
+from helix_workers.cli.signals import until_signalled
+from helix_workers.cli.terminal import Terminal
+
+T = TypeVar("T")
+
+
+def operate(connection: Connection, call: Callable[[Helix], Awaitable[T]]) -> T:
+    """Make `call` with a client."""
+    show_warnings(standard_terminal())
+
+    async def connected() -> T:
+        async with connect(**connection.options) as helix:
+            return await call(helix)
+
+    return until_signalled(connected())
+
+
+def standard_terminal() -> Terminal:
+    """Results go to stdout, and progress to stderr."""
+    return Terminal(sys.stdout, sys.stderr)
+
+
+def report(
+    data: object, lines: Iterable[str], *, json: bool, terminal: Terminal | None = None
+) -> None:
+    """Print a command's result: `data` for a program, or `lines` for a person."""
+    shown = [dumps(to_jsonable_python(data))] if json else map(visible, lines)
+    (terminal or standard_terminal()).write("".join(f"{line}\n" for line in shown))
+
+
+def describe_run(run: LiveRun) -> str:
+    """Enough to find a run, and to see how old it is."""
+    since = f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+    return f"session {run.session_id} (agent {run.agent}, version {run.version}, since {since})"
+
+
+def count_runs(runs: Sequence[object]) -> str:
+    """Such as `1 run` or `2 runs`."""
+    return f"{len(runs)} run{'' if len(runs) == 1 else 's'}"

@@ -1,0 +1,120 @@
+"""The `helix deploy` commands that show versions and move an app between them."""
+
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from helix_temporal import Helix
+from helix_temporal.client.deploys import DeployStatus, Drain
+from helix_workers.cli.calls import visible
+from helix_workers.cli.deploy.operating import (
+    count_runs,
+    describe_run,
+    operate,
+    report,
+    standard_terminal,
+)
+from helix_workers.cli.exits import NEEDS_ATTENTION, OK
+from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
+
+NAMED_IN_PROGRESS = 5
+
+VersionName = Annotated[str, Parameter(help="The name that its workers have as `--version`.")]
+_SECONDS = Parameter(validator=validators.Number(gte=0))
+
+
+def status(*, json: AsJson = False, connection: Connection = FROM_ENVIRONMENT) -> None:
+    """Show each version, with its live workers, its runs and its backlog."""
+    found = operate(connection, lambda helix: helix.deploy.status())
+    nothing = f"App {found.app} has no version. Start a worker."
+    report(found, _table(found) if found.versions else [nothing], json=json)
+
+
+def cutover(
+    version: VersionName,
+    /,
+    *,
+    wait: Annotated[float, _SECONDS, Parameter(help="Seconds to wait for its first worker.")] = 0,
+    json: AsJson = False,
+    connection: Connection = FROM_ENVIRONMENT,
+) -> None:
+    """Send new and resumed runs to a version that has live workers."""
+
+    async def switch(helix: Helix) -> dict[str, str | None]:
+        if wait:
+            standard_terminal().note(f"Waiting up to {wait:g} s for a worker of {version}.")
+        await helix.deploy.cutover(version, wait=wait)
+        return await _standing(helix)
+
+    report(operate(connection, switch), [f"New runs go to {version}."], json=json)
+
+
+def drain(
+    version: VersionName,
+    /,
+    *,
+    migrate: Annotated[
+        bool, Parameter(help="Move each run to the current version at its next step.")
+    ] = False,
+    timeout: Annotated[
+        float | None, _SECONDS, Parameter(help="Seconds after which to exit 5. Default: none.")
+    ] = None,
+    json: AsJson = False,
+    connection: Connection = FROM_ENVIRONMENT,
+) -> int:
+    """Wait until a version has no run, so that its workers can stop."""
+    left = operate(
+        connection,
+        lambda helix: helix.deploy.drain(
+            version, migrate=migrate, timeout=timeout, on_progress=_show_progress
+        ),
+    )
+    lines = [f"{version} is drained. Its workers can stop."]
+    if left.runs:
+        lines = [f"{version} still has {count_runs(left.runs)}. Keep its workers running."]
+        lines += [f"  {describe_run(run)}" for run in left.runs]
+    report({"version": version, "drained": left.is_done, "runs": left.runs}, lines, json=json)
+    return OK if left.is_done else NEEDS_ATTENTION
+
+
+def rollback(*, json: AsJson = False, connection: Connection = FROM_ENVIRONMENT) -> None:
+    """Cut over to the version that was current before."""
+
+    async def switch(helix: Helix) -> dict[str, str | None]:
+        await helix.deploy.rollback()
+        return await _standing(helix)
+
+    now = operate(connection, switch)
+    report(now, [f"New runs go to {now['current']} again, not to {now['previous']}."], json=json)
+
+
+def retire(
+    version: VersionName, /, *, json: AsJson = False, connection: Connection = FROM_ENVIRONMENT
+) -> None:
+    """Take a drained version out of use."""
+    operate(connection, lambda helix: helix.deploy.retire(version))
+    report({"retired": version}, [f"{version} is retired."], json=json)
+
+
+async def _standing(helix: Helix) -> dict[str, str | None]:
+    deployment = await helix.store.deployments.load(helix.app)
+    return {"current": deployment.current, "previous": deployment.previous}
+
+
+def _show_progress(drain: Drain) -> None:
+    if drain.runs:
+        names = [visible(run.session_id) for run in drain.runs[:NAMED_IN_PROGRESS]]
+        more = ", ..." if len(drain.runs) > len(names) else ""
+        standard_terminal().note(
+            f"Waiting for {count_runs(drain.runs)} on {drain.version}: {', '.join(names)}{more}"
+        )
+
+
+def _table(found: DeployStatus) -> list[str]:
+    rows = [["VERSION", "STAGE", "WORKERS", "RUNS", "BACKLOG", "AGENTS"]]
+    for version in found.versions:
+        stage = "current" if version.is_current else version.stage
+        counts = map(str, (version.workers, version.runs, version.backlog))
+        rows.append([version.name, stage, *counts, ", ".join(version.agents)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
