@@ -9,11 +9,10 @@ from pydantic_core import to_jsonable_python
 
 from helix_temporal import Helix, connect
 from helix_temporal.client.diagnosis import LiveRun
-from helix_workers.cli.calls import visible
 from helix_workers.cli.logs import show_warnings
 from helix_workers.cli.options import Connection
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import Terminal
+from helix_workers.cli.terminal import Terminal, visible
 
 T = TypeVar("T")
 

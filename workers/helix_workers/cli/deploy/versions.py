@@ -6,7 +6,6 @@ from cyclopts import Parameter, validators
 
 from helix_temporal import Helix
 from helix_temporal.client.deploys import DeployStatus, Drain
-from helix_workers.cli.calls import visible
 from helix_workers.cli.deploy.operating import (
     count_runs,
     describe_run,
@@ -16,6 +15,7 @@ from helix_workers.cli.deploy.operating import (
 )
 from helix_workers.cli.exits import NEEDS_ATTENTION, OK
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
+from helix_workers.cli.terminal import visible
 
 NAMED_IN_PROGRESS = 5
 
