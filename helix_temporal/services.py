@@ -1,5 +1,6 @@
 """Reaches Temporal and the store, running them embedded where none is configured."""
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
@@ -9,9 +10,11 @@ from typing import Any, TypeAlias, TypedDict
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
+from temporalio.converter import PayloadCodec
 from temporalio.envconfig import ClientConfig
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
+from helix_temporal.codec import AesGcmCodec, converter_with, require_codec
 from helix_temporal.core.errors import (
     ErrorCode,
     HelixError,
@@ -27,6 +30,7 @@ from helix_temporal.stores.backend import require_methods
 StoreSource: TypeAlias = str | Backend | SessionStore
 
 CONNECT_TIMEOUT = timedelta(seconds=5)
+CREDENTIALS = ("tls", "api_key")
 
 
 class StoreOptions(TypedDict, total=False):
@@ -45,7 +49,14 @@ class ConnectOptions(StoreOptions, total=False):
     """Where sessions are kept and run."""
 
     temporal: str | Client | None
-    """`host:port`, or a client of your own."""
+    """`host:port`, or a client of your own, which then has the options below itself."""
+    namespace: str | None
+    tls: bool | TLSConfig | None
+    """`True` trusts the system's authorities. A `TLSConfig` can name others, and an identity."""
+    api_key: str | None
+    """Sent as a bearer token. It turns TLS on, unless `tls` is `False`."""
+    codec: PayloadCodec | None
+    """Encodes payloads and failures. The default is an `AesGcmCodec` of `HELIX_CODEC_KEYS`."""
 
 
 def settings_of(options: StoreOptions) -> Settings:
@@ -56,7 +67,7 @@ def settings_of(options: StoreOptions) -> Settings:
         )
     objects = ("temporal", "store", "stream")
     given = {k: v for k, v in options.items() if k not in objects or isinstance(v, str)}
-    return Settings.resolve(**given)
+    return Settings.resolve(**{k: v for k, v in given.items() if k not in (*CREDENTIALS, "codec")})
 
 
 @asynccontextmanager
@@ -94,7 +105,13 @@ async def open_store(options: StoreOptions) -> AsyncIterator[SessionStore]:
 @asynccontextmanager
 async def open_temporal(options: ConnectOptions) -> AsyncIterator[Client]:
     """A client whose server and namespace are known to be there."""
+    stated = {name: value for name, value in options.items() if value is not None}
     if isinstance(given := options.get("temporal"), Client):
+        if misplaced := stated.keys() & {"namespace", "codec", *CREDENTIALS}:
+            raise InvalidInputError(
+                f"{min(misplaced)}= can't change a client of your own. Set it on that client."
+            )
+        require_codec(given)
         yield given
         return
     if not isinstance(given, str | None):
@@ -104,11 +121,22 @@ async def open_temporal(options: ConnectOptions) -> AsyncIterator[Client]:
         config: dict[str, Any] = dict(ClientConfig.load_client_connect_config())
     except Exception as error:
         raise InvalidInputError(f"Temporal's configuration is bad: {describe(error)}") from None
+    credentials = {name: stated[name] for name in CREDENTIALS if name in stated}
+    ours = _namespace_and_codec(settings, options.get("codec"))
     if address := settings.temporal or config.get("target_host"):
-        yield await _connect(config | {"target_host": address})
+        yield await _connect(config | credentials | ours | {"target_host": address})
         return
+    if any(credentials.values()):
+        raise InvalidInputError("tls= and api_key= need an address: temporal= or HELIX_TEMPORAL.")
     async with _embedded("temporal", settings.data_dir) as address:
-        yield await _connect({"target_host": address})
+        yield await _connect(ours | {"target_host": address})
+
+
+def _namespace_and_codec(settings: Settings, codec: PayloadCodec | None) -> dict[str, Any]:
+    config: dict[str, Any] = {"namespace": settings.namespace} if settings.namespace else {}
+    if codec is None and settings.codec_keys:
+        codec = AesGcmCodec.parse(settings.codec_keys.get_secret_value())
+    return config if codec is None else config | {"data_converter": converter_with(codec)}
 
 
 async def _connect(config: dict[str, Any]) -> Client:
@@ -124,12 +152,24 @@ async def _connect(config: dict[str, Any]) -> Client:
                 raise
     except Exception as error:
         raise HelixError(
-            f"Can't reach Temporal at {redact(config['target_host'])}. Check HELIX_TEMPORAL, or "
-            f"unset it to run one embedded. {describe(error)[:300]}",
+            f"Can't reach Temporal at {redact(config['target_host'])}. {_diagnosis(error)}",
             ErrorCode.FRAMEWORK_TEMPORAL_UNAVAILABLE,
             retryable=True,
         ) from None
     return client
+
+
+def _diagnosis(error: Exception) -> str:
+    """The SDK gives a failed handshake as nested Rust values, of which one word matters."""
+    if untrusted := re.search(r"InvalidCertificate\((\w+)", str(error)):
+        return (
+            f"Its TLS certificate is not trusted ({untrusted[1]}). Check "
+            "TEMPORAL_TLS_SERVER_CA_CERT_PATH and TEMPORAL_TLS_SERVER_NAME."
+        )
+    return (
+        "Check HELIX_TEMPORAL with its namespace, TLS settings and API key, or unset it to run one "
+        f"embedded. {describe(error)[:300]}"
+    )
 
 
 @asynccontextmanager

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import ValidationError
+from pydantic import SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from helix_temporal.core.errors import InvalidInputError
@@ -20,6 +20,8 @@ class Settings(BaseSettings):
     )
 
     temporal: str | None = None
+    namespace: str | None = None
+    codec_keys: SecretStr | None = None
     store: str = "sqlite"
     stream: str | None = None
     app: str = DEFAULT_APP

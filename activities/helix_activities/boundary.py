@@ -5,6 +5,7 @@ import logging
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import timedelta
 from functools import partial
 from typing import Protocol, Self, TypeVar
@@ -30,6 +31,9 @@ from helix_temporal.core.secrets import describe, redact
 logger = logging.getLogger("helix.worker")
 
 HEARTBEATS_PER_TIMEOUT = 6
+
+working_on: ContextVar[Fence | None] = ContextVar("working_on", default=None)
+"""The run that this task is busy with, for its log lines."""
 
 
 class _Fenced(Protocol):
@@ -68,6 +72,7 @@ async def serve(
         request = kind.from_wire(wire)
     except HelixError as error:
         raise application_error(error.failure) from None
+    working_on.set(request.fence)
     heartbeats = asyncio.create_task(_heartbeat())
     try:
         outcome = await _attempt(_until_shutdown(partial(work, host, request), host.timing.grace))

@@ -165,7 +165,8 @@ async def _perform(
         arguments[tool.signature.context] = context
     try:
         async with asyncio.timeout(None if started.call.wait else tool.seconds):
-            value = await run_body(tool.function, arguments)
+            with host.meters.tool_body(started.agent, tool.name):
+                value = await run_body(tool.function, arguments)
     except TimeoutError:
         cause = f"The call timed out after {tool.seconds:g} s."
         return cut_short(started.call, CallError.TIMEOUT, cause), None

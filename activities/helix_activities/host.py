@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from typing import TypeVar
 
 from helix_activities.folders import Folders
+from helix_activities.meters import Meters
 from helix_temporal import Agent, SessionStore
 from helix_temporal.agent import name_of
 from helix_temporal.client.link import Link
@@ -45,6 +46,7 @@ class Host:
     """`link` is set when the worker starts, since an embedded store has no address before."""
 
     link: Link
+    meters: Meters
 
     def __init__(self, agents: Sequence[Agent], timing: Timing) -> None:
         if not isinstance(agents, list | tuple) or not agents:

@@ -125,7 +125,10 @@ async def _ask(host: Host, attempt: _Attempt) -> ModelReply:
     request = ModelRequest(attempt.messages, agent.instructions, agent.tool_schemas, force)
     try:
         async with DeltaWriter(host.store.ledger, session, attempt.number) as deltas:
-            return await host.model(agent).stream(request, deltas.add)
+            with host.meters.model_request(agent):
+                reply = await host.model(agent).stream(request, deltas.add)
+            host.meters.spend(agent, reply.usage)
+            return reply
     except ProviderError as error:
         if error.retryable and session.run.attempts < host.timing.model_attempts:
             delay = _backoff(error, session.run.attempts, host.timing)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from itertools import product
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from temporalio import activity
@@ -56,6 +57,8 @@ class Link:
         self.router = Router(store.deployments, app, pinned)
         self.agents = dict(agents or {})
         """The definitions that this process has seen, which give outputs their types."""
+        self.observers: list[Callable[[Commit], None]] = []
+        """Each is shown every commit that lands through this link."""
         self._identity = ""
 
     @overload
@@ -75,6 +78,8 @@ class Link:
             lambda: ledger.transact(session_id, rule, create=create, routes=self.router.find),
             how.get("patience", STORE_PATIENCE),
         )
+        for observe, landed in product(self.observers, commits):
+            observe(landed)
         undo = how.get("undo", False)
         if len(commits) == 1:
             await self._follow_up(commits[0], undo=undo)

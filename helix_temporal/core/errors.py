@@ -43,6 +43,7 @@ class ErrorCode(StrEnum):
     PROVIDER_UNEXPECTED_STOP = "provider_unexpected_stop"
 
     FRAMEWORK_CANCELLED = "framework_cancelled"
+    FRAMEWORK_CODEC_KEY = "framework_codec_key"
     FRAMEWORK_DEPTH_LIMIT = "framework_depth_limit"
     FRAMEWORK_EMBEDDED_SERVICE = "framework_embedded_service"
     FRAMEWORK_FORCED_COMPLETION = "framework_forced_completion"

@@ -9,7 +9,7 @@ MAX_DETAIL_LENGTH = 2000
 _USERINFO = re.compile(r"(://[^/:\s]*:)\S*@")
 _PARAMETER = re.compile(r"((?:password|secret|token|api[_-]?key)=)[^&\s]+", re.IGNORECASE)
 _BEARER = re.compile(r"(Bearer\s+)[\w.~+/=-]{12,}")
-_SECRET_NAMES = ("_KEY", "_TOKEN", "_SECRET", "PASSWORD")
+_SECRET_NAMES = ("_KEY", "_KEYS", "_TOKEN", "_SECRET", "PASSWORD")
 _SHORTEST_KEY = 12
 
 

@@ -14,8 +14,10 @@ from temporalio.worker import Worker, WorkerConfig
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from helix_activities import Activities, Host, Timing
+from helix_activities.meters import Meters
 from helix_temporal import Agent, InputLimits
 from helix_temporal.client.link import Link
+from helix_temporal.codec import require_codec
 from helix_temporal.core.deployment import Version
 from helix_temporal.core.ids import short_hash
 from helix_temporal.services import StoreOptions, open_store, settings_of
@@ -63,6 +65,8 @@ class HelixPlugin(SimplePlugin):
         self._options = options
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        require_codec(config["client"])
+        self.host.meters = Meters(config["client"], self.host.agents)
         activities = Activities(self.host)
         if config["task_queue"] in self.host.tool_queues:
             config["activities"] = [*config.get("activities", ()), activities.run_tool_call]
@@ -90,6 +94,7 @@ class HelixPlugin(SimplePlugin):
             # A named version's runs go on wherever the operator has cut over to.
             pinned = served.routes if served and not served.named else None
             host.link = Link(worker.client, store, self._app, pinned)
+            host.link.observers.append(host.meters.count)
             if served:
                 host.routes = served.routes
                 await host.resolve_models()

@@ -9,8 +9,9 @@ from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError
 
 from helix_activities import Host
+from helix_activities.boundary import working_on
 from helix_temporal.client.diagnosis import OPEN, describe_workflow
-from helix_temporal.client.launching import REFUSALS, refusal, start_workflow
+from helix_temporal.client.launching import REFUSALS, START_TIMEOUT, refusal, start_workflow
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.deployment import Version
 from helix_temporal.core.errors import (
@@ -27,6 +28,7 @@ from helix_temporal.core.rules.waits import expire_overdue, reap_markers
 from helix_temporal.core.secrets import describe
 from helix_temporal.stores import keys
 from helix_temporal.stores.reader import guarded, parse_session
+from helix_workers.unreadable import why_unreadable
 
 logger = logging.getLogger("helix.worker")
 
@@ -110,6 +112,7 @@ class Reconciler:
     async def _reconcile(self, session: SessionRecord) -> None:
         if not (session.is_executing and session.run):
             return
+        working_on.set(session.fence)
         workflow = await describe_workflow(self._temporal, session.run.workflow_id)
         queue = workflow.task_queue if workflow else session.run.route.task_queue
         if workflow and workflow.status and workflow.status not in OPEN:
@@ -119,6 +122,12 @@ class Reconciler:
             logger.info("Moved the run of session %r from workers that are gone.", session.id)
         elif workflow is None:
             await self._start(session)
+        elif queue == self._version.task_queue and (
+            failure := await why_unreadable(self._temporal, workflow)
+        ):
+            await self._fail(session, failure)
+            handle = self._temporal.get_workflow_handle(workflow.id)
+            await handle.terminate(reason="Its workers lack its key.", rpc_timeout=START_TIMEOUT)
         elif session.run.awaits:
             version = (await self._link.store.deployments.load(session.app)).find(
                 session.run.route.version

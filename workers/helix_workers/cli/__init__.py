@@ -12,6 +12,7 @@ COMMANDS = {
     "demo": "Watch a turn survive the death of its worker, and rewind it. Needs no key.",
     "run": "Run one turn of an agent.",
     "chat": "Hold a conversation with an agent.",
+    "dev": "Serve agents, and reload them when their code changes.",
     "worker": "Serve agents until stopped.",
     "sessions": "Look at stored sessions; answer, stop, rewind, branch or delete them.",
     "migrate": "Bring the store up to this release's format.",

@@ -9,14 +9,27 @@ from temporalio.runtime import Runtime, TelemetryConfig
 from helix_workers.cli.terminal import Terminal, one_line
 
 _TRACEBACK = "Traceback (most recent call last)"
+_PLAIN = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
+_TALKATIVE = ("temporalio", "uvicorn", "httpx", "httpx2")
 
 
 def show_log(terminal: Terminal, *, verbose: bool = False) -> None:
     """Helix's log from INFO up, or all of it, and Temporal's warnings."""
     handler = _LogLines(terminal)
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    handler.setFormatter(_PLAIN)
     _route("helix", handler, logging.DEBUG if verbose else logging.INFO)
     _route("temporalio", handler, logging.WARNING)
+
+
+def show_whole_log(terminal: Terminal, level: int, formatter: logging.Formatter | None) -> None:
+    """The same from `level` up, and the app's log too, unless it has set up its own."""
+    handler = _LogLines(terminal)
+    handler.setFormatter(formatter or _PLAIN)
+    _route("helix", handler, level)
+    for library in _TALKATIVE:
+        _route(library, handler, max(level, logging.WARNING))
+    logging.basicConfig(handlers=[handler], level=max(level, logging.INFO))
+    logging.captureWarnings(True)
 
 
 def show_warnings(terminal: Terminal) -> None:

@@ -43,6 +43,8 @@ class Connection:
 
     temporal: str | None = None
     """Temporal's `host:port`. Default: `HELIX_TEMPORAL`, else embedded."""
+    namespace: str | None = None
+    """Temporal's namespace. Default: `HELIX_NAMESPACE`, else Temporal's own configuration."""
     store: str | None = None
     """A URL, `sqlite`, `postgres`, `redis` or `memory`. Default: `HELIX_STORE`, else `sqlite`."""
     stream: str | None = None
@@ -57,6 +59,7 @@ class Connection:
         """The same, for `connect`, `local` and `Worker`."""
         return ConnectOptions(
             temporal=self.temporal,
+            namespace=self.namespace,
             store=self.store,
             stream=self.stream,
             app=self.app,

@@ -2,21 +2,66 @@
 
 import logging
 import sys
-from contextlib import suppress
-from typing import Annotated
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
-from cyclopts import Parameter
+from cyclopts import Group, Parameter
+from cyclopts.validators import Number
+from temporalio.runtime import (
+    LogForwardingConfig,
+    LoggingConfig,
+    Runtime,
+    TelemetryConfig,
+)
 
-from helix_workers import Worker
+from helix_temporal import HelixError
+from helix_workers import Timing, Worker
 from helix_workers.cli.apps import load_agents
-from helix_workers.cli.logs import show_log
+from helix_workers.cli.exits import FAILED, OK
+from helix_workers.cli.json_log import JsonLines
+from helix_workers.cli.logs import show_whole_log
 from helix_workers.cli.options import FROM_ENVIRONMENT, AppSpec, Connection, ModelName, Verbose
 from helix_workers.cli.signals import SignalledError, until_signalled
 from helix_workers.cli.terminal import Terminal
+from helix_workers.metrics import Metrics
+from helix_workers.readiness import Readiness
+from helix_workers.worker import DEFAULT_CONCURRENCY
 
 logger = logging.getLogger("helix.worker")
 
 READY = "Worker ready"
+DAY = 24 * 60 * 60
+
+
+@Parameter(name="*", group=Group("Operation", sort_key=2))
+@dataclass(frozen=True, kw_only=True)
+class Operation:
+    """How the process is sized and watched."""
+
+    port: Annotated[
+        int | None, Parameter(env_var="HELIX_PORT", validator=Number(gte=0, lte=65535))
+    ] = None
+    """Serve `/healthz`, `/readyz` and `/metrics` here. 0 is any free port."""
+    host: Annotated[str, Parameter(env_var="HELIX_HOST")] = "127.0.0.1"
+    """The address for `--port`. Default: `127.0.0.1`."""
+    concurrency: Annotated[
+        int, Parameter(env_var="HELIX_CONCURRENCY", validator=Number(gte=1, lte=1_000_000))
+    ] = DEFAULT_CONCURRENCY
+    """Model requests and tool calls at once. Default: 1000."""
+    grace: Annotated[float, Parameter(env_var="HELIX_GRACE", validator=Number(gte=0, lte=DAY))] = (
+        Timing.grace
+    )
+    """Seconds that running work gets to finish after a signal. Default: 30."""
+    log_format: Annotated[Literal["text", "json"], Parameter(env_var="HELIX_LOG_FORMAT")] = "text"
+    """Default: `text`."""
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], Parameter(env_var="HELIX_LOG_LEVEL")
+    ] = "info"
+    """Default: `info`."""
+
+
+BY_DEFAULT = Operation()
 
 
 def worker(
@@ -24,33 +69,89 @@ def worker(
     /,
     *,
     version: Annotated[
-        str | None, Parameter(help="The version's name. Default: a hash of the agents' code.")
+        str | None,
+        Parameter(
+            env_var="HELIX_VERSION", help="The version's name. Default: a hash of the agents' code."
+        ),
     ] = None,
     task_queue: Annotated[
-        str | None, Parameter(help="The queue to poll. On a tool's queue, only its calls are run.")
+        str | None,
+        Parameter(
+            env_var="HELIX_TASK_QUEUE",
+            help="The queue to poll. On a tool's queue, only its calls are run.",
+        ),
     ] = None,
-    model: ModelName = None,
-    verbose: Verbose = False,
+    model: Annotated[ModelName, Parameter(env_var="HELIX_MODEL")] = None,
+    verbose: Annotated[Verbose, Parameter(env_var="HELIX_VERBOSE")] = False,
     connection: Connection = FROM_ENVIRONMENT,
-) -> None:
+    operation: Operation = BY_DEFAULT,
+) -> int:
     """Serve until SIGTERM or SIGINT, then finish the running activities and exit 0."""
-    agents = load_agents(source, model=model)
     terminal = Terminal(sys.stdout, sys.stderr)
-    show_log(terminal, verbose=verbose)
+    lines = JsonLines(version=version) if operation.log_format == "json" else None
+    level = logging.getLevelNamesMapping()["DEBUG" if verbose else operation.log_level.upper()]
+    try:
+        try:
+            agents = load_agents(source, model=model)
+        finally:
+            show_whole_log(terminal, level, lines)  # After the app, which may set up its own.
+        unstarted = Worker(
+            agents,
+            version=version,
+            task_queue=task_queue,
+            max_concurrent_activities=operation.concurrency,
+            timing=Timing(grace=operation.grace),
+            **connection.options,
+        )
+        names = ", ".join(agent.name for agent in agents)
+        with suppress(SignalledError):
+            until_signalled(_serve(unstarted, names, operation, terminal, lines))
+    except HelixError as error:
+        if not lines:
+            raise
+        logger.error("%s", error.message, extra={"code": error.code})
+        return FAILED
+    return OK
 
-    async def serve() -> None:
-        async with Worker(
-            agents, version=version, task_queue=task_queue, **connection.options
-        ) as running:
-            names = ", ".join(agent.name for agent in agents)
-            work = f"version {running.version}" if running.version else "tool calls only"
-            terminal.write(
-                f"{READY}: {names} (app {running.app}, {work}, task queue {running.task_queue})\n"
+
+async def _serve(
+    worker: Worker, names: str, operation: Operation, terminal: Terminal, lines: JsonLines | None
+) -> None:
+    readiness = Readiness()
+    async with _probes(operation, readiness) as url, worker:
+        work = f"version {worker.version}" if worker.version else "tool calls only"
+        ready = f"{READY}: {names} (app {worker.app}, {work}, task queue {worker.task_queue})"
+        ready += f" on {url}" if url else ""
+        if lines:
+            lines.fields.update(app=worker.app, version=worker.version)
+            ready = lines.format(
+                logger.makeRecord(logger.name, logging.INFO, "", 0, ready, (), None)
             )
-            try:
-                await running.wait()
-            finally:
-                logger.info("Stopping, once the activities that are running have finished.")
+        try:
+            with readiness.polling(worker):
+                terminal.write(f"{ready}\n")
+                await worker.wait()
+        finally:
+            logger.info("Stopping, once the activities that are running have finished.")
 
-    with suppress(SignalledError):
-        until_signalled(serve())
+
+def _probes(operation: Operation, readiness: Readiness) -> AbstractAsyncContextManager[str | None]:
+    """Sets up Temporal's runtime as well, so it comes before any client."""
+    metrics = Metrics()
+    forwarding = LogForwardingConfig(logging.getLogger("temporalio"))
+    telemetry = TelemetryConfig(
+        logging=LoggingConfig(
+            LoggingConfig.default.filter, forwarding if operation.log_format == "json" else None
+        ),
+        metrics=None if operation.port is None else metrics.buffer,
+    )
+    runtime = Runtime(telemetry=telemetry)
+    try:
+        Runtime.set_default(runtime)
+    except RuntimeError:
+        logger.info("The app has its own Temporal runtime, which gets the metrics.")
+    if operation.port is None:
+        return nullcontext()
+    from helix_workers.probes import serving_probes  # FastAPI is slow to import.
+
+    return serving_probes(operation.host, operation.port, readiness.checks, metrics)

@@ -1,0 +1,73 @@
+"""`helix dev`: holds the services, and replaces its worker whenever the code changes."""
+
+import sys
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from watchfiles import Change, PythonFilter, awatch
+
+from helix_temporal import connect
+from helix_temporal.core import ids
+from helix_temporal.services import settings_of
+from helix_workers.cli.dev.orders import Orders
+from helix_workers.cli.dev.succession import Succession
+from helix_workers.cli.exits import UsageError
+from helix_workers.cli.logs import show_log
+from helix_workers.cli.options import FROM_ENVIRONMENT, AppSpec, Connection, ModelName, Verbose
+from helix_workers.cli.signals import SignalledError, until_signalled
+from helix_workers.cli.terminal import Terminal
+from helix_workers.embedded import temporal_ui
+
+
+def dev(
+    source: AppSpec,
+    /,
+    *,
+    model: ModelName = None,
+    verbose: Verbose = False,
+    connection: Connection = FROM_ENVIRONMENT,
+) -> None:
+    """Serve until SIGINT or SIGTERM, reloading when a Python file in the app's folder changes."""
+    settings = settings_of(connection.options)
+    if settings.store == "memory":
+        raise UsageError("A reload would empty the memory store. Use another --store.")
+    terminal = Terminal(sys.stdout, sys.stderr)
+    show_log(terminal, verbose=verbose)
+    data_dir = settings.data_dir.resolve()
+
+    async def serve() -> None:
+        async with connect(**connection.options) as helix:
+            address = helix.temporal.service_client.config.target_host
+            ui = None if settings.temporal else temporal_ui(data_dir)
+            terminal.write(f"Temporal: {address}\n" + (f"Temporal UI: {ui}\n" if ui else ""))
+            # Every edit polls the same queue, so a run goes on at once, with no move.
+            store = await helix.store.deployments.identity()
+            queue = ids.task_queue(helix.app, f"dev.{ids.short_hash(source, 8)}.{store}")
+            orders = Orders(source, model, verbose, queue, replace(connection, data_dir=data_dir))
+            async with (
+                Succession(orders, terminal) as workers,
+                aclosing(_edits(source, data_dir)) as edits,
+            ):
+                async for files in edits:
+                    terminal.note(f"Reloading: {', '.join(files)} changed.")
+                    workers.renew()
+
+    with suppress(SignalledError):
+        until_signalled(serve())
+
+
+async def _edits(source: str, data_dir: Path) -> AsyncGenerator[list[str]]:
+    """The names of the files in each change, under this folder and that of APP's file."""
+    folders = {Path.cwd()}
+    file = Path(source if source.endswith(".py") else source.rpartition(":")[0])
+    if file.is_file() and not file.resolve().is_relative_to(Path.cwd()):
+        folders.add(file.resolve().parent)
+    is_python = PythonFilter()
+
+    def is_code(change: Change, path: str) -> bool:
+        return is_python(change, path) and not Path(path).is_relative_to(data_dir)
+
+    async for changes in awatch(*folders, watch_filter=is_code, ignore_permission_denied=True):
+        yield sorted({Path(path).name for _, path in changes})
