@@ -99,6 +99,7 @@ async def test_a_worker_is_measured_and_on_sigterm_is_unready_until_its_tool_end
 
 async def test_a_worker_is_alive_but_not_ready_while_temporal_is_away(project, temporal_address):
     authority = trustme.CA()
+    project.env |= {"HELIX_VERSION": "", "HELIX_GRACE": ""}
     project.env["TEMPORAL_TLS_SERVER_CA_CERT_DATA"] = authority.cert_pem.bytes().decode()
 
     async def is_ready():

@@ -1,5 +1,6 @@
 """The `helix` command. Each subcommand is a module, imported only when it is asked for."""
 
+import os
 import sys
 from importlib.metadata import version
 from typing import Any
@@ -23,6 +24,9 @@ GROUPS = {"sessions"}
 
 def main() -> None:
     """Run the command line, and exit with its status."""
+    for name, value in list(os.environ.items()):
+        if name.startswith("HELIX_") and not value:  # As in `Settings`, empty means unset.
+            del os.environ[name]
     sys.exit(exit_status(lambda: _app()(sys.argv[1:])))
 
 
