@@ -1,5 +1,6 @@
 """The `helix` command. Each subcommand is a module, imported only when it is asked for."""
 
+import os
 import sys
 from importlib.metadata import version
 from typing import Any
@@ -12,6 +13,7 @@ COMMANDS = {
     "demo": "Watch a turn survive the death of its worker, and rewind it. Needs no key.",
     "run": "Run one turn of an agent.",
     "chat": "Hold a conversation with an agent.",
+    "dev": "Serve agents, and reload them when their code changes.",
     "worker": "Serve agents until stopped.",
     "sessions": "Look at stored sessions; answer, stop, rewind, branch or delete them.",
     "deploy": "Move between versions, and mend stuck runs.",
@@ -23,6 +25,9 @@ GROUPS = {"sessions", "deploy"}
 
 def main() -> None:
     """Run the command line, and exit with its status."""
+    for name, value in list(os.environ.items()):
+        if name.startswith("HELIX_") and not value:  # As in `Settings`, empty means unset.
+            del os.environ[name]
     sys.exit(exit_status(lambda: _app()(sys.argv[1:])))
 
 
