@@ -123,7 +123,7 @@ async def _attempt(work: Awaitable[Payload]) -> Payload | Failure:
         return error.failure
     except SessionNotFoundError as error:
         advice = "Unless it was deleted, this worker has another store than the client."
-        logger.warning("%s %s", error, advice)
+        logger.info("%s %s", error, advice)
         return SessionNotFoundError(f"{error} {advice}").failure
     except HelixError as error:
         # A provider's error gets here only once its attempts are used up.

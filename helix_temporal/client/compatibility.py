@@ -1,4 +1,6 @@
-"""Refuses an answer that the current version's code couldn't go on from."""
+"""Refuses an answer or a restart that the current version's code couldn't go on from."""
+
+from collections.abc import Sequence
 
 from helix_temporal.client.link import Link
 from helix_temporal.core.commit import Commit
@@ -6,9 +8,9 @@ from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.core.head import Call
 
 
-async def check_resumable(link: Link, draft: Commit, call: Call, *, will_run: bool) -> None:
+async def check_resumable(link: Link, draft: Commit, calls: Sequence[Call]) -> None:
     """The session stays as it is, to be answered after a rollback or a mended deploy."""
-    session, deployments = draft.session, link.store.deployments
+    session, deployments = draft.before, link.store.deployments
     if session.is_executing:
         return
     deployment = await deployments.load(session.app)
@@ -23,9 +25,9 @@ async def check_resumable(link: Link, draft: Commit, call: Call, *, will_run: bo
         raise HelixError(
             f"Agent {session.agent!r} is gone from {where}.", ErrorCode.VALIDATION_UNKNOWN_AGENT
         )
-    if will_run and call.part.name not in agent.tools:
+    if gone := next((c.part.name for c in calls if c.part.name not in agent.tools), None):
         raise HelixError(
-            f"Tool {call.part.name!r} is gone from {where}. Deny the call, or bring the tool back.",
+            f"Tool {gone!r} is gone from {where}. Bring it back, deny the call, or send a message.",
             ErrorCode.STATE_TOOL_GONE,
         )
     if agent.state_schema and draft.head.state:

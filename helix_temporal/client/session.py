@@ -139,11 +139,11 @@ class Session(SessionFiles, Generic[OutputT]):
 
     async def interrupt(self) -> bool:
         """Stop the run that is executing, and leave the session resumable. False if none is."""
-        return await stop(self._link, self.id, stopping.interrupt)
+        return await stop(self._link, self.id, stopping.interrupt_tree)
 
     async def cancel(self) -> bool:
         """End the turn, a paused one too, and leave the session failed. False if there is none."""
-        return await stop(self._link, self.id, stopping.cancel)
+        return await stop(self._link, self.id, stopping.cancel_tree)
 
     async def resume(
         self,
@@ -233,9 +233,9 @@ class Session(SessionFiles, Generic[OutputT]):
         async def apply(commit: Commit) -> str:
             maker = answers.maker_of(commit, call_id)
             check_fit(maker, call_id, answer)
-            if (call := maker.head.call(call_id)) and call.is_waiting:
-                will_run = answer.kind == "approval" and answer.error is None
-                await check_resumable(self._link, maker, call, will_run=will_run)
+            call = maker.head.call(call_id)
+            if call and call.is_waiting and answer.kind == "approval" and answer.error is None:
+                await check_resumable(self._link, maker, [call])
             return answers.answer(maker, call_id, answer)
 
         status, run = await self._once(apply)
@@ -257,6 +257,9 @@ class Session(SessionFiles, Generic[OutputT]):
                 return commit, earlier
             outcome = await settled(rule(commit)) or ""
             conclude(commit)
+            for draft in commit.tree.values():
+                if draft.session.is_executing:
+                    await check_resumable(self._link, draft, draft.head.runnable)
             run, earlier_run = commit.session.run, commit.before.run
             has_claimed = run and run.id != (earlier_run and earlier_run.id)
             request = RequestRecord(run_id=commit.run.id if has_claimed else None, outcome=outcome)

@@ -262,6 +262,7 @@ async def test_twenty_answers_from_several_processes_resume_exactly_one_run(serv
     assert len(agent.model.requests) == 2
 
 
+@on("postgres")
 async def test_a_session_waits_through_the_loss_of_every_process(wire, fleet, client, effects):
     thinking = Thinking("Careful.", signature="c2ln+/==")
     wire.script(Reply(thinking, Call("charge"), Call("refund")), "Done.")

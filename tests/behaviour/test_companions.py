@@ -200,6 +200,65 @@ async def test_a_branch_gets_companions_of_its_own(helix):
     assert (await do(helix, send("there"), WAIT, session_id="b"))["result"].endswith("one there")
 
 
+async def approval_of(session):
+    async def pending():
+        return (await session.info()).pending
+
+    return (await eventually(pending))[0].call_id
+
+
+@on("sqlite")
+async def test_a_retry_or_a_message_that_may_interrupt_leaves_companions_alone(helix, team):
+    session = helix.session("s")
+    await do(helix, spawn("slow"))
+    assert (await turn(helix, "a", "not JSON", if_busy="interrupt")).status == "failed"
+    assert not await (await session.run()).interrupt()
+    team.gate.open()
+    await eventually(lambda: is_at_rest(session))
+
+    await (await session.retry(json.dumps([LIST]))).result()
+
+    assert (await do(helix, WAIT))["result"] == "slow"
+
+
+async def is_at_rest(session):
+    return "active" not in await statuses(session)
+
+
+@on("sqlite")
+async def test_a_rewind_takes_a_message_out_of_a_waiting_companion_s_queue(helix):
+    session = helix.session("s")
+    await do(helix, spawn("risk"))
+    approval = await approval_of(session)
+    await do(helix, LIST)
+    before = (await session.checkpoints())[-1].id
+    await do(helix, send("rolled back"))
+
+    await session.rewind(before)
+    await session.approve(approval)
+
+    assert (await do(helix, WAIT))["result"] == "risk"
+
+
+@on("sqlite")
+@pytest.mark.parametrize("ending", ["cancel", "truncate"])
+async def test_a_cancel_or_a_truncate_closes_a_companion_s_approval(helix, ending):
+    session = helix.session("s")
+    await do(helix, spawn("risk"))
+    await approval_of(session)
+
+    await (session.cancel() if ending == "cancel" else helix.store.truncate_messages("s", 0))
+
+    assert ((await session.info()).pending, await statuses(session)) == ([], ["interrupted"])
+
+
+@on("sqlite")
+async def test_a_name_can_be_awaited_freed_and_taken_again_in_one_step(helix):
+    await do(helix, spawn("slow"))
+
+    assert (await do(helix, WAIT, TERMINATE, spawn("fresh"), WAIT))["result"] == "fresh"
+
+
 @on("sqlite")
 async def test_the_researcher_example(serve, wire, tmp_path, monkeypatch):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/researcher.py"))

@@ -205,6 +205,7 @@ async def test_workers_reap_markers_and_the_call_is_then_unknown(serve):
 
 
 @pytest.mark.timeout(300)
+@on("postgres", "redis")
 async def test_an_answer_racing_its_deadline_reaches_the_model_exactly_once(serve, client):
     chance, timeout = random.Random(4), 0.3
     agent = desk(

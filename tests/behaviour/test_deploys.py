@@ -258,6 +258,23 @@ async def test_an_approval_whose_tool_is_gone_is_refused_and_can_be_denied(site)
     assert (await (await session.deny(approval.call_id)).run.result()).output == "done"
 
 
+@on("sqlite")
+async def test_a_session_whose_agent_is_gone_says_so_instead_of_waiting(site):
+    await site.start("v1")
+    await site.helix.execute("a", "slow", session_id="s")
+    await site.helix.session("s").interrupt()
+    await site.helix.execute("a", "slow", session_id="left")
+    await site.start("v2", name="b")
+    await site.deploy.cutover("v2")
+    await site.deploy.drain("v1", timeout=0)
+    await site.stop("v1")
+
+    await refused("validation_unknown_agent", site.helix.session("s").resume())
+
+    left = await (await site.helix.session("left").run()).result()
+    assert left.error.code == "validation_unknown_agent"
+
+
 async def test_state_that_no_longer_fits_is_refused_until_the_agent_upgrades_it(site):
     def balance(ctx: ToolContext[New]) -> int:
         return ctx.state.euros

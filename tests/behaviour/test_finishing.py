@@ -141,6 +141,7 @@ async def test_a_run_that_predates_the_gate_supersedes_the_siblings(serve, monke
     ]
 
 
+@on("postgres")
 async def test_a_deferred_finish_completes_on_a_new_worker_with_no_model_call(
     wire, fleet, client, effects
 ):

@@ -153,6 +153,7 @@ async def test_a_child_s_deadline_resumes_the_tree(serve):
     assert "timed out" in (await results(helix))[0].text
 
 
+@on("postgres")
 async def test_an_approval_three_levels_down_is_answered_at_the_root_after_a_restart(
     fleet, client, effects
 ):
@@ -253,7 +254,7 @@ async def test_a_redirect_closes_a_waiting_child(serve):
     assert (await turn(helix, "a", "never mind")).output == "[never mind]"
 
     assert (await session.info()).pending == []
-    assert [child.status for child in await session.children()] == ["failed"]
+    assert [child.status for child in await session.children()] == ["interrupted"]
     assert (await session.submit_tool_result(question, result="x")).status == "already_completed"
 
 
@@ -282,3 +283,14 @@ async def test_a_rewind_or_a_branch_reopens_a_child_s_call(serve):
     for n, each in enumerate([session, *branches]):
         answered = await each.submit_tool_result(question, result=f"{n}")
         assert (await answered.run.result()).output == f"[[{n}]]"
+
+
+@on("sqlite")
+async def test_a_child_that_only_a_branch_s_past_has_is_at_rest(serve):
+    helix = await serve(boss(task(), child=helper(call("ask"))))
+    session, [question] = await pause(helix)
+    await (await session.submit_tool_result(question, result="x")).run.result()
+
+    [child] = await child_sessions(helix, (await session.branch()).id)
+
+    assert ((await child.info()).status, (await child.info()).pending) == ("interrupted", [])

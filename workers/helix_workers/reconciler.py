@@ -13,7 +13,7 @@ from helix_activities.boundary import working_on
 from helix_temporal.client.diagnosis import OPEN, describe_workflow
 from helix_temporal.client.launching import REFUSALS, START_TIMEOUT, refusal, start_workflow
 from helix_temporal.core.commit import Commit
-from helix_temporal.core.deployment import Version
+from helix_temporal.core.deployment import Version, unknown_agent
 from helix_temporal.core.errors import (
     ErrorCode,
     Failure,
@@ -117,8 +117,10 @@ class Reconciler:
         queue = workflow.task_queue if workflow else session.run.route.task_queue
         if workflow and workflow.status and workflow.status not in OPEN:
             await self._fail(session, _lost(workflow.status))
-        elif route := await self._rescue_route(session, queue):
-            await self._link.move(session, route)
+        elif isinstance(rescue := await self._rescue(session, queue), Failure):
+            await self._fail(session, rescue)
+        elif rescue:
+            await self._link.move(session, rescue)
             logger.info("Moved the run of session %r from workers that are gone.", session.id)
         elif workflow is None:
             await self._start(session)
@@ -128,13 +130,18 @@ class Reconciler:
             await self._fail(session, failure)
             handle = self._temporal.get_workflow_handle(workflow.id)
             await handle.terminate(reason="Its workers lack its key.", rpc_timeout=START_TIMEOUT)
-        elif session.run.awaits:
-            version = (await self._link.store.deployments.load(session.app)).find(
-                session.run.route.version
-            )
-            is_migrating = version is not None and version.stage == "migrating"
-            if session.head.runnable or not session.head.awaited or is_migrating:
-                await self._link.nudge(session)
+        elif session.run.awaits and await self._has_news(session):
+            await self._link.nudge(session)
+
+    async def _has_news(self, session: SessionRecord) -> bool:
+        """Whether a workflow that waits for children may have missed a reason to look again."""
+        assert session.run
+        head = session.head
+        if any(call.nonce for call in head.runnable):
+            return False
+        deployment = await self._link.store.deployments.load(session.app)
+        version = deployment.find(session.run.route.version)
+        return bool(head.runnable or not head.awaited or (version and version.stage == "migrating"))
 
     async def _start(self, session: SessionRecord) -> None:
         try:
@@ -150,7 +157,7 @@ class Reconciler:
             await self._link.commit(session.id, lambda c: fail_run(c, session.fence, failure))
             logger.warning("Session %r failed: %s", session.id, failure.message)
 
-    async def _rescue_route(self, session: SessionRecord, queue: str) -> Route | None:
+    async def _rescue(self, session: SessionRecord, queue: str) -> Route | Failure | None:
         """Where a run goes on whose workflow is on `queue`, if no worker will come back to that."""
         assert session.run
         old, deployments = session.run.route, self._link.store.deployments
@@ -163,6 +170,9 @@ class Reconciler:
             return successor
         # Edited code takes over from an unnamed version, and another program doesn't.
         version, own = deployment.find(old.version), self._version.routes.get(session.agent)
+        if version and version.named and version.stage != "live":
+            current = deployment.find(deployment.current)
+            return unknown_agent(session.agent, list(current.routes if current else ())).failure
         is_unnamed = not (version and version.named)
         return own if is_unnamed and own and own.origin == old.origin else None
 

@@ -16,6 +16,7 @@ from helix_temporal.core.rules.family import (
     blank_child,
     look_at_children,
     put_child,
+    resolve_calls,
     status_of,
 )
 from helix_temporal.core.rules.staging import announce, put_call, stage
@@ -103,6 +104,7 @@ def _companion(commit: Commit, name: str) -> Child:
 
 
 def _make_room(commit: Commit, name: str) -> None:
+    resolve_calls(commit)  # No call may go on waiting for a child that is dropped here.
     children = commit.head.children
     for child in children:
         if child.name == name and not child.terminated:
@@ -145,7 +147,7 @@ def _check_limits(commit: Commit) -> int:
         commit.update_head(turn=replace(turn, too_deep=True))
         text = f"{problem} Do the work without delegating ({ErrorCode.FRAMEWORK_DEPTH_LIMIT})."
         raise _RefusedError(text, CallError.LIMIT_EXCEEDED)
-    if len(commit.head.children) >= limits.children:
+    if sum(not child.terminated for child in commit.head.children) >= limits.children:
         text = f"A session may have only {limits.children} children at once (the limit children)."
         raise _RefusedError(text, CallError.LIMIT_EXCEEDED)
     return depth

@@ -89,9 +89,9 @@ def _back_to_failure(commit: Commit, latest: Checkpoint) -> Message | None:
     since = commit.rows(latest.message_count, commit.head.message_count)
     said = [(n, row) for n, row in enumerate(since, latest.message_count) if not row.message.hidden]
     if not said:
-        restore(commit, latest.head, latest.id)
+        restore(commit, latest.head, latest.id, alone=True)
     elif (last := said[-1][1].message).role == "user":
-        restore(commit, head_at(commit, said[-1][0]), latest.id)
+        restore(commit, head_at(commit, said[-1][0]), latest.id, alone=True)
         return commit.whole_message(last)
     return None
 

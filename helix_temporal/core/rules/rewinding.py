@@ -7,7 +7,7 @@ from helix_temporal.core.errors import Failure
 from helix_temporal.core.events import Rewound, StatePatch, ToolEnd
 from helix_temporal.core.head import Child, Head, SessionStatus
 from helix_temporal.core.messages import CallError
-from helix_temporal.core.records import CheckpointKind
+from helix_temporal.core.records import CheckpointKind, Side
 from helix_temporal.core.rules import stopping
 from helix_temporal.core.rules.family import look_at_children, refuse_if_child, resolve_calls
 from helix_temporal.core.rules.moments import (
@@ -46,17 +46,31 @@ def truncate(commit: Commit, count: int) -> None:
     head = commit.head
     if count < head.message_count:
         checkpoints = spans.cut(head.checkpoints, 0, checkpoints_within(commit, count))
-        restore(commit, cut_to(commit, replace(head, checkpoints=checkpoints), count))
+        head = cut_to(commit, replace(head, checkpoints=checkpoints), count)
+        spawned = {
+            child.session.id
+            for child in _children(commit)
+            if child.session.parent and spans.covers(head.rows, child.session.parent.row)
+        }
+        children = tuple(child for child in head.children if child.session_id in spawned)
+        restore(commit, replace(head, children=children), alone=True)
 
 
-def restore(commit: Commit, head: Head, checkpoint_id: str | None = None) -> str:
-    """Make `head` the live one, and run nothing. Gives the checkpoint that undoes this."""
+def restore(
+    commit: Commit, head: Head, checkpoint_id: str | None = None, *, alone: bool = False
+) -> str:
+    """Make `head` the live one, and run nothing. Gives the checkpoint that undoes this.
+
+    With `alone`, the companions that are in both heads stay as they are.
+    """
     refuse_if_child(commit.session)
     refuse_if_executing(commit.session)
-    return _restore(commit, head, checkpoint_id)
+    return _restore(commit, head, checkpoint_id, alone=alone)
 
 
-def _restore(commit: Commit, head: Head, checkpoint_id: str | None = None) -> str:
+def _restore(
+    commit: Commit, head: Head, checkpoint_id: str | None = None, *, alone: bool = False
+) -> str:
     old, undo = commit.head, _keep_present(commit, "undo")
     still_open = {call.id for call in head.waiting}
     unended = [call for call in old.calls if not call.result and (call.announced or call.wait)]
@@ -77,18 +91,16 @@ def _restore(commit: Commit, head: Head, checkpoint_id: str | None = None) -> st
             commit.emit(StatePatch(patch=change.patch))
     recheck_late_answers(commit)
     for view, child in zip(head.children, _children(commit), strict=True):
-        _restore_child(child, view)
+        if not (alone and view.name):
+            _restore_child(child, view)
     _rest(commit, {call.id for call in unended if call.announced})
     return undo
 
 
 def _restore_child(commit: Commit, view: Child) -> None:
     is_as_it_was = (commit.head, commit.session.status) == (view.head, view.status)
-    if is_as_it_was and not commit.session.is_executing:
-        return
-    if commit.session.is_executing:
-        stopping.interrupt(commit)
-    _restore(commit, view.head)
+    if stopping.interrupt(commit) or not is_as_it_was:
+        _restore(commit, view.head)
     requeue(commit, view.queue)
     _keep_failure(commit, view.error)
 
@@ -112,6 +124,11 @@ def begin_branch(commit: Commit) -> None:
         begin_branch(child)
         requeue(child, view.queue)
         _keep_failure(child, view.error)
+    live = {child.session_id for child in commit.head.children}
+    for side, child_id in commit.records:
+        if side is Side.CHILD and child_id not in live:  # Only earlier checkpoints have it.
+            begin_branch(commit.tree[child_id])
+            stopping.dismiss(commit.tree[child_id])
     _rest(commit, set())
     _keep_present(commit, "created")
 

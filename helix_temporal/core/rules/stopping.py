@@ -23,39 +23,44 @@ CANCELLED = Failure(
 def interrupt(commit: Commit, streamed: str = "") -> bool:
     """Stop the live run, so that it can be resumed. False if there is none."""
     if not commit.session.is_executing:
-        return commit.session.status is not SessionStatus.PAUSED and _stop_children(
-            commit, interrupt
-        )
-    _stop_children(commit, interrupt)
-    _halt(commit, streamed)
-    commit.update_run(status=RunStatus.INTERRUPTED)
-    end_run(commit, SessionStatus.INTERRUPTED, RunStopped(status=RunStatus.INTERRUPTED))
+        return False
+    _stop_children(commit, _interrupt_below)
+    _halt(commit, streamed, RunStatus.INTERRUPTED)
     return True
 
 
 def cancel(commit: Commit, streamed: str = "") -> bool:
     """End the turn, a paused one too. False if there is none."""
-    session, run = commit.session, commit.session.run
-    if session.status not in (SessionStatus.ACTIVE, SessionStatus.PAUSED):
-        return _stop_children(commit, dismiss)
+    if commit.session.status not in UNFINISHED:
+        return False
     _stop_children(commit, dismiss)
-    _halt(commit, streamed)
-    commit.update(error=CANCELLED)
-    stopped = RunStopped(status=RunStatus.CANCELLED)
-    is_the_turn_s = run and spans.covers(session.head.runs, run.number)
-    if run and is_the_turn_s and (session.is_executing or run.status.is_suspended):
-        commit.update_run(status=RunStatus.CANCELLED, error=CANCELLED, pending=())
-        end_run(commit, SessionStatus.FAILED, stopped)
-    else:  # A rewind or a branch paused it.
-        commit.emit(stopped)
-        commit.update(status=SessionStatus.FAILED, version=session.version + 1)
+    _halt(commit, streamed, RunStatus.CANCELLED)
     return True
+
+
+def interrupt_tree(commit: Commit, streamed: str = "") -> bool:
+    """`interrupt`, which also reaches the companions of an idle session."""
+    return commit.session.status is not SessionStatus.PAUSED and (
+        interrupt(commit, streamed) or _stop_children(commit, _interrupt_below)
+    )
+
+
+def cancel_tree(commit: Commit, streamed: str = "") -> bool:
+    """`cancel`, which also reaches the companions of an idle session."""
+    return cancel(commit, streamed) or _stop_children(commit, dismiss)
 
 
 def dismiss(commit: Commit) -> bool:
     """Leave nothing running or waiting in a child, or below it."""
     stopped = _stop_children(commit, dismiss)
-    return (interrupt(commit) if commit.session.is_executing else cancel(commit)) or stopped
+    if commit.session.status not in UNFINISHED:
+        return stopped
+    _halt(commit, "", RunStatus.INTERRUPTED)
+    return True
+
+
+def _interrupt_below(commit: Commit) -> bool:
+    return interrupt(commit) or _stop_children(commit, _interrupt_below)
 
 
 def _stop_children(commit: Commit, stop: Callable[[Commit], bool]) -> bool:
@@ -65,8 +70,19 @@ def _stop_children(commit: Commit, stop: Callable[[Commit], bool]) -> bool:
     return any(stopped)
 
 
-def _halt(commit: Commit, streamed: str) -> None:
-    if streamed.strip() and commit.session.streaming:
+def _halt(commit: Commit, streamed: str, status: RunStatus) -> None:
+    session, run = commit.session, commit.session.run
+    if streamed.strip() and session.streaming:
         commit.append(replace(Message.assistant(streamed), partial=True))
     abandon_step(commit, CallError.RUN_STOPPED, "The run was stopped.")
     commit.checkpoint("stop")
+    error = CANCELLED if status is RunStatus.CANCELLED else None
+    resting = SessionStatus.FAILED if error else SessionStatus.INTERRUPTED
+    commit.update(error=error)
+    is_live = run and spans.covers(session.head.runs, run.number)
+    if run and is_live and (session.is_executing or run.status.is_suspended):
+        commit.update_run(status=status, error=error, pending=())
+        end_run(commit, resting, RunStopped(status=status))
+    else:  # A rewind or a branch paused it, so no run is waiting.
+        commit.emit(RunStopped(status=status))
+        commit.update(status=resting, version=session.version + 1)

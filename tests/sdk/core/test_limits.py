@@ -33,9 +33,7 @@ OF_SIZE = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", sorted(set(InputLimits.model_fields) - {"child_depth", "children", "marker_days"})
-)
+@pytest.mark.parametrize("name", OF_SIZE)
 def test_each_limit_is_exact_and_says_how_to_raise_it(name):
     limits = InputLimits(**{name: 20})
     OF_SIZE[name](limits, 20)
