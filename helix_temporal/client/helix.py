@@ -43,13 +43,14 @@ class Helix:
         expected_version: int | None = None,
         state: BaseModel | dict[str, Any] | None = None,
         workspace: FolderName | None = None,
+        owner: str | None = None,
     ) -> Run[OutputT]:
         """Start a turn, and return once it is stored.
 
         The session is created if it is new, with `state` or the agent's default one, and with a
         copy of the folder `workspace`. Within it, the same `idempotency_key` always gives the same
         run. While a run is executing, `if_busy` can `queue` the message for the next, `steer` this
-        one with it, or `interrupt` this one.
+        one with it, or `interrupt` this one. With `owner`, a session of anyone else's is not found.
         """
         limits = self.store.limits
         self._learn(agent)
@@ -75,6 +76,7 @@ class Helix:
             message,
             key=idempotency_key,
             if_busy=if_busy,
+            owner=owner,
             expected_version=expected_version,
             state=self.store.initial_state(initial),
             files=await self.store.initial_files(session_id, workspace),
@@ -90,13 +92,21 @@ class Helix:
         *,
         agent: Agent | str | None = None,
         status: SessionStatus | str | None = None,
+        owner: str | None = None,
+        search: str = "",
         limit: int = 100,
         after: str | None = None,
     ) -> list[SessionSummary]:
         """The app's sessions, newest first. For more, pass the last `cursor` as `after`."""
         name = agent.name if isinstance(agent, Agent) else agent
         return await self.store.list_sessions(
-            app=self.app, agent=name, status=status, limit=limit, after=after
+            app=self.app,
+            agent=name,
+            status=status,
+            owner=owner,
+            search=search,
+            limit=limit,
+            after=after,
         )
 
     def _learn(self, agent: object) -> None:

@@ -80,9 +80,10 @@ class Session(SessionFiles, Generic[OutputT]):
         """Every run, oldest first."""
         return await self._store.list_runs(self.id)
 
-    async def run(self) -> Run[OutputT]:
-        """The latest run that no rewind has taken back."""
-        return await self._latest(await self._store.ledger.load(self.id))
+    async def run(self, run_id: str | None = None) -> Run[OutputT]:
+        """One of its runs: by default the latest that no rewind has taken back."""
+        session = await self._store.ledger.load(self.id)
+        return await (Run.of(self._link, session, run_id) if run_id else self._latest(session))
 
     async def events(
         self, *, after: str | None = None, follow: bool = False

@@ -36,18 +36,21 @@ async def send(
     if_busy: IfBusy = "error",
     expected_version: int | None = None,
     files: Snapshot | None = None,
+    owner: str | None = None,
 ) -> Run:
     """Start a turn, in a new session if there is none."""
     store = link.store
     store.limits.check_id("A session id", session_id)
     if key is not None:
         store.limits.check_id("An idempotency key", key)
+    if owner is not None:
+        store.limits.check_id("An owner", owner)
     if if_busy not in get_args(IfBusy):
         raise InvalidInputError(
             f"if_busy is one of {', '.join(get_args(IfBusy))}, not {if_busy!r}."
         )
     message = user_message(text, store.limits)
-    turn = Turn(link.app, agent, message, key or uuid4().hex, state, kind, if_busy, files)
+    turn = Turn(link.app, agent, message, key or uuid4().hex, state, kind, if_busy, files, owner)
     route = await link.router.route(agent)
 
     async def claim(commit: Commit) -> tuple[Commit, str]:

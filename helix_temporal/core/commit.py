@@ -34,6 +34,8 @@ QUIET_PERIOD = timedelta(seconds=5)
 TIMER_GRACE = timedelta(seconds=2)
 """How late a deadline's timer may be before a reconciler does its work."""
 
+TITLE_LENGTH = 80
+
 MAX_PATCH_CHAIN = 256
 """Bounds the work of reading a state."""
 
@@ -155,6 +157,8 @@ class Commit(Draft):
         """Add a message to the live history."""
         if not message.has_content:
             raise InvalidInputError("A message needs content, and this one is empty or blank.")
+        if not self.session.title and message.role == "user" and not message.hidden:
+            self.update(title=" ".join(message.text.strip()[:TITLE_LENGTH].split()))
         index = self.head.message_count
         row = self.add_row(previews.shrink(message, self.blobs))
         self.emit(

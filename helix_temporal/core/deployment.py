@@ -138,16 +138,20 @@ class Deployment(Frozen):
         current = latest if self.current == name else self.current
         return replace(self, current=current, versions=versions)
 
-    def routes(self, agent: str) -> list[Route]:
-        """Where a new run of `agent` may go, best first.
+    @property
+    def serving(self) -> list[Version]:
+        """The versions that take new runs, best first.
 
         Unnamed versions may be different programs in one data folder, so each keeps its agents.
         """
-        current = self.find(self.current)
-        if current is None:
+        if (current := self.find(self.current)) and current.named:
+            return [current]
+        return sorted((v for v in self.versions[::-1] if not v.named), key=lambda v: v.private)
+
+    def routes(self, agent: str) -> list[Route]:
+        """Where a new run of `agent` may go, best first."""
+        if not (serving := self.serving):
             raise no_worker(self.app)
-        unnamed = sorted((v for v in self.versions[::-1] if not v.named), key=lambda v: v.private)
-        serving = [current] if current.named else unnamed
         if routes := [version.routes[agent] for version in serving if agent in version.routes]:
             return routes
         raise unknown_agent(agent, [name for version in serving for name in version.routes])

@@ -58,7 +58,9 @@ class ErrorCode(StrEnum):
     FRAMEWORK_WORKFLOW_LOST = "framework_workflow_lost"
 
     VALIDATION_ERROR = "validation_error"
+    VALIDATION_FORBIDDEN = "validation_forbidden"
     VALIDATION_LIMIT_EXCEEDED = "validation_limit_exceeded"
+    VALIDATION_UNAUTHENTICATED = "validation_unauthenticated"
     VALIDATION_UNKNOWN_AGENT = "validation_unknown_agent"
 
     @property

@@ -109,6 +109,8 @@ class PendingCall(CallShown):
     """The session that made it, which may be a child."""
     kind: WaitKind
     deadline: datetime | None = None
+    result_schema: dict[str, Any] | None = None
+    """What a client's result must fit. Events leave it out."""
 
     @classmethod
     def of(cls, pending: Pending) -> Self:

@@ -58,6 +58,11 @@ def restore_part(part: C, blobs: dict[str, bytes]) -> C:
     return replace(part, text=bulk.text, provider=bulk.provider, ref=None)
 
 
+def text_of(blob: bytes) -> str:
+    """The text of the part that a blob stands for. Raises `ValueError` for any other blob."""
+    return decode(_Bulk, blob).text
+
+
 def restore(message: Message, blobs: dict[str, bytes]) -> Message:
     """The whole message behind its previews."""
     if not digests(message):

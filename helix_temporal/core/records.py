@@ -235,6 +235,10 @@ class SessionRecord(Frozen):
     agent: str
     created_at: datetime
     updated_at: datetime
+    owner: str | None = None
+    """Whose it is, for a server with several users. Children and branches inherit it."""
+    title: str = ""
+    """How its first message begins."""
     parent: Parent | None = None
     is_branch: bool = False
     revision: int = 0

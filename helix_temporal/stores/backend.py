@@ -23,6 +23,7 @@ class Index:
     """Sorts sessions by age, byte by byte. It is unique, and never changes."""
     updated_at: int
     due_at: int | None
+    owner: str = ""
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Query:
     agent: str | None = None
     status: str | None = None
     updated_before: int | None = None
+    owner: str | None = None
 
     def matches(self, index: Index) -> bool:
         """Whether a session is selected, for a database that can't be asked."""
@@ -74,6 +76,7 @@ class Query:
             (self.before is None or index.position < self.before)
             and self.app in (None, index.app)
             and self.agent in (None, index.agent)
+            and self.owner in (None, index.owner)
             and self.status in (None, index.status)
             and (self.updated_before is None or index.updated_at < self.updated_before)
         )

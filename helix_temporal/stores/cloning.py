@@ -73,6 +73,7 @@ class Copy:
     def write(self, commit: Commit) -> None:
         """Fill a blank session. Its logs have no gaps, so every position is a new one."""
         self._id, self._starts = commit.session.id, {}
+        commit.update(owner=self._source.owner, title=self._source.title)
         for start, chain in self._chains.items():
             self._starts[start] = commit.session.lengths[Log.STATES]
             for entry in chain:

@@ -185,6 +185,7 @@ def _write_of(commit: Commit) -> Put | Delete:
         index=Index(
             app=keys.escape(session.app),
             agent=keys.escape(session.agent),
+            owner=keys.escape(session.owner or ""),
             status=session.status.value,
             position=keys.position(session),
             updated_at=keys.microseconds(session.updated_at),

@@ -28,23 +28,23 @@ _POOLED = (
 # A write is one statement, so one round trip. Its first part checks the revision and takes the
 # session's row lock; the other parts write only if that part returned the row.
 _CREATE = """
-    INSERT INTO helix_sessions SELECT $1, $3, $5, $6, $7, $8, $9, $10, $4 WHERE $2::text IS NULL
-    ON CONFLICT DO NOTHING RETURNING key
+    INSERT INTO helix_sessions SELECT $1, $3, $5, $6, $7, $8, $9, $10, $11, $4
+    WHERE $2::text IS NULL ON CONFLICT DO NOTHING RETURNING key
 """
 _UPDATE = """
     UPDATE helix_sessions SET revision = $3, record = $4, app = $5, agent = $6, status = $7,
-        position = $8, updated_at = $9, due_at = $10
+        position = $8, updated_at = $9, due_at = $10, owner = $11
     WHERE key = $1 AND revision = $2 RETURNING key
 """
 _PUT = """
     WITH won AS ({claim}),
     entries AS (
         INSERT INTO helix_entries
-        SELECT key, e.* FROM won, unnest($11::text[], $12::bigint[], $13::bytea[]) e
+        SELECT key, e.* FROM won, unnest($12::text[], $13::bigint[], $14::bytea[]) e
         ON CONFLICT (key, log, position) DO UPDATE SET data = excluded.data),
     given AS (
         SELECT key, r.*
-        FROM won, unnest($14::text[], $15::text[], $16::bytea[]) r (kind, name, data)),
+        FROM won, unnest($15::text[], $16::text[], $17::bytea[]) r (kind, name, data)),
     kept AS (
         INSERT INTO helix_records SELECT * FROM given WHERE data IS NOT NULL
         ON CONFLICT (key, kind, name) DO UPDATE SET data = excluded.data),

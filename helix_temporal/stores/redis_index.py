@@ -20,14 +20,16 @@ class Listed:
     @classmethod
     def parse(cls, line: bytes) -> Self:
         """Read the first of a session's `lines`."""
-        _, position, key, app, agent, status, updated_at = line.decode().split("\n")[0].split("\t")
-        return cls(key, Index(app, agent, status, position, int(updated_at), due_at=None))
+        fields = line.decode().split("\n")[0].split("\t")
+        _, position, key, app, agent, status, owner, updated_at = fields
+        return cls(key, Index(app, agent, status, position, int(updated_at), None, owner))
 
 
 def lines(key: str, index: Index) -> str:
     """What a bucket's sorted set holds for a session. A line's first field names its list."""
     fields = f"{index.position}\t{key}\t{index.app}\t{index.agent}\t{index.status}"
-    found = [f"{name}\t{fields}\t{index.updated_at}" for name in ("all", f"is {index.status}")]
+    names = ["all", f"is {index.status}", *([f"of {index.owner}"] if index.owner else [])]
+    found = [f"{name}\t{fields}\t{index.owner}\t{index.updated_at}" for name in names]
     if index.due_at is not None:
         found.append(f"{_due(index.app, index.due_at)}\t{key}")
     return "\n".join(found)
@@ -38,6 +40,7 @@ async def newest_first(
 ) -> AsyncGenerator[list[Listed]]:
     """The sessions that match `query`, merged from all buckets, a stretch at a time."""
     name = "all" if query.status is None else f"is {query.status}"
+    name = f"of {query.owner}" if query.owner else name
     before, page = query.before, min(query.limit // len(buckets) + 8, LONGEST_PAGE)
     while True:
         top = f"({name}\n" if before is None else f"({name}\t{before}"

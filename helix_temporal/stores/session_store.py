@@ -83,16 +83,20 @@ class SessionStore(AnswerStore):
         state: dict[str, Any] | None = None,
         messages: Sequence[Message] = (),
         workspace: FolderName | None = None,
+        owner: str | None = None,
     ) -> SessionInfo:
         """Create a session, with a history if it is being imported. The id must be free."""
         for what, name in (("A session id", session_id), ("An agent", agent), ("An app", app)):
             self.limits.check_id(what, name)
+        if owner is not None:
+            self.limits.check_id("An owner", owner)
         messages = self._checked(messages)
         initial = self.initial_state(state)
         files = await self.initial_files(session_id, workspace)
 
         def create(commit: Commit) -> Commit:
             starting.refuse_if_stored(commit.session)
+            commit.update(owner=owner)
             starting.create(commit, initial, files)
             if messages:
                 editing.append_messages(commit, messages)
@@ -104,10 +108,13 @@ class SessionStore(AnswerStore):
 
     async def get_session(self, session_id: str) -> SessionInfo:
         """A session as it stands."""
-        session = await self.ledger.load(session_id)
+        return await self.describe(await self.ledger.load(session_id))
+
+    async def describe(self, session: SessionRecord) -> SessionInfo:
+        """A session as it stood when `session` was read."""
         async with self._unless_deleted(session):
-            state = await self.ledger.state(session_id, session.head.state)
-            pending = await pending_calls(self.ledger, session.head.pending(session_id))
+            state = await self.ledger.state(session.id, session.head.state)
+            pending = await pending_calls(self.ledger, session.head.pending(session.id))
         return SessionInfo.of(session, state=state, pending=pending)
 
     async def list_sessions(
@@ -116,12 +123,18 @@ class SessionStore(AnswerStore):
         app: str | None = None,
         agent: str | None = None,
         status: SessionStatus | str | None = None,
+        owner: str | None = None,
+        search: str = "",
+        children: bool = False,
         limit: int = 100,
         after: str | None = None,
     ) -> list[SessionSummary]:
-        """Top-level sessions, newest first. For more, pass the last `cursor` as `after`."""
+        """Sessions, newest first. For more, pass the last `cursor` as `after`.
+
+        `search` is looked for in ids, agents and titles, which no index helps with.
+        """
         _check_count("limit", limit, least=1)
-        for what, name in (("An app", app), ("An agent", agent)):
+        for what, name in (("An app", app), ("An agent", agent), ("An owner", owner)):
             if name is not None:
                 self.limits.check_id(what, name)
         if status is not None and status not in list(SessionStatus):
@@ -133,12 +146,14 @@ class SessionStore(AnswerStore):
             before=after,
             app=app and keys.escape(app),
             agent=agent and keys.escape(agent),
+            owner=owner and keys.escape(owner),
             status=status and str(status),
         )
         listed: list[SessionSummary] = []
-        async with aclosing(self._scan(query)) as sessions:
+        async with aclosing(self._scan(query, children=children)) as sessions:
             async for session in sessions:
-                listed.append(SessionSummary.of(session))
+                if search.casefold() in f"{session.id} {session.agent} {session.title}".casefold():
+                    listed.append(SessionSummary.of(session))
                 if len(listed) == limit:
                     break
         return listed

@@ -17,6 +17,7 @@ def conditions(query: Query, marker: str) -> tuple[str, list[object]]:
             "position <": query.before,
             "app =": query.app,
             "agent =": query.agent,
+            "owner =": query.owner,
             "status =": query.status,
             "updated_at <": query.updated_before,
         }.items()

@@ -203,7 +203,7 @@ class SqliteBackend:
     def _put(self, put: Put) -> None:
         self._db.execute(
             "INSERT OR REPLACE INTO helix_sessions VALUES (:key, :revision, :app, :agent, :status,"
-            " :position, :updated_at, :due_at, :record)",
+            " :position, :updated_at, :due_at, :owner, :record)",
             {"key": put.key, **asdict(put.stored), **asdict(put.index)},
         )
         self._db.executemany(

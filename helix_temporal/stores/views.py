@@ -1,5 +1,6 @@
 """What readers are shown of the stored records."""
 
+import json
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal, Self
@@ -23,6 +24,8 @@ class SessionSummary(Frozen):
     id: str
     app: str
     agent: str
+    owner: str | None
+    title: str
     parent_id: str | None
     name: str | None
     """A companion's name."""
@@ -43,6 +46,8 @@ class SessionSummary(Frozen):
             id=session.id,
             app=session.app,
             agent=session.agent,
+            owner=session.owner,
+            title=session.title,
             parent_id=session.parent.session_id if session.parent else None,
             name=session.parent.name if session.parent else None,
             status=session.status,
@@ -67,8 +72,14 @@ class SessionInfo(SessionSummary):
 
 async def pending_calls(reader: Reader, waiting: Iterable[Pending]) -> list[PendingCall]:
     """Waiting calls with their whole arguments, so that nobody approves what they can't see."""
-    views = map(PendingCall.of, waiting)
-    return [replace(view, call=await reader.whole(view.session_id, view.call)) for view in views]
+    views = []
+    for pending in waiting:
+        view, wait = PendingCall.of(pending), pending.call.wait
+        call, schema = await reader.whole(view.session_id, view.call), None
+        if digest := wait.result_schema if wait else None:
+            schema = json.loads((await reader.blobs(view.session_id, [digest]))[digest])
+        views.append(replace(view, call=call, result_schema=schema))
+    return views
 
 
 class LateAnswer(Frozen):

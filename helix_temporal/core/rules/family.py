@@ -30,6 +30,7 @@ def blank_child(commit: Commit, agent: str, incarnation: str, parent: Parent) ->
         incarnation=incarnation,
         app=commit.session.app,
         agent=agent,
+        owner=commit.session.owner,
         created_at=commit.now,
         updated_at=commit.now,
         parent=parent,

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from helix_temporal.core import ids
 from helix_temporal.core.commit import Commit, Snapshot, StateChange
-from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.errors import InvalidInputError, SessionNotFoundError
 from helix_temporal.core.messages import Message
 from helix_temporal.core.records import RequestRecord, Route, Side
 from helix_temporal.core.rules import queueing, stopping
@@ -30,6 +30,7 @@ class Turn:
     if_busy: IfBusy = "error"
     files: Snapshot | None = None
     """The session's workspace, if this turn is what creates it."""
+    owner: str | None = None
 
     @property
     def digest(self) -> str:
@@ -42,6 +43,10 @@ def start_turn(
 ) -> str:
     """Start a turn, or have it wait. Gives the id of its run, which a repeat shares."""
     session = commit.session
+    if session.revision == 0:
+        commit.update(owner=turn.owner)
+    elif turn.owner not in (None, session.owner):
+        raise SessionNotFoundError(f"There is no session {session.id!r}.")
     if (session.app, session.agent) != (turn.app, turn.agent):
         raise InvalidInputError(
             f"Session {session.id!r} belongs to agent {session.agent!r} of app {session.app!r}, "

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from functools import partial
+from typing import Any
 
 import pytest
 
@@ -151,6 +152,20 @@ class ReshapingContract(Fixtures):
 
         assert losers == ["state_session_exists"] * 2
         assert await stores[0].get_messages("copy") == said(*"abc")[: winner.message_count]
+
+    async def test_a_clone_keeps_its_owner_and_listings_tell_owners_apart(
+        self, store: SessionStore
+    ) -> None:
+        for n, owner in enumerate(["ada", "ada\t2", None]):
+            await store.create_session(f"s{n}", "agent", messages=said(f" Hello\n{n}"), owner=owner)
+        await store.clone_session("s0", "copy")
+
+        async def listed(**query: Any) -> set[str]:
+            return {session.id for session in await store.list_sessions(**query)}
+
+        assert await listed(owner="ada", status="interrupted") == {"copy"}
+        assert await listed(owner="ada") == await listed(search="hello 0") == {"s0", "copy"}
+        assert await listed(owner="ada\t2") == {"s1"}
 
     async def test_delete_frees_everything(self, store: SessionStore) -> None:
         nothing = await contents(store)

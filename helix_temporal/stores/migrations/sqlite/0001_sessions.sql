@@ -7,9 +7,11 @@ CREATE TABLE helix_sessions (
     position TEXT NOT NULL UNIQUE,
     updated_at INTEGER NOT NULL,
     due_at INTEGER,
+    owner TEXT NOT NULL,
     record BLOB NOT NULL
 );
 CREATE INDEX helix_sessions_by_status ON helix_sessions (status, position);
+CREATE INDEX helix_sessions_by_owner ON helix_sessions (owner, position);
 CREATE INDEX helix_sessions_due ON helix_sessions (app, due_at) WHERE due_at IS NOT NULL;
 
 CREATE TABLE helix_entries (

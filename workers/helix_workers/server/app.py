@@ -1,0 +1,72 @@
+"""Puts the ASGI app together."""
+
+from collections.abc import Callable, Collection
+from importlib.metadata import version
+
+from fastapi import APIRouter, FastAPI
+from starlette.middleware.cors import CORSMiddleware
+from starlette.middleware.gzip import GZipMiddleware
+
+from helix_temporal import Helix
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.limits import MIB
+from helix_workers.server import acting, operating, reading, streaming
+from helix_workers.server.access import Authenticate, Site
+from helix_workers.server.gate import LOOPBACK_HOSTS, Gate
+from helix_workers.server.wire import Problem, answer_errors
+
+MAX_BODY_BYTES = 34 * MIB
+"""The largest message, with room for its envelope."""
+
+ROUTERS = [reading.router, acting.router, streaming.router, operating.router]
+
+
+def create_app(
+    helix: Helix | Callable[[], Helix],
+    *,
+    authenticate: Authenticate | None = None,
+    token: str | None = None,
+    hosts: Collection[str] | None = None,
+    origins: Collection[str] = (),
+    max_body_bytes: int = MAX_BODY_BYTES,
+    temporal_ui: str | None = None,
+) -> FastAPI:
+    """The app, to serve or to mount. Pass a function if `helix` is connected only at start-up.
+
+    `hosts` are the names that it answers to: by default any if it has `authenticate` or `token`,
+    and else only loopback. `origins` are the other sites whose pages may call it.
+    """
+    if token is not None and not token.strip():
+        raise InvalidInputError("The server's token is empty.")
+    if isinstance(hosts, str) or isinstance(origins, str):
+        raise InvalidInputError("The server takes its hosts and its origins as lists.")
+    if hosts is None and authenticate is None and token is None:
+        hosts = LOOPBACK_HOSTS
+    app = FastAPI(
+        title="Helix Temporal",
+        version=version("helix-temporal"),
+        openapi_url="/api/openapi.json",
+        docs_url=None,  # Both pages would load their scripts from a CDN.
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.site = Site(
+        helix if callable(helix) else lambda: helix, authenticate, token, temporal_ui
+    )
+    api = APIRouter(prefix="/api", responses={"4XX": {"model": Problem}, 422: {"model": Problem}})
+    for router in ROUTERS:
+        api.include_router(router)
+    app.include_router(api)
+    answer_errors(app)
+    app.add_middleware(GZipMiddleware, minimum_size=1024, compresslevel=6)
+    app.add_middleware(
+        CORSMiddleware,
+        allow_origins=list(origins),
+        allow_methods=["*"],
+        allow_headers=["*"],
+        allow_credentials=True,
+    )
+    named = None if hosts is None else [host.lower() for host in hosts]
+    app.add_middleware(Gate, hosts=named, origins=origins, body=max_body_bytes)
+    return app

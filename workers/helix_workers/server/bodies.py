@@ -1,0 +1,157 @@
+"""What requests may say, and the answers that the SDK has no model for."""
+
+from datetime import datetime
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from helix_temporal import AnswerStatus, Checkpoint, Failure, Message, PendingCall, Run, Usage
+from helix_temporal.core.records import CheckpointKind, RunStatus
+from helix_temporal.core.rules.messaging import IfBusy
+from helix_temporal.stores.views import SessionInfo
+
+
+class Body(BaseModel):
+    """A request's body. A field that isn't known is a mistake, or a forgery."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Versioned(Body):
+    expected_version: int | None = None
+
+
+class Say(Versioned):
+    message: str
+    idempotency_key: str | None = None
+    if_busy: IfBusy = "error"
+
+
+class Execute(Say):
+    agent: str
+    session_id: str | None = None
+    state: dict[str, Any] | None = None
+    """Only an operator may set it: tools trust the state."""
+
+
+class Answer(Body):
+    call_id: str
+    result: Any = None
+    error: str | None = None
+
+
+class Decision(Body):
+    call_id: str
+    approved: bool
+    reason: str | None = None
+
+
+class Stop(Body):
+    run_id: str | None = None
+
+
+class Resume(Versioned):
+    message: str | None = None
+    from_checkpoint: str | None = None
+
+
+class Retry(Versioned):
+    message: str | None = None
+    checkpoint_id: str | None = None
+
+
+class Edit(Versioned):
+    message_index: int
+    text: str
+
+
+class Rewind(Versioned):
+    checkpoint_id: str
+
+
+class Branch(Body):
+    checkpoint_id: str | None = None
+    message_index: int | None = None
+    session_id: str | None = None
+
+
+class Started(BaseModel):
+    """A run that is stored, and goes on whatever becomes of the connection."""
+
+    session_id: str
+    run_id: str
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        return cls(session_id=run.session_id, run_id=run.id)
+
+
+class Answered(BaseModel):
+    status: AnswerStatus
+    run: Started | None = None
+
+
+class Changed(BaseModel):
+    """Whether there was anything to stop, withdraw or delete."""
+
+    changed: bool
+
+
+class Undo(BaseModel):
+    undo_checkpoint_id: str
+
+
+class Result(BaseModel):
+    status: RunStatus
+    output: Any = None
+    error: Failure | None = None
+    pending: list[PendingCall]
+    usage: Usage
+
+
+class Page(BaseModel):
+    """Messages from the index `offset`. A part with a `ref` is a preview."""
+
+    offset: int
+    messages: list[Message]
+
+
+class Snapshot(Page):
+    """A session at one moment, with its last messages. Events carry on after `cursor`."""
+
+    session: SessionInfo
+    cursor: str
+
+
+class Mark(BaseModel):
+    """A checkpoint."""
+
+    id: str
+    kind: CheckpointKind
+    run_id: str | None = None
+    created_at: datetime
+    message_count: int
+    has_files: bool
+    rolled_back: bool
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, *, rolled_back: bool) -> Self:
+        return cls(
+            id=checkpoint.id,
+            kind=checkpoint.kind,
+            run_id=checkpoint.run_id,
+            created_at=checkpoint.created_at,
+            message_count=checkpoint.message_count,
+            has_files=checkpoint.head.workspace is not None,
+            rolled_back=rolled_back,
+        )
+
+
+class About(BaseModel):
+    """What a front end needs to know first."""
+
+    app: str
+    agents: list[str]
+    is_operator: bool
+    temporal_ui: str | None = None
+    """Append a workflow id for its page in Temporal's UI."""

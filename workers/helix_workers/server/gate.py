@@ -1,0 +1,71 @@
+"""What every request passes first: its host, its origin, and the size of its body."""
+
+from collections.abc import Collection
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from helix_temporal.core.errors import ErrorCode, HelixError, LimitExceededError
+from helix_workers.server.wire import problem
+
+LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
+
+
+class Gate:
+    """`hosts` of `None` admits any. An origin must be the server's own, or one of `origins`."""
+
+    def __init__(
+        self, app: ASGIApp, *, hosts: Collection[str] | None, origins: Collection[str], body: int
+    ) -> None:
+        self._app = app
+        self._hosts = hosts
+        self._origins = origins
+        self._body = body
+        self._too_large = f"The request's body is past the limit of {body:,} bytes."
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+        elif refusal := self._refusal(Headers(scope=scope)):
+            await problem(refusal)(scope, receive, send)
+        else:
+            # Routes see ids still escaped, so that one with a slash is one segment.
+            raw = scope.get("raw_path")
+            path = raw.decode("latin-1") if raw else scope["path"]
+            await self._app({**scope, "path": path}, self._limited(receive), send)
+
+    def _refusal(self, headers: Headers) -> HelixError | None:
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        if self._hosts is not None and _name(host) not in self._hosts:
+            # A page can point its own name at 127.0.0.1, and then passes for the same origin.
+            message = f"This server doesn't answer to the host {host[:200]!r}."
+            return HelixError(message, ErrorCode.VALIDATION_FORBIDDEN)
+        if origin and origin not in self._origins and origin.lower().partition("://")[2] != host:
+            message = f"This server takes no requests from the origin {origin[:200]!r}."
+            return HelixError(message, ErrorCode.VALIDATION_FORBIDDEN)
+        length = headers.get("content-length", "")[:20]
+        if length.isdecimal() and int(length) > self._body:
+            return LimitExceededError(self._too_large)
+        return None
+
+    def _limited(self, receive: Receive) -> Receive:
+        size = 0
+
+        async def limited() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            if size > self._body:
+                raise HTTPException(413, self._too_large)
+            return message
+
+        return limited
+
+
+def _name(host: str) -> str | None:
+    try:
+        return urlsplit(f"//{host}").hostname
+    except ValueError:
+        return None
