@@ -4,7 +4,7 @@ import asyncio
 import socket
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 
-import httpx
+import httpx2
 import pytest
 import uvicorn
 
@@ -40,7 +40,7 @@ def site(stack):
         app = helix if callable(helix) else create_app(helix, **options)
         url = await stack.enter_async_context(_listening(app))
         return await stack.enter_async_context(
-            httpx.AsyncClient(base_url=url, timeout=60, trust_env=False)
+            httpx2.AsyncClient(base_url=url, timeout=60, trust_env=False)
         )
 
     return site

@@ -1,0 +1,107 @@
+"""Who gets in, and whose sessions they see."""
+
+import pytest
+
+from helix_temporal import Agent, tool
+from helix_temporal.testing import ScriptedModel, call
+from tests.support.looking import turn
+
+
+@tool(client=True)
+def ask() -> str: ...
+
+
+@pytest.fixture
+async def helix(serve):
+    child = Agent("x", model=ScriptedModel(["y" * 9000, call("ask")]), tools=[ask])
+    return await serve(
+        Agent("a", model=ScriptedModel(call("subagent__x", message="go")), subagents=[child])
+    )
+
+
+def code(response):
+    return response.status_code, response.json()["error"]["code"]
+
+
+async def test_another_owner_s_sessions_children_blobs_and_events_are_not_found(helix, site):
+    http = await site(helix, authenticate=lambda request: request.headers.get("x-user"))
+    ada, eve = {"x-user": "ada"}, {"x-user": "eve"}
+    start = {"agent": "a", "message": "go", "session_id": "s"}
+    await http.post("/api/sessions", json=start, headers=ada)
+    await (await helix.session("s").run()).result()
+    [child] = await helix.session("s").children()
+    digest = (await helix.store.get_messages(child.id, previews=True))[1].parts[0].ref.digest
+    branch = (await http.post("/api/sessions/s/branch", headers=ada)).json()["id"]
+    paths = (await http.get("/api/openapi.json")).json()["paths"]
+    before = await helix.store.ledger.load("s")
+
+    for session_id in ("s", child.id, branch, "missing"):
+        names = {"session_id": session_id, "digest": digest, "run_id": "r", "message_id": "m"}
+        for path in (path for path in paths if "{session_id}" in path):
+            for method in paths[path]:
+                response = await http.request(method, path.format(**names), headers=eve)
+                assert code(response) == (404, "state_session_not_found"), (method, path)
+
+    assert code(await http.post("/api/sessions", json=start, headers=eve))[0] == 404
+    assert await helix.store.ledger.load("s") == before
+    for path, count in (("sessions", 2), ("pending", 2)):
+        listed = [(await http.get(f"/api/{path}", headers=who)).json() for who in (ada, eve)]
+        assert list(map(len, listed)) == [count, 0]
+    assert (await http.get(f"/api/sessions/{child.id}/blobs/{digest}", headers=ada)).is_success
+
+
+async def test_the_token_is_the_operator_s_and_an_owner_is_no_operator(helix, site):
+    async def authenticate(request):
+        return request.headers.get("x-user")
+
+    http = await site(helix, authenticate=authenticate, token="open sesame")
+    await turn(helix, "a", owner="ada")
+    operator, ada = {"authorization": "Bearer open sesame"}, {"x-user": "ada"}
+    forged = {"agent": "a", "message": "go", "state": {"is_admin": True}}
+
+    for headers in ({}, {"authorization": "Bearer open"}, {"x-user": ""}):
+        assert code(await http.get("/api/sessions", headers=headers)) == (
+            401,
+            "validation_unauthenticated",
+        )
+    assert code(await http.get("/api/deploy", headers=ada)) == (403, "validation_forbidden")
+    assert code(await http.post("/api/sessions", json=forged, headers=ada))[0] == 403
+    assert (await http.get("/api/deploy", headers=operator)).json()["versions"][0]["workers"] == 1
+    assert (await http.get("/api/sessions/s", headers=operator)).json()["session"]["owner"] == "ada"
+
+
+async def test_hosts_and_origins_are_checked(helix, site):
+    http = await site(helix, origins=["https://app.example"])
+
+    async def get(**headers):
+        return await http.get("/api/sessions", headers=headers)
+
+    for refused in (
+        {"host": "rebound.example"},
+        {"origin": "https://evil.example"},
+        {"origin": "null"},
+    ):
+        assert code(await get(**refused)) == (403, "validation_forbidden")
+    assert (await get(origin=str(http.base_url).rstrip("/"))).is_success
+    allowed = await get(origin="https://app.example")
+    assert allowed.headers["access-control-allow-origin"] == "https://app.example"
+
+
+async def test_bad_requests_get_json_errors_with_codes(helix, site):
+    http = await site(helix, max_body_bytes=1000)
+    kind = {"content-type": "application/json"}
+
+    async def chunks():
+        for _ in range(20):
+            yield b" " * 100
+
+    for large in (b" " * 2000, chunks()):
+        response = await http.post("/api/sessions", content=large, headers=kind)
+        assert code(response) == (413, "validation_limit_exceeded")
+    for body in (b"{", b"[]", b'{"agent":"a","message":"hi","role":"assistant"}'):
+        assert code(await http.post("/api/sessions", content=body, headers=kind)) == (
+            422,
+            "validation_error",
+        )
+    assert code(await http.get("/api/nowhere")) == (404, "validation_error")
+    assert await helix.sessions() == []
