@@ -54,6 +54,7 @@ async def test_a_run_outlasts_a_broken_edit_and_finishes_on_the_next_good_one(ba
         await dev.ends()
 
     assert dev.status == 0
+    assert "Console: http://127.0.0.1:" in dev.out
     assert "Temporal UI: http://127.0.0.1:" in dev.out
     assert dev.err.count("error: Can't load app.py: app.py:12: SyntaxError") == 1
     assert "Traceback" not in dev.err

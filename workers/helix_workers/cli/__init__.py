@@ -15,6 +15,7 @@ COMMANDS = {
     "chat": "Hold a conversation with an agent.",
     "dev": "Serve agents, and reload them when their code changes.",
     "worker": "Serve agents until stopped.",
+    "serve": "Serve the HTTP API and the console.",
     "sessions": "Look at stored sessions; answer, stop, rewind, branch or delete them.",
     "deploy": "Move between versions, and mend stuck runs.",
     "migrate": "Bring the store up to this release's format.",

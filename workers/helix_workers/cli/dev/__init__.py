@@ -16,6 +16,7 @@ from helix_workers.cli.dev.succession import Succession
 from helix_workers.cli.exits import UsageError
 from helix_workers.cli.logs import show_log
 from helix_workers.cli.options import FROM_ENVIRONMENT, AppSpec, Connection, ModelName, Verbose
+from helix_workers.cli.serve import DEFAULTS, Serving
 from helix_workers.cli.signals import SignalledError, until_signalled
 from helix_workers.cli.terminal import Terminal
 from helix_workers.embedded import temporal_ui
@@ -27,12 +28,14 @@ def dev(
     *,
     model: ModelName = None,
     verbose: Verbose = False,
+    serving: Serving = DEFAULTS,
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """Serve until SIGINT or SIGTERM, reloading when a Python file in the app's folder changes."""
     settings = settings_of(connection.options)
     if settings.store == "memory":
         raise UsageError("A reload would empty the memory store. Use another --store.")
+    serving.check()
     terminal = Terminal(sys.stdout, sys.stderr)
     show_log(terminal, verbose=verbose)
     data_dir = settings.data_dir.resolve()
@@ -47,9 +50,11 @@ def dev(
             queue = ids.task_queue(helix.app, f"dev.{ids.short_hash(source, 8)}.{store}")
             orders = Orders(source, model, verbose, queue, replace(connection, data_dir=data_dir))
             async with (
+                serving.serve(helix, connection, any_port=True) as url,
                 Succession(orders, terminal) as workers,
                 aclosing(_edits(source, data_dir)) as edits,
             ):
+                terminal.write(f"Console: {url}\n")
                 async for files in edits:
                     terminal.note(f"Reloading: {', '.join(files)} changed.")
                     workers.renew()

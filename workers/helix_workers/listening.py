@@ -1,0 +1,58 @@
+"""Runs an ASGI app beside whatever else the process does."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from helix_temporal.core.errors import InvalidInputError
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Streams that are still open when the server stops are cut, and their readers reconnect."""
+    is_cut = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
+    return not is_cut and "graceful shutdown exceeded" not in str(record.msg)
+
+
+class PortError(InvalidInputError):
+    """The address can't be listened on."""
+
+
+@asynccontextmanager
+async def listening(app: ASGIApp, host: str, port: int, *, grace: int = 3) -> AsyncIterator[str]:
+    """Answer for the length of the block, and give the URL. Port 0 is any free one."""
+    config = uvicorn.Config(
+        app, lifespan="off", log_config=None, access_log=False, timeout_graceful_shutdown=grace
+    )
+    logging.getLogger("uvicorn.error").addFilter(_is_news)
+    server = _Server(config)
+    with _listen(host, port) as listener:
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            await serving
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise PortError(
+            f"Can't listen on port {port} of {host}. Check --host and --port. {error.strerror}"
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Tokens are small writes.
+    return listener
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are the process's, which may need answers for as long as it takes to stop."""
+        yield
