@@ -39,6 +39,7 @@ class Helix:
         *,
         session_id: str | None = None,
         idempotency_key: str | None = None,
+        message_id: str | None = None,
         if_busy: IfBusy = "error",
         expected_version: int | None = None,
         state: BaseModel | dict[str, Any] | None = None,
@@ -51,6 +52,7 @@ class Helix:
         copy of the folder `workspace`. Within it, the same `idempotency_key` always gives the same
         run. While a run is executing, `if_busy` can `queue` the message for the next, `steer` this
         one with it, or `interrupt` this one. With `owner`, a session of anyone else's is not found.
+        `message_id` is stored as the message's `id`.
         """
         limits = self.store.limits
         self._learn(agent)
@@ -75,6 +77,7 @@ class Helix:
             name,
             message,
             key=idempotency_key,
+            message_id=message_id,
             if_busy=if_busy,
             owner=owner,
             expected_version=expected_version,

@@ -189,12 +189,22 @@ class Session(SessionFiles, Generic[OutputT]):
         )
 
     async def edit(
-        self, message_index: int, text: str, *, expected_version: int | None = None
+        self,
+        message_index: int,
+        text: str,
+        *,
+        expected_version: int | None = None,
+        idempotency_key: str | None = None,
+        message_id: str | None = None,
     ) -> Run[OutputT]:
         """Go back to just before a user's message, and run `text` in its place."""
-        said = turns.user_message(text, self._store.limits)
+        said = turns.user_message(text, self._store.limits, message_id)
+        key = None
+        if idempotency_key is not None:
+            self._store.limits.check_id("An idempotency key", idempotency_key)
+            key = ids.short_hash(repr((idempotency_key, message_index, text)), 32)
         return await self._restart(
-            expected_version, lambda c: restarting.edit(c, message_index, said)
+            expected_version, lambda c: restarting.edit(c, message_index, said), key
         )
 
     async def rewind(self, checkpoint_id: str, *, expected_version: int | None = None) -> str:
@@ -242,16 +252,22 @@ class Session(SessionFiles, Generic[OutputT]):
         status, run = await self._once(apply)
         return Answered(AnswerStatus(status), run)
 
-    async def _restart(self, version: int | None, rule: Callable[[Commit], None]) -> Run[OutputT]:
-        _, run = await self._once(_unless_moved(version, rule), undo=True)
+    async def _restart(
+        self, version: int | None, rule: Callable[[Commit], None], key: str | None = None
+    ) -> Run[OutputT]:
+        _, run = await self._once(_unless_moved(version, rule), undo=True, key=key)
         assert run
         return run
 
     async def _once(
-        self, rule: Callable[[Commit], Awaitable[str] | str | None], *, undo: bool = False
+        self,
+        rule: Callable[[Commit], Awaitable[str] | str | None],
+        *,
+        undo: bool = False,
+        key: str | None = None,
     ) -> tuple[str, Run[OutputT] | None]:
         """Apply `rule`, once even if its commit is sent twice. Gives its outcome, and its run."""
-        key = uuid4().hex
+        key = key or uuid4().hex
 
         async def apply(commit: Commit) -> tuple[Commit, RequestRecord]:
             if earlier := commit.record(Side.REQUEST, RequestRecord, key):

@@ -6,6 +6,7 @@ from uuid import uuid4
 from helix_temporal.client.link import Link
 from helix_temporal.client.run import Run
 from helix_temporal.core.commit import Commit, Snapshot, StateChange
+from helix_temporal.core.data import replace
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.ids import RunKind
 from helix_temporal.core.limits import InputLimits
@@ -14,14 +15,16 @@ from helix_temporal.core.rules.messaging import IfBusy, Turn, start_turn
 from helix_temporal.stores.deltas import streamed_text
 
 
-def user_message(text: str, limits: InputLimits) -> Message:
+def user_message(text: str, limits: InputLimits, message_id: str | None = None) -> Message:
     """What a caller said, checked."""
     if not isinstance(text, str):
         raise InvalidInputError(f"A message is a string, not a {type(text).__name__}.")
     limits.check_text("The message", text)
     if not text.strip():
         raise InvalidInputError("A message needs content, and this one is empty or blank.")
-    return Message.user(text)
+    if message_id is not None:
+        limits.check_id("A message id", message_id)
+    return replace(Message.user(text), id=message_id)
 
 
 async def send(
@@ -31,6 +34,7 @@ async def send(
     text: str,
     *,
     key: str | None = None,
+    message_id: str | None = None,
     state: StateChange | None = None,
     kind: RunKind = "turn",
     if_busy: IfBusy = "error",
@@ -49,7 +53,7 @@ async def send(
         raise InvalidInputError(
             f"if_busy is one of {', '.join(get_args(IfBusy))}, not {if_busy!r}."
         )
-    message = user_message(text, store.limits)
+    message = user_message(text, store.limits, message_id)
     turn = Turn(link.app, agent, message, key or uuid4().hex, state, kind, if_busy, files, owner)
     route = await link.router.route(agent)
 

@@ -154,6 +154,8 @@ class Message(Frozen):
     """A reply that was stopped before its end."""
     provider: dict[str, Any] | None = None
     """On a reply: which provider and model wrote it, and what they said about it."""
+    id: str | None = None
+    """On a message of the user's: what their front end calls it. The model doesn't see it."""
 
     @classmethod
     def user(cls, text: str, *, hidden: bool = False) -> Self:

@@ -13,12 +13,20 @@ from helix_temporal.core.limits import MIB
 from helix_workers.server import acting, operating, reading, streaming
 from helix_workers.server.access import Authenticate, Site
 from helix_workers.server.gate import LOOPBACK_HOSTS, Gate
+from helix_workers.server.protocols import ag_ui, ai_sdk
 from helix_workers.server.wire import Problem, answer_errors
 
 MAX_BODY_BYTES = 34 * MIB
 """The largest message, with room for its envelope."""
 
-ROUTERS = [reading.router, acting.router, streaming.router, operating.router]
+ROUTERS = [
+    reading.router,
+    acting.router,
+    streaming.router,
+    operating.router,
+    ag_ui.router,
+    ai_sdk.router,
+]
 
 
 def create_app(

@@ -1,0 +1,92 @@
+"""The AG-UI routes, and what they take from a request."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ag_ui.core import ResumeEntry, RunAgentInput, TextInputContent, ToolMessage, UserMessage
+from fastapi import APIRouter
+from pydantic import BaseModel
+from sse_starlette import EventSourceResponse
+
+from helix_temporal.core.errors import InvalidInputError
+from helix_workers.server.access import Asking, Record, unescape
+from helix_workers.server.protocols import intents, telling
+from helix_workers.server.protocols.ag_ui_writer import AgUiWriter, history
+from helix_workers.server.protocols.intents import Answer, Intent, Said
+from helix_workers.server.wire import Json
+
+router = APIRouter(prefix="/ag-ui", tags=["AG-UI"])
+
+
+class Thread(BaseModel):
+    """An agent's `initialMessages` and `initialState`."""
+
+    messages: list[dict[str, Any]]
+    state: dict[str, Any]
+
+
+@router.post(
+    "/{agent}",
+    response_class=EventSourceResponse,
+    responses={200: {"content": {"text/event-stream": {}}}},
+)
+async def run_ag_ui(agent: str, body: RunAgentInput, access: Asking) -> EventSourceResponse:
+    """Send a message or answers. A request with nothing new joins the thread where it is."""
+    said = _said(body)
+    intent = Intent(unescape(agent), body.thread_id, said, list(_answers(body)))
+    transcript = await intents.act(access, intent)
+    question = transcript.question(said.id) if said else None
+    since = question.index + 1 if question else transcript.record.head.message_count
+    held = [message.id for message in body.messages]
+    writer = AgUiWriter(transcript, since, body.run_id, held)
+    return telling.respond(access.helix, transcript, writer, since)
+
+
+@router.get("/{agent}/{session_id}/messages", response_model=Thread)
+async def load_ag_ui(agent: str, record: Record, access: Asking) -> Json:
+    """The history as AG-UI messages, and the state."""
+    transcript = await intents.read(access, unescape(agent), record)
+    return Json(Thread(messages=history(transcript), state=transcript.state))
+
+
+def _said(body: RunAgentInput) -> Said | None:
+    last = body.messages[-1] if body.messages else None
+    if not isinstance(last, UserMessage):
+        return None
+    props = body.forwarded_props
+    regenerate = isinstance(props, dict) and props.get("regenerate") is True
+    return Said(last.id, _text(last), may_edit=True, regenerate=regenerate, request_id=body.run_id)
+
+
+def _answers(body: RunAgentInput) -> Iterator[Answer]:
+    for message in body.messages:
+        if isinstance(message, ToolMessage):
+            text, error = _text(message), message.error or None
+            yield Answer(message.tool_call_id, "client", text, error, is_text=True)
+    yield from map(_decision, body.resume or ())
+
+
+def _decision(entry: ResumeEntry) -> Answer:
+    match entry.status, entry.payload:
+        case "cancelled", _:
+            denial = ""
+        case _, {"approved": True}:
+            denial = None
+        case _, {"approved": False, "reason": str(reason)}:
+            denial = reason
+        case _, {"approved": False}:
+            denial = ""
+        case _:
+            raise InvalidInputError(
+                f"The payload for interrupt {entry.interrupt_id!r} needs `approved`: true or false."
+            )
+    return Answer(entry.interrupt_id, "approval", error=denial)
+
+
+def _text(message: UserMessage | ToolMessage) -> str:
+    if isinstance(message.content, str):
+        return message.content
+    texts = [part.text for part in message.content if isinstance(part, TextInputContent)]
+    if len(texts) < len(message.content):
+        raise InvalidInputError(f"Message {message.id!r} has media, and only text is taken.")
+    return "\n".join(texts)

@@ -1,0 +1,198 @@
+"""A history as the AI SDK's UI messages, and a turn as the chunks of one of them.
+
+Calls are marked `providerExecuted`, which keeps the client's hands off them, until they turn out
+to wait for it.
+"""
+
+from itertools import groupby
+from typing import Any
+
+import jsonpatch
+
+from helix_temporal.core.messages import (
+    CallError,
+    TextPart,
+    ThinkingPart,
+    ToolCallPart,
+    ToolResultPart,
+)
+from helix_workers.server.protocols.telling import Chunk, Chunks, Ending, Prose
+from helix_workers.server.protocols.transcripts import OUR_IDS, Line, Transcript
+
+FINISH_REASONS = {"completed": "stop", "paused": "tool-calls", "stopped": "other"}
+
+
+def reply_id(first_row: int) -> str:
+    """One message holds all the rows from a message of the user's to the next."""
+    return f"{OUR_IDS}reply-{first_row}"
+
+
+def history(transcript: Transcript) -> list[Chunk]:
+    """All that is stored, with the open step's results and the calls that wait."""
+    results = [line.message.result for line in transcript.lines] + transcript.staged
+    states = {result.call_id: _ended(result) for result in results if result}
+    for call in transcript.pending:
+        approval = {"state": "approval-requested", "approval": {"id": call.call_id}}
+        states[call.call_id] = {"providerExecuted": False} | (
+            approval if call.kind == "approval" else {}
+        )
+    messages: list[Chunk] = []
+    first_row = 0
+    for is_user, lines in groupby(transcript.lines, lambda line: line.message.role == "user"):
+        if is_user:
+            for line in lines:
+                text = {"type": "text", "text": line.message.text}
+                messages.append({"id": line.id, "role": "user", "parts": [text]})
+                first_row = line.index + 1
+        else:
+            parts = [part for line in lines for part in _step(line, states)]
+            messages.append({"id": reply_id(first_row), "role": "assistant", "parts": parts})
+    below = [call for call in transcript.pending if call.session_id != transcript.record.id]
+    if below and messages and messages[-1]["role"] == "assistant":
+        if len(below) == len(transcript.pending):
+            messages[-1]["parts"].append({"type": "step-start"})
+        messages[-1]["parts"] += [_tool_part(each.call, states) for each in below]
+    return messages
+
+
+class AiSdkWriter:
+    """Writes the message `message_id`, of which the client may have `held` some calls already."""
+
+    def __init__(self, transcript: Transcript, message_id: str, held: set[str]) -> None:
+        self._session_id = transcript.record.id
+        self._state = transcript.state
+        self._message_id = message_id
+        self._held = held
+        self._calls = set(held)
+        self._in_step = False
+        self._ends_in_calls = bool(held)
+        self._open: list[Prose] = []
+
+    def begin(self) -> Chunks:
+        yield {"type": "start", "messageId": self._message_id}
+        yield {"type": "data-state", "data": self._state, "transient": True}
+
+    def write(self, index: int, kind: Prose, text: str) -> Chunks:
+        yield from self._start_step()
+        if kind not in self._open:
+            self._open.append(kind)
+            yield {"type": f"{kind}-start", "id": kind}
+        yield {"type": f"{kind}-delta", "id": kind, "delta": text}
+
+    def retract(self) -> Chunks:
+        # No chunk takes a part back, so it is marked for the page to leave out.
+        yield from self._close({"providerMetadata": {"helix": {"retracted": True}}})
+        yield from self._finish_step()
+
+    def add(self, line: Line) -> Chunks:
+        yield from self._close({})
+        for call in line.message.calls:
+            yield from self._start_step()
+            yield self._call(call, is_ours=True)
+        yield from self._finish_step()
+
+    def result(self, result: ToolResultPart) -> Chunks:
+        if result.call_id not in self._calls:
+            return
+        named = {"toolCallId": result.call_id}
+        if result.error_code is CallError.DENIED:
+            if result.call_id not in self._held:  # A denied part needs its `approval`.
+                yield {"type": "tool-approval-request", "approvalId": result.call_id, **named}
+            yield {"type": "tool-output-denied", **named}
+            return
+        about = {"providerMetadata": {"helix": {"ref": result.ref}}} if result.ref else {}
+        if result.is_error:
+            yield {"type": "tool-output-error", **named, "errorText": result.text, **about}
+        else:
+            yield {"type": "tool-output-available", **named, "output": result.value, **about}
+
+    def patch(self, patch: list[dict[str, Any]]) -> Chunks:
+        self._state = jsonpatch.apply_patch(self._state, patch)
+        yield {"type": "data-state", "data": self._state, "transient": True}
+
+    def custom(self, name: str, data: Any) -> Chunks:
+        yield {"type": "data-custom", "data": {"name": name, "data": data}, "transient": True}
+
+    def end(self, ending: Ending) -> Chunks:
+        if ending.error:
+            yield {"type": "error", "errorText": f"{ending.error.code}: {ending.error.message}"}
+            return
+        # `sendAutomaticallyWhen` looks at the last step. Unless a call of that one waits, another
+        # must follow, or the client would send its answers for ever or a child's never.
+        fresh = [call for call in ending.pending if call.call_id not in self._held]
+        is_open = any(call.session_id == self._session_id for call in ending.pending)
+        if self._ends_in_calls and not is_open and len(fresh) == len(ending.pending):
+            yield from self._start_step()
+        for call in fresh:
+            yield self._call(call.call, is_ours=False)
+            if call.kind == "approval":
+                named = {"approvalId": call.call_id, "toolCallId": call.call_id}
+                yield {"type": "tool-approval-request", **named}
+        if ending.output and ending.output.is_json:
+            yield {"type": "data-output", "id": "output", "data": ending.output.value}
+        yield from self._finish_step()
+        reason, metadata = FINISH_REASONS[ending.status], {"status": ending.status}
+        yield {"type": "finish", "finishReason": reason, "messageMetadata": metadata}
+
+    def _call(self, call: ToolCallPart, *, is_ours: bool) -> Chunk:
+        self._calls.add(call.call_id)
+        self._ends_in_calls = True
+        return {
+            "type": "tool-input-available",
+            "toolCallId": call.call_id,
+            "toolName": call.name,
+            "input": _input(call),
+            "providerExecuted": is_ours,
+        }
+
+    def _close(self, about: Chunk) -> Chunks:
+        while self._open:
+            kind = self._open.pop(0)
+            yield {"type": f"{kind}-end", "id": kind, **about}
+
+    def _start_step(self) -> Chunks:
+        if not self._in_step:
+            self._in_step, self._ends_in_calls = True, False
+            yield {"type": "start-step"}
+
+    def _finish_step(self) -> Chunks:
+        if self._in_step:
+            self._in_step = False
+            yield {"type": "finish-step"}
+
+
+def _step(line: Line, states: dict[str, Chunk]) -> Chunks:
+    if line.message.role == "assistant":
+        yield {"type": "step-start"}
+    for part in line.message.parts:
+        if isinstance(part, ToolCallPart):
+            yield _tool_part(part, states)
+        elif isinstance(part, TextPart | ThinkingPart) and part.text:
+            kind = "text" if isinstance(part, TextPart) else "reasoning"
+            yield {"type": kind, "text": part.text, "state": "done"}
+
+
+def _tool_part(call: ToolCallPart, states: dict[str, Chunk]) -> Chunk:
+    return {
+        "type": f"tool-{call.name}",
+        "toolCallId": call.call_id,
+        "state": "input-available",
+        "input": _input(call),
+        "providerExecuted": True,
+    } | states.get(call.call_id, {})
+
+
+def _ended(result: ToolResultPart) -> Chunk:
+    if result.error_code is CallError.DENIED:
+        return {"state": "output-denied", "approval": {"id": result.call_id, "approved": False}}
+    about = {"resultProviderMetadata": {"helix": {"ref": result.ref}}} if result.ref else {}
+    if result.is_error:
+        return {"state": "output-error", "errorText": result.text, **about}
+    return {"state": "output-available", "output": result.value, **about}
+
+
+def _input(call: ToolCallPart) -> Any:
+    try:
+        return call.arguments
+    except (ValueError, RecursionError):
+        return call.text
