@@ -67,6 +67,7 @@ def _answers(body: RunAgentInput) -> Iterator[Answer]:
 
 
 def _decision(entry: ResumeEntry) -> Answer:
+    denial: str | None
     match entry.status, entry.payload:
         case "cancelled", _:
             denial = ""

@@ -112,10 +112,13 @@ def _replacement(before: Transcript, stored: Line, said: Said) -> str | None:
 
 
 async def _answer(session: Session, pending: list[PendingCall], answers: Sequence[Answer]) -> None:
-    given = {(answer.call_id, answer.kind): answer for answer in answers}
-    for call in pending:
-        if not (answer := given.get((call.call_id, call.kind))):
-            continue
+    given = {answer.call_id: answer for answer in answers}
+    answered = [(call, given[call.call_id]) for call in pending if call.call_id in given]
+    for call, answer in answered:
+        if answer.kind != call.kind:  # Passed over, it would be sent again and again.
+            wanted = "a result" if call.kind == "client" else "an approval or a denial"
+            raise InvalidInputError(f"Call {call.call_id!r} waits for {wanted}.")
+    for call, answer in answered:
         if call.kind == "client":
             value = _value(answer, call) if answer.error is None else None
             await session.submit_tool_result(call.call_id, value, error=answer.error)

@@ -181,8 +181,8 @@ class _Teller:
         run_id = run_id or ids.last_live_run_id(record)
         run = await store.run_record(record, run_id) if run_id else None
         if run is None or run.status is RunStatus.COMPLETED:
-            output = run and run.output and await store.ledger.whole(record.id, run.output)
-            return Ending("completed", output=output)
+            output = run.output if run else None
+            return Ending("completed", output and await store.ledger.whole(record.id, output))
         if run.status is RunStatus.FAILED:
             return Ending("failed", error=run.error)
         return Ending("stopped")
