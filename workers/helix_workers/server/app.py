@@ -10,7 +10,7 @@ from starlette.middleware.gzip import GZipMiddleware
 from helix_temporal import Helix
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.limits import MIB
-from helix_workers.server import acting, operating, reading, streaming
+from helix_workers.server import acting, operating, pages, reading, streaming
 from helix_workers.server.access import Authenticate, Site
 from helix_workers.server.gate import LOOPBACK_HOSTS, Gate
 from helix_workers.server.protocols import ag_ui, ai_sdk
@@ -38,11 +38,13 @@ def create_app(
     origins: Collection[str] = (),
     max_body_bytes: int = MAX_BODY_BYTES,
     temporal_ui: str | None = None,
+    console: bool = False,
 ) -> FastAPI:
     """The app, to serve or to mount. Pass a function if `helix` is connected only at start-up.
 
     `hosts` are the names that it answers to: by default any if it has `authenticate` or `token`,
     and else only loopback. `origins` are the other sites whose pages may call it.
+    `console` serves the console at the root.
     """
     if token is not None and not token.strip():
         raise InvalidInputError("The server's token is empty.")
@@ -66,6 +68,8 @@ def create_app(
     for router in ROUTERS:
         api.include_router(router)
     app.include_router(api)
+    if console:
+        app.include_router(pages.router)
     answer_errors(app)
     app.add_middleware(GZipMiddleware, minimum_size=1024, compresslevel=6)
     app.add_middleware(

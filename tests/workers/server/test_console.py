@@ -1,0 +1,311 @@
+"""The console, in Chromium. With `HELIX_TEST_SCREENSHOTS` set, pictures go to that folder."""
+
+import os
+import re
+import shutil
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Literal
+
+import pytest
+import pytest_asyncio
+from fastapi import FastAPI
+from playwright.async_api import async_playwright, expect
+from pydantic import BaseModel
+
+from helix_temporal import Agent, Message, ToolContext, tool
+from helix_temporal.testing import ScriptedModel, call
+from helix_workers.server import create_app
+from tests.support.wire import CHAT, Hold, Reply, StreamError, Wire
+
+pytestmark = [pytest.mark.browser, pytest.mark.asyncio(loop_scope="module")]
+
+expect.set_options(timeout=20_000)
+
+
+class Delivery(BaseModel):
+    city: str
+    parcels: int
+    speed: Literal["standard", "express"]
+    insured: bool
+    tags: list[str]
+    note: str | None = None
+
+
+@tool(client=True)
+def ask_delivery(question: str) -> Delivery: ...
+
+
+@tool(approval=True)
+def refund(ctx: ToolContext, order: str, amount: int) -> str:
+    (ctx.workspace / "receipt.txt").write_text(f"Refunded {amount}\n")
+    return "refunded"
+
+
+def look_up(order: str) -> str:
+    return f"{order}: " + "parcel " * 2000 + "the end"
+
+
+def echo(request):
+    return f"re {request.messages[-1].text}"
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    program = shutil.which("chromium") or pytest.fail("Install Chromium: apt-get install chromium")
+    async with async_playwright() as playwright:
+        yield await playwright.chromium.launch(executable_path=program)
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def stack():
+    """On the browser's loop."""
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def visit(browser, site, stack):
+    """Open the console. A script's error or a breach of the policy fails the test."""
+    errors = []
+
+    async def visit(helix, path="/", **options):
+        http = await site(helix, console=True, **options)
+        page = await browser.new_page(viewport={"width": 1280, "height": 800})
+        stack.push_async_callback(page.close)
+        page.set_default_timeout(20_000)
+        page.on("pageerror", errors.append)
+        page.on("console", lambda line: "Security Policy" in line.text and errors.append(line.text))
+        await page.goto(f"{http.base_url}{path}")
+        return page
+
+    yield visit
+    assert not errors
+
+
+@pytest.fixture
+def provider(stack, monkeypatch):
+    def provider(*replies):
+        for name, value in stack.enter_context(Wire(*replies)).env.items():
+            monkeypatch.setenv(name, value)
+
+    return provider
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+async def say(page, text):
+    await page.get_by_label("Message", exact=True).fill(text)
+    await page.keyboard.press("Enter")
+
+
+async def reads(page, *texts):
+    await expect(page.locator(".bubble, .prose")).to_have_text(list(texts))
+
+
+async def is_now(page, status):
+    await expect(page.locator(".bar .badge")).to_have_text(status)
+
+
+async def picture(page, name):
+    if folder := os.environ.get("HELIX_TEST_SCREENSHOTS"):
+        for scheme in ("dark", "light"):
+            await page.emulate_media(color_scheme=scheme)
+            await page.screenshot(path=Path(folder, f"{name}-{scheme}.png"))
+
+
+async def test_a_mounted_console_asks_for_the_token_chats_and_searches(serve, visit):
+    helix, own = await serve(Agent("a", model=ScriptedModel(echo))), FastAPI()
+    own.mount("/agents", create_app(helix, console=True, token="right", temporal_ui="http://ui"))
+    page = await visit(own, "/agents/")
+    await page.get_by_label("Token").fill("wrong")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_text("refused that token")).to_be_visible()
+    await page.get_by_label("Token").fill("right")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_text("No sessions yet")).to_be_visible()
+    await picture(page, "start")
+
+    await say(page, "**one**")
+    await reads(page, "**one**", "re one")
+    await say(page, "two")
+
+    await reads(page, "**one**", "re one", "two", "re two")
+    await expect(page.locator(".prose strong")).to_have_text("one")
+    await page.get_by_role("tab", name="Runs").click()
+    await expect(page.get_by_role("link", name="Open in Temporal").first).to_have_attribute(
+        "href", re.compile("^http://ui/namespaces/default/workflows/.")
+    )
+    await page.keyboard.press("/")
+    await page.keyboard.type("absent")
+    await expect(page.get_by_text("No session matches")).to_be_visible()
+    await page.get_by_role("link", name="Versions").click()
+    await expect(page.locator(".card")).to_contain_text("1 worker")
+    await picture(page, "versions")
+
+
+async def test_a_call_is_approved_and_its_result_child_and_files_are_shown(serve, visit):
+    policy = Agent("policy", model=ScriptedModel("Refund in full."), description="Knows the rules.")
+    model = ScriptedModel(
+        [call("look_up", order="A-1042"), call("subagent__policy", message="Damaged in transit?")],
+        [
+            "Order **A-1042** was damaged in transit, so it qualifies for a full refund.\n\n"
+            "| Item | Price |\n| --- | --: |\n| Desk lamp | $89 |\n| Shade | $40 |",
+            call("refund", order="A-1042", amount=129),
+        ],
+        "Done.",
+    )
+    agent = Agent(
+        "billing", model=model, tools=[look_up, refund], subagents=[policy], workspace=True
+    )
+    page = await visit(await serve(agent))
+    await say(page, "My lamp arrived broken. Can I get a refund?")
+    await expect(page.get_by_role("form", name="refund")).to_contain_text('"amount": 129')
+    await expect(page.locator(".sessions .badge")).to_have_text("paused")
+    await expect(page.locator(".mark").first).to_contain_text("Waiting for an answer")
+    await picture(page, "chat")
+
+    await button(page, "Approve").click()
+
+    await is_now(page, "completed")
+    await page.locator("summary", has_text="look_up").click()
+    await page.get_by_role("button", name="Show all").click()
+    await expect(page.locator(".call").first).to_contain_text("the end")
+    await button(page.locator(".mark").last, "Files").click()
+    await expect(page.locator(".diff")).to_contain_text("+Refunded 129")
+    await picture(page, "diff")
+    await page.keyboard.press("Escape")
+    await page.get_by_role("tab", name="Children").click()
+    await page.get_by_role("tabpanel").get_by_role("link", name="policy").click()
+    await reads(page, "Damaged in transit?", "Refund in full.")
+
+
+async def test_the_inbox_takes_a_form_s_answer_and_a_denial_with_whole_arguments(serve, visit):
+    order = "A" * 5000 + "Z"
+    calls = [call("ask_delivery", question="Where to?"), call("refund", order=order, amount=2**60)]
+    agent = Agent("a", model=ScriptedModel(calls, "Done."), tools=[ask_delivery, refund])
+    helix = await serve(agent)
+    await (await helix.execute("a", "go", session_id="s")).result()
+    page = await visit(helix, "/#/inbox")
+
+    await expect(page.get_by_role("form", name="refund")).to_contain_text(order)
+    await expect(page.get_by_role("form", name="refund")).to_contain_text(str(2**60))
+    await page.get_by_label("City").fill("Oslo")
+    await page.get_by_label("Parcels").fill("2")
+    await page.get_by_label("Speed").select_option(label="express")
+    await page.get_by_label("Insured").select_option(label="No")
+    await button(page, "Add an item").click()
+    await page.keyboard.type("fragile")
+    await picture(page, "inbox")
+    await page.get_by_placeholder("if you deny").fill("Too much")
+    await page.keyboard.press("Enter")
+    await button(page, "Deny").click()
+    await expect(page.get_by_role("form")).to_have_count(1)
+    await button(page, "Send answer").click()
+
+    await expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    await (await helix.session("s").run()).result()
+    answer, denial = (row.result for row in await helix.session("s").messages(offset=2, limit=2))
+    assert Delivery(**answer.value) == Delivery(
+        city="Oslo", parcels=2, speed="express", insured=False, tags=["fragile"]
+    )
+    assert (denial.error_code, "Too much" in denial.text) == ("denied", True)
+
+
+async def test_a_stop_keeps_the_half_answer_and_a_failure_is_retried(serve, visit, provider):
+    provider(Reply("Half", Hold(), " more"), Reply("No", stop="refusal"), Reply("Whole"))
+    page = await visit(await serve(Agent("a", model=CHAT)))
+    await say(page, "go")
+    await reads(page, "go", "Half")
+
+    await button(page, "Stop").click()
+
+    await expect(page.get_by_text("Stopped before the end.")).to_be_visible()
+    await reads(page, "go", "Half")
+    await button(page, "Resume").click()
+    await expect(page.get_by_role("alert")).to_contain_text("provider_refusal")
+    await button(page, "Retry").click()
+    await expect(page.locator(".prose").last).to_have_text("Whole")
+
+
+async def test_a_message_is_edited_the_edit_undone_and_the_session_branched(serve, visit):
+    helix = await serve(Agent("a", model=ScriptedModel(echo)))
+    for text in ("one", "two"):
+        await (await helix.execute("a", text, session_id="a/b #é")).result()
+    page = await visit(helix)
+    await page.locator(".sessions a").click()
+
+    await button(page, "Edit").last.click()
+    await page.get_by_label("Edited message").fill("three")
+    await page.keyboard.press("Enter")
+    await reads(page, "one", "re one", "three", "re three")
+    await button(page, "Undo").click()
+    await reads(page, "one", "re one", "two", "re two")
+    await button(page.locator(".user").last, "Branch").click()
+    await reads(page, "one", "re one")
+    await expect(page.locator(".sessions a")).to_have_count(2)
+    await button(page.locator(".mark").last, "Rewind").click()
+    await reads(page)
+
+    assert len(await helix.session("a/b #é").messages()) == 4
+
+
+async def test_an_answer_survives_a_new_attempt_a_reload_and_a_lost_connection(
+    serve, visit, provider
+):
+    holds = Hold(), Hold(), Hold()
+    provider(
+        Reply("Wrong", holds[0], StreamError()), Reply("One, ", holds[1], "two, ", holds[2], "end.")
+    )
+    page = await visit(await serve(Agent("a", model=CHAT)))
+    await say(page, "go")
+    await reads(page, "go", "Wrong")
+    holds[0].release()
+    await reads(page, "go", "One,")
+
+    await page.reload()
+    await reads(page, "go", "One,")
+    async with page.expect_request(re.compile("/events")):
+        await page.evaluate("window.stop()")
+    holds[1].release()
+    await reads(page, "go", "One, two,")
+    holds[2].release()
+
+    await is_now(page, "completed")
+    await reads(page, "go", "One, two, end.")
+
+
+async def test_hostile_text_stays_text(serve, visit):
+    markup = "<img src=x onerror=alert(1)><script>alert(1)</script>"
+    links = (
+        "[a](javascript:alert(1)) [b](data:text/html,x) [c](//x.invalid) ![d](https://x.invalid/d)"
+    )
+    model = ScriptedModel([call("look_up", order=markup)], f"{markup}\n\n{links}")
+    page = await visit(await serve(Agent("a", model=model, tools=[look_up])))
+
+    await say(page, markup)
+
+    await reads(page, markup, f"{markup}a b c [image: d]")
+    for place in (".bar h1", ".sessions a", ".call"):
+        await expect(page.locator(place)).to_contain_text(markup)
+    await expect(page.locator("main img, .sessions img, body script")).to_have_count(0)
+    await expect(page.locator(".prose a")).to_have_attribute("href", "https://x.invalid/d")
+    with pytest.raises(Exception, match="TrustedHTML"):
+        await page.evaluate("document.body.innerHTML = '<b>'")
+
+
+async def test_ten_thousand_messages_open_at_their_end_and_page_backwards(serve, visit):
+    helix = await serve(Agent("a", model=ScriptedModel(echo)))
+    lines = [(Message.assistant if n % 2 else Message.user)(f"line {n}") for n in range(10_000)]
+    await helix.store.create_session("s", "a", app=helix.app, messages=lines)
+
+    page = await visit(helix, "/#/sessions/s")
+
+    await expect(page.get_by_text("line 9999")).to_be_in_viewport()
+    await expect(page.locator("article")).to_have_count(100)
+    await page.locator(".transcript").evaluate("node => node.scrollTo(0, 0)")
+    await expect(page.locator("article")).to_have_count(200)
+    await expect(page.get_by_text("line 9900")).to_be_in_viewport()
+    await expect(page.locator("article").first).to_contain_text("line 9800")

@@ -1,0 +1,38 @@
+// The box in which the next message is written, with the button that stops a run.
+
+import { freshKey } from "./api.js";
+import { h } from "./dom.js";
+import { attempt, button, messageBox } from "./widgets.js";
+
+const IF_BUSY = { queue: "Queue for the next turn", steer: "Steer this turn", interrupt: "Interrupt and send" };
+
+export function composer(act, onSent) {
+  let key = freshKey();
+  const box = messageBox("Message", "Send a message");
+  box.addEventListener("input", () => (key = freshKey()));
+  const mode = h("select", { "aria-label": "While it is busy", hidden: true },
+    Object.entries(IF_BUSY).map(([value, label]) => h("option", { value }, label)));
+  const stop = button("Stop", () => act("interrupt"));
+  stop.hidden = true;
+  const send = h("button.primary.own", {}, "Send");
+  const onsubmit = attempt(async () => {
+    const message = box.value;
+    if (!message.trim()) return;
+    await act("messages", { message, idempotency_key: key, if_busy: mode.hidden ? "queue" : mode.value });
+    if (box.value.startsWith(message)) box.value = box.value.slice(message.length);
+    key = freshKey();
+    onSent();
+  });
+  const hint = h("small.muted.grow", {}, "Enter sends. Shift+Enter starts a line.");
+
+  function update({ status, parent_id }) {
+    const isChild = parent_id != null;
+    stop.hidden = status !== "active";
+    mode.hidden = stop.hidden || isChild;
+    box.disabled = isChild;
+    if (isChild) box.placeholder = "Only its parent sends a child messages";
+    else box.placeholder = status === "paused" ? "Answer above, or send a message instead" : "Send a message";
+  }
+  const form = h("form.composer", { onsubmit }, box, h("div.actions", {}, hint, mode, stop, send));
+  return { node: h("div.column", {}, form), update };
+}

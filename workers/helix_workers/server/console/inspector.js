@@ -1,0 +1,101 @@
+// The panel beside a chat: its timeline, runs, children and state.
+
+import { get, sessionLink } from "./api.js";
+import { fill, h, redraw } from "./dom.js";
+import { count, moment, tokens, words } from "./format.js";
+import { coalesced } from "./polling.js";
+import { timeline } from "./timeline.js";
+import { badge, button, empty, problem } from "./widgets.js";
+
+const PAGE = 50;
+
+export function inspector({ path, about, signal, actions }) {
+  let session = null;
+  let current = "Timeline";
+  let shown = PAGE;
+
+  /** The newest items first, and a button for more. */
+  const newest = (items, draw) => [
+    h("ol.entries", {}, items.slice(-shown).reverse().map(draw)),
+    items.length > shown && button("Show older", () => ((shown += PAGE), refresh()), ".quiet"),
+  ];
+  const tabs = {
+    Timeline: {
+      load: async () => [await get(`${path}/checkpoints`, { rolled_back: true }, signal), session.status === "active"],
+      draw: ([marks, isBusy]) => timeline({ path, marks, isBusy, actions, newest }),
+    },
+    Runs: {
+      load: () => get(`${path}/runs`, {}, signal),
+      draw: (runs) => (runs.length ? newest(runs, (run) => runEntry(run, about)) : empty("No runs", "A message starts one.")),
+    },
+    Children: {
+      load: () => get(`${path}/children`, {}, signal),
+      draw: (children) => children.length
+        ? newest(children, childEntry)
+        : empty("No children", "Sub-agents and companions appear here."),
+    },
+    State: {
+      load: async () => ({ id: session.id, state: session.state, usage: session.usage }),
+      draw: (value) => [stateOf(value), button("Delete session", actions.destroy, ".danger.own")],
+    },
+  };
+
+  const body = h("div.panel", { role: "tabpanel" });
+  const refresh = coalesced(async () => {
+    if (!session) return;
+    const name = current;
+    const value = await tabs[name].load();
+    if (name === current) redraw(body, [name, shown, value], () => tabs[name].draw(value));
+  }, (error) => fill(body, problem(error, button("Try again", () => void refresh()))), 300);
+
+  const names = Object.keys(tabs);
+  const buttons = names.map((name) => h("button", { role: "tab", onclick: () => select(name) }, name));
+  function select(name) {
+    [current, shown] = [name, PAGE];
+    for (const [n, tab] of buttons.entries()) {
+      tab.ariaSelected = String(names[n] === name);
+      tab.tabIndex = names[n] === name ? 0 : -1;
+    }
+    refresh();
+  }
+  function onkeydown({ key }) {
+    const step = { ArrowLeft: names.length - 1, ArrowRight: 1 }[key];
+    if (!step) return;
+    const next = (names.indexOf(current) + step) % names.length;
+    select(names[next]);
+    buttons[next].focus();
+  }
+  select(current);
+
+  return {
+    node: h("aside.inspector", { "aria-label": "Details" }, h("div.tabs", { role: "tablist", onkeydown }, buttons), body),
+    update(latest) {
+      session = latest;
+      refresh();
+    },
+  };
+}
+
+export const temporalLink = (about, run) => about.temporal_ui &&
+  h("a", { href: about.temporal_ui + encodeURIComponent(run.workflow_id), target: "_blank", rel: "noopener noreferrer" },
+    "Open in Temporal");
+
+const runEntry = (run, about) => h("li", {},
+  h("div.line", {}, badge(run.status), h("small.muted", {}, moment(run.started_at))),
+  h("small.muted", {}, [count(run.steps, "step"), tokens(run.usage), `version ${run.version}`].join(" · ")),
+  run.error && h("small", {}, run.error.message),
+  temporalLink(about, run) || h("small.mono.muted", {}, run.workflow_id));
+
+const childEntry = (child) => h("li", {},
+  h("div.line", {}, h("a", { href: sessionLink(child.id) }, child.name ?? child.agent), badge(child.status)),
+  h("small", {}, child.title),
+  h("small.muted", {}, [count(child.message_count, "message"), tokens(child.usage)].join(" · ")));
+
+const stateOf = ({ id, state, usage }) => [
+  h("h4", {}, "State"),
+  Object.keys(state).length ? h("pre", {}, JSON.stringify(state, null, 2)) : h("p.muted", {}, "The state is empty."),
+  h("h4", {}, "Usage"),
+  Object.entries(usage).map(([name, n]) => h("div.line", {}, h("span.muted", {}, words(name)), n.toLocaleString("en"))),
+  h("h4", {}, "Session id"),
+  h("pre", {}, id),
+];

@@ -1,0 +1,44 @@
+// Starts the console, and shows the view that the address names.
+
+import { get } from "./api.js";
+import { fill, h } from "./dom.js";
+import { inboxView } from "./inbox.js";
+import { sessionView } from "./session.js";
+import { onShortcut } from "./shortcuts.js";
+import { sidebar } from "./sidebar.js";
+import { startView } from "./start.js";
+import { restoreTheme } from "./theme.js";
+import { versionsView } from "./versions.js";
+import { button, empty } from "./widgets.js";
+
+const VIEWS = [
+  [/^$/, startView],
+  [/^inbox$/, inboxView],
+  [/^versions$/, versionsView],
+  [/^sessions\/[^/\\?#]+$/, sessionView],
+  [/^/, () => empty("There is no such page", "Pick a session, or start one.")],
+];
+
+function start(about) {
+  const main = h("main");
+  let leaving = null;
+  function route() {
+    leaving?.abort();
+    leaving = new AbortController();
+    document.title = "Helix";
+    const path = location.hash.slice(2);
+    const [, view] = VIEWS.find(([pattern]) => pattern.test(path));
+    const wasInView = main.contains(document.activeElement);
+    fill(main, view({ path, about, signal: leaving.signal }));
+    if (view === startView || wasInView) main.querySelector("textarea")?.focus();
+  }
+  fill(app, sidebar(about), main);
+  addEventListener("hashchange", route);
+  addEventListener("keydown", onShortcut);
+  route();
+}
+
+const app = document.getElementById("app");
+restoreTheme();
+get("about").then(start, (error) =>
+  fill(app, empty("The console can't start", error.message, button("Try again", () => location.reload()))));

@@ -1,0 +1,69 @@
+// Draws the parts of messages. The whole of a preview is fetched from the blob route.
+
+import { get, sessionLink } from "./api.js";
+import { fill, h } from "./dom.js";
+import { indented, size, words } from "./format.js";
+import { markdown } from "./markdown.js";
+import { badge, button } from "./widgets.js";
+
+const EAGER_BYTES = 64 * 1024;
+
+export const wholeText = async (path, part) =>
+  part.ref ? (await get(`${path}/blobs/${part.ref.digest}`)).text : part.text;
+
+function expandable(path, part, draw, { eager = false, meanwhile = "" } = {}) {
+  if (!part.ref) return draw(part.text);
+  const expand = async () => fill(node, draw(await wholeText(path, part)));
+  const more = button(`Show all (${size(part.ref.size)})`, expand, ".quiet");
+  const node = h("div", {}, draw(meanwhile || `${part.text}…`), more);
+  if (eager && (meanwhile || part.ref.size <= EAGER_BYTES)) expand().catch(() => {}); // The button stays.
+  return node;
+}
+
+const code = (text) => h("pre", { tabindex: 0 }, indented(text));
+const plain = (text) => h("p.plain", {}, text);
+
+export const said = (path, part) => expandable(path, part, plain, { eager: true });
+
+/** `streamed` is the text as it arrived, which stands in for a preview until the whole is here. */
+export const prose = (path, part, streamed) =>
+  expandable(path, part, (text) => markdown(h("div.prose"), text), { eager: true, meanwhile: streamed });
+
+export const thought = (path, part) =>
+  h("details.thinking", {}, h("summary", {}, "Thinking"), expandable(path, part, plain));
+
+/** A call with its result, and what it emits or its child does meanwhile. */
+export class CallCard {
+  #path;
+  #status = h("span");
+  #notes = h("ul.notes");
+  #result = h("div");
+  isDone = false;
+
+  constructor(path, call) {
+    this.#path = path;
+    this.node = h("details.call", {},
+      h("summary", {}, h("code", {}, call.name), h("span.gist", {}, call.text.slice(0, 200)), this.#status),
+      h("h4", {}, "Arguments"), expandable(path, call, code), this.#notes, this.#result);
+  }
+
+  mark(status, label) {
+    if (!this.isDone) fill(this.#status, badge(status, label));
+  }
+
+  note(...content) {
+    this.#notes.append(h("li", {}, content));
+    if (this.#notes.children.length > 200) this.#notes.firstChild.remove();
+  }
+
+  noteChild(child, text) {
+    this.note(h("a", { href: sessionLink(child.session_id) }, child.name ?? child.agent), " ", text);
+  }
+
+  finish(result) {
+    if (this.isDone) return;
+    this.mark(result.error_code ? "failed" : "completed", words(result.error_code ?? "done"));
+    this.isDone = true;
+    fill(this.#result, h("h4", {}, "Result"), expandable(this.#path, result, code));
+  }
+}

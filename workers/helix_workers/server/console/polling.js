@@ -1,0 +1,34 @@
+// Keeps what has no event stream up to date.
+
+import { changes } from "./api.js";
+
+export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/** Runs `load` one at a time. Calls that come meanwhile make one more run, `gap` ms later. */
+export function coalesced(load, onError, gap = 150) {
+  let running = false;
+  let wanted = false;
+  return async () => {
+    wanted = true;
+    if (running) return;
+    running = true;
+    while (wanted) {
+      wanted = false;
+      await load().catch((error) => error.name === "AbortError" || onError(error));
+      await pause(gap);
+    }
+    running = false;
+  };
+}
+
+/** Loads now, after each change, and every few seconds while the tab is visible. */
+export function poll(load, onError, signal) {
+  const refresh = coalesced(load, onError);
+  const ifVisible = () => document.hidden || refresh();
+  const timer = setInterval(ifVisible, 3000);
+  signal?.addEventListener("abort", () => clearInterval(timer));
+  changes.addEventListener("change", refresh, { signal });
+  document.addEventListener("visibilitychange", ifVisible, { signal });
+  refresh();
+  return refresh;
+}

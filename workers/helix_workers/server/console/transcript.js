@@ -1,0 +1,188 @@
+// The messages of a session: the last page, earlier ones on demand, and the reply being written.
+
+import { get } from "./api.js";
+import { fill, h } from "./dom.js";
+import { count } from "./format.js";
+import { markdown } from "./markdown.js";
+import { CallCard, prose, said, thought, wholeText } from "./parts.js";
+import { attempt, button, messageBox } from "./widgets.js";
+
+const PAGE = 100;
+
+export class Transcript {
+  #path;
+  #actions;
+  #rows = h("div.rows", { role: "log", "aria-label": "Messages" });
+  #earlier = button("", () => this.#loadEarlier(), ".quiet.earlier");
+  #draftNode = h("div.draft");
+  #draft = null;
+  #cards = new Map();
+  #children = new Map(); // A child's session id, to the card of the call that started it.
+  #orphans = new Map(); // Results whose calls are on a page that isn't loaded yet.
+  #epoch = 0;
+  #offset = 0;
+  #length = 0;
+  #isPinned = true;
+
+  /** `footer` follows the messages. `actions` has `edit(index, text)` and `branch(index)`. */
+  constructor(path, actions, footer, signal) {
+    this.#path = path;
+    this.#actions = actions;
+    this.#earlier.hidden = true;
+    const column = h("div.column", {}, this.#earlier, this.#rows, this.#draftNode, footer);
+    let top = 0;
+    const onscroll = () => {
+      const { scrollHeight, scrollTop, clientHeight } = this.node;
+      if (scrollHeight - scrollTop - clientHeight < 40) this.#isPinned = true;
+      else if (scrollTop < top) this.#isPinned = false;
+      if (scrollTop < top && scrollTop < 300 && this.#offset) this.#earlier.click();
+      top = scrollTop;
+    };
+    this.node = h("div.transcript", { tabindex: 0, onscroll }, column);
+    // What the reader opens should stay where it is.
+    this.#rows.addEventListener("click", (event) => event.target.closest("summary") && (this.#isPinned = false));
+    const growth = new ResizeObserver(() => this.#isPinned && this.toEnd());
+    growth.observe(column);
+    growth.observe(this.node);
+    signal.addEventListener("abort", () => growth.disconnect());
+  }
+
+  toEnd() {
+    this.#isPinned = true;
+    this.node.scrollTop = this.node.scrollHeight;
+  }
+
+  reset({ offset, messages }) {
+    this.#epoch++;
+    for (const map of [this.#cards, this.#children, this.#orphans]) map.clear();
+    this.#dropDraft();
+    fill(this.#rows, messages.map((message, n) => this.#row(message, offset + n, this.#cards)));
+    this.#length = offset + messages.length;
+    this.#startAt(offset);
+    this.toEnd();
+  }
+
+  markWaiting(pending) {
+    for (const call of pending) this.#cards.get(call.call_id)?.mark("paused", "waiting");
+  }
+
+  /** Takes an event in. Gives false if the history has to be read again. */
+  apply(event) {
+    if (event.origin) return this.#fromChild(event), true;
+    const card = this.#cards.get(event.call_id);
+    switch (event.type) {
+      case "rewound": return false;
+      case "message": return this.#append(event);
+      case "text_delta": case "thinking_delta": this.#write(event); break;
+      case "step_reset": if (this.#draft?.attempt === event.attempt) this.#dropDraft(); break;
+      case "run_paused": case "run_completed": case "run_stopped": case "run_failed": this.#dropDraft(); break;
+      case "tool_start": if (!event.client) card?.mark("active", "running"); break;
+      case "tool_end": card?.finish(event.result); break;
+      case "custom": card?.note(h("code", {}, event.name), " ", JSON.stringify(event.data)?.slice(0, 500)); break;
+      case "subagent_start":
+        this.#children.set(event.child.session_id, card);
+        card?.noteChild(event.child, "started");
+        break;
+      case "subagent_end": card?.noteChild(event.child, event.status); break;
+    }
+    return true;
+  }
+
+  #fromChild(event) {
+    const card = this.#children.get(event.origin.session_id);
+    if (event.type === "subagent_start") this.#children.set(event.child.session_id, card);
+    if (event.type === "tool_start") card?.noteChild(event.origin, `calls ${event.name}`);
+  }
+
+  #append({ index, message }) {
+    if (index !== this.#length) return false;
+    const row = this.#row(message, this.#length++, this.#cards, this.#draft?.text);
+    if (message.role === "assistant") this.#dropDraft();
+    if (row) this.#rows.append(row);
+    return true;
+  }
+
+  #write({ type, text, attempt: number }) {
+    if (this.#draft?.attempt !== number) {
+      this.#draft = { attempt: number, text: "", body: h("div.prose"), thinking: h("p.plain.muted") };
+      fill(this.#draftNode, this.#draft.thinking, this.#draft.body);
+    }
+    const draft = this.#draft;
+    if (type === "thinking_delta") return draft.thinking.append(text);
+    draft.text += text;
+    // The longer the reply, the less often it is lexed.
+    draft.timer ??= setTimeout(() => {
+      draft.timer = null;
+      markdown(draft.body, draft.text);
+    }, 16 + draft.text.length / 200);
+  }
+
+  #dropDraft() {
+    this.#draft = null;
+    fill(this.#draftNode);
+  }
+
+  #startAt(offset) {
+    this.#offset = offset;
+    this.#earlier.hidden = !offset;
+    this.#earlier.textContent = count(offset, "earlier message");
+  }
+
+  async #loadEarlier() {
+    const [epoch, offset] = [this.#epoch, Math.max(this.#offset - PAGE, 0)];
+    const page = await get(`${this.#path}/messages`, { offset, limit: this.#offset - offset });
+    if (epoch !== this.#epoch) return;
+    const [cards, orphans] = [new Map(), this.#orphans];
+    this.#orphans = new Map();
+    const rows = page.messages.map((message, n) => this.#row(message, offset + n, cards));
+    for (const [id, result] of orphans) {
+      if (cards.has(id)) cards.get(id).finish(result);
+      else this.#orphans.set(id, result);
+    }
+    this.#cards = new Map([...cards, ...this.#cards]);
+    const below = this.node.scrollHeight - this.node.scrollTop;
+    this.#rows.prepend(...rows.filter(Boolean));
+    this.#startAt(offset);
+    this.node.scrollTop = this.node.scrollHeight - below;
+  }
+
+  #row(message, index, cards, streamed) {
+    if (message.hidden) return null;
+    if (message.role === "user") return this.#userRow(message, index);
+    if (message.role === "tool") {
+      const [result] = message.parts;
+      if (cards.has(result.call_id)) cards.get(result.call_id).finish(result);
+      else this.#orphans.set(result.call_id, result);
+      return null;
+    }
+    const isOneText = message.parts.filter((part) => part.type === "text").length === 1;
+    const parts = message.parts.map((part) => {
+      if (part.type === "text") return prose(this.#path, part, isOneText ? streamed : "");
+      if (part.type === "thinking") return (part.text || part.ref) && thought(this.#path, part);
+      if (part.type !== "tool_call") return null;
+      cards.set(part.call_id, new CallCard(this.#path, part));
+      return cards.get(part.call_id).node;
+    });
+    return h("article.assistant", {}, parts, message.partial && h("p.muted", {}, "Stopped before the end."));
+  }
+
+  #userRow(message, index) {
+    const edit = async () => {
+      const texts = await Promise.all(message.parts.map((part) => wholeText(this.#path, part)));
+      const box = messageBox("Edited message", "", texts.join(""));
+      const close = () => fill(row, shown).querySelector(".tools button").focus();
+      const onsubmit = attempt(() => this.#actions.edit(index, box.value));
+      const onkeydown = (event) => event.key === "Escape" && close();
+      fill(row, h("form.composer", { onsubmit, onkeydown }, box,
+        h("div.actions", {}, button("Cancel", close), h("button.primary", {}, "Run from here"))));
+      box.focus();
+    };
+    const shown = [
+      h("div.tools", {},
+        button("Edit", edit, ".quiet.own"), button("Branch", () => this.#actions.branch(index), ".quiet")),
+      h("div.bubble", {}, message.parts.map((part) => said(this.#path, part))),
+    ];
+    const row = h("article.user", {}, shown);
+    return row;
+  }
+}

@@ -1,0 +1,71 @@
+// The small pieces that all views share.
+
+import { h } from "./dom.js";
+import { words } from "./format.js";
+
+export const badge = (status, label = words(status)) =>
+  h("span.badge", { "data-status": status }, label);
+
+export const empty = (title, hint, ...more) =>
+  h("div.empty", {}, h("strong", {}, title), h("p", {}, hint), more);
+
+export const problem = (error, ...actions) =>
+  h("div.problem", { role: "alert" },
+    h("span", {}, error.message, " ", error.code && h("code", {}, error.code)), actions);
+
+export function toast(error) {
+  if (error.name === "AbortError") return;
+  const node = problem(error, button("Dismiss", () => node.remove(), ".quiet"));
+  document.getElementById("toasts").append(node);
+  setTimeout(() => node.remove(), 10_000);
+}
+
+/** Makes a handler that runs once at a time, and shows its error. */
+export function attempt(action, onError = toast) {
+  let busy = false;
+  return async (event) => {
+    event?.preventDefault();
+    if (busy) return;
+    const source = event?.currentTarget;
+    busy = true;
+    source?.setAttribute("aria-busy", "true");
+    try {
+      await action();
+    } catch (error) {
+      onError(error);
+    } finally {
+      busy = false;
+      source?.removeAttribute("aria-busy");
+    }
+  };
+}
+
+export const button = (label, action, classes = "") =>
+  h(`button${classes}`, { type: "button", onclick: attempt(action) }, label);
+
+/** A text box in which Enter submits the form, and Shift+Enter starts a line. */
+export function messageBox(label, placeholder, text = "") {
+  const onkeydown = (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    event.target.form.requestSubmit();
+  };
+  return h("textarea", { "aria-label": label, placeholder, required: true, onkeydown }, text);
+}
+
+export function modal(title, ...children) {
+  const node = h("dialog", { "aria-label": title, onclose: () => node.remove() },
+    h("h2", {}, title), children);
+  document.body.append(node);
+  node.showModal();
+  return node;
+}
+
+/** Asks before acting. Gives whether the person agreed. */
+export function confirmed(title, text, verb) {
+  return new Promise((resolve) => {
+    const node = modal(title, h("p", {}, text), h("div.actions", {},
+      button("Cancel", () => node.close()), button(verb, () => node.close("yes"), ".primary")));
+    node.addEventListener("close", () => resolve(node.returnValue === "yes"));
+  });
+}
