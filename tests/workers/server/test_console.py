@@ -6,6 +6,7 @@ import shutil
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Literal
+from uuid import uuid4
 
 import pytest
 import pytest_asyncio
@@ -13,9 +14,11 @@ from fastapi import FastAPI
 from playwright.async_api import async_playwright, expect
 from pydantic import BaseModel
 
-from helix_temporal import Agent, Message, ToolContext, tool
+from helix_temporal import Agent, Message, ToolContext, connect, tool
 from helix_temporal.testing import ScriptedModel, call
+from helix_workers import Timing, Worker
 from helix_workers.server import create_app
+from tests.support.waiting import Gate
 from tests.support.wire import CHAT, Hold, Reply, StreamError, Wire
 
 pytestmark = [pytest.mark.browser, pytest.mark.asyncio(loop_scope="module")]
@@ -141,9 +144,8 @@ async def test_a_mounted_console_asks_for_the_token_chats_and_searches(serve, vi
     await page.keyboard.press("/")
     await page.keyboard.type("absent")
     await expect(page.get_by_text("No session matches")).to_be_visible()
-    await page.get_by_role("link", name="Versions").click()
-    await expect(page.locator(".card")).to_contain_text("1 worker")
-    await picture(page, "versions")
+    await page.goto(f"{page.url}-gone")
+    await expect(page.get_by_text("There is no session")).to_be_visible()
 
 
 async def test_a_call_is_approved_and_its_result_child_and_files_are_shown(serve, visit):
@@ -177,7 +179,9 @@ async def test_a_call_is_approved_and_its_result_child_and_files_are_shown(serve
     await expect(page.locator(".diff")).to_contain_text("+Refunded 129")
     await picture(page, "diff")
     await page.keyboard.press("Escape")
-    await page.get_by_role("tab", name="Children").click()
+    await page.get_by_role("tab", name="State").click()
+    await expect(page.get_by_role("tabpanel")).to_contain_text("input tokens")
+    await page.keyboard.press("ArrowLeft")
     await page.get_by_role("tabpanel").get_by_role("link", name="policy").click()
     await reads(page, "Damaged in transit?", "Refund in full.")
 
@@ -219,6 +223,11 @@ async def test_a_stop_keeps_the_half_answer_and_a_failure_is_retried(serve, visi
     page = await visit(await serve(Agent("a", model=CHAT)))
     await say(page, "go")
     await reads(page, "go", "Half")
+    await say(page, "later")
+    await expect(page.locator(".notice")).to_contain_text("queued later")
+    await picture(page, "busy")
+    await button(page, "Withdraw").click()
+    await expect(page.locator(".notice")).to_have_count(0)
 
     await button(page, "Stop").click()
 
@@ -275,6 +284,27 @@ async def test_an_answer_survives_a_new_attempt_a_reload_and_a_lost_connection(
 
     await is_now(page, "completed")
     await reads(page, "go", "One, two, end.")
+
+
+async def test_a_drain_is_begun_and_followed_to_its_end(services, stack, visit):
+    gate, options = Gate(), {**services, "app": f"app-{uuid4()}"}
+    agent = Agent("a", model=ScriptedModel(gate.then("done")))
+    for version in ("v1", "v2"):
+        worker = Worker([agent], version=version, timing=Timing(grace=0), **options)
+        await stack.enter_async_context(worker)
+    helix = await stack.enter_async_context(connect(**options))
+    await helix.execute("a", "go")
+    page = await visit(helix, "/#/versions")
+    old, new = (page.get_by_role("region", name=version) for version in ("v1", "v2"))
+
+    for version, verb in ((new, "Cut over"), (old, "Drain")):
+        await button(version, verb).click()
+        await button(page.get_by_role("dialog"), verb).click()
+
+    await expect(old).to_contain_text("1 run to go")
+    await picture(page, "versions")
+    gate.open()
+    await expect(old).to_contain_text("Drained")
 
 
 async def test_hostile_text_stays_text(serve, visit):

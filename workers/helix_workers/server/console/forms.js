@@ -43,7 +43,10 @@ function control(schema, label) {
   if (schema.type === "integer" || schema.type === "number") {
     const step = schema.type === "integer" ? 1 : "any";
     const bounds = { min: schema.minimum, max: schema.maximum };
-    return [h("input", { type: "number", step, value: schema.default, ...bounds }), Number];
+    return [h("input", { type: "number", step, value: schema.default, ...bounds }), (text) => {
+      if (step === 1 && !Number.isSafeInteger(Number(text))) throw new Error(`${label} is too large to send exactly.`);
+      return Number(text);
+    }];
   }
   if (schema.type === "string") {
     if (schema.format === "date") return [h("input", { type: "date", value: schema.default }), String];

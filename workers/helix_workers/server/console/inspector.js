@@ -41,12 +41,17 @@ export function inspector({ path, about, signal, actions }) {
   };
 
   const body = h("div.panel", { role: "tabpanel" });
-  const refresh = coalesced(async () => {
+  let loads = 0;
+  async function load() {
     if (!session) return;
-    const name = current;
+    const [name, number] = [current, ++loads];
     const value = await tabs[name].load();
-    if (name === current) redraw(body, [name, shown, value], () => tabs[name].draw(value));
-  }, (error) => fill(body, problem(error, button("Try again", () => void refresh()))), 300);
+    if (number === loads) redraw(body, [name, shown, value], () => tabs[name].draw(value));
+  }
+  const onError = (error) => fill(body, problem(error, button("Try again", () => void refresh())));
+  const refresh = coalesced(load, onError, () => 0);
+  // A long session's lists are costly, so a busy run may keep the server at them only part of the time.
+  const catchUp = coalesced(load, onError, (took) => Math.max(200, 3 * took));
 
   const names = Object.keys(tabs);
   const buttons = names.map((name) => h("button", { role: "tab", onclick: () => select(name) }, name));
@@ -71,7 +76,7 @@ export function inspector({ path, about, signal, actions }) {
     node: h("aside.inspector", { "aria-label": "Details" }, h("div.tabs", { role: "tablist", onkeydown }, buttons), body),
     update(latest) {
       session = latest;
-      refresh();
+      catchUp();
     },
   };
 }

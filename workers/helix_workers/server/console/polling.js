@@ -4,8 +4,8 @@ import { changes } from "./api.js";
 
 export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
-/** Runs `load` one at a time. Calls that come meanwhile make one more run, `gap` ms later. */
-export function coalesced(load, onError, gap = 150) {
+/** Runs `load` one at a time. Calls that come meanwhile make one more run, after a rest. */
+export function coalesced(load, onError, rest = () => 150) {
   let running = false;
   let wanted = false;
   return async () => {
@@ -14,8 +14,9 @@ export function coalesced(load, onError, gap = 150) {
     running = true;
     while (wanted) {
       wanted = false;
+      const began = performance.now();
       await load().catch((error) => error.name === "AbortError" || onError(error));
-      await pause(gap);
+      await pause(rest(performance.now() - began));
     }
     running = false;
   };

@@ -39,7 +39,10 @@ export function sessionView({ path, about, signal }) {
     edit: (index, text) => act("edit", { message_index: index, text }),
     branch: (index) => branch({ message_index: index }),
   }, [waiting, notices], signal);
-  const writing = composer(act, () => transcript.toEnd());
+  const writing = composer(act, () => {
+    undo = null; // It would now take this message away too.
+    transcript.toEnd();
+  });
   const side = inspector({ path, about, signal, actions });
   const root = h("div.session", {}, h("section.chat", {}, header, offline, transcript.node, writing.node), side.node);
 

@@ -19,6 +19,7 @@ const KINDS = {
 export function timeline({ path, marks, isBusy, actions, newest }) {
   if (!marks.length) return empty("No checkpoints", "Each finished step writes one.");
   const live = marks.filter((mark) => !mark.rolled_back);
+  const hasFiles = marks.some((mark) => mark.has_files);
   return newest(marks, (mark) => {
     const previous = live[live.indexOf(mark) - 1];
     const goBack = (label, route, body) =>
@@ -30,7 +31,7 @@ export function timeline({ path, marks, isBusy, actions, newest }) {
         goBack(mark.rolled_back ? "Restore" : "Rewind", "rewind", { checkpoint_id: mark.id }),
         mark.message_count > 0 && goBack("Rerun", "resume", { from_checkpoint: mark.id }),
         button("Branch", () => actions.branch({ checkpoint_id: mark.id }), ".quiet"),
-        mark.has_files && button("Files", () => showFiles(path, previous, mark), ".quiet")));
+        hasFiles && button("Files", () => showFiles(path, previous, mark), ".quiet")));
   });
 }
 
