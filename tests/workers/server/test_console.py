@@ -167,6 +167,7 @@ async def test_a_call_is_approved_and_its_result_child_and_files_are_shown(serve
     await expect(page.get_by_role("form", name="refund")).to_contain_text('"amount": 129')
     await expect(page.locator(".sessions .badge")).to_have_text("paused")
     await expect(page.locator(".mark").first).to_contain_text("Waiting for an answer")
+    await expect(button(page, "Rewind").first).to_be_enabled()
     await picture(page, "chat")
 
     await button(page, "Approve").click()

@@ -75,8 +75,10 @@ export function inspector({ path, about, signal, actions }) {
   return {
     node: h("aside.inspector", { "aria-label": "Details" }, h("div.tabs", { role: "tablist", onkeydown }, buttons), body),
     update(latest) {
+      const isSameStatus = session?.status === latest.status;
       session = latest;
-      catchUp();
+      if (isSameStatus) catchUp();
+      else refresh();
     },
   };
 }

@@ -40,7 +40,7 @@ export function sidebar(about) {
   }, () => {}); // The list above shows the same trouble.
 
   const node = h("nav.sidebar", { "aria-label": "Main" },
-    h("div.brand", {}, h("img", { src: "console/icon.svg", alt: "" }), h("strong", {}, "Helix"), h("span.muted", {}, about.app)),
+    h("div.brand", {}, h("img", { src: "console/icon.svg", alt: "" }), h("strong", {}, "Helix"), h("span.muted.title", { title: about.app }, about.app)),
     h("div.places", {},
       h("a", { href: "#/" }, "New session"),
       h("a", { href: "#/inbox" }, "Inbox", waiting),

@@ -51,5 +51,5 @@ function fileChange({ path, kind, diff }) {
   const line = (text) => h("span", { "data-sign": text[0] }, `${text}\n`);
   return h("details.call", { open: true },
     h("summary", {}, h("code.grow", {}, path), badge(kind)),
-    diff ? h("pre.diff", {}, diff.replace(/\n$/, "").split("\n").map(line)) : h("p.muted", {}, "There is no text to compare."));
+    diff ? h("pre.diff", {}, diff.replace(/^--- .*\n\+\+\+ .*\n|\n$/g, "").split("\n").map(line)) : h("p.muted", {}, "There is no text to compare."));
 }
