@@ -87,7 +87,8 @@ class FeedContract(Fixtures):
 
     @pytest.fixture
     def no_polling(self, monkeypatch: pytest.MonkeyPatch) -> None:
-        """A reader that is not woken waits for ever."""
+        """A reader that is not woken waits for ever, and a slow writer drops no delta."""
+        monkeypatch.setattr("helix_temporal.stores.deltas.LAST_WRITE_TIMEOUT", 3600.0)
         monkeypatch.setattr(feed, "PATIENCE", 3600.0)
         monkeypatch.setattr(feed, "OUTAGE_RETRY_INTERVAL", 0.001)
 
