@@ -20,6 +20,7 @@ async def test_it_serves_an_app_behind_its_hook_and_its_token_until_sigterm(proj
         await server.prints("Server ready")
         url = re.search(r"http://127.0.0.1:\d+", server.out)[0]
         async with httpx2.AsyncClient(base_url=f"{url}/api", trust_env=False, timeout=60) as http:
+            assert "<title>" in (await http.get(f"{url}/")).text
             start = {"agent": "echo", "message": "hi", "session_id": "s"}
             assert (await http.post("/sessions", json=start)).status_code == 401
             await http.post("/sessions", json=start, headers={"x-user": "ada"})

@@ -74,6 +74,7 @@ class Serving:
             token=_token(),
             hosts=[*LOOPBACK_HOSTS, self.host] if is_open else self.allow_host or None,
             origins=self.allow_origin,
+            console=True,
             temporal_ui=self.temporal_ui
             or (None if settings.temporal else temporal_ui(settings.data_dir)),
         )
