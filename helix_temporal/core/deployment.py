@@ -24,6 +24,8 @@ class Version(Frozen):
     private: bool = False
     """Its worker is there for its own process, and serves others only if nobody else does."""
     stage: Stage = "live"
+    children: tuple[str, ...] = ()
+    """The agents that work for another."""
     routes: dict[str, Route]
     """By agent name."""
 

@@ -39,6 +39,11 @@ def tree_of(session_id: str) -> str:
     return child[1] if child else short_hash(session_id, 8)
 
 
+def is_child_id(session_id: str) -> bool:
+    """Whether an id has the form that is kept for children."""
+    return bool(_CHILD.fullmatch(session_id))
+
+
 def child_id(parent_id: str, incarnation: str) -> str:
     """The id of a child's session, which names its tree."""
     return f"child_{tree_of(parent_id)}_{incarnation}"

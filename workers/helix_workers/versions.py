@@ -10,6 +10,7 @@ from uuid import uuid4
 
 from helix_activities import Host
 from helix_temporal import Agent
+from helix_temporal.agent import name_of
 from helix_temporal.core import ids
 from helix_temporal.core.data import to_json
 from helix_temporal.core.deployment import AgentManifest, Manifest, Version
@@ -67,7 +68,19 @@ def describe_version(host: Host, name: str, task_queue: str, *, named: bool) -> 
         )
         for agent in host.agents.values()
     }
-    return Version(name=name, named=named, private=task_queue.endswith(PRIVATE), routes=routes)
+    children = {
+        name_of(child)
+        for agent in host.agents.values()
+        for child in (*agent.subagents, *agent.companions)
+        if name_of(child) != agent.name
+    }
+    return Version(
+        name=name,
+        named=named,
+        private=task_queue.endswith(PRIVATE),
+        children=tuple(sorted(children)),
+        routes=routes,
+    )
 
 
 def _parts(agent: Agent) -> dict[str, object]:

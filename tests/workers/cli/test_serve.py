@@ -34,7 +34,14 @@ async def test_it_serves_an_app_behind_its_hook_and_its_token_until_sigterm(proj
     assert (server.status, "Traceback" in server.err) == (0, False)
 
 
-async def test_it_refuses_another_address_without_authentication(project):
+async def test_it_refuses_another_address_without_authentication_which_a_tool_is_not(project):
+    project.write_app("""
+        def authenticate(pin: str) -> str:
+            return "wrong PIN"
+
+        agent = Agent("bank", model=ScriptedModel(echo), tools=[authenticate])
+    """)
+
     refused = await project.helix("serve", "app.py", "--host=0.0.0.0", "--port=0")
 
     assert (refused.status, refused.out) == (2, "")

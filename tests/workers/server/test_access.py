@@ -37,7 +37,12 @@ async def test_another_owner_s_sessions_children_blobs_and_events_are_not_found(
 
     for session_id in ("s", child.id, branch, "missing"):
         names = {"session_id": session_id, "digest": digest, "run_id": "r", "message_id": "m"}
-        for path in (path for path in paths if "{session_id}" in path):
+        names["agent"] = "a"
+        # The AI SDK asks for the stream of a chat that has not begun, and expects 204.
+        is_new = session_id == "missing"
+        for path in (
+            p for p in paths if "{session_id}" in p and not (is_new and p.endswith("/stream"))
+        ):
             for method in paths[path]:
                 response = await http.request(method, path.format(**names), headers=eve)
                 assert code(response) == (404, "state_session_not_found"), (method, path)
@@ -66,6 +71,9 @@ async def test_the_token_is_the_operator_s_and_an_owner_is_no_operator(helix, si
         )
     assert code(await http.get("/api/deploy", headers=ada)) == (403, "validation_forbidden")
     assert code(await http.post("/api/sessions", json=forged, headers=ada))[0] == 403
+    inner = await http.post("/api/sessions", json={"agent": "x", "message": "go"}, headers=ada)
+    assert code(inner) == (404, "validation_unknown_agent")
+    assert (await http.get("/api/about", headers=ada)).json()["agents"] == ["a"]
     assert (await http.get("/api/deploy", headers=operator)).json()["versions"][0]["workers"] == 1
     assert (await http.get("/api/sessions/s", headers=operator)).json()["session"]["owner"] == "ada"
 
@@ -103,5 +111,8 @@ async def test_bad_requests_get_json_errors_with_codes(helix, site):
             422,
             "validation_error",
         )
+    for reserved in ("..", f"child_{'0' * 8}_{'0' * 12}"):
+        start = {"agent": "a", "message": "go", "session_id": reserved}
+        assert code(await http.post("/api/sessions", json=start)) == (422, "validation_error")
     assert code(await http.get("/api/nowhere")) == (404, "validation_error")
     assert await helix.sessions() == []

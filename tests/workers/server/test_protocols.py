@@ -241,3 +241,26 @@ async def test_a_malformed_request_is_refused_with_a_code(serve, site, speak):
     odd = speak.body(speak.text("user", "\ud800", "\ud800\0"), session_id="\ud800")
     assert (await post(http, speak, odd)).status_code < 500
     assert (await http.get("/api/openapi.json")).is_success
+
+
+async def test_a_message_that_was_edited_away_is_refused_not_answered_with_another_s_reply(
+    serve, site, speak
+):
+    helix = await serve(Agent("a", model=ScriptedModel(echo)))
+    http, message = await site(helix), speak.text("user", "1", "Hi")
+    await stream(http, speak, speak.body(message))
+    await (await helix.session("s").edit(0, "Edited elsewhere")).result()
+
+    assert (await post(http, speak, speak.regenerate(message))).status_code == 409
+
+
+async def test_a_result_that_comes_with_a_new_message_is_kept(serve, site):
+    helix = await serve(Agent("a", model=ScriptedModel(call("ask"), echo), tools=[ask]))
+    http, speak = await site(helix), AgUi()
+    await stream(http, speak, speak.body(speak.text("user", "1", "Hi")))
+    [pending] = (await helix.session("s").info()).pending
+
+    body = speak.body(speak.result(pending.call_id, "Ada"), speak.text("user", "2", "And?"))
+
+    assert speak.prose(await stream(http, speak, body)) == "re And?"
+    assert (await stored(helix))[2] == "Ada"

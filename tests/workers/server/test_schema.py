@@ -15,7 +15,14 @@ CONFIG = """
 values = ["s"]
 [dictionaries.agents]
 values = ["a"]
+[dictionaries.calls]
+values = ["CALL"]
+[dictionaries.checkpoints]
+values = ["CHECKPOINT"]
 [parameters]
+"body.call_id" = { dictionary = "calls", probability = 0.7 }
+"body.checkpoint_id" = { dictionary = "checkpoints", probability = 0.7 }
+"query.from_checkpoint_id" = { dictionary = "checkpoints", probability = 0.7 }
 "query.follow" = false
 "path.session_id" = { dictionary = "sessions", probability = 0.7 }
 "path.agent" = { dictionary = "agents", probability = 0.7 }
@@ -30,9 +37,12 @@ def ask() -> str: ...
 @pytest.mark.timeout(400)
 async def test_schemathesis_finds_no_server_error(serve, site, tmp_path):
     helix = await serve(Agent("a", model=ScriptedModel(call("ask"), lambda _: "ok"), tools=[ask]))
-    await pause(helix)
+    session, [call_id] = await pause(helix)
+    config = CONFIG.replace("CALL", call_id).replace(
+        "CHECKPOINT", (await session.checkpoints())[-1].id
+    )
     url = (await site(helix)).base_url
-    (tmp_path / "schemathesis.toml").write_text(CONFIG)
+    (tmp_path / "schemathesis.toml").write_text(config)
 
     fuzzer = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "schemathesis.cli", "run", f"{url}/api/openapi.json"),

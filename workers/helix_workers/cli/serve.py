@@ -12,7 +12,8 @@ from typing import Annotated
 from cyclopts import Group, Parameter
 from cyclopts.validators import Number
 
-from helix_temporal import Helix, connect
+from helix_activities import Host, Timing
+from helix_temporal import Agent, Helix, Tool, connect
 from helix_temporal.services import settings_of
 from helix_workers import Worker
 from helix_workers.cli.apps import load_agents, load_module
@@ -102,7 +103,8 @@ def serve(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """Serve until SIGTERM or SIGINT. APP's `authenticate(request)`, if any, says who is asking."""
-    agents, authenticate = load_agents(source), getattr(load_module(source), "authenticate", None)
+    agents = load_agents(source)
+    authenticate = _hook(source, agents)
     serving.check(authenticate)
     terminal = Terminal(sys.stdout, sys.stderr)
     show_log(terminal, verbose=verbose)
@@ -128,6 +130,14 @@ def serve(
 
     with suppress(SignalledError):
         until_signalled(run())
+
+
+def _hook(source: str, agents: list[Agent]) -> Authenticate | None:
+    """APP's `authenticate`, unless that is a tool: its result would pass for an owner."""
+    found = getattr(load_module(source), "authenticate", None)
+    family = Host(agents, Timing()).agents.values()
+    tools = [tool.function for agent in family for tool in agent.toolbox.values()]
+    return found if callable(found) and not isinstance(found, Tool) and found not in tools else None
 
 
 def _token() -> str | None:

@@ -1,7 +1,7 @@
 """Who is asking, and which sessions are theirs."""
 
 import hmac
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from typing import Annotated, TypeAlias
 from urllib.parse import unquote
@@ -10,8 +10,15 @@ from fastapi import Depends, Request
 
 from helix_temporal import Helix, Session
 from helix_temporal.awaiting import settled
+from helix_temporal.core import ids
 from helix_temporal.core.data import to_bytes
-from helix_temporal.core.errors import ErrorCode, HelixError, SessionNotFoundError
+from helix_temporal.core.deployment import no_worker, unknown_agent
+from helix_temporal.core.errors import (
+    ErrorCode,
+    HelixError,
+    InvalidInputError,
+    SessionNotFoundError,
+)
 from helix_temporal.core.records import SessionRecord
 
 
@@ -37,6 +44,7 @@ class Site:
     authenticate: Authenticate | None
     token: str | None
     temporal_ui: str | None
+    agents: Collection[str] | None
 
     async def caller(self, request: Request) -> Caller:
         """The token is the operator's. With neither it nor a hook, so is everyone."""
@@ -69,6 +77,28 @@ class Access:
         if record and (record.app != self.helix.app or self.owner not in (None, record.owner)):
             raise _not_found(session_id)
         return record
+
+    async def agents(self) -> list[str]:
+        """The agents that owners may start. A child's parent may be what guards it."""
+        if self.site.agents is not None:
+            return sorted(self.site.agents)
+        serving = (await self.helix.store.deployments.load(self.helix.app)).serving
+        return sorted(
+            {a for version in serving for a in version.routes if a not in version.children}
+        )
+
+    async def admit(self, agent: str | None, session_id: str | None) -> None:
+        """Refuse a request that would use another's session, or create one that it shouldn't."""
+        if session_id is not None and await self.find(session_id):
+            return
+        if session_id in (".", "..") or ids.is_child_id(session_id or ""):
+            raise InvalidInputError(f"The session id {session_id!r} is reserved. Choose another.")
+        if (
+            agent is not None
+            and self.owner is not None
+            and agent not in (known := await self.agents())
+        ):
+            raise unknown_agent(agent, known) if known else no_worker(self.helix.app)
 
     async def record(self, session_id: str) -> SessionRecord:
         """`find`, for a session that must exist."""

@@ -18,8 +18,7 @@ async def execute(body: bodies.Execute, access: Asking) -> Json:
     """Start a turn, in a new session unless `session_id` names one of yours."""
     if body.state is not None and access.owner is not None:
         raise HelixError("Only an operator may set the state.", ErrorCode.VALIDATION_FORBIDDEN)
-    if body.session_id is not None:
-        await access.find(body.session_id)
+    await access.admit(body.agent, body.session_id)
     return Json(Started.of(await access.helix.execute(**dict(body), owner=access.owner)), 202)
 
 
@@ -99,8 +98,7 @@ async def rewind(body: bodies.Rewind, session: Owned) -> Json:
 @router.post("/{session_id}/branch", response_model=SessionInfo, status_code=201)
 async def branch(session: Owned, access: Asking, body: bodies.Branch | None = None) -> Json:
     """Copy the session."""
-    if body and body.session_id is not None:
-        await access.find(body.session_id)
+    await access.admit(None, body.session_id if body else None)
     return Json(await (await session.branch(**dict(body or {}))).info(), 201)
 
 

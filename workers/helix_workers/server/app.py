@@ -34,6 +34,7 @@ def create_app(
     *,
     authenticate: Authenticate | None = None,
     token: str | None = None,
+    agents: Collection[str] | None = None,
     hosts: Collection[str] | None = None,
     origins: Collection[str] = (),
     max_body_bytes: int = MAX_BODY_BYTES,
@@ -44,12 +45,13 @@ def create_app(
 
     `hosts` are the names that it answers to: by default any if it has `authenticate` or `token`,
     and else only loopback. `origins` are the other sites whose pages may call it.
+    `agents` are those that owners may start: by default all that are no other's child.
     `console` serves the console at the root.
     """
     if token is not None and not token.strip():
         raise InvalidInputError("The server's token is empty.")
-    if isinstance(hosts, str) or isinstance(origins, str):
-        raise InvalidInputError("The server takes its hosts and its origins as lists.")
+    if any(isinstance(names, str) for names in (agents, hosts, origins)):
+        raise InvalidInputError("The server takes its agents, hosts and origins as lists.")
     if hosts is None and authenticate is None and token is None:
         hosts = LOOPBACK_HOSTS
     app = FastAPI(
@@ -62,7 +64,7 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.site = Site(
-        helix if callable(helix) else lambda: helix, authenticate, token, temporal_ui
+        helix if callable(helix) else lambda: helix, authenticate, token, temporal_ui, agents
     )
     api = APIRouter(prefix="/api", responses={"4XX": {"model": Problem}, 422: {"model": Problem}})
     for router in ROUTERS:

@@ -27,8 +27,7 @@ Index = Annotated[int, Query(ge=0, le=2**31)]
 async def about(access: Asking) -> Json:
     """The app, and the agents that can be started."""
     helix, ui, is_operator = access.helix, access.site.temporal_ui, access.owner is None
-    deployment = await helix.store.deployments.load(helix.app)
-    agents = sorted({agent for version in deployment.serving for agent in version.routes})
+    agents = await access.agents()
     link = f"{ui.rstrip('/')}/namespaces/{helix.temporal.namespace}/workflows/" if ui else None
     return Json(
         About(
@@ -106,7 +105,7 @@ async def get_blob(record: Record, access: Asking, digest: str) -> Json:
     except (KeyError, ValueError):
         message = f"Session {record.id!r} has no such part."
         raise HelixError(message, ErrorCode.STATE_FILE_NOT_FOUND) from None
-    return Json({"text": text}, headers={"Cache-Control": "private, max-age=3600, immutable"})
+    return Json({"text": text}, headers={"Cache-Control": "private, no-store"})
 
 
 @router.get("/sessions/{session_id}/runs", response_model=list[RunInfo])

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from helix_temporal import PendingCall, Session
-from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
 from helix_temporal.core.head import WaitKind
 from helix_temporal.core.records import SessionRecord
+from helix_temporal.core.rules.messaging import IfBusy
 from helix_temporal.stores.schemas import misfit
 from helix_workers.server.access import Access
 from helix_workers.server.protocols.transcripts import OUR_IDS, Line, Transcript
@@ -68,7 +69,10 @@ async def act(access: Access, intent: Intent) -> Transcript:
     stored = before.question(said.id) if before and said else None
     session = access.helix.session(session_id)
     if said and not stored:
-        await _send(access, intent, said)
+        # What the browser has already done is kept, though the message overtakes the other calls.
+        done = [answer for answer in intent.answers if answer.kind == "client"]
+        has_answered = bool(before and await _answer(session, before.pending, done))
+        await _send(access, intent, said, "interrupt" if has_answered else "error")
     elif before and said and stored and (text := _replacement(before, stored, said)) is not None:
         version = before.record.version
         key = said.request_id or f"version {version}"
@@ -79,10 +83,17 @@ async def act(access: Access, intent: Intent) -> Transcript:
         assert before
         await _answer(session, before.pending, intent.answers)
         return before
-    return await read(access, agent, await access.record(session_id))
+    after = await read(access, agent, await access.record(session_id))
+    if not after.question(said.id):
+        raise HelixError(
+            f"Message {said.id!r} was edited or rewound away. Load the history again.",
+            ErrorCode.STATE_CONCURRENCY_CONFLICT,
+        )
+    return after
 
 
-async def _send(access: Access, intent: Intent, said: Said) -> None:
+async def _send(access: Access, intent: Intent, said: Said, if_busy: IfBusy) -> None:
+    await access.admit(intent.agent, intent.session_id)
     if said.id.startswith(OUR_IDS):
         raise InvalidInputError(
             f"Session {intent.session_id!r} has no message {said.id!r} of the user's. "
@@ -94,6 +105,7 @@ async def _send(access: Access, intent: Intent, said: Said) -> None:
         session_id=intent.session_id,
         idempotency_key=said.id,
         message_id=said.id,
+        if_busy=if_busy,
         owner=access.owner,
     )
 
@@ -111,7 +123,8 @@ def _replacement(before: Transcript, stored: Line, said: Said) -> str | None:
     return said.text if said.regenerate and not is_being_answered else None
 
 
-async def _answer(session: Session, pending: list[PendingCall], answers: Sequence[Answer]) -> None:
+async def _answer(session: Session, pending: list[PendingCall], answers: Sequence[Answer]) -> bool:
+    """Whether any of `answers` was for a call that waits."""
     given = {answer.call_id: answer for answer in answers}
     answered = [(call, given[call.call_id]) for call in pending if call.call_id in given]
     for call, answer in answered:
@@ -126,6 +139,7 @@ async def _answer(session: Session, pending: list[PendingCall], answers: Sequenc
             await session.approve(call.call_id)
         else:
             await session.deny(call.call_id, answer.error or None)
+    return bool(answered)
 
 
 def _value(answer: Answer, call: PendingCall) -> Any:
