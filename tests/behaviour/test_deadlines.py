@@ -204,7 +204,6 @@ async def test_workers_reap_markers_and_the_call_is_then_unknown(serve):
     assert (await helix.store.ledger.load("s")).due_at is None
 
 
-@pytest.mark.timeout(300)
 @on("postgres", "redis")
 async def test_an_answer_racing_its_deadline_reaches_the_model_exactly_once(serve, client):
     chance, timeout = random.Random(4), 0.3

@@ -39,6 +39,8 @@ class Scribe:
     def note(self, ctx: ToolContext[Notes], text: str) -> None:
         ctx.state.lines.append(text)
         self.noted.append(text)
+        if self.agent.workspace:
+            (ctx.workspace / text).write_text("noted")
 
     async def reply(self, request):
         last = request.messages[-1]
@@ -97,7 +99,9 @@ async def statuses(session):
 
 @pytest.mark.parametrize("stop", ["interrupt", "cancel"])
 @pytest.mark.parametrize("second", ["wait", "think"])
-async def test_editing_after_a_stopped_turn_keeps_that_turn(helix, session, scribe, stop, second):
+async def test_editing_after_a_stopped_turn_keeps_that_turn(serve, stop, second):
+    helix = await serve((scribe := Scribe(workspace=True)).agent)
+    session = helix.session("s")
     await say(helix, "one")
     await stopped_turn(helix, scribe, second, stop)
     before, state = await session.messages(), await lines(session)
@@ -108,6 +112,7 @@ async def test_editing_after_a_stopped_turn_keeps_that_turn(helix, session, scri
     assert (await run.result()).output == "ok"
     assert outline(scribe.model.requests[-2].messages) == [*outline(before), "user: edited"]
     assert await lines(session) == [*state, "edited"]
+    assert {file.path for file in await session.files()} == {*state, "edited"}
     assert (await statuses(session))[2:] == ["rolled_back", "completed"]
     assert (await statuses(session))[1] in ("interrupted", "cancelled")
     assert "__rewind-" in run.workflow_id

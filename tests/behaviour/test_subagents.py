@@ -102,7 +102,6 @@ async def test_a_finish_beside_a_child_waits_for_it_and_needs_no_further_request
     assert len(agent.model.requests) == 1
 
 
-@pytest.mark.timeout(300)
 @on("postgres")
 async def test_a_hundred_parallel_children_complete_on_ten_activity_slots(services):
     agent = boss([task(f"{n}") for n in range(100)], child=helper())

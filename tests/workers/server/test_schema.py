@@ -3,8 +3,6 @@
 import asyncio
 import sys
 
-import pytest
-
 from helix_temporal import Agent, tool
 from helix_temporal.testing import ScriptedModel, call
 from tests.support.looking import pause
@@ -34,7 +32,6 @@ values = ["CHECKPOINT"]
 def ask() -> str: ...
 
 
-@pytest.mark.timeout(400)
 async def test_schemathesis_finds_no_server_error(serve, site, tmp_path):
     helix = await serve(Agent("a", model=ScriptedModel(call("ask"), lambda _: "ok"), tools=[ask]))
     session, [call_id] = await pause(helix)
