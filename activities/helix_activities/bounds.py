@@ -10,12 +10,15 @@ from helix_temporal.core.rules.ending import complete_run
 from helix_temporal.core.rules.finishing import end_by_force, force_completion
 
 
-def apply_bounds(commit: Commit, agent: Agent, messages: Sequence[Message]) -> None:
-    """At `stop_when` or `max_steps`, end the run, or force an agent with an output to finish."""
+def apply_bounds(commit: Commit, agent: Agent, history: Sequence[Message]) -> None:
+    """At `stop_when` or `max_steps`, end the run, or force an agent with an output to finish.
+
+    `history` is as it was before this commit.
+    """
     turn = commit.head.turn
     if turn.steps == 0 or turn.forced is not None:
         return
-    step = _stopping_step(commit, agent, messages)
+    step = _stopping_step(commit, agent, history)
     if not step and turn.steps < agent.max_steps:
         return
     if agent.output_schema:
@@ -31,10 +34,11 @@ def apply_bounds(commit: Commit, agent: Agent, messages: Sequence[Message]) -> N
         )
 
 
-def _stopping_step(commit: Commit, agent: Agent, messages: Sequence[Message]) -> Step | None:
+def _stopping_step(commit: Commit, agent: Agent, history: Sequence[Message]) -> Step | None:
     if agent.stop_when is None or commit.head.turn.was_cut_short:
         return None
     schema = agent.state_schema
     state = schema.load(commit.state(commit.head.state)) if schema else None
+    messages = [*history, *commit.new_messages()]
     step = Step(commit.head.turn.steps, messages, state, commit.run.usage)
     return step if agent.stop_when(step) else None

@@ -93,7 +93,7 @@ async def _begin(host: Host, step: StepInput, commit: Commit) -> _Attempt | None
     state = _first_state(host, agent, commit) if step.step == 0 else None
     history = await host.store.history.load(session)
     deliver_steers(commit)
-    apply_bounds(commit, agent, history + commit.new_messages())
+    apply_bounds(commit, agent, history)
     if not commit.session.is_live(fence):
         return None
     if step.gates.late_answers:
