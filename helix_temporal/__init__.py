@@ -1,6 +1,7 @@
 """Helix Temporal's SDK: what an application imports."""
 
 from helix_temporal.agent import Agent
+from helix_temporal.attachments import Attachment
 from helix_temporal.client import Answered, Helix, Run, RunResult, Session, connect
 from helix_temporal.client.files import SessionFiles
 from helix_temporal.context import ToolContext
@@ -33,8 +34,9 @@ from helix_temporal.core.planner import (
 from helix_temporal.core.records import Checkpoint, RunStatus
 from helix_temporal.core.rules.answers import AnswerStatus
 from helix_temporal.progress import Step
+from helix_temporal.sources import ToolSource
 from helix_temporal.stores import SessionStore
-from helix_temporal.tools import Tool, tool
+from helix_temporal.tools import OutcomeUnknownError, Tool, ToolError, tool
 from helix_temporal.workspaces.changes import FileChange, FileInfo
 
 __all__ = [
@@ -42,6 +44,7 @@ __all__ = [
     "AgentAlreadyRunningError",
     "AnswerStatus",
     "Answered",
+    "Attachment",
     "Checkpoint",
     "CommitStoppedError",
     "DeferredCalls",
@@ -57,6 +60,7 @@ __all__ = [
     "InvalidStoredStateError",
     "LateAnswerDeliveryConflictError",
     "Message",
+    "OutcomeUnknownError",
     "PendingCall",
     "Run",
     "RunResult",
@@ -71,6 +75,8 @@ __all__ = [
     "StepPlan",
     "Tool",
     "ToolContext",
+    "ToolError",
+    "ToolSource",
     "Usage",
     "build_finish_phase_rows",
     "connect",

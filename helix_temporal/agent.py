@@ -2,11 +2,13 @@
 
 import inspect
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, field
 from inspect import iscoroutinefunction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic
+from types import NoneType
+from typing import Any, Generic
 
 from pydantic import BaseModel
 from typing_extensions import TypeVar
@@ -16,15 +18,12 @@ from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.head import Placement
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.planner import COMPANION, FINISH, SUBAGENT
-from helix_temporal.models import Model, ToolSchema
+from helix_temporal.models import ModelChoice, ToolSchema
 from helix_temporal.output import OutputSchema
 from helix_temporal.progress import Step
+from helix_temporal.sources import ToolSource
 from helix_temporal.state import StateSchema, Upgrade
 from helix_temporal.tools import Tool
-
-if TYPE_CHECKING:
-    import pydantic_ai.models
-
 
 OutputT = TypeVar("OutputT", default=Any)
 
@@ -37,10 +36,19 @@ class Agent(Generic[OutputT]):
 
     name: str
     _: KW_ONLY
-    model: "str | Model | pydantic_ai.models.Model[Any]"
+    model: ModelChoice
     """A Pydantic AI model string such as `anthropic:claude-sonnet-4-6`, or a model object."""
-    instructions: str = ""
-    tools: Sequence[Callable[..., Any]] = ()
+    model_settings: Mapping[str, Any] = field(default_factory=dict)
+    """Pydantic AI's, such as `temperature` and `max_tokens`."""
+    fallbacks: Sequence[ModelChoice] = ()
+    """The models to ask, in order, when `model` fails."""
+    prompt_cache: bool = False
+    """Mark each request for the provider's prompt cache."""
+    instructions: str | Callable[[Any], str | Awaitable[str]] = ""
+    """Sent with every request. A function gets the session's state."""
+    tools: Sequence[Callable[..., Any] | ToolSource] = ()
+    deps: Any = field(default=None, repr=False)
+    """What tools get as `ctx.deps`, or a function that each worker calls once to make it."""
     state: type[BaseModel] | None = None
     """What each session keeps for its tools."""
     upgrade_state: Upgrade | None = None
@@ -66,6 +74,7 @@ class Agent(Generic[OutputT]):
     origin: str = field(default_factory=lambda: _calling_file(), repr=False)
     """The name of the file that defines it."""
     toolbox: dict[str, Tool[..., Any]] = field(init=False, repr=False)
+    sources: dict[str, ToolSource] = field(init=False, repr=False)
     state_schema: StateSchema | None = field(init=False, repr=False)
     output_schema: OutputSchema | None = field(init=False, repr=False)
 
@@ -78,9 +87,13 @@ class Agent(Generic[OutputT]):
         )
         is_typed = self.output not in (None, str)
         self.output_schema = OutputSchema(self.name, self.output) if is_typed else None
-        self.toolbox = {}
-        for function in self.tools:
-            self._add(function if isinstance(function, Tool) else Tool(function))
+        self.toolbox, self.sources = {}, {}
+        self._source_of: dict[str, str] = {}
+        for each in self.tools:
+            if not isinstance(each, ToolSource):
+                self._add(each if isinstance(each, Tool) else Tool(each))
+            elif self.sources.setdefault(each.name, each) is not each:
+                raise InvalidInputError(f"Agent {self.name!r} has two sources named {each.name!r}.")
         child_tools(_described(self.subagents), ())  # Refuses names that no tool can have.
 
     @property
@@ -94,6 +107,16 @@ class Agent(Generic[OutputT]):
         schemas = [tool.schema for tool in (*self.toolbox.values(), *self.child_tools.values())]
         return [*schemas, self.output_schema.tool] if self.output_schema else schemas
 
+    def with_tools(self, listed: Mapping[str, Sequence[Tool[..., Any]]]) -> "Agent[OutputT]":
+        """The agent of one step, which also has the tools that each of its sources has listed."""
+        agent = copy(self)
+        agent.toolbox, agent._source_of = dict(self.toolbox), {}
+        for source, tools in listed.items():
+            for tool in tools:
+                agent._add(tool)
+                agent._source_of[tool.name] = source
+        return agent
+
     def placement(self, tool: Tool[..., Any]) -> Placement:
         """Where and how this agent runs `tool`."""
         takes_state = self.state is not None and tool.signature.wants_state
@@ -103,13 +126,19 @@ class Agent(Generic[OutputT]):
             task_queue=tool.task_queue,
             serial=takes_state or takes_files,
             idempotent=tool.idempotent,
+            source=self._source_of.get(tool.name),
         )
 
     def _problem(self) -> str | None:
         if not self.model:
             return "needs a model, such as 'anthropic:claude-sonnet-4-6'"
-        if not isinstance(self.instructions, str):
-            return f"needs instructions as a string, not a {type(self.instructions).__name__}"
+        if not isinstance(self.model_settings, Mapping):
+            return "needs its model_settings in a dict"
+        if not isinstance(self.fallbacks, list | tuple):
+            return "needs its fallbacks in a list"
+        if not isinstance(self.instructions, str) and not callable(self.instructions):
+            kind = type(self.instructions).__name__
+            return f"needs instructions as a string or a function, not a {kind}"
         if not isinstance(self.tools, list | tuple):
             return "needs its tools in a list"
         if self.state is not None and not _is_model(self.state):
@@ -139,6 +168,11 @@ class Agent(Generic[OutputT]):
             raise InvalidInputError(
                 f"Tool {tool.name!r} takes the state {wanted.__name__}, which agent "
                 f"{self.name!r} doesn't have. Pass state={wanted.__name__}."
+            )
+        if self.deps is None and tool.signature.deps not in (Any, None, NoneType):
+            raise InvalidInputError(
+                f"Tool {tool.name!r} takes dependencies, and agent {self.name!r} has none. "
+                "Pass deps=."
             )
         self.toolbox[tool.name] = tool
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, cast
 
 from typing_extensions import TypeVar
 
 from helix_temporal.core.errors import InvalidInputError
 
 StateT = TypeVar("StateT", default=Any)
+DepsT = TypeVar("DepsT", default=Any)
 
 
 class Sent:
@@ -20,7 +21,7 @@ class Sent:
 
 
 @dataclass
-class ToolContext(Generic[StateT]):
+class ToolContext(Generic[StateT, DepsT]):
     """Annotate a tool's parameter with it. `ToolContext[None]` leaves the state out.
 
     Calls that take the state or have a workspace run one after another. Changes to either are
@@ -35,6 +36,8 @@ class ToolContext(Generic[StateT]):
     on_emit: Callable[[str, Any], None] = field(default=lambda name, data: None, repr=False)
     folder: Path | None = None
     """What `workspace` gives."""
+    deps: DepsT = field(default=cast(Any, None), repr=False)
+    """The agent's `deps`, as this worker has them."""
 
     @property
     def workspace(self) -> Path:

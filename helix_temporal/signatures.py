@@ -31,23 +31,19 @@ class Signature:
 
     description: str
     schema: dict[str, Any]
-    arguments: TypeAdapter[BaseModel]
-    context: str | None
+    bind: Callable[[Any], dict[str, Any]]
+    """Gives the function's keyword arguments. Raises `ValueError` with what is wrong."""
+    context: str | None = None
     """The parameter that takes the `ToolContext`."""
-    state: Any
-    """The context's type argument."""
-    returns: Any
+    state: Any = None
+    deps: Any = None
+    """The context's type arguments."""
+    returns: Any = Any
 
     @property
     def wants_state(self) -> bool:
         """Whether the function can reach the state."""
         return self.context is not None and self.state not in (None, NoneType)
-
-    def bind(self, data: Any) -> dict[str, Any]:
-        """The function's keyword arguments. Raises `ValueError` with what is wrong."""
-        given = from_data(self.arguments, data)
-        fields = type(given).model_fields
-        return {str(field.alias): getattr(given, name) for name, field in fields.items()}
 
 
 def read_signature(function: Callable[..., Any], name: str) -> Signature:
@@ -57,6 +53,21 @@ def read_signature(function: Callable[..., Any], name: str) -> Signature:
     except Exception as error:
         problem = str(error) if isinstance(error, InvalidInputError) else describe(error)
         raise InvalidInputError(f"Tool {name!r} can't be described: {problem}") from None
+
+
+def given_signature(schema: dict[str, Any]) -> Signature:
+    """The signature of a function that takes whatever object fits `schema`."""
+
+    def bind(data: Any) -> dict[str, Any]:
+        from helix_temporal.stores.schemas import misfit  # It is slow to import.
+
+        if not isinstance(data, dict):
+            raise ValueError("They must be a JSON object.")
+        if problem := misfit(schema, data):
+            raise ValueError(problem)
+        return data
+
+    return Signature("", schema, bind)
 
 
 def result_schema(signature: Signature, name: str) -> dict[str, Any]:
@@ -100,14 +111,14 @@ def _read(function: Callable[..., Any]) -> Signature:
     notes = {parameter.arg_name: parameter.description for parameter in docstring.params}
 
     fields: dict[str, Any] = {}
-    context, state = None, Any
+    context, state, deps = None, Any, Any
     for parameter in inspect.signature(function).parameters.values():
         hint = hints.get(parameter.name, Any)
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise InvalidInputError(f"its parameter `{parameter}` can't be passed by name.")
         options = get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint]
         if kind := next((o for o in options if (get_origin(o) or o) is ToolContext), None):
-            context, state = parameter.name, (*get_args(kind), Any)[0]
+            context, (state, deps) = parameter.name, (*get_args(kind), Any, Any)[:2]
         elif parameter.name == "ctx" and parameter.name not in hints:
             raise InvalidInputError("annotate its parameter `ctx` with ToolContext.")
         elif parameter.name not in fixed:
@@ -122,6 +133,11 @@ def _read(function: Callable[..., Any]) -> Signature:
         schema = model.model_json_schema(schema_generator=UntitledSchema)
     del schema["title"]
     description = (docstring.description or "").strip()
-    return Signature(
-        description, schema, TypeAdapter(model), context, state, hints.get("return", Any)
-    )
+    bind = partial(_bind, TypeAdapter(model))
+    return Signature(description, schema, bind, context, state, deps, hints.get("return", Any))
+
+
+def _bind(adapter: TypeAdapter[BaseModel], data: Any) -> dict[str, Any]:
+    given = from_data(adapter, data)
+    fields = type(given).model_fields
+    return {str(field.alias): getattr(given, name) for name, field in fields.items()}

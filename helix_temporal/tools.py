@@ -9,7 +9,13 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.models import ToolSchema
-from helix_temporal.signatures import Signature, bind_predicate, read_signature, result_schema
+from helix_temporal.signatures import (
+    Signature,
+    bind_predicate,
+    given_signature,
+    read_signature,
+    result_schema,
+)
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -31,6 +37,15 @@ class ToolOptions(TypedDict, total=False):
     idempotent: bool
     local: bool
     task_queue: str | None
+    parameters: dict[str, Any] | None
+
+
+class ToolError(Exception):
+    """Raise it in a tool to give the model this text as the call's error, with nothing logged."""
+
+
+class OutcomeUnknownError(ToolError):
+    """Raise it in a tool that can't tell whether its side effect happened."""
 
 
 @dataclass(eq=False)
@@ -57,6 +72,8 @@ class Tool(Generic[P, R]):
     """It is quick, so it runs as a local activity."""
     task_queue: str | None = None
     """It runs on the workers that serve this queue."""
+    parameters: dict[str, Any] | None = None
+    """A JSON schema in place of the signature. The function then takes `**arguments`."""
     signature: Signature = field(init=False, repr=False)
     result_schema: dict[str, Any] | None = field(init=False, repr=False)
     """What a client's result must fit."""
@@ -67,7 +84,11 @@ class Tool(Generic[P, R]):
         self.name = self.name or getattr(self.function, "__name__", "")
         if problem := self._problem():
             raise InvalidInputError(f"Tool {self.name!r} {problem}.")
-        self.signature = read_signature(self.function, self.name)
+        self.signature = (
+            read_signature(self.function, self.name)
+            if self.parameters is None
+            else given_signature(self.parameters)
+        )
         self.description = self.description or self.signature.description
         self.result_schema = result_schema(self.signature, self.name) if self.client else None
         if callable(self.approval):

@@ -1,4 +1,4 @@
-"""Runs a tool's own code, so that nothing it does can stall or bring down the worker."""
+"""Runs an application's own code, so that nothing it does can stall or bring down the worker."""
 
 import asyncio
 import contextvars
@@ -19,12 +19,12 @@ class Raised:
     error: BaseException
 
 
-async def run_body(function: Callable[..., Any], arguments: dict[str, Any]) -> Any | Raised:
+async def run_body(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any | Raised:
     """The function's value, or what it raised. Only the caller's own cancellation passes."""
     try:
         if inspect.iscoroutinefunction(function):
-            return await function(**arguments)
-        return await settled(await _in_thread(lambda: function(**arguments)))
+            return await function(*args, **kwargs)
+        return await settled(await _in_thread(lambda: function(*args, **kwargs)))
     except asyncio.CancelledError as error:
         task = asyncio.current_task()
         if task and task.cancelling():

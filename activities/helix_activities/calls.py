@@ -18,7 +18,8 @@ from helix_activities.host import Host
 from helix_activities.verdicts import bind_call
 from helix_activities.watching import Watch
 from helix_activities.workspaces import Outcome, in_workspace
-from helix_temporal import Agent, ToolContext
+from helix_temporal import Agent, OutcomeUnknownError, ToolContext, ToolError
+from helix_temporal.attachments import result_of
 from helix_temporal.core.commit import Commit, StateChange
 from helix_temporal.core.errors import (
     HelixError,
@@ -133,6 +134,8 @@ def _prepare(host: Host, commit: Commit, call: Call) -> _Started:
     session = commit.session
     agent = host.agent(session.agent)
     stored, state = {}, None
+    if source := host.resources.connections(agent).get(call.placement.source or ""):
+        agent = agent.with_tools({call.placement.source or "": [source.tool(call.part.name)]})
     tool = agent.toolbox.get(call.part.name)
     if call.placement.serial and agent.state_schema and tool and tool.signature.wants_state:
         stored = commit.state(session.head.state)
@@ -158,23 +161,21 @@ async def _perform(
     if isinstance(bound, ToolResultPart):
         return bound, None
     tool, arguments = bound
+    deps = host.resources.deps(started.agent)
     context = ToolContext(
-        fence.session_id, part.call_id, started.key, started.state, emitter.emit, folder
+        fence.session_id, part.call_id, started.key, started.state, emitter.emit, folder, deps
     )
     if tool.signature.context:
         arguments[tool.signature.context] = context
     try:
         async with asyncio.timeout(None if started.call.wait else tool.seconds):
             with host.meters.tool_body(started.agent, tool.name):
-                value = await run_body(tool.function, arguments)
+                value = await run_body(tool.function, **arguments)
     except TimeoutError:
         cause = f"The call timed out after {tool.seconds:g} s."
         return cut_short(started.call, CallError.TIMEOUT, cause), None
     if isinstance(value, Raised):
-        log_traceback(f"Tool {tool.name!r} raised in session {fence.session_id!r}", value.error)
-        said = redact(str(value.error)[:MAX_ERROR_LENGTH])
-        name = type(value.error).__name__
-        return part.error(CallError.TOOL_ERROR, f"{name}: {said}" if said else name), None
+        return _failure(started, value.error), None
     try:
         return _result(host, started, tool.finish, value), _change(host, started, context.state)
     except HelixError as error:
@@ -183,16 +184,25 @@ async def _perform(
         return part.error(code, f"The call ran, but its outcome can't be kept. {error}"), None
 
 
+def _failure(started: _Started, error: BaseException) -> ToolResultPart:
+    part, said = started.part, redact(str(error)[:MAX_ERROR_LENGTH])
+    if isinstance(error, OutcomeUnknownError):
+        return cut_short(started.call, CallError.OUTCOME_UNKNOWN, said)
+    if isinstance(error, ToolError) and said:
+        return part.error(CallError.TOOL_ERROR, said)
+    log_traceback(f"Tool {part.name!r} raised in session {started.session.id!r}", error)
+    name = type(error).__name__
+    return part.error(CallError.TOOL_ERROR, f"{name}: {said}" if said else name)
+
+
 def _result(host: Host, started: _Started, finishes: bool, value: object) -> ToolResultPart:
-    data = to_data("The result", value, host.store.limits)
+    limits = host.store.limits
     if finishes and (output := started.agent.output_schema):
         try:
-            data = output.check(data, host.store.limits)
+            value = output.check(to_data("The result", value, limits), limits)
         except ValueError as error:
             raise InvalidInputError(f"It is not the agent's output type: {error}") from None
-    result = started.part.answer(data)
-    host.store.limits.check_text("The result", result.text)
-    return result
+    return result_of(started.part, value, limits)
 
 
 def _change(host: Host, started: _Started, state: object) -> StateChange | None:

@@ -2,12 +2,14 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, fields
 from typing import TypeVar
 
 from helix_activities.folders import Folders
 from helix_activities.meters import Meters
+from helix_activities.resources import Resources
 from helix_temporal import Agent, SessionStore
 from helix_temporal.agent import name_of
 from helix_temporal.client.link import Link
@@ -53,6 +55,7 @@ class Host:
             raise InvalidInputError("A worker needs a list of the agents to serve.")
         self.timing = timing
         self.folders = Folders()
+        self.resources = Resources()
         self.agents: dict[str, Agent] = {}
         self._models: dict[str, Model] = {}
         self.routes: Mapping[str, Route] = {}
@@ -87,6 +90,15 @@ class Host:
         tools = (tool for agent in self.agents.values() for tool in agent.toolbox.values())
         return {tool.task_queue for tool in tools if tool.task_queue}
 
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        """Hold what the agents need, for as long as activities may run."""
+        try:
+            async with self.resources.held_for(self.agents.values()):
+                yield
+        finally:
+            await self.folders.close()
+
     def agent(self, name: str) -> Agent:
         """The agent with this name."""
         if name not in self.agents:
@@ -105,4 +117,10 @@ class Host:
         """Find a bad model name or a missing key before any run does."""
         for name, agent in self.agents.items():
             if name not in self._models:
-                self._models[name] = await asyncio.to_thread(resolve_model, agent.model)
+                self._models[name] = await asyncio.to_thread(
+                    resolve_model,
+                    agent.model,
+                    settings=agent.model_settings,
+                    fallbacks=agent.fallbacks,
+                    prompt_cache=agent.prompt_cache,
+                )

@@ -3,12 +3,13 @@
 import random
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from helix_activities.boundary import RetryLaterError, RunFailedError, standing
 from helix_activities.bounds import apply_bounds
 from helix_activities.host import Host, Timing
+from helix_activities.requests import agent_for_step, instructions_for
 from helix_activities.verdicts import judge_call, terms_of, unusable
 from helix_activities.watching import Watch
 from helix_temporal import Agent
@@ -61,6 +62,7 @@ async def run_llm_step(host: Host, step: StepInput) -> StepResult:
         attempt = await link.commit(session_id, partial(_begin, host, step), patience=0)
         if attempt:
             async with watch.until_stopped():
+                attempt = replace(attempt, agent=await agent_for_step(host, attempt.agent))
                 reply = await _ask(host, attempt)
     if attempt and reply:
         with suppress(RunSupersededError):
@@ -122,7 +124,8 @@ async def _ask(host: Host, attempt: _Attempt) -> ModelReply:
     agent, session = attempt.agent, attempt.session
     assert session.run
     force = None if session.head.turn.forced is None else FINISH
-    request = ModelRequest(attempt.messages, agent.instructions, agent.tool_schemas, force)
+    instructions = await instructions_for(host, agent, session)
+    request = ModelRequest(attempt.messages, instructions, agent.tool_schemas, force)
     try:
         async with DeltaWriter(host.store.ledger, session, attempt.number) as deltas:
             with host.meters.model_request(agent):

@@ -25,7 +25,8 @@ async def check_resumable(link: Link, draft: Commit, calls: Sequence[Call]) -> N
         raise HelixError(
             f"Agent {session.agent!r} is gone from {where}.", ErrorCode.VALIDATION_UNKNOWN_AGENT
         )
-    if gone := next((c.part.name for c in calls if c.part.name not in agent.tools), None):
+    defined = (call.part.name for call in calls if not call.placement.source)
+    if gone := next((name for name in defined if name not in agent.tools), None):
         raise HelixError(
             f"Tool {gone!r} is gone from {where}. Bring it back, deny the call, or send a message.",
             ErrorCode.STATE_TOOL_GONE,

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from pydantic import BaseModel
 
 from helix_temporal.agent import Agent, OutputT
+from helix_temporal.attachments import Prompt
 from helix_temporal.client import turns
 from helix_temporal.client.deploys import Deploys
 from helix_temporal.client.link import Link
@@ -35,7 +36,7 @@ class Helix:
     async def execute(
         self,
         agent: Agent[OutputT] | str,
-        message: str,
+        message: Prompt,
         *,
         session_id: str | None = None,
         idempotency_key: str | None = None,

@@ -9,6 +9,7 @@ from typing import Generic
 from uuid import uuid4
 
 from helix_temporal.agent import OutputT
+from helix_temporal.attachments import Prompt
 from helix_temporal.awaiting import settled
 from helix_temporal.client import turns
 from helix_temporal.client.compatibility import check_resumable
@@ -148,7 +149,7 @@ class Session(SessionFiles, Generic[OutputT]):
 
     async def resume(
         self,
-        message: str | None = None,
+        message: Prompt | None = None,
         *,
         from_checkpoint: str | None = None,
         expected_version: int | None = None,
@@ -177,7 +178,7 @@ class Session(SessionFiles, Generic[OutputT]):
 
     async def retry(
         self,
-        message: str | None = None,
+        message: Prompt | None = None,
         *,
         checkpoint_id: str | None = None,
         expected_version: int | None = None,
@@ -191,7 +192,7 @@ class Session(SessionFiles, Generic[OutputT]):
     async def edit(
         self,
         message_index: int,
-        text: str,
+        text: Prompt,
         *,
         expected_version: int | None = None,
         idempotency_key: str | None = None,
@@ -235,7 +236,7 @@ class Session(SessionFiles, Generic[OutputT]):
             return False
         return True
 
-    def _message(self, text: str | None) -> Message | None:
+    def _message(self, text: Prompt | None) -> Message | None:
         return None if text is None else turns.user_message(text, self._store.limits)
 
     async def _answer(self, call_id: str, answer: Submission) -> Answered[OutputT]:

@@ -37,6 +37,7 @@ class ErrorCode(StrEnum):
     PROVIDER_OVERLOADED = "provider_overloaded"
     PROVIDER_QUOTA_EXCEEDED = "provider_quota_exceeded"
     PROVIDER_RATE_LIMITED = "provider_rate_limited"
+    PROVIDER_REPLAY_DIVERGED = "provider_replay_diverged"
     PROVIDER_REFUSAL = "provider_refusal"
     PROVIDER_SERVER_ERROR = "provider_server_error"
     PROVIDER_STREAM_INCOMPLETE = "provider_stream_incomplete"
@@ -44,6 +45,7 @@ class ErrorCode(StrEnum):
 
     FRAMEWORK_CANCELLED = "framework_cancelled"
     FRAMEWORK_CODEC_KEY = "framework_codec_key"
+    FRAMEWORK_DEFINITION = "framework_definition"
     FRAMEWORK_DEPTH_LIMIT = "framework_depth_limit"
     FRAMEWORK_EMBEDDED_SERVICE = "framework_embedded_service"
     FRAMEWORK_FORCED_COMPLETION = "framework_forced_completion"
@@ -54,6 +56,7 @@ class ErrorCode(StrEnum):
     FRAMEWORK_PAYLOAD_VERSION = "framework_payload_version"
     FRAMEWORK_START_REFUSED = "framework_start_refused"
     FRAMEWORK_TEMPORAL_UNAVAILABLE = "framework_temporal_unavailable"
+    FRAMEWORK_TOOL_SOURCE = "framework_tool_source"
     FRAMEWORK_VERSION_MISMATCH = "framework_version_mismatch"
     FRAMEWORK_WORKFLOW_LOST = "framework_workflow_lost"
 

@@ -84,6 +84,8 @@ class MessageAdded(Envelope):
     type: Literal["message"] = "message"
     index: int
     message: Message
+    usage: Usage | None = None
+    """On a model's reply or summary: what it took."""
 
 
 class CallShown(Frozen):

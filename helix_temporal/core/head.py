@@ -62,6 +62,8 @@ class Placement(Frozen):
     serial: bool = False
     """It takes the state or the workspace, so it waits for the serial calls before it."""
     idempotent: bool = False
+    source: str | None = None
+    """The tool source that offered it."""
 
 
 class Call(Frozen):

@@ -206,6 +206,10 @@ class Usage(Frozen):
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    tool_calls: int = 0
+    cost: float = 0.0
+    """In US dollars, of the requests whose price is known."""
+    unpriced_requests: int = 0
 
     @property
     def total_tokens(self) -> int:
@@ -213,7 +217,7 @@ class Usage(Frozen):
         return self.input_tokens + self.output_tokens
 
     def __sub__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: count - getattr(other, name) for name, count in self})
+        return Usage(**{name: round(count - getattr(other, name), 12) for name, count in self})
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: count + getattr(other, name) for name, count in self})
+        return Usage(**{name: round(count + getattr(other, name), 12) for name, count in self})

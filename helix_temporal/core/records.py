@@ -191,6 +191,7 @@ class StepRecord(Frozen):
     winner: str | None = None
     launches: tuple[Launch, ...] = ()
     usage: Usage
+    """Of the request that gave the reply, with the number of its calls."""
 
 
 class CallRecord(Frozen):

@@ -1,7 +1,8 @@
 """The one door to model providers. No provider SDK is imported until a model is resolved."""
 
 import threading
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from helix_temporal.models.interface import (
     Model,
@@ -15,13 +16,31 @@ from helix_temporal.models.interface import (
 if TYPE_CHECKING:
     import pydantic_ai.models
 
-__all__ = ["Model", "ModelReply", "ModelRequest", "OnDelta", "Stop", "ToolSchema", "resolve_model"]
+__all__ = [
+    "Model",
+    "ModelChoice",
+    "ModelReply",
+    "ModelRequest",
+    "OnDelta",
+    "Stop",
+    "ToolSchema",
+    "resolve_model",
+]
 
 # Threads that import a package with circular imports at once can see it half initialised.
 _importing = threading.Lock()
 
 
-def resolve_model(model: "str | Model | pydantic_ai.models.Model[Any]") -> Model:
+ModelChoice: TypeAlias = "str | Model | pydantic_ai.models.Model[Any]"
+
+
+def resolve_model(
+    model: ModelChoice,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    fallbacks: Sequence[ModelChoice] = (),
+    prompt_cache: bool = False,
+) -> Model:
     """The `Model` for a `provider:name` string or a Pydantic AI model object.
 
     It makes no request, but its imports take seconds, so call it in a thread. Raises `HelixError`.

@@ -89,7 +89,7 @@ class HelixPlugin(SimplePlugin):
         host, queue = self.host, worker.task_queue
         async with AsyncExitStack() as stack:
             store = await stack.enter_async_context(open_store(self._options))
-            stack.push_async_callback(host.folders.close)
+            await stack.enter_async_context(host.opened())
             served = None if queue in host.tool_queues else self._describe(queue)
             # A named version's runs go on wherever the operator has cut over to.
             pinned = served.routes if served and not served.named else None

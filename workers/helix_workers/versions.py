@@ -89,7 +89,8 @@ def _parts(agent: Agent) -> dict[str, object]:
         "the model": model
         if isinstance(model, str)
         else getattr(model, "model_id", type(model).__name__),
-        "the text of the instructions": agent.instructions,
+        "the text of the instructions": isinstance(agent.instructions, str) and agent.instructions,
+        "the list of tool sources": list(agent.sources),
         "the output": agent.output_schema and agent.output_schema.json_schema,
         # Not its schema, whose defaults may differ from one process to the next.
         "the state": sorted(agent.state.model_fields) if agent.state else None,
