@@ -39,7 +39,7 @@ _CONTENT_FILTER = _Diagnosis(
 _CONTEXT_OVERFLOW = _Diagnosis(
     ErrorCode.PROVIDER_CONTEXT_OVERFLOW,
     "can't fit the conversation in its context window",
-    "Rewind, start a new session, or use a model with a larger window.",
+    "Give the agent `context=Compaction(...)`, or rewind or branch to an earlier point.",
 )
 _NOT_FOUND = _Diagnosis(
     ErrorCode.PROVIDER_MODEL_NOT_FOUND,

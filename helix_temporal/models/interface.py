@@ -25,13 +25,18 @@ class ToolSchema:
 
 @dataclass(frozen=True)
 class ModelRequest:
-    """One request. `messages` is the whole live history, with no previews in it."""
+    """One request. `messages` is the live history or its compacted form, with no previews."""
 
     messages: Sequence[Message]
     instructions: str = ""
     tools: Sequence[ToolSchema] = ()
     force: str | None = None
     """The one tool that the reply must call."""
+    omitted_replies: int = 0
+    """How many replies a summary in `messages` stands in for."""
+    attempt: int = 1
+    """Which request for this one reply it is, counted from 1."""
+    session_id: str = ""
 
 
 @dataclass(frozen=True)

@@ -56,12 +56,17 @@ class ScriptedModel(Model):
         return ModelReply(Message(role="assistant", parts=parts), usage=usage)
 
     async def _line(self, request: ModelRequest) -> Line:
+        step = self._step(request)
+        return await settled(step(request)) if callable(step) else step
+
+    def _step(self, request: ModelRequest) -> Step:
         steps = self._steps
-        index = sum(message.role == "assistant" for message in request.messages)
+        if len(steps) == 1 and callable(steps[0]):
+            return steps[0]  # Counting would cost a pass over the history, and change nothing.
+        index = request.omitted_replies + sum(row.role == "assistant" for row in request.messages)
         if index >= len(steps) and not (steps and callable(steps[-1])):
             raise ProviderError(
                 f"The script has {len(steps)} steps, and the model was asked for one more.",
                 ErrorCode.PROVIDER_BAD_REQUEST,
             )
-        step = steps[min(index, len(steps) - 1)]
-        return await settled(step(request)) if callable(step) else step
+        return steps[min(index, len(steps) - 1)]

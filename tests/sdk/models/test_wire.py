@@ -7,7 +7,9 @@ from openai.types.chat import ChatCompletionChunk
 from openai.types.responses import ResponseStreamEvent
 from pydantic import TypeAdapter
 
-from tests.support.wire import Call, Reply, Thinking, chat, messages, responses
+from helix_temporal.core.errors import ProviderError
+from helix_temporal.core.messages import Message
+from tests.support.wire import CHAT, Call, Reply, Thinking, chat, messages, responses
 
 USER = {"role": "user", "content": "Hi"}
 
@@ -58,3 +60,26 @@ async def test_an_invalid_conversation_is_refused(wire, conversation, complaint)
         response = await client.post(chat.PATH, json={"model": "m", "messages": conversation})
     assert response.status_code == 400
     assert complaint in wire.requests[0].rejection
+
+
+async def test_a_request_past_the_window_overflows_and_uses_up_no_answer(wire, model, ask):
+    wire.window = 10
+    wire.script("It fits")
+
+    with pytest.raises(ProviderError, match=r"context=Compaction\(") as raised:
+        await ask(model, Message.user("x" * 21), instructions="y" * 20)
+    reply = await ask(model, Message.user("x" * 20), instructions="y" * 20)
+
+    assert raised.value.code == "provider_context_overflow"
+    assert (reply.message.text, wire.overflow_count) == ("It fits", 1)
+
+
+async def test_only_the_latest_requests_need_be_kept(wire, ask):
+    wire.keep = 1
+    wire.script(lambda request: request.conversation[-1].text)
+
+    for text in ("one", "two", "three"):
+        await ask(CHAT, Message.user(text))
+
+    assert [request.conversation[-1].text for request in wire.requests] == ["three"]
+    assert wire.request_count == 3

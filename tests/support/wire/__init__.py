@@ -17,6 +17,7 @@ The same script serves every model in `MODELS`.
 from tests.support.wire.conversation import Request, Row
 from tests.support.wire.script import Call, Hold, HttpError, Reply, StreamError, Thinking
 from tests.support.wire.server import Wire
+from tests.support.wire.window import tokens_in
 
 RESPONSES = "openai:gpt-5.5"
 CHAT = "openai-chat:local"
@@ -37,4 +38,5 @@ __all__ = [
     "StreamError",
     "Thinking",
     "Wire",
+    "tokens_in",
 ]

@@ -16,6 +16,7 @@ from starlette.routing import Route
 from tests.support.wire import chat, messages, responses
 from tests.support.wire.conversation import InvalidRequestError, Request, check
 from tests.support.wire.script import Hold, HttpError, Reply, StreamError, until
+from tests.support.wire.window import overflow, tokens_in
 
 FORMATS = {"responses": responses, "chat": chat, "anthropic": messages}
 
@@ -30,17 +31,26 @@ logging.getLogger("uvicorn.error").addFilter(
 
 
 class Wire:
-    """A scripted provider, which serves within a `with` block. Arguments go to `script`."""
+    """A scripted provider, which serves within a `with` block. `answers` go to `script`.
 
-    def __init__(self, *answers):
+    A request of more than `window` tokens, as `tokens_in` counts them, is refused as an overflow.
+    With `keep`, `requests` holds only that many of the latest. Both can be set at any time.
+    """
+
+    def __init__(self, *answers, window=None, keep=None):
+        self.window = window
+        self.keep = keep
         self.requests: list[Request] = []
+        self.request_count = 0
+        self.overflow_count = 0
+        self.rejections: list[str] = []
         self.script(*answers)
 
     def script(self, *answers):
         """Set the answers to come, one a request: each a `Reply`, an `HttpError` or a string.
 
         A function from the `Request` to an answer takes every request from there on, and must
-        not block. An invalid request uses up no answer. One past the last gets a 400.
+        not block. An invalid or overflowing request uses up no answer. One past the last gets 400.
         """
         self._answers = list(answers)
 
@@ -99,8 +109,8 @@ class Wire:
             check(request, form.MAX_ID_LENGTH)
         except (InvalidRequestError, KeyError, ValueError) as error:
             request.rejection = str(error)
-        self.requests.append(request)
-        answer = HttpError(400, request.rejection) if request.rejection else self._next(request)
+        self._note(request)
+        answer = self._refusal(request) or self._next(request)
         if isinstance(answer, HttpError):
             body = json.dumps(form.error_body(answer))
             return Response(body, answer.status, answer.headers, "application/json")
@@ -108,9 +118,24 @@ class Wire:
         stream = _stream(form, reply, request.body["model"])
         return StreamingResponse(stream, media_type="text/event-stream")
 
+    def _note(self, request):
+        self.request_count += 1
+        self.requests.append(request)
+        if self.keep is not None:
+            del self.requests[: max(0, len(self.requests) - self.keep)]
+
+    def _refusal(self, request):
+        if request.rejection:
+            self.rejections.append(request.rejection)
+            return HttpError(400, request.rejection)
+        if self.window is not None and (tokens := tokens_in(request)) > self.window:
+            self.overflow_count += 1
+            return overflow(request.format, tokens, self.window)
+        return None
+
     def _next(self, request):
         if not self._answers:
-            return HttpError(400, f"The script has no answer for request {len(self.requests)}.")
+            return HttpError(400, f"The script has no answer for request {self.request_count}.")
         if not callable(self._answers[0]):
             return self._answers.pop(0)
         try:
