@@ -40,6 +40,7 @@ from helix_temporal.core.rules.answers import AnswerStatus, Submission
 from helix_temporal.core.rules.sequels import conclude
 from helix_temporal.stores.feed import Cursor, Feed
 from helix_temporal.stores.submissions import check_fit, submission
+from helix_temporal.stores.usage import UsageReport, usage_report
 from helix_temporal.stores.views import QueuedMessage, RunInfo, SessionInfo, SessionSummary
 
 CLAIM_GRACE = timedelta(seconds=1)
@@ -80,6 +81,10 @@ class Session(SessionFiles, Generic[OutputT]):
     async def runs(self) -> list[RunInfo]:
         """Every run, oldest first."""
         return await self._store.list_runs(self.id)
+
+    async def usage(self, *, last: int | None = 100) -> UsageReport:
+        """Tokens and cost: in all, and of the `last` runs and children. `None` itemises all."""
+        return await usage_report(self._store, self.id, last)
 
     async def run(self, run_id: str | None = None) -> Run[OutputT]:
         """One of its runs: by default the latest that no rewind has taken back."""

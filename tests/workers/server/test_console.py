@@ -18,6 +18,7 @@ from helix_temporal import Agent, Message, ToolContext, connect, tool
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, Worker
 from helix_workers.server import create_app
+from tests.support.apps import priced
 from tests.support.waiting import Gate
 from tests.support.wire import CHAT, Hold, Reply, StreamError, Wire
 
@@ -180,11 +181,29 @@ async def test_a_call_is_approved_and_its_result_child_and_files_are_shown(serve
     await expect(page.locator(".diff")).to_contain_text("+Refunded 129")
     await picture(page, "diff")
     await page.keyboard.press("Escape")
-    await page.get_by_role("tab", name="State").click()
+    await page.get_by_role("tab", name="Usage").click()
     await expect(page.get_by_role("tabpanel")).to_contain_text("input tokens")
     await page.keyboard.press("ArrowLeft")
     await page.get_by_role("tabpanel").get_by_role("link", name="policy").click()
     await reads(page, "Damaged in transit?", "Refund in full.")
+
+
+async def test_usage_unfolds_to_steps_and_children_and_an_unknown_price_says_so(serve, visit):
+    page = await visit(await serve(priced.root))
+    await say(page, "first")
+    await reads(page, "first", "one")
+    await page.get_by_role("tab", name="Usage").click()
+    panel = page.get_by_role("tabpanel")
+    await panel.locator("summary", has_text="Run 1").first.click()
+    await panel.locator("summary", has_text="middle").click()
+
+    await say(page, "second")
+
+    await expect(panel.locator("h2")).to_have_text("$0.7700 + unknown")
+    await expect(page.locator(".bar")).to_contain_text("$0.7700 + unknown")
+    await expect(panel.get_by_text("Step 2").first).to_be_visible()
+    await expect(panel.locator("summary:visible", has_text="leaf")).to_contain_text("cost unknown")
+    await picture(page, "usage")
 
 
 async def test_the_inbox_takes_a_form_s_answer_and_a_denial_with_whole_arguments(serve, visit):

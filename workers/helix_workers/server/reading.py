@@ -10,6 +10,7 @@ from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.core.messages import Output
 from helix_temporal.core.records import Log, Side
 from helix_temporal.stores.feed import Cursor
+from helix_temporal.stores.usage import UsageReport
 from helix_temporal.stores.views import QueuedMessage, RunInfo, SessionSummary, pending_calls
 from helix_temporal.values import to_data
 from helix_temporal.workspaces.changes import FileChange, FileInfo
@@ -112,6 +113,12 @@ async def get_blob(record: Record, access: Asking, digest: str) -> Json:
 async def list_runs(session: Owned) -> Json:
     """Every run, oldest first."""
     return Json(await session.runs())
+
+
+@router.get("/sessions/{session_id}/usage", response_model=UsageReport)
+async def get_usage(session: Owned, last: Annotated[int, Query(ge=0, le=1000)] = 100) -> Json:
+    """Tokens and cost: in all, and of the `last` runs and children."""
+    return Json(await session.usage(last=last))
 
 
 @router.get("/sessions/{session_id}/runs/{run_id}/result", response_model=Result)

@@ -10,10 +10,11 @@ from helix_workers.cli.sessions.history import branch, rewind
 from helix_workers.cli.sessions.listing import list_, pending
 from helix_workers.cli.sessions.removal import delete, prune
 from helix_workers.cli.sessions.showing import checkpoints, show
+from helix_workers.cli.sessions.spending import usage
 from helix_workers.cli.sessions.steering import resume, retry, stop
 
 COMMANDS: dict[str, list[Callable[..., object]]] = {
-    "Look": [list_, show, checkpoints, diff, export],
+    "Look": [list_, show, usage, checkpoints, diff, export],
     "Answer": [pending, approve, deny, answer],
     "Steer": [stop, resume, retry, rewind, branch],
     "Remove": [delete, prune],

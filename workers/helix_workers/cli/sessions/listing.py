@@ -11,6 +11,7 @@ from helix_temporal import SessionNotFoundError, SessionStatus, SessionStore
 from helix_temporal.services import open_store, settings_of
 from helix_temporal.stores.views import SessionInfo, SessionSummary
 from helix_workers.cli.calls import call_as_data, describe_call
+from helix_workers.cli.costs import cost_of
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
 from helix_workers.cli.sessions.finding import find_session
 from helix_workers.cli.sessions.reports import note, report, table, when
@@ -40,11 +41,14 @@ def list_(
 
     found = until_signalled(read())
     page, cursor = found[:limit], found[limit - 1].cursor if len(found) > limit else None
-    rows = [(s.id, s.agent, s.status, s.message_count, when(s.updated_at)) for s in page]
+    rows = [
+        (s.id, s.agent, s.status, s.message_count, cost_of(s.usage), when(s.updated_at))
+        for s in page
+    ]
     report(
         json,
         {"sessions": [each.model_dump(exclude={"cursor"}) for each in page], "next": cursor},
-        table(("SESSION", "AGENT", "STATUS", "MESSAGES", "UPDATED"), rows),
+        table(("SESSION", "AGENT", "STATUS", "MESSAGES", "COST", "UPDATED"), rows),
     )
     if not (json or page):
         note(f"App {app!r} has no {'such ' if agent or status or after else ''}sessions.")

@@ -12,11 +12,12 @@ from helix_temporal.core.planner import FINISH
 from helix_temporal.core.records import Checkpoint
 from helix_temporal.stores.views import RunInfo, SessionInfo
 from helix_workers.cli.calls import call_as_data, describe_call
+from helix_workers.cli.costs import cost_of, describe_usage
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
 from helix_workers.cli.sessions.finding import SessionId, looking_at
 from helix_workers.cli.sessions.reports import report, table, when
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import counted, one_line, visible
+from helix_workers.cli.terminal import one_line, visible
 
 EXCERPT_LENGTH = 100
 
@@ -97,7 +98,6 @@ async def _turns(store: SessionStore, session: str, live: Sequence[Checkpoint]) 
 
 
 def _in_words(info: SessionInfo, runs: Sequence[RunInfo], messages: dict[int, Message]) -> str:
-    usage = info.usage
     facts = {
         "session": info.id,
         "agent": info.agent,
@@ -105,13 +105,16 @@ def _in_words(info: SessionInfo, runs: Sequence[RunInfo], messages: dict[int, Me
         "error": info.error and f"{one_line(info.error.message)} ({info.error.code})",
         "updated": when(info.updated_at),
         "messages": str(info.message_count),
-        "usage": f"{counted(usage.requests, 'request')}, {counted(usage.total_tokens, 'token')}",
+        "usage": describe_usage(info.usage),
         "state": info.state and one_line(to_json(info.state), 10 * EXCERPT_LENGTH),
     }
     chat = [(index, *line) for index, message in messages.items() for line in _lines(message)]
     sections = [
         "\n".join(f"{name:<9} {visible(str(fact))}" for name, fact in facts.items() if fact),
-        table(("RUN", "STATUS", "STARTED"), [(r.id, r.status, when(r.started_at)) for r in runs]),
+        table(
+            ("RUN", "STATUS", "COST", "STARTED"),
+            [(r.id, r.status, cost_of(r.usage), when(r.started_at)) for r in runs],
+        ),
         table(("INDEX", "FROM", "TEXT"), [(n, w, one_line(t, EXCERPT_LENGTH)) for n, w, t in chat]),
         "\n".join(map(describe_call, info.pending)),
     ]

@@ -10,6 +10,7 @@ from cyclopts import Parameter
 from helix_temporal import ErrorCode, Run, Session, SessionStatus
 from helix_workers.cli import stdin
 from helix_workers.cli.calls import describe_call, how_to_answer
+from helix_workers.cli.costs import describe_usage
 from helix_workers.cli.logs import muted
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection, refuse_if_option
 from helix_workers.cli.outcomes import Outcome
@@ -113,6 +114,8 @@ async def _follow(session_id: str, start: Start, json: bool, connection: Connect
             shown.warn(f"The run goes on. To stop it: {connection.suggest('stop', session_id)}")
             raise
         outcome = await Outcome.of(store, run)
+    if is_served and outcome.run.usage.requests:
+        shown.note(describe_usage(outcome.run.usage))
     if is_served is False:
         say_nobody_serves(session_id, connection)
     if outcome.pending:

@@ -9,6 +9,16 @@ export const size = (bytes) => `${Math.ceil(bytes / 1024).toLocaleString("en")} 
 export const moment = (at) =>
   new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
+const dollars = (amount) => amount > 0 && amount < 0.0001
+  ? "<$0.0001"
+  : amount.toLocaleString("en", { style: "currency", currency: "USD", minimumFractionDigits: amount > 0 && amount < 1 ? 4 : 2 });
+
+/** A price that isn't known is never shown as nothing. */
+export function cost(usage) {
+  if (!usage.unpriced_requests) return dollars(usage.cost);
+  return usage.cost ? `${dollars(usage.cost)} + unknown` : "cost unknown";
+}
+
 export function ago(at) {
   const minutes = Math.floor((Date.now() - new Date(at)) / 60_000);
   if (minutes < 1) return "now";

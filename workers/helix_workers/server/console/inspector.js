@@ -1,23 +1,27 @@
-// The panel beside a chat: its timeline, runs, children and state.
+// The panel beside a chat: its timeline, runs, children, usage and state.
 
 import { get, sessionLink } from "./api.js";
 import { fill, h, redraw } from "./dom.js";
-import { count, moment, tokens, words } from "./format.js";
+import { cost, count, moment, tokens } from "./format.js";
 import { coalesced } from "./polling.js";
 import { timeline } from "./timeline.js";
+import { usageView } from "./usage.js";
 import { badge, button, empty, problem } from "./widgets.js";
 
 const PAGE = 50;
+const MOST_ITEMISED = 1000;
 
 export function inspector({ path, about, signal, actions }) {
   let session = null;
   let current = "Timeline";
   let shown = PAGE;
+  const unfolded = new Set();
 
+  const older = () => button("Show older", () => ((shown += PAGE), refresh()), ".quiet");
   /** The newest items first, and a button for more. */
   const newest = (items, draw) => [
     h("ol.entries", {}, items.slice(-shown).reverse().map(draw)),
-    items.length > shown && button("Show older", () => ((shown += PAGE), refresh()), ".quiet"),
+    items.length > shown && older(),
   ];
   const tabs = {
     Timeline: {
@@ -34,8 +38,15 @@ export function inspector({ path, about, signal, actions }) {
         ? newest(children, childEntry)
         : empty("No children", "Sub-agents and companions appear here."),
     },
+    Usage: {
+      load: () => get(`${path}/usage`, { last: shown }, signal),
+      draw: (report) => [
+        usageView(report, unfolded),
+        shown < Math.min(Math.max(report.run_count, report.child_count), MOST_ITEMISED) && older(),
+      ],
+    },
     State: {
-      load: async () => ({ id: session.id, state: session.state, usage: session.usage }),
+      load: async () => ({ id: session.id, state: session.state }),
       draw: (value) => [stateOf(value), button("Delete session", actions.destroy, ".danger.own")],
     },
   };
@@ -89,20 +100,18 @@ export const temporalLink = (about, run) => about.temporal_ui &&
 
 const runEntry = (run, about) => h("li", {},
   h("div.line", {}, badge(run.status), h("small.muted", {}, moment(run.started_at))),
-  h("small.muted", {}, [count(run.steps, "step"), tokens(run.usage), `version ${run.version}`].join(" · ")),
+  h("small.muted", {}, [count(run.steps, "step"), tokens(run.usage), cost(run.usage), `version ${run.version}`].join(" · ")),
   run.error && h("small", {}, run.error.message),
   temporalLink(about, run) || h("small.mono.muted", {}, run.workflow_id));
 
 const childEntry = (child) => h("li", {},
   h("div.line", {}, h("a", { href: sessionLink(child.id) }, child.name ?? child.agent), badge(child.status)),
   h("small", {}, child.title),
-  h("small.muted", {}, [count(child.message_count, "message"), tokens(child.usage)].join(" · ")));
+  h("small.muted", {}, [count(child.message_count, "message"), tokens(child.usage), cost(child.usage)].join(" · ")));
 
-const stateOf = ({ id, state, usage }) => [
+const stateOf = ({ id, state }) => [
   h("h4", {}, "State"),
   Object.keys(state).length ? h("pre", {}, JSON.stringify(state, null, 2)) : h("p.muted", {}, "The state is empty."),
-  h("h4", {}, "Usage"),
-  Object.entries(usage).map(([name, n]) => h("div.line", {}, h("span.muted", {}, words(name)), n.toLocaleString("en"))),
   h("h4", {}, "Session id"),
   h("pre", {}, id),
 ];

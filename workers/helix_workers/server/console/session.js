@@ -3,7 +3,7 @@
 import { announceChange, get, post, remove, sessionLink } from "./api.js";
 import { composer } from "./composer.js";
 import { fill, h, redraw } from "./dom.js";
-import { count, tokens } from "./format.js";
+import { cost, count, tokens } from "./format.js";
 import { inspector } from "./inspector.js";
 import { coalesced, pause } from "./polling.js";
 import { follow } from "./stream.js";
@@ -54,7 +54,7 @@ export function sessionView({ path, about, signal }) {
     root.classList.toggle("child", session.parent_id != null);
     redraw(header, [session.title, session.status, session.message_count, session.usage], () => [
       h("div.grow", {}, h("h1", {}, session.title || session.id), h("small.muted", {},
-        [session.agent, count(session.message_count, "message"), tokens(session.usage)].join(" · "))),
+        [session.agent, count(session.message_count, "message"), tokens(session.usage), cost(session.usage)].join(" · "))),
       session.parent_id != null && h("a", { href: sessionLink(session.parent_id) }, "Parent session"),
       badge(session.status),
       button("Details", () => root.classList.toggle("toggled"), ".quiet"),
