@@ -5,7 +5,7 @@ from mypy import api
 PROGRAM = """
 from typing import assert_type
 from pydantic import BaseModel
-from helix_temporal import Agent, Helix, ToolContext, tool
+from helix_temporal import Agent, Helix, ToolContext, sync, tool
 
 class Verdict(BaseModel):
     approved: bool
@@ -20,6 +20,13 @@ async def main(helix: Helix) -> None:
     result = await (await helix.execute(agent, "go")).result()
     assert_type(result.output, Verdict)
     assert_type((await (await helix.session("s", agent).resume()).result()).output, Verdict)
+
+def script(helix: sync.Helix) -> None:
+    agent = Agent("a", model="m", output=Verdict)
+    assert_type(helix.execute(agent, "go").result(timeout=5).output, Verdict)
+    assert_type(helix.session("s", agent).branch().resume().result().output, Verdict)
+    assert_type(helix.session("s").read_file("a", checkpoint_id="c"), bytes)
+    helix.session("s").messages(limit="all")  # type: ignore[arg-type]
 """
 
 

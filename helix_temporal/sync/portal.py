@@ -1,0 +1,142 @@
+"""A thread whose event loop holds an async client open, for other threads to call into."""
+
+import asyncio
+import atexit
+import os
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator
+from concurrent.futures import CancelledError, Future
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from typing import Any, TypeAlias, TypeVar
+
+from temporalio.runtime import Runtime, TelemetryConfig
+
+from helix_temporal import client
+from helix_temporal.core.errors import HelixError, InvalidInputError
+
+T = TypeVar("T")
+
+Opening: TypeAlias = Callable[[], AbstractAsyncContextManager[client.Helix]]
+
+EXIT_PATIENCE = 5.0
+CLOSED = "The client is closed. Use it inside its `with` block, or connect again."
+
+
+class Portal:
+    """Open once it is made. It serves the threads of the process that made it."""
+
+    def __init__(self, opening: Opening) -> None:
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        self._calls: set[asyncio.Task[Any]] = set()
+        self._opened: Future[client.Helix] = Future()
+        self._ended: Future[None] = Future()
+        self._is_closed = False
+        self._loop = asyncio.new_event_loop()
+        self._holder = self._loop.create_task(self._hold(opening))
+        # A daemon, since Python waits for other threads before it runs what would end this one.
+        self._thread = threading.Thread(target=self._run, name="helix-sync", daemon=True)
+        self._thread.start()
+        try:
+            self.helix = self._opened.result()
+        except BaseException:
+            self._abandon()
+            raise
+        atexit.register(self._abandon)
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether a fork has left it without its thread."""
+        return self._pid != os.getpid()
+
+    def call(self, function: Callable[[], Awaitable[T]]) -> T:
+        """Wait for `function` to run on the loop. Ctrl-C cancels it."""
+        self._check_caller()
+        with self._lock:
+            if self._is_closed:
+                raise InvalidInputError(CLOSED)
+            future = asyncio.run_coroutine_threadsafe(self._tracked(function), self._loop)
+        try:
+            return future.result()
+        except CancelledError:
+            raise InvalidInputError(CLOSED) from None
+        finally:
+            future.cancel()
+
+    def iterate(self, items: AsyncIterator[T]) -> Generator[T, None, None]:
+        """Pulls one item at a time. When `items` is dropped, its loop closes it."""
+        with suppress(StopAsyncIteration):
+            while True:
+                yield self.call(items.__anext__)
+
+    def close(self, timeout: float | None = None) -> None:
+        """End the calls that are waiting, and leave the async client's block."""
+        self._check_caller()
+        with self._lock:
+            if not self._is_closed:
+                self._is_closed = True
+                self._loop.call_soon_threadsafe(self._holder.cancel)
+        atexit.unregister(self._abandon)
+        self._ended.result(timeout)
+
+    def _abandon(self) -> None:
+        """Close as far as that goes. At exit Python refuses new work for its thread pools."""
+        with suppress(Exception, asyncio.CancelledError):
+            self.close(EXIT_PATIENCE)
+
+    def _check_caller(self) -> None:
+        if self.is_inherited:
+            raise InvalidInputError(
+                "This run or event iterator was made before the process forked. Get it again "
+                "with helix.session(session_id).run(run_id)."
+            )
+        if threading.current_thread() is self._thread:
+            raise InvalidInputError(
+                "The sync client can't be called from its own event loop, which would then wait "
+                "for itself. Call it from a plain `def` tool, or use the async client."
+            )
+
+    def _run(self) -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+                try:
+                    runner.get_loop().run_until_complete(self._holder)
+                finally:
+                    with self._lock:
+                        self._is_closed = True
+        except BaseException as error:
+            if not self._opened.done():
+                self._opened.set_exception(error)
+            self._ended.set_exception(error)
+        else:
+            self._ended.set_result(None)
+
+    async def _hold(self, opening: Opening) -> None:
+        """One task enters and leaves the block, as task groups within it require."""
+        async with AsyncExitStack() as stack:
+            self._opened.set_result(await _enter(stack, opening))
+            with suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+            for call in self._calls:
+                call.cancel()
+            await asyncio.gather(*self._calls, return_exceptions=True)
+
+    async def _tracked(self, function: Callable[[], Awaitable[T]]) -> T:
+        task = asyncio.current_task()
+        assert task
+        self._calls.add(task)
+        try:
+            return await function()
+        finally:
+            self._calls.discard(task)
+
+
+async def _enter(stack: AsyncExitStack, opening: Opening) -> client.Helix:
+    try:
+        return await stack.enter_async_context(opening())
+    except HelixError as error:
+        # Temporal's runtime loses its threads in a fork, and only this refusal tells of that.
+        if "across forks" not in error.message:
+            raise
+    Runtime.set_default(Runtime(telemetry=TelemetryConfig()), error_if_already_set=False)
+    return await stack.enter_async_context(opening())
