@@ -175,7 +175,9 @@ def test_retry_and_resume_follow_a_run_that_a_worker_serves(sessions, data, serv
     start = data("checkpoints", "s")["checkpoints"][0]["id"]
 
     assert sessions("retry", "s") == (1, "", "error: No. (provider_refusal)\n")
-    assert sessions("retry", "s", "- more") == (0, '[\n  "- more"\n]\n', "")
+    status, out, err = sessions("retry", "s", "- more")
+    assert (status, out) == (0, '[\n  "- more"\n]\n')
+    assert err.startswith("1 request, 4 tokens, cost ")
     assert sessions("resume", "s")[1:] == (
         "",
         "The session is completed, so there is nothing to resume.\n",

@@ -22,7 +22,7 @@ export function usageView(report, opened) {
   const runOf = (run) => fold(run.id, `Run ${Number(run.id.split("_").at(-1)) + 1}`, run.total,
     line(moment(run.started_at), words(run.status)),
     run.steps.map((step) => line(`Step ${step.number}`, brief(step.usage))),
-    run.other.requests > 0 && line("Children and other", brief(run.other)));
+    run.other.requests > 0 && line("Other", brief(run.other)));
   const childOf = (child) => fold(child.session_id, child.name ?? child.agent, child.total,
     h("a", { href: sessionLink(child.session_id) }, "Open its session"), partsOf(child));
   const partsOf = ({ runs, run_count, children, child_count }) => [
