@@ -15,6 +15,10 @@ T = TypeVar("T")
 MAX_PROBLEMS = 10
 
 
+class Binary:
+    """What is stored beside JSON data, and never in it."""
+
+
 def to_data(what: str, value: object, limits: InputLimits, *, by_alias: bool = True) -> Any:
     """`value` as JSON data. It may hold whatever pydantic can write."""
     limits.check_nesting(what, value)
@@ -54,6 +58,8 @@ def _plain(value: object, by_alias: bool) -> Any:
         return {key: _plain(item, by_alias) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item, by_alias) for item in value]
+    if isinstance(value, Binary):
+        raise TypeError("Only a message or a tool body's result takes attachments, in a flat list.")
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json", by_alias=by_alias, round_trip=True, warnings=False)
     return to_jsonable_python(value, by_alias=by_alias)

@@ -3,6 +3,7 @@
 from typing import get_args
 from uuid import uuid4
 
+from helix_temporal.attachments import Prompt, message_of
 from helix_temporal.client.link import Link
 from helix_temporal.client.run import Run
 from helix_temporal.core.commit import Commit, Snapshot, StateChange
@@ -15,23 +16,22 @@ from helix_temporal.core.rules.messaging import IfBusy, Turn, start_turn
 from helix_temporal.stores.deltas import streamed_text
 
 
-def user_message(text: str, limits: InputLimits, message_id: str | None = None) -> Message:
+def user_message(prompt: Prompt, limits: InputLimits, message_id: str | None = None) -> Message:
     """What a caller said, checked."""
-    if not isinstance(text, str):
-        raise InvalidInputError(f"A message is a string, not a {type(text).__name__}.")
-    limits.check_text("The message", text)
-    if not text.strip():
+    message = message_of(prompt)
+    limits.check_message(message, "The message")
+    if not message.parts:
         raise InvalidInputError("A message needs content, and this one is empty or blank.")
     if message_id is not None:
         limits.check_id("A message id", message_id)
-    return replace(Message.user(text), id=message_id)
+    return replace(message, id=message_id)
 
 
 async def send(
     link: Link,
     session_id: str,
     agent: str,
-    text: str,
+    prompt: Prompt,
     *,
     key: str | None = None,
     message_id: str | None = None,
@@ -53,7 +53,7 @@ async def send(
         raise InvalidInputError(
             f"if_busy is one of {', '.join(get_args(IfBusy))}, not {if_busy!r}."
         )
-    message = user_message(text, store.limits, message_id)
+    message = user_message(prompt, store.limits, message_id)
     turn = Turn(link.app, agent, message, key or uuid4().hex, state, kind, if_busy, files, owner)
     route = await link.router.route(agent)
 

@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 
 from helix_temporal.core.data import Frozen, to_bytes, to_json
 from helix_temporal.core.errors import InvalidInputError, LimitExceededError
-from helix_temporal.core.messages import Message
+from helix_temporal.core.messages import Message, ToolResultPart
 
 MIB = 1024 * 1024
 
@@ -58,14 +58,22 @@ class InputLimits(Frozen):
         """A result, or the text of a message."""
         self._check_text(what, text, "message_bytes")
 
-    def check_message(self, message: Message) -> None:
-        """The size of a message, and its number of parts and calls."""
-        what = f"The {message.role} message"
+    def check_result(self, result: ToolResultPart) -> None:
+        """The size of a result with its attachments."""
+        self.check_message(Message.tool(result), "The result")
+
+    def check_message(self, message: Message, what: str = "") -> None:
+        """The size of a message with its attachments, and its number of parts and calls."""
+        what = what or f"The {message.role} message"
         self._check(f"{what}'s number of calls", len(message.calls), "calls_per_step")
         self._check(f"{what}'s number of parts", len(message.parts), "parts_per_message")
         providers = [message.provider, *(part.provider for part in message.parts)]
         extras = [self._json(f"{what}'s provider data", data) for data in providers if data]
-        self.check_text(what, "".join([*(part.text for part in message.parts), *extras]))
+        text = "".join([*(part.text for part in message.parts), *extras])
+        self.check_text(what, text)
+        if attached := sum(part.size for part in message.attachments):
+            size = len(to_bytes(text)) + attached
+            self._check(f"{what} with its attachments", size, "message_bytes")
 
     def check_queue(self, length: int) -> None:
         """The number of messages that wait for a busy session."""

@@ -1,12 +1,23 @@
 """The conversation: messages, and the tagged parts that they are made of."""
 
 import json
+from base64 import b64decode, b64encode
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from helix_temporal.core.data import Frozen, replace, to_json
+from helix_temporal.core.media import MEDIA_TYPE
+
+MAX_NAME_LENGTH = 255
+
+Bytes = Annotated[
+    bytes,
+    BeforeValidator(lambda data: b64decode(data, validate=True) if isinstance(data, str) else data),
+    PlainSerializer(lambda data: b64encode(data).decode(), return_type=str),
+]
+"""Written as base64, and read back from it."""
 
 
 class BlobRef(Frozen):
@@ -42,6 +53,28 @@ class ProviderPart(Content):
     """Something only the provider understands, such as its own web search, kept to be sent back."""
 
     type: Literal["provider"] = "provider"
+
+
+class AttachmentPart(Content):
+    """An image or a file. A preview has a `ref` in place of the `data`."""
+
+    type: Literal["attachment"] = "attachment"
+    text: str = ""
+    name: str = Field(default="", max_length=MAX_NAME_LENGTH)
+    media_type: str = Field(pattern=MEDIA_TYPE)
+    size: int = Field(gt=0)
+    data: Bytes | None = Field(default=None, repr=False)
+
+    @model_validator(mode="after")
+    def _is_whole_or_a_preview(self) -> Self:
+        if len(self.data or b"") != (0 if self.ref else self.size):
+            raise ValueError("an attachment has either `size` bytes of `data`, or a `ref`")
+        return self
+
+    @property
+    def label(self) -> str:
+        """What stands for it in text."""
+        return f"[{self.name or 'attachment'}: {self.media_type}, {self.size:,} bytes]"
 
 
 class ToolCallPart(Content):
@@ -124,6 +157,8 @@ class ToolResultPart(Output):
     name: str
     error_code: CallError | None = None
     reason: NotExecuted | None = None
+    attachments: tuple[AttachmentPart, ...] = Field(default=(), exclude_if=lambda files: not files)
+    """In a row they are parts of their own, after this one."""
 
     @classmethod
     def of(cls, call_id: str, name: str, value: Any) -> Self:
@@ -138,7 +173,7 @@ class ToolResultPart(Output):
 
 
 Part = Annotated[
-    TextPart | ThinkingPart | ProviderPart | ToolCallPart | ToolResultPart,
+    TextPart | ThinkingPart | ProviderPart | AttachmentPart | ToolCallPart | ToolResultPart,
     Field(discriminator="type"),
 ]
 
@@ -156,6 +191,8 @@ class Message(Frozen):
     """On a reply: which provider and model wrote it, and what they said about it."""
     id: str | None = None
     """On a message of the user's: what their front end calls it. The model doesn't see it."""
+    summarises: int | None = None
+    """On a summary: how many of the first messages it stands in for."""
 
     @classmethod
     def user(cls, text: str, *, hidden: bool = False) -> Self:
@@ -170,12 +207,18 @@ class Message(Frozen):
     @classmethod
     def tool(cls, result: ToolResultPart) -> Self:
         """The row that answers a call."""
-        return cls(role="tool", parts=(result,))
+        return cls(role="tool", parts=(replace(result, attachments=()), *result.attachments))
 
     @property
     def text(self) -> str:
         """The prose, or the result on a `tool` row."""
-        return "".join(p.text for p in self.parts if isinstance(p, TextPart | ToolResultPart))
+        texts = (p.text for p in self.parts if isinstance(p, TextPart | ToolResultPart))
+        return ("\n" if self.role == "user" else "").join(texts)
+
+    @property
+    def attachments(self) -> tuple[AttachmentPart, ...]:
+        """The images and files. Previews too have their names, types and sizes."""
+        return tuple(p for p in self.parts if isinstance(p, AttachmentPart))
 
     @property
     def calls(self) -> tuple[ToolCallPart, ...]:
@@ -185,7 +228,10 @@ class Message(Frozen):
     @property
     def result(self) -> ToolResultPart | None:
         """The result on a `tool` row."""
-        return next((p for p in self.parts if isinstance(p, ToolResultPart)), None)
+        result = next((p for p in self.parts if isinstance(p, ToolResultPart)), None)
+        if result and len(self.parts) > 1:
+            return replace(result, attachments=self.attachments)
+        return result
 
     @property
     def has_content(self) -> bool:

@@ -1,7 +1,8 @@
 """Turns any stored history into a conversation that every provider accepts.
 
 The repairs here change only what is sent. Each depends on nothing but its own row, so a history
-is sent the same way every time and providers' prompt caches keep working.
+is sent the same way every time and providers' prompt caches keep working. The exception is
+a history with more files than a request can hold.
 """
 
 import json
@@ -13,7 +14,8 @@ from itertools import groupby
 from pydantic_ai import messages as ai
 
 from helix_temporal.core.data import to_bytes, well_formed
-from helix_temporal.core.messages import Message
+from helix_temporal.core.messages import AttachmentPart, Message
+from helix_temporal.models.attachments import content_of, within_budget
 from helix_temporal.models.replies import restore
 
 NO_TEXT = "(no text)"
@@ -29,7 +31,7 @@ _MAX_NAME_LENGTH = 64
 def conversation(messages: Sequence[Message]) -> list[ai.ModelMessage]:
     """Every row of `messages`, in order. Rows between two replies form one request."""
     turns: list[ai.ModelMessage] = []
-    for is_reply, rows in groupby(messages, lambda row: row.role == "assistant"):
+    for is_reply, rows in groupby(within_budget(messages), lambda row: row.role == "assistant"):
         if is_reply:
             turns.extend(_reply(row) for row in rows)
         else:
@@ -42,14 +44,27 @@ def conversation(messages: Sequence[Message]) -> list[ai.ModelMessage]:
 
 def _request_part(row: Message) -> ai.ModelRequestPart:
     text = well_formed(row.text)
+    content = _with_attachments(row) if row.attachments else text if text.strip() else None
     if (result := row.result) is None:
-        return ai.UserPromptPart(text if text.strip() else NO_TEXT)
+        return ai.UserPromptPart(content or NO_TEXT)
     return ai.ToolReturnPart(
         _tool_name(result.name),
-        text if text.strip() else NO_OUTPUT,
+        content or NO_OUTPUT,
         _call_id(result.call_id),
         outcome="failed" if result.is_error else "success",
     )
+
+
+def _with_attachments(row: Message) -> str | list[str | ai.BinaryContent]:
+    """For chat completions, Pydantic AI moves a result's files to a message after the results."""
+    content: list[str | ai.BinaryContent] = []
+    for part in row.parts:
+        if isinstance(part, AttachmentPart):
+            content += content_of(part)
+        elif part.text.strip():
+            content.append(well_formed(part.text))
+    texts = [item for item in content if isinstance(item, str)]
+    return "\n".join(texts) if len(texts) == len(content) else content
 
 
 def _reply(row: Message) -> ai.ModelResponse:

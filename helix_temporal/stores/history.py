@@ -34,6 +34,11 @@ class _Prefix:
     size: int = 0
 
 
+def _weight(message: Message) -> int:
+    text = sum(len(part.text) for part in message.parts)
+    return PARSED_ROW_OVERHEAD + text + sum(part.size for part in message.attachments)
+
+
 class History:
     """Remembers each session's last load, so that the next step reads only the new rows."""
 
@@ -50,7 +55,7 @@ class History:
         if spans.cut(rows, 0, len(known.messages)) != known.rows:
             known = _Prefix()
         tail = await self.read(session, len(known.messages))
-        size = sum(PARSED_ROW_OVERHEAD + sum(len(p.text) for p in m.parts) for m in tail)
+        size = sum(map(_weight, tail))
         messages = known.messages + tail
         self._remember(session.incarnation, _Prefix(rows, messages, known.size + size))
         return list(messages)

@@ -20,7 +20,7 @@ from helix_temporal.core.errors import (
 )
 from helix_temporal.core.head import SessionStatus
 from helix_temporal.core.limits import InputLimits
-from helix_temporal.core.messages import Message
+from helix_temporal.core.messages import Message, ToolResultPart
 from helix_temporal.core.records import Checkpoint, ChildRecord, Log, RunRecord, SessionRecord, Side
 from helix_temporal.core.rules import editing, ending, late, rewinding, starting
 from helix_temporal.core.rules.moments import find_checkpoint, head_at
@@ -361,10 +361,18 @@ class SessionStore(AnswerStore):
         for message in messages:
             if not isinstance(message, Message):
                 raise InvalidInputError(f"Expected a Message, not a {type(message).__name__}.")
+            _check_attachments(message)
             self.limits.check_message(message)
             for call in message.calls:
                 self.limits.check_id("A call id", call.call_id)
         return messages
+
+
+def _check_attachments(message: Message) -> None:
+    if message.role == "assistant" and message.attachments:
+        raise InvalidInputError("Only a user's message or a tool's result can have attachments.")
+    if any(isinstance(part, ToolResultPart) and part.attachments for part in message.parts):
+        raise InvalidInputError("Make the row of a result with attachments with Message.tool.")
 
 
 def _check_count(name: str, value: int, least: int = 0) -> None:

@@ -1,9 +1,10 @@
 """What becomes of a message that is sent to a session."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, TypeAlias
 
-from helix_temporal.core import ids
+from helix_temporal.core import ids, previews
 from helix_temporal.core.commit import Commit, Snapshot, StateChange
 from helix_temporal.core.errors import InvalidInputError, SessionNotFoundError
 from helix_temporal.core.messages import Message
@@ -32,10 +33,10 @@ class Turn:
     """The session's workspace, if this turn is what creates it."""
     owner: str | None = None
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """Tells a repeat of this turn from another use of its key."""
-        return ids.short_hash(self.message.text, 32)
+        return previews.fingerprint(self.message)
 
 
 def start_turn(

@@ -1,6 +1,13 @@
 """OpenAI's chat completions format."""
 
-from tests.support.wire.conversation import Row, openai_call, openai_result, text_of
+from tests.support.wire.conversation import (
+    Row,
+    openai_call,
+    openai_files,
+    openai_result,
+    require,
+    text_of,
+)
 from tests.support.wire.script import Call, Thinking, new_id
 
 PATH = "/v1/chat/completions"
@@ -21,6 +28,8 @@ def read(request):
         request.tools[tool["function"]["name"]] = tool["function"]["parameters"]
     for message in request.body["messages"]:
         role, text = message["role"], text_of(message.get("content"))
+        files = openai_files(message.get("content"))
+        require(role == "user" or not files, "Only a user message can hold images and files.")
         if role in ("system", "developer"):
             request.instructions += text
         elif role == "tool":
@@ -29,7 +38,7 @@ def read(request):
             thought = message.get("reasoning_content")
             thinking = [Thinking(thought, "")] if thought else []
             calls = [openai_call(c["id"], c["function"]) for c in message.get("tool_calls", [])]
-            request.conversation.append(Row(role, text, thinking, calls))
+            request.conversation.append(Row(role, text, thinking, calls, files=files))
 
 
 def error_body(error):

@@ -2,9 +2,18 @@
 
 import json
 import re
+from base64 import b64decode
 from dataclasses import dataclass, field
 
 from tests.support.wire.script import Call, Thinking
+
+_FILE_STARTS = {
+    "image/png": b"\x89PNG",
+    "image/jpeg": b"\xff\xd8",
+    "image/gif": b"GIF8",
+    "image/webp": b"RIFF",
+    "application/pdf": b"%PDF",
+}
 
 
 @dataclass
@@ -17,6 +26,8 @@ class Row:
     calls: list[Call] = field(default_factory=list)
     call_id: str | None = None
     is_error: bool = False
+    files: list[tuple[str, bytes]] = field(default_factory=list)
+    """The type and the bytes of each image and document."""
 
 
 @dataclass
@@ -43,8 +54,9 @@ def require(condition, complaint):
         raise InvalidRequestError(complaint)
 
 
-def openai_result(call_id, text):
+def openai_result(call_id, content):
     """OpenAI has no error flag, so a failure arrives as `{"error": text}`."""
+    text = text_of(content)
     if text.startswith('{"error":"'):
         try:
             value = json.loads(text)
@@ -52,7 +64,7 @@ def openai_result(call_id, text):
             value = {}
         if list(value) == ["error"]:
             return Row("tool", value["error"], call_id=call_id, is_error=True)
-    return Row("tool", text, call_id=call_id)
+    return Row("tool", text, call_id=call_id, files=openai_files(content))
 
 
 def openai_call(call_id, function):
@@ -64,6 +76,30 @@ def text_of(content):
     if isinstance(content, list):
         return "".join(block.get("text", "") for block in content)
     return content or ""
+
+
+def file_of(media_type, encoded):
+    """Providers read few types, and look at the bytes."""
+    data = b64decode(encoded, validate=True)
+    require(media_type in _FILE_STARTS, f"Files of type {media_type} are not supported.")
+    require(data.startswith(_FILE_STARTS[media_type]), f"The file is not of type {media_type}.")
+    return media_type, data
+
+
+def openai_files(content):
+    """The files among content blocks of either OpenAI format."""
+    files = []
+    for block in content if isinstance(content, list) else []:
+        match block:
+            case {"image_url": {"url": url}} | {"image_url": url}:
+                require(url.startswith("data:image/"), "Expected an image's data URL.")
+            case {"file": {"file_data": url, "filename": _}} | {"file_data": url, "filename": _}:
+                require(url.startswith("data:application/pdf;"), "Expected a PDF's data URL.")
+            case _:
+                require("text" in block, f"Blocks of type {block['type']} are not supported.")
+                continue
+        files.append(file_of(*url.removeprefix("data:").split(";base64,")))
+    return files
 
 
 def check(request, max_id_length):
@@ -80,7 +116,7 @@ def check(request, max_id_length):
     seen, unanswered = set(), set()
     for index, row in enumerate(request.conversation):
         where = f"Row {index}:"
-        require(row.text.strip() or row.calls, f"{where} content must not be empty.")
+        require(row.text.strip() or row.calls or row.files, f"{where} content must not be empty.")
         if row.role == "tool":
             require(row.call_id in unanswered, f"{where} result {row.call_id!r} has no call.")
             unanswered.remove(row.call_id)

@@ -1,10 +1,11 @@
 """Anthropic's messages format."""
 
-from tests.support.wire.conversation import Row, require, text_of
+from tests.support.wire.conversation import Row, file_of, require, text_of
 from tests.support.wire.script import Call, Thinking, new_id
 
 PATH = "/v1/messages"
 MAX_ID_LENGTH = 64
+MAX_IMAGE_BASE64 = 5 * 1024 * 1024
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -41,9 +42,25 @@ def read(request):
 
 def _user_row(block):
     if block["type"] != "tool_result":
-        return Row("user", block["text"])
-    text = text_of(block["content"])
-    return Row("tool", text, call_id=block["tool_use_id"], is_error=block.get("is_error", False))
+        return Row("user", text_of([block]), files=_files([block]))
+    return Row(
+        "tool",
+        text_of(block["content"]),
+        call_id=block["tool_use_id"],
+        is_error=block.get("is_error", False),
+        files=_files(block["content"]),
+    )
+
+
+def _files(content):
+    files = []
+    for block in content if isinstance(content, list) else []:
+        if source := block.get("source"):
+            is_image = source["media_type"].startswith("image/")
+            require(block["type"] == ("image" if is_image else "document"), "Wrong block type.")
+            require(not is_image or len(source["data"]) <= MAX_IMAGE_BASE64, "Image exceeds 5 MB.")
+            files.append(file_of(source["media_type"], source["data"]))
+    return files
 
 
 def _assistant_row(blocks):

@@ -1,7 +1,14 @@
 """OpenAI's Responses format."""
 
 from tests.support.wire import chat
-from tests.support.wire.conversation import Row, openai_call, openai_result, require, text_of
+from tests.support.wire.conversation import (
+    Row,
+    openai_call,
+    openai_files,
+    openai_result,
+    require,
+    text_of,
+)
 from tests.support.wire.script import Call, Thinking, new_id
 
 PATH = "/v1/responses"
@@ -18,9 +25,9 @@ def read(request):
         if item.get("role") in ("system", "developer"):
             request.instructions += text_of(item["content"])
         elif item.get("role") == "user":
-            rows.append(Row("user", text_of(item["content"])))
+            rows.append(Row("user", text_of(item["content"]), files=openai_files(item["content"])))
         elif item.get("type") == "function_call_output":
-            rows.append(openai_result(item["call_id"], text_of(item["output"])))
+            rows.append(openai_result(item["call_id"], item["output"]))
         else:
             if not rows or rows[-1].role != "assistant":
                 rows.append(Row("assistant"))

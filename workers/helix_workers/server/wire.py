@@ -2,6 +2,7 @@
 
 import json
 import logging
+from base64 import b64encode
 from datetime import datetime
 from typing import Any
 
@@ -106,7 +107,13 @@ def answer_errors(app: FastAPI) -> None:
 def _plain(value: object) -> object:
     if isinstance(value, BaseModel):
         # What only a provider understands, such as a signature, is of no use to a front end.
-        return {name: field for name, field in value if name != "provider" and field is not None}
+        return {
+            name: field
+            for name, field in value
+            if name != "provider" and field is not None and (field or name != "attachments")
+        }
+    if isinstance(value, bytes):
+        return b64encode(value).decode()
     if isinstance(value, datetime):
         return value.isoformat()
     raise TypeError(f"{type(value).__name__} is not JSON.")

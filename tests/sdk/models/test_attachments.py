@@ -1,0 +1,99 @@
+"""What each provider gets for images and files."""
+
+import pytest
+
+from helix_temporal import Attachment
+from helix_temporal.attachments import message_of, result_of
+from helix_temporal.core.limits import MIB, InputLimits
+from helix_temporal.core.messages import Message, ToolCallPart
+from tests.support.samples import CHART, NOTES, PHOTO, REPORT, png
+from tests.support.wire import ANTHROPIC, CHAT
+
+
+@pytest.fixture
+def send(wire, ask):
+    """The conversation that the provider got, and accepted."""
+
+    async def send(model, *history):
+        wire.script("Fine")
+        await ask(model, *history)
+        return wire.requests[-1].conversation
+
+    return send
+
+
+def files_in(rows):
+    return [file for row in rows for file in row.files]
+
+
+def text_in(rows):
+    return "\n".join(row.text for row in rows)
+
+
+def sent(*attachments):
+    return [(each.media_type, each.data) for each in attachments]
+
+
+def step(*values):
+    calls = [ToolCallPart(call_id=f"c{n}", name="look", text="{}") for n in range(len(values))]
+    results = [result_of(c, value, InputLimits()) for c, value in zip(calls, values, strict=True)]
+    reply = Message(role="assistant", parts=tuple(calls))
+    return [Message.user("Look"), reply, *map(Message.tool, results)]
+
+
+async def test_images_and_pdfs_go_as_files_and_text_files_as_text(send, model):
+    rows = await send(model, message_of(["Compare", PHOTO, "with", REPORT, NOTES]))
+    assert files_in(rows) == sent(PHOTO, REPORT)
+    order = ["Compare", "photo.png", "with", "report.pdf", "notes.md", "Café at nine"]
+    assert sorted(order, key=text_in(rows).index) == order
+
+
+async def test_the_files_of_results_go_in_them_or_else_after_the_last(send, model):
+    _, _, first, second, third, *after = await send(model, *step(["Sales", CHART], REPORT, NOTES))
+    assert "Sales" in first.text and "Café at nine" in third.text
+    if model.name == CHAT:
+        assert [(row.role, row.files) for row in after] == [("user", sent(CHART, REPORT))]
+    else:
+        assert (first.files, second.files, after) == (sent(CHART), sent(REPORT), [])
+
+
+async def test_what_no_provider_takes_is_named_to_the_model_and_in_the_log(send, model, caplog):
+    refused = [
+        Attachment(b"PK\x03\x04\0\xff", "application/zip", f"{model.name}.zip"),
+        Attachment(b"\xff\0 no image", "image/png", "broken.png"),
+        Attachment(png() + bytes(4 * MIB), "image/png", "heavy.png"),
+        Attachment(png(1, 8001), "image/png", "tall.png"),
+    ]
+    rows = await send(model, *step(refused), message_of(refused))
+    assert files_in(rows) == []
+    for each in refused:
+        assert text_in(rows).count(f"{each.as_part().label} is left out here") == 2
+    assert caplog.text.count(f"{model.name}.zip") == 1
+
+
+async def test_the_bytes_decide_and_not_the_stated_type(send):
+    rows = await send(
+        ANTHROPIC,
+        message_of(
+            [
+                Attachment(png(), "image/jpeg"),
+                Attachment(b"<svg/>", "image/svg+xml"),
+                Attachment("größe".encode("utf-16"), "application/octet-stream"),
+                Attachment("a,é".encode("latin-1"), "text/csv"),
+            ]
+        ),
+    )
+    assert files_in(rows) == [("image/png", png())]
+    assert all(text in text_in(rows) for text in ("<svg/>", "größe", "a,\ufffd"))
+
+
+async def test_a_long_text_file_is_cut_and_says_so(send):
+    [row] = await send(CHAT, message_of(Attachment(b"a" + "é".encode() * MIB, "text/x-log", "log")))
+    assert len(row.text.encode()) < MIB and "\ufffd" not in row.text
+    assert "The end of [log: text/x-log" in row.text
+
+
+async def test_the_oldest_files_give_way_when_a_request_is_full(send):
+    rows = await send(CHAT, message_of(CHART), Message.assistant("Seen"), message_of([PHOTO] * 100))
+    assert files_in(rows) == sent(PHOTO) * 100
+    assert "chart.png" in rows[0].text and "no room" in rows[0].text
