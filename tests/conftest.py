@@ -3,16 +3,23 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from helix_workers import Timing, local
 from tests.support.services import LoopThread, fresh_prefix, fresh_schema, server
+from tests.support.stores import STORES
 
 _SETTING = re.compile(
     r"HELIX_(?!TEST_|PROGRAMS_DIR$).*|(TEMPORAL|OPENAI|ANTHROPIC)_.*|.*_(API_KEY|BASE_URL)"
 )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "needs_temporal: a behaviour test that the runner can't run")
 
 
 @pytest.fixture(autouse=True)
@@ -77,7 +84,37 @@ def sqlite_url(tmp_path: Path) -> str:
     return f"sqlite:///{tmp_path / 'store.db'}"
 
 
-@pytest.fixture(params=["sqlite", "postgres", "redis"])
+@pytest.fixture(params=STORES)
 def store_url(request: pytest.FixtureRequest) -> str:
     """The URL of an empty store of each kind, which other processes can open too."""
     return str(request.getfixturevalue(f"{request.param}_url"))
+
+
+@pytest.fixture
+async def stack():
+    """Closes what a test has opened."""
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def services(temporal_address, store_url):
+    """The options that reach Temporal and the test's store."""
+    return {"temporal": temporal_address, "store": store_url}
+
+
+@pytest.fixture
+def serving(services):
+    """What `serve` serves agents with."""
+    return partial(local, **services)
+
+
+@pytest.fixture
+def serve(serving, stack):
+    """Serve agents in this process, and give a client."""
+
+    async def serve(*agents, timing=None, **options):
+        timing = Timing(**{"grace": 0, "retry_delay": 0.01} | (timing or {}))
+        return await stack.enter_async_context(serving(agents, timing=timing, **options))
+
+    return serve

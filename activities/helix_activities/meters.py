@@ -4,8 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from temporalio.client import Client
-from temporalio.runtime import Runtime
+from temporalio.common import MetricMeter
 
 from helix_temporal import Agent
 from helix_temporal.core.commit import Commit
@@ -21,8 +20,7 @@ OTHER = "other"
 class Meters:
     """What one worker has done."""
 
-    def __init__(self, client: Client, agents: Mapping[str, Agent]) -> None:
-        meter = (client.service_client.config.runtime or Runtime.default()).metric_meter
+    def __init__(self, meter: MetricMeter, agents: Mapping[str, Agent]) -> None:
         counter, histogram = meter.create_counter, meter.create_histogram_float
         self._tools = {name: {s.name for s in each.tool_schemas} for name, each in agents.items()}
         self._requests = counter("helix_model_requests", "Requests to models")

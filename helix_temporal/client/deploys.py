@@ -4,12 +4,8 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-
 from helix_temporal.client.diagnosis import LiveRun, StuckRun, diagnose
-from helix_temporal.client.launching import START_TIMEOUT, reaching_temporal
+from helix_temporal.client.launching import reaching_temporal
 from helix_temporal.client.link import Link
 from helix_temporal.core.data import Frozen
 from helix_temporal.core.deployment import Deployment, Stage, Version, deploy_refused
@@ -157,8 +153,6 @@ class Deploys:
     async def _status(
         self, deployment: Deployment, version: Version, runs: list[LiveRun]
     ) -> VersionStatus:
-        kinds = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW, TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
-        backlogs = [await self._backlog(version.task_queue, kind) for kind in kinds]
         return VersionStatus(
             name=version.name,
             named=version.named,
@@ -168,16 +162,5 @@ class Deploys:
             agents=tuple(version.routes),
             workers=await self._records.workers(version.task_queue),
             runs=sum(run.version == version.name for run in runs),
-            backlog=sum(backlogs),
+            backlog=await self._link.engine.backlog(version.task_queue),
         )
-
-    async def _backlog(self, queue: str, kind: TaskQueueType.ValueType) -> int:
-        temporal = self._link.temporal
-        request = DescribeTaskQueueRequest(
-            namespace=temporal.namespace,
-            task_queue=TaskQueue(name=queue),
-            task_queue_type=kind,
-            report_stats=True,
-        )
-        found = await temporal.workflow_service.describe_task_queue(request, timeout=START_TIMEOUT)
-        return found.stats.approximate_backlog_count

@@ -3,17 +3,15 @@
 from datetime import datetime
 from typing import Literal, Self
 
-from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.client import WorkflowExecutionDescription
 
-from helix_temporal.client.launching import START_TIMEOUT
+from helix_temporal.client.engine import Engine, Execution
 from helix_temporal.client.link import Link
 from helix_temporal.core.commit import QUIET_PERIOD
 from helix_temporal.core.data import Frozen
 from helix_temporal.core.records import SessionRecord
 from helix_temporal.core.secrets import redact
 
-OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 FAILING_ATTEMPTS = 3
 
 Cause = Literal[
@@ -53,16 +51,9 @@ class StuckRun(LiveRun):
     detail: str
 
 
-async def describe_workflow(
-    temporal: Client, workflow_id: str
-) -> WorkflowExecutionDescription | None:
+async def describe_workflow(engine: Engine, workflow_id: str) -> Execution | None:
     """The latest execution under an id, if there is one."""
-    try:
-        return await temporal.get_workflow_handle(workflow_id).describe(rpc_timeout=START_TIMEOUT)
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise
-        return None
+    return await engine.describe(workflow_id)
 
 
 async def diagnose(link: Link, session: SessionRecord) -> StuckRun | None:
@@ -76,9 +67,9 @@ async def diagnose(link: Link, session: SessionRecord) -> StuckRun | None:
 
 async def _cause(link: Link, session: SessionRecord) -> tuple[Cause, str] | None:
     assert session.run
-    workflow = await describe_workflow(link.temporal, session.run.workflow_id)
-    if workflow and workflow.status and workflow.status not in OPEN:
-        return "workflow_closed", f"Its workflow is {workflow.status.name.lower()}."
+    workflow = await link.engine.describe(session.run.workflow_id)
+    if workflow and workflow.ended:
+        return "workflow_closed", f"Its workflow is {workflow.ended}."
     queues = [workflow.task_queue if workflow else session.run.route.task_queue]
     queues += filter(None, (call.placement.task_queue for call in session.head.runnable))
     for queue in dict.fromkeys(queues):
@@ -87,6 +78,10 @@ async def _cause(link: Link, session: SessionRecord) -> tuple[Cause, str] | None
     if workflow is None:
         is_overdue = link.store.ledger.clock() > session.run.started_at + QUIET_PERIOD
         return ("workflow_missing", "Temporal has no workflow for it.") if is_overdue else None
+    return _failing(workflow.description) if workflow.description else None
+
+
+def _failing(workflow: WorkflowExecutionDescription) -> tuple[Cause, str] | None:
     if (attempt := workflow.raw_description.pending_workflow_task.attempt) > 1:
         return "workflow_task_failing", f"Its workflow task is on attempt {attempt}."
     for activity in workflow.raw_description.pending_activities:

@@ -5,11 +5,13 @@ from contextlib import asynccontextmanager
 from typing import Any, Unpack
 
 from pydantic import BaseModel
+from temporalio.client import Client
 
 from helix_temporal.agent import Agent, OutputT
 from helix_temporal.attachments import Prompt
 from helix_temporal.client import turns
 from helix_temporal.client.deploys import Deploys
+from helix_temporal.client.launching import TemporalEngine
 from helix_temporal.client.link import Link
 from helix_temporal.client.run import Run
 from helix_temporal.client.session import Session
@@ -27,11 +29,15 @@ class Helix:
     """Starts and reads the sessions of one app. Get one from `connect` or `local`."""
 
     def __init__(self, link: Link) -> None:
-        self.temporal = link.temporal
         self.store = link.store
         self.app = link.app
         self.deploy = Deploys(link)
         self._link = link
+
+    @property
+    def temporal(self) -> Client:
+        """The Temporal client."""
+        return self._link.engine.temporal
 
     async def execute(
         self,
@@ -122,4 +128,4 @@ class Helix:
 async def connect(**options: Unpack[ConnectOptions]) -> AsyncIterator[Helix]:
     """A client for workers that run elsewhere."""
     async with open_store(options) as store, open_temporal(options) as temporal:
-        yield Helix(Link(temporal, store, settings_of(options).app))
+        yield Helix(Link(TemporalEngine(temporal), store, settings_of(options).app))

@@ -1,17 +1,26 @@
-"""Starts workflows, each under an id that makes a second start harmless."""
+"""Starts workflows, and does on Temporal all else that is asked of an engine."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from temporalio.client import Client
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from helix_temporal.core import ids
+from helix_temporal.client.engine import Engine, Execution
 from helix_temporal.core.errors import ErrorCode, HelixError
-from helix_temporal.core.payloads import DEADLINE_WORKFLOW, TURN_WORKFLOW, ExpireInput, TurnInput
+from helix_temporal.core.payloads import (
+    DEADLINE_WORKFLOW,
+    NUDGE_SIGNAL,
+    TURN_WORKFLOW,
+    ExpireInput,
+    TurnInput,
+)
 from helix_temporal.core.records import SessionRecord
 
 START_TIMEOUT = timedelta(seconds=10)
@@ -25,37 +34,85 @@ REFUSALS = {
 }
 """After any other error the workflow may have started all the same."""
 
+_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
-async def start_workflow(temporal: Client, session: SessionRecord) -> bool:
+
+class TemporalEngine:
+    """An `Engine`. What Temporal refuses or doesn't answer is raised as its `RPCError`."""
+
+    def __init__(self, temporal: Client) -> None:
+        self.temporal = temporal
+
+    async def start_turn(self, workflow_id: str, turn: TurnInput) -> bool:
+        try:
+            await self.temporal.start_workflow(
+                turn.route.workflow or TURN_WORKFLOW,
+                turn.to_wire(),
+                id=workflow_id,
+                task_queue=turn.route.task_queue,
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                request_eager_start=True,
+                rpc_timeout=START_TIMEOUT,
+            )
+        except WorkflowAlreadyStartedError:
+            return False
+        return True
+
+    async def start_timer(
+        self, workflow_id: str, task_queue: str, at: float, expire: ExpireInput
+    ) -> None:
+        await self.temporal.start_workflow(
+            DEADLINE_WORKFLOW,
+            args=[at, expire.to_wire()],
+            id=workflow_id,
+            task_queue=task_queue,
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            rpc_timeout=START_TIMEOUT,
+        )
+
+    async def nudge(self, workflow_id: str) -> None:
+        with suppress(RPCError):
+            handle = self.temporal.get_workflow_handle(workflow_id)
+            await handle.signal(NUDGE_SIGNAL, rpc_timeout=START_TIMEOUT)
+
+    async def terminate(self, workflow_id: str, reason: str) -> None:
+        with suppress(RPCError):
+            handle = self.temporal.get_workflow_handle(workflow_id)
+            await handle.terminate(reason=reason, rpc_timeout=START_TIMEOUT)
+
+    async def describe(self, workflow_id: str) -> Execution | None:
+        handle = self.temporal.get_workflow_handle(workflow_id)
+        try:
+            found = await handle.describe(rpc_timeout=START_TIMEOUT)
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+            return None
+        ended = found.status.name.lower() if found.status and found.status not in _OPEN else None
+        return Execution(found.task_queue, ended, found)
+
+    async def backlog(self, task_queue: str) -> int:
+        kinds = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW, TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
+        return sum([await self._backlog(task_queue, kind) for kind in kinds])
+
+    async def _backlog(self, task_queue: str, kind: TaskQueueType.ValueType) -> int:
+        request = DescribeTaskQueueRequest(
+            namespace=self.temporal.namespace,
+            task_queue=TaskQueue(name=task_queue),
+            task_queue_type=kind,
+            report_stats=True,
+        )
+        service = self.temporal.workflow_service
+        found = await service.describe_task_queue(request, timeout=START_TIMEOUT)
+        return found.stats.approximate_backlog_count
+
+
+async def start_workflow(engine: Engine, session: SessionRecord) -> bool:
     """Start the workflow that the live run is owed. False if someone already has."""
     assert session.run
     run = session.run
-    try:
-        await temporal.start_workflow(
-            run.route.workflow or TURN_WORKFLOW,
-            TurnInput(fence=session.fence, route=run.route, step=run.steps).to_wire(),
-            id=run.workflow_id,
-            task_queue=run.route.task_queue,
-            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-            request_eager_start=True,
-            rpc_timeout=START_TIMEOUT,
-        )
-    except WorkflowAlreadyStartedError:
-        return False
-    return True
-
-
-async def start_timer(temporal: Client, session: SessionRecord, opening: int, queue: str) -> None:
-    """Start the workflow that times one opening of a call."""
-    expire = ExpireInput(session_id=session.id, incarnation=session.incarnation, opening=opening)
-    await temporal.start_workflow(
-        DEADLINE_WORKFLOW,
-        args=[session.head.deadlines[opening].timestamp(), expire.to_wire()],
-        id=ids.deadline_id(session, opening),
-        task_queue=queue,
-        id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-        rpc_timeout=START_TIMEOUT,
-    )
+    turn = TurnInput(fence=session.fence, route=run.route, step=run.steps)
+    return await engine.start_turn(run.workflow_id, turn)
 
 
 def refusal(session: SessionRecord, error: RPCError) -> HelixError:

@@ -1,22 +1,21 @@
-"""Commits a rule, and then does on Temporal what the commit owes."""
+"""Commits a rule, and then has the engine do what the commit owes."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from itertools import product
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from temporalio import activity
-from temporalio.client import Client
 from temporalio.service import RPCError
 
 from helix_temporal.agent import Agent
 from helix_temporal.client import launching
+from helix_temporal.client.engine import Engine
 from helix_temporal.client.routing import Router
 from helix_temporal.core import ids
 from helix_temporal.core.commit import Commit
-from helix_temporal.core.payloads import NUDGE_SIGNAL
+from helix_temporal.core.payloads import ExpireInput
 from helix_temporal.core.records import Route, SessionRecord
 from helix_temporal.core.rules.starting import move_run, take_back
 from helix_temporal.core.secrets import describe
@@ -45,13 +44,13 @@ class Link:
 
     def __init__(
         self,
-        temporal: Client,
+        engine: Engine,
         store: SessionStore,
         app: str,
         pinned: Mapping[str, Route] | None = None,
         agents: Mapping[str, Agent] | None = None,
     ) -> None:
-        self.temporal = temporal
+        self.engine = self.temporal = engine
         self.store = store
         self.app = app
         self.router = Router(store.deployments, app, pinned)
@@ -97,7 +96,7 @@ class Link:
     async def launch(self, session: SessionRecord, undo: Commit | None = None) -> None:
         """Start the live run's workflow. If Temporal refuses, the claim in `undo` is taken back."""
         try:
-            await launching.start_workflow(self.temporal, session)
+            await launching.start_workflow(self.engine, session)
         except Exception as error:
             if undo and isinstance(error, RPCError) and error.status in launching.REFUSALS:
                 await self._take_back(undo, error)
@@ -116,18 +115,13 @@ class Link:
             return commit.session
 
         moved = await self.commit(session.id, move)
-        with suppress(RPCError):
-            await self.temporal.get_workflow_handle(session.run.workflow_id).terminate(
-                reason="The run moved to another workflow.", rpc_timeout=launching.START_TIMEOUT
-            )
+        await self.engine.terminate(session.run.workflow_id, "The run moved to another workflow.")
         return moved
 
     async def nudge(self, session: SessionRecord) -> None:
         """Have a workflow that waits for children look at the store again."""
         assert session.run
-        with suppress(RPCError):
-            handle = self.temporal.get_workflow_handle(session.run.workflow_id)
-            await handle.signal(NUDGE_SIGNAL, rpc_timeout=launching.START_TIMEOUT)
+        await self.engine.nudge(session.run.workflow_id)
 
     async def set_timers(self, session: SessionRecord) -> None:
         """Set the timers of a session that the store made by itself."""
@@ -153,10 +147,13 @@ class Link:
             )
 
     async def _set_timer(self, session: SessionRecord, opening: int) -> None:
+        expire = ExpireInput(
+            session_id=session.id, incarnation=session.incarnation, opening=opening
+        )
+        at = session.head.deadlines[opening].timestamp()
         try:
-            await launching.start_timer(
-                self.temporal, session, opening, await self.deadline_queue(session.app)
-            )
+            queue = await self.deadline_queue(session.app)
+            await self.engine.start_timer(ids.deadline_id(session, opening), queue, at, expire)
         except Exception as error:
             logger.info(
                 "A deadline of %r is left to the reconciler: %s", session.id, describe(error)
@@ -164,12 +161,9 @@ class Link:
 
     async def _clear_timer(self, session: SessionRecord, opening: int) -> None:
         # A timer that is left fires at nothing. One that is itself at work must be left.
-        handle = self.temporal.get_workflow_handle(ids.deadline_id(session, opening))
-        if not (activity.in_activity() and activity.info().workflow_id == handle.id):
-            with suppress(RPCError):
-                await handle.terminate(
-                    reason="The call is closed.", rpc_timeout=launching.START_TIMEOUT
-                )
+        timer = ids.deadline_id(session, opening)
+        if not (activity.in_activity() and activity.info().workflow_id == timer):
+            await self.engine.terminate(timer, "The call is closed.")
 
 
 def _has_news_for_workflow(commit: Commit) -> bool:

@@ -1,44 +1,72 @@
-"""Each test gets a real Temporal server, an empty store of each kind, and workers on demand."""
+"""Each test gets an empty store, and workers on demand: on Temporal, and on the in-process runner.
 
-from contextlib import AsyncExitStack
+A test meets each of its stores once. `HELIX_TEST_MATRIX=full` runs it on each with both engines.
+"""
+
+import os
+from functools import partial
 
 import pytest
 
-from helix_temporal import connect
-from helix_workers import Timing, local
+from helix_temporal import Helix, connect
+from helix_temporal.client.link import Link
+from helix_temporal.services import open_store, settings_of
+from helix_workers import local
+from helix_workers.testing import InProcessEngine, in_process
 from tests.support.apps.effects import Effects
 from tests.support.fleet import Fleet
+from tests.support.stores import STORES, engines_for
 from tests.support.wire import ANTHROPIC, Wire
 
 
-@pytest.fixture
-async def stack():
-    async with AsyncExitStack() as stack:
-        yield stack
+def pytest_generate_tests(metafunc):
+    """A test that asks for Temporal's address, as `services` and `fleet` do, needs Temporal."""
+    uses, is_marked = (
+        metafunc.fixturenames,
+        metafunc.definition.get_closest_marker("needs_temporal"),
+    )
+    if "runner" in uses and "temporal_address" not in uses and not is_marked:
+        metafunc.parametrize("runner", ["temporal", "runner"], indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    if os.environ.get("HELIX_TEST_MATRIX") != "full":
+        items[:] = filter(_is_in_matrix, items)
+
+
+def _is_in_matrix(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    if not {"runner", "store_url"} <= params.keys():
+        return True
+    chosen = (m.args[1] for m in item.iter_markers("parametrize") if m.args[0] == "store_url")
+    return params["runner"] in engines_for(params["store_url"], next(chosen, STORES))
 
 
 @pytest.fixture
-def services(temporal_address, store_url):
-    return {"temporal": temporal_address, "store": store_url}
+def runner(request):
+    """The in-process engine, or `None` when the test runs on Temporal."""
+    return InProcessEngine() if getattr(request, "param", None) == "runner" else None
 
 
 @pytest.fixture
-def serve(services, stack):
-    """Serve agents in this process, and give a client."""
-
-    async def serve(*agents, timing=None, **options):
-        timing = Timing(**{"grace": 0, "retry_delay": 0.01} | (timing or {}))
-        return await stack.enter_async_context(local(agents, timing=timing, **services | options))
-
-    return serve
+def serving(runner, store_url, request):
+    if runner:
+        return partial(in_process, engine=runner, store=store_url)
+    return partial(local, temporal=request.getfixturevalue("temporal_address"), store=store_url)
 
 
 @pytest.fixture
-def client(services, stack):
+def client(runner, store_url, stack, request):
     """Give a client with connections of its own, as another process would have."""
+    temporal = None if runner else request.getfixturevalue("temporal_address")
 
     async def client(**options):
-        return await stack.enter_async_context(connect(**services | options))
+        options = {"temporal": temporal, "store": store_url} | options
+        if not runner:
+            return await stack.enter_async_context(connect(**options))
+        store = await stack.enter_async_context(open_store(options))
+        return Helix(Link(runner, store, settings_of(options).app))
 
     return client
 

@@ -8,7 +8,8 @@ from temporalio.service import RPCStatusCode
 
 from helix_temporal import Agent, HelixError, ToolContext, tool
 from helix_temporal.testing import ScriptedModel, call
-from tests.support.looking import closed, events, pause, results, snapshot, transcript, turn
+from tests.support.engines import ended
+from tests.support.looking import events, pause, results, snapshot, transcript, turn
 from tests.support.starts import Starts
 from tests.support.stores import on
 from tests.support.waiting import Gate
@@ -62,7 +63,7 @@ async def test_a_client_call_suspends_the_run_and_its_answer_resumes_it(serve, l
     )
     assert ((await session.info()).status, (await session.info()).pending) == ("paused", [pending])
     assert [e.type for e in await events(first)][-2:] == ["tool_start", "run_paused"]
-    assert (await closed(helix, first.workflow_id)).name == "COMPLETED"
+    assert await ended(helix, first.workflow_id) == "completed"
 
     answered = await session.submit_tool_result(pending.call_id, result="Ada")
 
@@ -268,7 +269,7 @@ async def test_a_session_waits_through_the_loss_of_every_process(wire, fleet, cl
     wire.script(Reply(thinking, Call("charge"), Call("refund")), "Done.")
     await fleet.start("shop")
     session, [approval] = await pause(helix := await client(), "shop")
-    await closed(helix, (await session.run()).workflow_id)
+    await ended(helix, (await session.run()).workflow_id)
     await fleet.kill()
 
     await fleet.start("shop")

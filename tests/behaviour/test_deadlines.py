@@ -14,8 +14,9 @@ from helix_temporal import Agent, InputLimits, tool
 from helix_temporal.core import ids
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, local
-from tests.support.looking import closed, histories, pause, results, transcript, turn
-from tests.support.stores import on
+from tests.support.engines import ended
+from tests.support.looking import histories, pause, results, transcript, turn
+from tests.support.stores import needs_temporal, on
 from tests.support.waiting import Gate, eventually
 
 MOMENT = 0.05
@@ -57,6 +58,7 @@ async def timer_id(helix):
     return ids.deadline_id(record, record.opening_count)
 
 
+@needs_temporal
 async def test_a_temporal_timer_makes_the_timeout_the_answer(serve):
     helix = await serve(desk(call("hurry")))
 
@@ -71,13 +73,13 @@ async def test_a_temporal_timer_makes_the_timeout_the_answer(serve):
 async def test_an_answer_in_time_ends_the_timer(serve):
     helix = await serve(desk(call("ask")))
     session, [question] = await pause(helix)
-    await closed(helix, (await session.run()).workflow_id)
+    await ended(helix, (await session.run()).workflow_id)
     [pending] = (await session.info()).pending
 
     await session.submit_tool_result(question, result="yes")
 
     assert pending.deadline > (await session.info()).created_at + timedelta(days=30)
-    assert (await closed(helix, await timer_id(helix))).name == "TERMINATED"
+    assert await ended(helix, await timer_id(helix)) == "terminated"
 
 
 @on("postgres")
@@ -86,7 +88,7 @@ async def test_a_deadline_passes_while_every_worker_is_down(serve, services, tim
     agent = desk(call("soon"), tools=[tool(ask.function, name="soon", client=True, timeout=2)])
     async with local([agent], timing=Timing(grace=5), **services) as helix:
         session, _ = await pause(helix)
-        await closed(helix, (await session.run()).workflow_id)
+        await ended(helix, (await session.run()).workflow_id)
         [pending], clock = (await session.info()).pending, helix.store.ledger.clock
         if timer_is_lost:
             await helix.temporal.get_workflow_handle(await timer_id(helix)).terminate()
@@ -132,6 +134,7 @@ async def test_a_late_answer_is_told_once_in_the_next_start_commit(serve):
     assert agent.model.requests[2].messages[4] == messages[4]
 
 
+@needs_temporal
 @pytest.mark.parametrize("gate_is_open", [True, False])
 async def test_a_live_run_is_told_at_its_next_step_unless_it_predates_the_gate(
     serve, monkeypatch, gate_is_open

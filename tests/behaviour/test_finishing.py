@@ -13,7 +13,7 @@ from helix_temporal import Agent, ToolContext, tool
 from helix_temporal.testing import ScriptedModel, call
 from helix_workflows.gates import FINISH_SIBLINGS
 from tests.support.looking import events, pause, results, transcript, turn
-from tests.support.stores import on
+from tests.support.stores import needs_temporal, on
 from tests.support.wire import MODELS, Call, Reply
 
 
@@ -128,6 +128,7 @@ async def test_siblings_get_their_events_before_the_run_completes(serve):
     ]
 
 
+@needs_temporal
 @on("sqlite")
 async def test_a_run_that_predates_the_gate_supersedes_the_siblings(serve, monkeypatch):
     patched = workflow.patched

@@ -6,8 +6,9 @@ from temporalio.api.enums.v1 import EventType
 from helix_temporal import Agent, Message
 from helix_temporal.core.payloads import StepResult
 from helix_temporal.testing import ScriptedModel, call
-from tests.support.looking import closed, events, histories, replay, stored_bytes, turn
-from tests.support.stores import Faulty, on
+from tests.support.engines import ended
+from tests.support.looking import events, histories, replay, stored_bytes, turn
+from tests.support.stores import Faulty, needs_temporal, on
 from tests.support.wire import ANTHROPIC, CHAT, Call, Reply, Thinking
 
 
@@ -30,6 +31,7 @@ async def test_twelve_thousand_messages_reach_the_provider_whole(serve, wire, mo
     assert [row.text for row in request.conversation] == expected
 
 
+@needs_temporal
 async def test_no_workflow_history_holds_text_from_an_earlier_turn(serve):
     def look_up() -> str:
         return "early-result"
@@ -53,6 +55,7 @@ async def test_no_workflow_history_holds_text_from_an_earlier_turn(serve):
     assert (step.base_message_count, [m.text for m in step.new_messages]) == (5, ["late-answer"])
 
 
+@needs_temporal
 @pytest.mark.parametrize(
     ("store_url", "local"), [("postgres", False), ("sqlite", True)], indirect=["store_url"]
 )
@@ -75,6 +78,7 @@ async def test_a_turn_of_two_hundred_steps_keeps_every_history_small(serve, loca
         await replay(history)
 
 
+@needs_temporal
 async def test_large_arguments_and_results_are_whole_and_stay_out_of_temporal(serve):
     def double(text: str) -> str:
         return text + text[:2_000_000]
@@ -133,7 +137,7 @@ async def test_a_damaged_history_fails_the_run_with_no_model_call(
     assert model.requests == []
     assert (await helix.session("s").runs())[-1].error == error
     assert (await events(run))[-1].error == error
-    assert (await closed(helix, run.workflow_id)).name == "FAILED"
+    assert await ended(helix, run.workflow_id) == "failed"
 
 
 async def test_a_blip_while_loading_only_delays_the_run(serve, store_url):

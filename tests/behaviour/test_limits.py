@@ -14,7 +14,7 @@ from helix_temporal.testing import ScriptedModel, call
 from helix_temporal.testing.contract.arranging import ODD_STRINGS
 from tests.support.looking import events, histories, results, stored_bytes, turn
 from tests.support.servers import PASSWORD, Relay
-from tests.support.stores import Faulty, on
+from tests.support.stores import Faulty, needs_temporal, on
 from tests.support.waiting import Gate
 from tests.support.wire import ANTHROPIC, CHAT, RESPONSES, Call, HttpError, Reply
 
@@ -170,6 +170,7 @@ async def everything_shown(helix, run, caplog):
     return repr([*shown, *stored])
 
 
+@needs_temporal
 @on("postgres", "redis")
 async def test_a_store_s_password_is_in_no_log_event_or_history_of_a_run_with_outages(
     serve, stack, store_url, caplog
@@ -202,6 +203,7 @@ async def test_a_store_s_password_is_in_no_log_event_or_history_of_a_run_with_ou
     assert f":{secret}@" not in shown
 
 
+@needs_temporal
 @on("sqlite")
 async def test_a_key_that_the_provider_quotes_is_in_no_log_event_or_history(
     serve, wire, monkeypatch, caplog

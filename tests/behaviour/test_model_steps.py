@@ -8,7 +8,7 @@ from helix_temporal import Agent, InputLimits
 from helix_temporal.core.messages import ToolCallPart
 from helix_temporal.testing import ScriptedModel, call
 from tests.support.looking import events, histories, results, stored_bytes, transcript, turn
-from tests.support.stores import Faulty, on
+from tests.support.stores import Faulty, needs_temporal, on
 from tests.support.wire import CHAT, MODELS, Call, Hold, HttpError, Reply, Row
 
 
@@ -43,6 +43,7 @@ async def test_overload_is_retried(serve, wire, local):
 
 
 @on("sqlite")
+@needs_temporal
 async def test_retry_after_is_honoured(serve, wire):
     wire.script(HttpError(429, headers={"retry-after": "1"}), "done")
     helix = await serve(Agent("a", model=CHAT))
@@ -61,6 +62,7 @@ async def test_retries_end_with_the_provider_s_code(serve, wire):
     assert (error.code, error.retryable, len(wire.requests)) == ("provider_rate_limited", True, 3)
 
 
+@needs_temporal
 @on("sqlite")
 @pytest.mark.parametrize(
     ("answer", "code"),
@@ -105,6 +107,7 @@ async def test_a_stream_that_ends_early_is_reset_and_retried(serve, wire):
     assert await transcript(helix) == ["user: go", "assistant: Whole."]
 
 
+@needs_temporal
 @on("sqlite")
 async def test_a_model_that_is_silent_for_three_heartbeat_timeouts_is_asked_once(serve, wire):
     wire.script(Reply(hold := Hold(), "late"))
@@ -118,6 +121,7 @@ async def test_a_model_that_is_silent_for_three_heartbeat_timeouts_is_asked_once
     assert ((await run.result()).output, len(wire.requests)) == ("late", 1)
 
 
+@needs_temporal
 @pytest.mark.parametrize("lost", [b'"tool_call"', b"run_completed"])
 async def test_a_lost_acknowledgement_causes_no_second_request(serve, store_url, lost):
     store, model = Faulty(store_url), ScriptedModel(call("add", a=1, b=2), "done")

@@ -12,9 +12,10 @@ from helix_temporal.core.errors import ErrorCode, ProviderError
 from helix_temporal.core.rules import waits
 from helix_temporal.core.rules.editing import check_conversation
 from helix_temporal.testing import ScriptedModel, call
-from tests.support.looking import closed, events, outline, snapshot, transcript, turn
+from tests.support.engines import ended
+from tests.support.looking import events, outline, snapshot, transcript, turn
 from tests.support.starts import Starts
-from tests.support.stores import Faulty, on
+from tests.support.stores import Faulty, needs_temporal, on
 from tests.support.waiting import Gate, first_event
 from tests.support.wire import Call, Hold, Reply
 
@@ -254,6 +255,7 @@ async def test_retry_can_replace_the_message_or_go_further_back(helix, session, 
     assert await said(session) == await lines(session) == ["one", "two"]
 
 
+@needs_temporal
 async def test_retry_from_the_middle_of_a_turn_runs_no_tool_again(helix, session, scribe):
     scribe.failures = {"note"}
     await say(helix, "one")
@@ -425,7 +427,7 @@ async def test_a_frozen_worker_changes_nothing_when_it_wakes_after_a_rewind(
     before = await snapshot(helix)
 
     frozen.send_signal(signal.SIGCONT)
-    await closed(helix, run.workflow_id)
+    await ended(helix, run.workflow_id)
 
     assert (await snapshot(helix), effects.lines) == (before, [])
     assert (await run.result()).status == "rolled_back"

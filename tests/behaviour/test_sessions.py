@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 from helix_temporal import Agent, AgentAlreadyRunningError, HelixError, SessionNotFoundError
 from helix_temporal.testing import ScriptedModel, call
-from tests.support.looking import closed, events, snapshot, transcript, turn
+from tests.support.engines import ended
+from tests.support.looking import events, snapshot, transcript, turn
 from tests.support.stores import Faulty
 from tests.support.waiting import Gate
 
@@ -50,7 +51,7 @@ async def test_workflow_ids_are_fenced_by_the_session_version(serve):
 
     assert re.fullmatch(r"agent__echo__s__[0-9a-f]{12}__turn-1", first.workflow_id)
     assert second.workflow_id == first.workflow_id.replace("turn-1", "turn-3")
-    assert (await closed(helix, second.workflow_id)).name == "COMPLETED"
+    assert await ended(helix, second.workflow_id) == "completed"
 
 
 async def test_a_session_without_an_id_gets_one(serve):
@@ -70,7 +71,7 @@ async def test_ids_and_text_are_data(serve, odd):
 
     assert (await run.result()).output == f"re <{odd}>"
     assert len(run.workflow_id.encode()) <= 255
-    assert (await closed(helix, run.workflow_id)).name == "COMPLETED"
+    assert await ended(helix, run.workflow_id) == "completed"
 
 
 async def test_a_message_to_a_running_session_is_refused_and_changes_nothing(serve):
@@ -227,6 +228,6 @@ async def test_max_steps_fails_the_run_and_a_new_message_goes_on(serve):
     assert (result.status, result.error.code) == ("failed", "framework_max_steps")
     assert (await events(run))[-1].error == result.error
     assert (await helix.session("s").checkpoints())[-1].kind == "forced_end"
-    assert (await closed(helix, run.workflow_id)).name == "FAILED"
+    assert await ended(helix, run.workflow_id) == "failed"
     assert (await turn(helix, "a", "more")).output == "done"
     assert (await helix.session("s").info()).error is None

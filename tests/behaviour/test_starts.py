@@ -9,9 +9,10 @@ from temporalio.service import RPCStatusCode
 from helix_temporal import Agent, HelixError
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, Worker, local
-from tests.support.looking import closed, events, results, transcript, turn
+from tests.support.engines import ended
+from tests.support.looking import events, results, transcript, turn
 from tests.support.starts import Starts
-from tests.support.stores import on
+from tests.support.stores import needs_temporal, on
 from tests.support.waiting import Gate, eventually
 
 
@@ -76,6 +77,7 @@ def far_from_due(helix):
     return lambda: now.replace(year=now.year + 4)
 
 
+@needs_temporal
 @pytest.mark.parametrize("ending", ["terminate", "cancel"])
 async def test_a_run_whose_workflow_is_ended_in_temporal_fails_with_a_code(serve, ending):
     gate = Gate()
@@ -108,7 +110,7 @@ async def test_a_run_left_behind_by_edited_code_moves_to_the_new_worker(serve, s
 
     run = await helix.session("s").run()
     assert (run.id, (await run.result()).output) == (stranded.id, "new")
-    assert (await closed(helix, stranded.workflow_id)).name == "TERMINATED"
+    assert await ended(helix, stranded.workflow_id) == "terminated"
 
 
 @on("sqlite")

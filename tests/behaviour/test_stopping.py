@@ -8,8 +8,9 @@ import pytest
 from helix_temporal import Agent, HelixError, InputLimits, tool
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, local
-from tests.support.looking import closed, events, pause, results, snapshot, transcript, turn
-from tests.support.stores import Faulty, on
+from tests.support.engines import ended
+from tests.support.looking import events, pause, results, snapshot, transcript, turn
+from tests.support.stores import Faulty, needs_temporal, on
 from tests.support.waiting import Gate, eventually, first_event
 from tests.support.wire import CHAT, Hold, Reply
 
@@ -32,6 +33,7 @@ def held(*first, gate, **options):
     return Agent("a", model=ScriptedModel(*first, echo), tools=tools, **options)
 
 
+@needs_temporal
 @pytest.mark.parametrize("local", [False, True])
 async def test_an_interrupt_closes_the_stream_and_keeps_what_was_said(serve, client, wire, local):
     wire.script(Reply("So far ", hold := Hold(), "never"), "and on.")
@@ -48,7 +50,7 @@ async def test_an_interrupt_closes_the_stream_and_keeps_what_was_said(serve, cli
     assert [e.type for e in await events(run)][-3:] == ["text_delta", "message", "run_stopped"]
     assert [(m.text, m.partial) for m in await session.messages()][1:] == [("So far ", True)]
     assert [(c.kind, c.message_count) for c in await session.checkpoints()][1:] == [("stop", 2)]
-    assert (await closed(helix, run.workflow_id)).name == "COMPLETED"
+    assert await ended(helix, run.workflow_id) == "completed"
 
     resumed = await helix.session("s").resume()
     assert ((await resumed.result()).output, "__resume-" in resumed.workflow_id) == (
@@ -151,7 +153,7 @@ async def test_deleting_a_session_ends_its_run(serve):
     assert await helix.session("s").delete()
 
     await eventually(lambda: gate.cancellations)
-    await closed(helix, run.workflow_id)
+    await ended(helix, run.workflow_id)
     again = await helix.execute("a", "go", session_id="s")
     assert again.workflow_id != run.workflow_id
 

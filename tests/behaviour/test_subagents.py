@@ -7,8 +7,8 @@ from helix_temporal import Agent, HelixError, InputLimits, tool
 from helix_temporal.core.messages import ToolCallPart
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Worker
+from tests.support.engines import ended
 from tests.support.looking import (
-    closed,
     events,
     histories,
     pause,
@@ -17,7 +17,7 @@ from tests.support.looking import (
     transcript,
     turn,
 )
-from tests.support.stores import on
+from tests.support.stores import needs_temporal, on
 from tests.support.waiting import Gate, eventually
 
 
@@ -49,6 +49,7 @@ async def child_sessions(helix, session_id="s"):
     return [helix.session(child.id) for child in await helix.session(session_id).children()]
 
 
+@needs_temporal
 @pytest.mark.parametrize("local", [False, True])
 async def test_a_child_s_output_is_the_call_s_result(serve, local):
     child = helper(call("missing"), "y" * 9000, description="Helps.")
@@ -164,7 +165,7 @@ async def test_an_approval_three_levels_down_is_answered_at_the_root_after_a_res
         chain += await child_sessions(helix, chain[-1].id)
     for session in chain:
         assert (await session.info()).status == "paused"
-        await closed(helix, (await session.run()).workflow_id)
+        await ended(helix, (await session.run()).workflow_id)
     await fleet.kill()
     await fleet.start("tree")
 
@@ -225,7 +226,7 @@ async def test_a_stop_or_a_delete_reaches_the_whole_tree(serve, stop):
     await getattr(helix.session("s"), stop)()
 
     await eventually(lambda: gate.cancellations)
-    await closed(helix, run.workflow_id)
+    await ended(helix, run.workflow_id)
     stored = [await helix.store.ledger.find(session.id) for session in (child, leaf)]
     assert [s and s.status for s in stored] == [None if stop == "delete" else "interrupted"] * 2
 

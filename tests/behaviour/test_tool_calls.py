@@ -21,7 +21,7 @@ from tests.support.looking import (
     transcript,
     turn,
 )
-from tests.support.stores import Faulty, on
+from tests.support.stores import Faulty, needs_temporal, on
 from tests.support.waiting import Gate
 
 
@@ -172,6 +172,7 @@ async def test_arguments_and_results_are_typed(serve):
     assert [result.value for result in await results(helix)] == [{"day": "2030-01-02"}]
 
 
+@needs_temporal
 @on("sqlite")
 async def test_a_blocking_tool_outlasts_ten_heartbeat_timeouts_and_stalls_nobody(serve):
     runs, released = [], threading.Event()
@@ -225,6 +226,7 @@ def where() -> list:
     return [activity.info().is_local, activity.info().task_queue]
 
 
+@needs_temporal
 @on("sqlite")
 async def test_each_call_is_one_activity_and_a_plain_answer_needs_no_other(serve):
     helix = await serve(agent_that_calls(call("where"), call("where"), tools=[where]))
@@ -237,6 +239,7 @@ async def test_each_call_is_one_activity_and_a_plain_answer_needs_no_other(serve
     assert local_activities(history) == 0
 
 
+@needs_temporal
 @on("sqlite")
 async def test_three_local_tools_share_one_local_activity_and_replay(serve):
     helix = await serve(agent_that_calls(*[call("where")] * 3, tools=[tool(where, local=True)]))
@@ -282,6 +285,7 @@ async def test_a_call_waits_for_a_busy_queue_but_not_for_an_empty_one(serve, ser
     assert "did not run" in answers[2].text
 
 
+@needs_temporal
 @on("sqlite")
 async def test_a_local_call_runs_beside_an_ordinary_one(serve):
     gate = Gate()

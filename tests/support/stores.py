@@ -1,10 +1,23 @@
-"""Chooses the stores that a test runs on, and makes a store misbehave."""
+"""Chooses the stores and engines that a test runs on, and makes a store misbehave."""
 
 from collections import Counter
 
 import pytest
 
 from helix_temporal.stores import backend_for
+
+STORES = ("sqlite", "postgres", "redis")
+
+needs_temporal = pytest.mark.needs_temporal
+"""For a test that uses `serve`, and looks at Temporal itself or counts on its timing."""
+
+
+def engines_for(store, stores):
+    """Spreads a test over its `stores`, so that it meets each of them and both engines."""
+    with_temporal = "postgres" if "postgres" in stores else stores[0]
+    if len(stores) == 1:
+        return {"temporal", "runner"}
+    return {"temporal" if store == with_temporal else "runner"}
 
 
 def on(*stores):

@@ -10,12 +10,14 @@ from typing import Unpack
 
 from temporalio.client import Client
 from temporalio.plugin import SimplePlugin
+from temporalio.runtime import Runtime
 from temporalio.worker import Worker, WorkerConfig
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from helix_activities import Activities, Host, Timing
 from helix_activities.meters import Meters
 from helix_temporal import Agent, InputLimits
+from helix_temporal.client.launching import TemporalEngine
 from helix_temporal.client.link import Link
 from helix_temporal.codec import require_codec
 from helix_temporal.core.deployment import Version
@@ -66,7 +68,8 @@ class HelixPlugin(SimplePlugin):
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         require_codec(config["client"])
-        self.host.meters = Meters(config["client"], self.host.agents)
+        runtime = config["client"].service_client.config.runtime or Runtime.default()
+        self.host.meters = Meters(runtime.metric_meter, self.host.agents)
         activities = Activities(self.host)
         if config["task_queue"] in self.host.tool_queues:
             config["activities"] = [*config.get("activities", ()), activities.run_tool_call]
@@ -93,7 +96,7 @@ class HelixPlugin(SimplePlugin):
             served = None if queue in host.tool_queues else self._describe(queue)
             # A named version's runs go on wherever the operator has cut over to.
             pinned = served.routes if served and not served.named else None
-            host.link = Link(worker.client, store, self._app, pinned)
+            host.link = Link(TemporalEngine(worker.client), store, self._app, pinned)
             host.link.observers.append(host.meters.count)
             if served:
                 host.routes = served.routes
@@ -118,7 +121,7 @@ class HelixPlugin(SimplePlugin):
     async def _serving_deadlines(self) -> AsyncIterator[None]:
         link = self.host.link
         # A plugin on the client is given to each of its workers, and this one must not get us.
-        config = link.temporal.config(active_config=True) | {"plugins": []}
+        config = link.engine.temporal.config(active_config=True) | {"plugins": []}
         worker = Worker(
             Client(**config),
             task_queue=await link.deadline_queue(self._app),

@@ -5,13 +5,12 @@ import logging
 from contextlib import suppress
 from datetime import timedelta
 
-from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError
 
 from helix_activities import Host
 from helix_activities.boundary import working_on
-from helix_temporal.client.diagnosis import OPEN, describe_workflow
-from helix_temporal.client.launching import REFUSALS, START_TIMEOUT, refusal, start_workflow
+from helix_temporal.client.engine import Execution
+from helix_temporal.client.launching import REFUSALS, refusal, start_workflow
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.deployment import Version, unknown_agent
 from helix_temporal.core.errors import (
@@ -45,7 +44,7 @@ class Reconciler:
     def __init__(self, host: Host, version: Version) -> None:
         self._host = host
         self._link = link = host.link
-        self._temporal = link.temporal
+        self._engine = link.engine
         self._ledger = link.store.ledger
         self._version = version
         self._slots = asyncio.Semaphore(CONCURRENCY)
@@ -113,10 +112,10 @@ class Reconciler:
         if not (session.is_executing and session.run):
             return
         working_on.set(session.fence)
-        workflow = await describe_workflow(self._temporal, session.run.workflow_id)
+        workflow = await self._engine.describe(session.run.workflow_id)
         queue = workflow.task_queue if workflow else session.run.route.task_queue
-        if workflow and workflow.status and workflow.status not in OPEN:
-            await self._fail(session, _lost(workflow.status))
+        if workflow and workflow.ended:
+            await self._fail(session, _lost(workflow.ended))
         elif isinstance(rescue := await self._rescue(session, queue), Failure):
             await self._fail(session, rescue)
         elif rescue:
@@ -124,14 +123,16 @@ class Reconciler:
             logger.info("Moved the run of session %r from workers that are gone.", session.id)
         elif workflow is None:
             await self._start(session)
-        elif queue == self._version.task_queue and (
-            failure := await why_unreadable(self._temporal, workflow)
-        ):
+        elif failure := await self._why_unreadable(workflow):
             await self._fail(session, failure)
-            handle = self._temporal.get_workflow_handle(workflow.id)
-            await handle.terminate(reason="Its workers lack its key.", rpc_timeout=START_TIMEOUT)
+            await self._engine.terminate(session.run.workflow_id, "Its workers lack its key.")
         elif session.run.awaits and await self._has_news(session):
             await self._link.nudge(session)
+
+    async def _why_unreadable(self, workflow: Execution) -> Failure | None:
+        if workflow.description and workflow.task_queue == self._version.task_queue:
+            return await why_unreadable(self._engine.temporal, workflow.description)
+        return None
 
     async def _has_news(self, session: SessionRecord) -> bool:
         """Whether a workflow that waits for children may have missed a reason to look again."""
@@ -145,7 +146,7 @@ class Reconciler:
 
     async def _start(self, session: SessionRecord) -> None:
         try:
-            if await start_workflow(self._temporal, session):
+            if await start_workflow(self._engine, session):
                 logger.info("Started the workflow that session %r was owed.", session.id)
         except RPCError as error:
             if error.status not in REFUSALS:
@@ -177,10 +178,10 @@ class Reconciler:
         return own if is_unnamed and own and own.origin == old.origin else None
 
 
-def _lost(status: WorkflowExecutionStatus) -> Failure:
+def _lost(how: str) -> Failure:
     return Failure(
         code=ErrorCode.FRAMEWORK_WORKFLOW_LOST,
-        message=f"The run's workflow ended ({status.name.lower()}) before the run did. The "
+        message=f"The run's workflow ended ({how}) before the run did. The "
         "finished steps are kept: retry, or send a message to go on.",
         retryable=True,
     )

@@ -10,6 +10,7 @@ import temporalio.worker
 
 from helix_activities import Host, Timing
 from helix_temporal import Agent, Helix, HelixError
+from helix_temporal.client.launching import TemporalEngine
 from helix_temporal.client.link import Link
 from helix_temporal.core import ids
 from helix_temporal.core.errors import ErrorCode
@@ -87,7 +88,8 @@ class Worker:
         """A client whose runs all go to this worker's task queue."""
         served = self._plugin.served
         routes = served.routes if served else None
-        return Helix(Link(self.temporal, self.store, self.app, routes, self._host.agents))
+        engine = TemporalEngine(self.temporal)
+        return Helix(Link(engine, self.store, self.app, routes, self._host.agents))
 
     async def _warm_up(self) -> None:
         if self.task_queue not in self._host.tool_queues:

@@ -3,11 +3,11 @@
 from datetime import timedelta
 
 from pydantic import ValidationError
-from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
 
 from helix_temporal.core.errors import ErrorCode, Failure, HelixError
 from helix_temporal.core.payloads import Activity, FailInput, Wire, pack, unpack
+from helix_workflows.scheduling import Job, current_scheduler
 
 RECORDING_TIMEOUT = timedelta(hours=1)
 
@@ -34,8 +34,5 @@ async def record_failure(turn: Wire, failure: Failure) -> None:
         request = FailInput(fence=unpack(turn)["fence"], failure=failure)
     except (ValueError, KeyError, TypeError):
         return
-    await workflow.execute_local_activity(
-        Activity.FAIL_RUN.value,
-        pack(request),
-        start_to_close_timeout=RECORDING_TIMEOUT,
-    )
+    job = Job(Activity.FAIL_RUN, pack(request), timeout=RECORDING_TIMEOUT, local=True)
+    await current_scheduler.get().execute(job)

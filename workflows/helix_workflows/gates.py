@@ -1,8 +1,7 @@
 """The patch gates. Each keeps a history that was recorded before a change on its old course."""
 
-from temporalio import workflow
-
 from helix_temporal.core.payloads import Gates
+from helix_workflows.scheduling import current_scheduler
 
 FINISH_SIBLINGS = "helix-finish-siblings-v1"
 LATE_ANSWERS = "helix-late-answers-v1"
@@ -10,7 +9,5 @@ LATE_ANSWERS = "helix-late-answers-v1"
 
 def open_gates() -> Gates:
     """Which changes this workflow has: all, unless it is replaying a history from before one."""
-    return Gates(
-        late_answers=workflow.patched(LATE_ANSWERS),
-        siblings_first=workflow.patched(FINISH_SIBLINGS),
-    )
+    is_open = current_scheduler.get().is_open
+    return Gates(late_answers=is_open(LATE_ANSWERS), siblings_first=is_open(FINISH_SIBLINGS))

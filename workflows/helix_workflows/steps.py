@@ -1,27 +1,16 @@
 """Schedules a run's activities: where each goes, in what order, and with which timeouts."""
 
 import asyncio
-import builtins
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import timedelta
-from typing import Any, cast
 
-from temporalio import workflow
-from temporalio.common import RetryPolicy, WorkflowIDReusePolicy
-from temporalio.exceptions import (
-    ActivityError,
-    TimeoutError,
-    TimeoutType,
-    WorkflowAlreadyStartedError,
-)
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, TimeoutError, TimeoutType
 
 from helix_temporal.core.data import replace
 from helix_temporal.core.payloads import (
     LOCAL_RETRY_THRESHOLD,
-    NUDGE_SIGNAL,
-    TURN_WORKFLOW,
     Activity,
     CallsInput,
     CallsResult,
@@ -37,6 +26,7 @@ from helix_temporal.core.payloads import (
 )
 from helix_temporal.core.planner import StepPlan
 from helix_temporal.core.records import Launch, RunStatus
+from helix_workflows.scheduling import Job, current_scheduler
 
 UNBOUNDED = timedelta(days=365)
 """Heartbeats find a dead worker, and an activity enforces its tool's timeout itself."""
@@ -64,7 +54,8 @@ class Steps:
         self._activities = 0
         self._payload_bytes = 0
         self._is_nudged = False
-        workflow.set_signal_handler(NUDGE_SIGNAL, self._nudge)
+        self._scheduler = current_scheduler.get()
+        self._scheduler.on_nudge(self._nudge)
 
     async def run_llm_step(self) -> StepResult:
         """Get the next reply. While a step is open, get what is left of its calls instead."""
@@ -79,11 +70,7 @@ class Steps:
         step = StepResult.from_wire(wire)
         self._turn = replace(self._turn, step=step.next_step)
         if route := step.moves_to:
-            workflow.continue_as_new(
-                replace(self._turn, route=route).to_wire(),
-                workflow=cast(Any, route.workflow or TURN_WORKFLOW),  # A name works too.
-                task_queue=route.task_queue,
-            )
+            self._scheduler.continue_as_new(replace(self._turn, route=route), route)
         if step.launches:
             await asyncio.gather(*map(self._launch, step.launches))
         return step
@@ -102,31 +89,21 @@ class Steps:
         if (
             self._activities >= MAX_ACTIVITIES
             or self._payload_bytes >= MAX_PAYLOAD_BYTES
-            or workflow.info().is_continue_as_new_suggested()
+            or self._scheduler.is_history_long()
         ):
-            workflow.continue_as_new(self._turn.to_wire())
+            self._scheduler.continue_as_new(self._turn)
 
     def _nudge(self) -> None:
         self._is_nudged = True
 
     async def _launch(self, launch: Launch) -> None:
         self._activities += 2
-        with suppress(WorkflowAlreadyStartedError):  # A reconciler was quicker.
-            await workflow.start_child_workflow(
-                launch.route.workflow or TURN_WORKFLOW,
-                TurnInput(fence=launch.fence, route=launch.route, step=0).to_wire(),
-                id=launch.workflow_id,
-                task_queue=launch.route.task_queue,
-                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-                # A companion outlives this run, and any child may outlive this history.
-                parent_close_policy=workflow.ParentClosePolicy.ABANDON,
-                cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
-            )
+        turn = TurnInput(fence=launch.fence, route=launch.route, step=0)
+        await self._scheduler.launch(launch.workflow_id, turn)
 
     async def _await_children(self) -> None:
         """A child's last commit gives the call its result, and whoever made it sends a nudge."""
-        with suppress(builtins.TimeoutError):
-            await workflow.wait_condition(lambda: self._is_nudged, timeout=LOOK_AGAIN)
+        await self._scheduler.wait_until(lambda: self._is_nudged, LOOK_AGAIN)
 
     async def _together(self, calls: Sequence[PendingToolCall]) -> RunStatus:
         # Beside a local activity, ordinary ones would not be sent off until it had ended.
@@ -172,26 +149,18 @@ class Steps:
         task_queue: str | None = None,
     ) -> Wire:
         wire, route = request.to_wire(), self._turn.route
-        if local:
-            result = await workflow.execute_local_activity(
-                name.value,
-                wire,
-                start_to_close_timeout=UNBOUNDED,
-                retry_policy=RETRIES,
-                local_retry_threshold=timedelta(seconds=LOCAL_RETRY_THRESHOLD),
-            )
-        else:
-            result = await workflow.execute_activity(
-                name.value,
-                wire,
-                task_queue=task_queue,
-                start_to_close_timeout=UNBOUNDED,
-                schedule_to_start_timeout=(
-                    timedelta(seconds=route.queue_timeout) if task_queue else None
-                ),
-                heartbeat_timeout=timedelta(seconds=route.heartbeat_timeout),
-                retry_policy=RETRIES,
-            )
+        job = Job(
+            name,
+            wire,
+            timeout=UNBOUNDED,
+            retries=RETRIES,
+            local=local,
+            local_retry_threshold=timedelta(seconds=LOCAL_RETRY_THRESHOLD),
+            task_queue=task_queue,
+            queue_timeout=timedelta(seconds=route.queue_timeout) if task_queue else None,
+            heartbeat_timeout=timedelta(seconds=route.heartbeat_timeout),
+        )
+        result = await self._scheduler.execute(job)
         self._activities += 1
         self._payload_bytes += len(json.dumps([wire, result]))
         return result

@@ -1,32 +1,15 @@
 """Real servers on loopback, over a worker in this process."""
 
-from contextlib import AsyncExitStack
-
 import httpx2
 import pytest
 
-from helix_workers import Timing, local
 from helix_workers.listening import listening
 from helix_workers.server import create_app
 
 
 @pytest.fixture
-async def stack():
-    async with AsyncExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture
-def services(temporal_address, sqlite_url):
-    return {"temporal": temporal_address, "store": sqlite_url}
-
-
-@pytest.fixture
-def serve(services, stack):
-    """Serve agents, and give the SDK's client."""
-    return lambda *agents: stack.enter_async_context(
-        local(agents, timing=Timing(grace=0), **services)
-    )
+def store_url(sqlite_url):
+    return sqlite_url
 
 
 @pytest.fixture

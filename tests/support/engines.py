@@ -1,0 +1,13 @@
+"""Looks at a workflow on either engine: Temporal, or the in-process runner."""
+
+from tests.support.waiting import eventually
+
+
+async def ended(helix, workflow_id):
+    """Wait for a workflow to end, and give how it did: `completed`, `failed` or `terminated`."""
+
+    async def how():
+        execution = await helix._link.engine.describe(workflow_id)
+        return execution and execution.ended
+
+    return await eventually(how)

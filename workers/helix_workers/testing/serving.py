@@ -1,0 +1,89 @@
+"""Serves agents on the in-process runner."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Unpack
+
+from temporalio.common import MetricMeter
+
+from helix_activities import Host, Timing
+from helix_activities.meters import Meters
+from helix_temporal import Agent, Helix, HelixError
+from helix_temporal.client.link import Link
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.ids import short_hash
+from helix_temporal.models import Model, resolve_model
+from helix_temporal.services import StoreOptions, open_store, settings_of
+from helix_temporal.stores.memory import MemoryBackend
+from helix_workers.presence import in_background, present
+from helix_workers.reconciler import Reconciler
+from helix_workers.testing.clock import Clock, Follower
+from helix_workers.testing.engine import InProcessEngine
+from helix_workers.testing.runner import Runner
+from helix_workers.versions import describe_version, private_queue
+
+
+class _RecastHost(Host):
+    """Some agents have another model than their own, which is then never resolved."""
+
+    def __init__(
+        self, agents: Sequence[Agent], timing: Timing, models: Mapping[str, Model]
+    ) -> None:
+        super().__init__(agents, timing)
+        for name, model in models.items():
+            self._models[self.agent(name).name] = resolve_model(model)
+
+
+@asynccontextmanager
+async def in_process(
+    agents: Sequence[Agent],
+    *,
+    models: Mapping[str, Model] | None = None,
+    clock: Clock | None = None,
+    timing: Timing | None = None,
+    workflows: Sequence[type] = (),
+    engine: InProcessEngine | None = None,
+    **options: Unpack[StoreOptions],
+) -> AsyncIterator[Helix]:
+    """A client whose runs go through the real turn loop and activities, with no Temporal server.
+
+    `models` stand in for those of the agents with these names. Without `store`, sessions are kept
+    in memory, whatever the environment says. `workflows` are your own turn loops.
+    """
+    if unknown := set(options) - set(StoreOptions.__annotations__):
+        raise InvalidInputError(
+            f"in_process has no option {min(unknown)!r}. For Temporal's options, use `local`."
+        )
+    if options.get("store") is None:
+        memory = MemoryBackend()
+        options |= {"store": memory, "stream": options.get("stream") or memory}
+    host = _RecastHost(agents, timing or Timing(), models or {})
+    app, engine = settings_of(options).app, engine or InProcessEngine()
+    queue = private_queue(app)
+    version = describe_version(host, f"in-process-{short_hash(queue, 6)}", queue, named=False)
+    host.routes = version.routes
+    host.meters = Meters(MetricMeter.noop, host.agents)
+    async with AsyncExitStack() as stack:
+        store = await stack.enter_async_context(open_store(options))
+        if clock:
+            stack.callback(setattr, store.ledger, "clock", store.ledger.clock)
+            store.ledger.clock = clock.now
+        host.link = Link(engine, store, app, version.routes)
+        await host.resolve_models()
+        await stack.enter_async_context(host.opened())
+        leases = [
+            await stack.enter_async_context(present(store.deployments, served))
+            for served in (queue, *host.tool_queues)
+        ]
+        deadlines = await host.link.deadline_queue(app)
+        await stack.enter_async_context(engine.polled_by(Runner(host, workflows), queue, deadlines))
+        await store.deployments.register(app, version)
+        reconciler = Reconciler(host, version)
+        await stack.enter_async_context(in_background(reconciler.run()))
+        if clock:
+            stack.enter_context(clock.followed_by(Follower(host, reconciler, leases)))
+        try:
+            yield Helix(Link(engine, store, app, version.routes, host.agents))
+        finally:
+            with suppress(HelixError):
+                await store.deployments.forget(app, version.name)
