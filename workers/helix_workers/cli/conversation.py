@@ -17,6 +17,7 @@ from helix_temporal import (
     Session,
     SessionStatus,
 )
+from helix_temporal.attachments import Prompt
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.records import Log, Route
 from helix_temporal.stores.feed import Cursor
@@ -63,13 +64,13 @@ class Conversation:
         assert self._session_id is not None
         return self._helix.session(self._session_id)
 
-    async def say(self, text: str) -> Run:
+    async def say(self, said: Prompt) -> Run:
         """Run a turn until it ends or pauses, after the run before it."""
         while True:
             try:
                 return await self.start(
                     self._helix.execute(
-                        self._agent, text, session_id=self._session_id, workspace=self._workspace
+                        self._agent, said, session_id=self._session_id, workspace=self._workspace
                     )
                 )
             except AgentAlreadyRunningError:

@@ -2,11 +2,12 @@
 
 import signal
 from json import dumps
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from helix_temporal import RunStatus
+from helix_temporal import Attachment, RunStatus
 from helix_workers.cli import stdin
 from helix_workers.cli.apps import load_agent
 from helix_workers.cli.calls import describe_call
@@ -32,6 +33,10 @@ from helix_workers.cli.terminal import answers_only
 Prompt = Annotated[
     str, Parameter(help="The message, or `-` to read it from stdin.", allow_leading_hyphen=True)
 ]
+Attach = Annotated[
+    tuple[Path, ...],
+    Parameter(help="Send this image or file with the message. Can be repeated.", negative=()),
+]
 
 
 def run(
@@ -39,6 +44,7 @@ def run(
     prompt: Prompt,
     /,
     *,
+    attach: Attach = (),
     session: SessionId = None,
     workspace: Workspace = None,
     model: ModelName = None,
@@ -48,7 +54,7 @@ def run(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> int:
     """Run one turn. The answer streams to stdout, and all else goes to stderr."""
-    text = _message(prompt)
+    said: list[str | Attachment] = [*map(Attachment.from_path, attach), _message(prompt)]
     with answers_only() as terminal:
         chosen = load_agent(source, name=agent, model=model)
         loops = loops_for(source, [chosen])
@@ -58,7 +64,7 @@ def run(
             async with converse(
                 chosen, loops, session, connection, shown, workspace=workspace, verbose=verbose
             ) as talk:
-                outcome = await Outcome.of(talk.store, await talk.say(text))
+                outcome = await Outcome.of(talk.store, await talk.say(said))
                 if outcome.pending:
                     shown.note("\n".join(map(describe_call, outcome.pending)), "bold")
                     talk.say_how_to_answer(outcome.pending)

@@ -16,7 +16,7 @@ from helix_temporal.core.events import (
     ToolEnd,
     ToolStart,
 )
-from helix_temporal.core.messages import CallError, TextPart
+from helix_temporal.core.messages import AttachmentPart, CallError, TextPart
 from helix_temporal.core.planner import FINISH
 from helix_workers.cli.terminal import Terminal, as_json, one_line
 
@@ -57,6 +57,8 @@ class Transcript:
                 terminal.write(text)
             case MessageAdded(message=message) if message.role == "assistant" and not child:
                 self._finish_reply(await self._whole_text(event))
+            case MessageAdded(message=message) if message.role == "user":
+                self._show_files(child, message.attachments)
             case StepReset():
                 dropped = " The unfinished reply above is dropped." if self.streamed else ""
                 self._end_reply()
@@ -70,11 +72,17 @@ class Transcript:
                 terminal.note(f"{child}-> {_excerpt(f'{name} {call.text}')}", "cyan")
             case ToolEnd(name=name, result=result, error_code=None):
                 terminal.note(f"{child}<- {_excerpt(f'{name}: {result.text}')}")
+                if len(f"{name}: {result.text}") > EXCERPT_LENGTH:  # Their labels may be cut off.
+                    self._show_files(f"{child}   ", result.attachments)
             case ToolEnd(name=name, result=result, error_code=code):
                 terminal.warn(f"{child}<- {_excerpt(f'{name}: {result.text}')} ({code})")
             case Custom(name=name, data=data):
                 said = name if data is None else f"{name} {to_json(data)}"
                 terminal.note(f"{child}   {_excerpt(said)}")
+
+    def _show_files(self, margin: str, files: tuple[AttachmentPart, ...]) -> None:
+        for file in files:
+            self._terminal.note(f"{margin}{one_line(file.label)}")
 
     def _show_ending(self, event: Event) -> None:
         if isinstance(event, RunFailed):

@@ -10,7 +10,7 @@ from starlette.middleware.gzip import GZipMiddleware
 from helix_temporal import Helix
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.limits import MIB
-from helix_workers.server import acting, operating, pages, reading, streaming
+from helix_workers.server import acting, attachments, operating, pages, reading, streaming
 from helix_workers.server.access import Authenticate, Site
 from helix_workers.server.gate import LOOPBACK_HOSTS, Gate
 from helix_workers.server.protocols import ag_ui, ai_sdk
@@ -21,6 +21,7 @@ MAX_BODY_BYTES = 34 * MIB
 
 ROUTERS = [
     reading.router,
+    attachments.router,
     acting.router,
     streaming.router,
     operating.router,

@@ -1,14 +1,15 @@
 """What requests may say, and the answers that the SDK has no model for."""
 
 from datetime import datetime
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Tag
 
 from helix_temporal import AnswerStatus, Checkpoint, Failure, Message, PendingCall, Run, Usage
 from helix_temporal.core.records import CheckpointKind, RunStatus
 from helix_temporal.core.rules.messaging import IfBusy
 from helix_temporal.stores.views import SessionInfo
+from helix_workers.server.attachments import from_base64
 
 
 class Body(BaseModel):
@@ -17,12 +18,34 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
+class File(Body):
+    """An attachment, with its `data` in base64."""
+
+    data: str
+    media_type: str
+    name: str = ""
+
+
+# With a discriminator, an error names what is wrong with a file, and not that it is no string.
+_Text = Annotated[str, Tag("text")]
+_Attached = Annotated[File, AfterValidator(lambda f: from_base64(f.data, f.media_type, f.name))]
+_Item = Annotated[
+    _Text | Annotated[_Attached, Tag("file")],
+    Discriminator(lambda given: "file" if isinstance(given, dict) else "text"),
+]
+Prompt = Annotated[
+    _Text | Annotated[list[_Item], Tag("list")],
+    Discriminator(lambda given: "list" if isinstance(given, list) else "text"),
+]
+"""Text, or a list of texts and files. Once it is validated, it is the SDK's `Prompt`."""
+
+
 class Versioned(Body):
     expected_version: int | None = None
 
 
 class Say(Versioned):
-    message: str
+    message: Prompt
     idempotency_key: str | None = None
     if_busy: IfBusy = "error"
 
@@ -51,18 +74,18 @@ class Stop(Body):
 
 
 class Resume(Versioned):
-    message: str | None = None
+    message: Prompt | None = None
     from_checkpoint: str | None = None
 
 
 class Retry(Versioned):
-    message: str | None = None
+    message: Prompt | None = None
     checkpoint_id: str | None = None
 
 
 class Edit(Versioned):
     message_index: int
-    text: str
+    text: Prompt
 
 
 class Rewind(Versioned):

@@ -1,6 +1,7 @@
 // The box in which the next message is written, with the button that stops a run.
 
 import { freshKey } from "./api.js";
+import { Tray } from "./attachments.js";
 import { h } from "./dom.js";
 import { attempt, button, messageBox } from "./widgets.js";
 
@@ -10,16 +11,18 @@ export function composer(act, onSent) {
   let key = freshKey();
   const box = messageBox("Message", "Send a message");
   box.addEventListener("input", () => (key = freshKey()));
+  const tray = new Tray(box, () => (key = freshKey()));
   const mode = h("select", { "aria-label": "While it is busy", hidden: true },
     Object.entries(IF_BUSY).map(([value, label]) => h("option", { value }, label)));
   const stop = button("Stop", () => act("interrupt"));
   stop.hidden = true;
   const send = h("button.primary.own", {}, "Send");
   const onsubmit = attempt(async () => {
-    const message = box.value;
-    if (!message.trim()) return;
-    await act("messages", { message, idempotency_key: key, if_busy: mode.hidden ? "queue" : mode.value });
-    if (box.value.startsWith(message)) box.value = box.value.slice(message.length);
+    const text = box.value;
+    if (!text.trim() && tray.isEmpty) return;
+    const how = { idempotency_key: key, if_busy: mode.hidden ? "queue" : mode.value };
+    await tray.send(text, (message) => act("messages", { message, ...how }));
+    if (box.value.startsWith(text)) box.value = box.value.slice(text.length);
     key = freshKey();
     onSent();
   });
@@ -33,6 +36,6 @@ export function composer(act, onSent) {
     if (isChild) box.placeholder = "Only its parent sends a child messages";
     else box.placeholder = status === "paused" ? "Answer above, or send a message instead" : "Send a message";
   }
-  const form = h("form.composer", { onsubmit }, box, h("div.actions", {}, hint, mode, stop, send));
+  const form = h("form.composer", { onsubmit }, tray.list, box, h("div.actions", {}, tray.picker, hint, mode, stop, send));
   return { node: h("div.column", {}, form), update };
 }

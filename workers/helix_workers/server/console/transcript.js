@@ -1,6 +1,7 @@
 // The messages of a session: the last page, earlier ones on demand, and the reply being written.
 
 import { get } from "./api.js";
+import { attachment, isAttachment, Tray } from "./attachments.js";
 import { fill, h } from "./dom.js";
 import { count } from "./format.js";
 import { markdown } from "./markdown.js";
@@ -24,7 +25,7 @@ export class Transcript {
   #length = 0;
   #isPinned = true;
 
-  /** `footer` follows the messages. `actions` has `edit(index, text)` and `branch(index)`. */
+  /** `footer` follows the messages. `actions` has `edit(index, message)` and `branch(index)`. */
   constructor(path, actions, footer, signal) {
     this.#path = path;
     this.#actions = actions;
@@ -77,7 +78,7 @@ export class Transcript {
       case "step_reset": if (this.#draft?.attempt === event.attempt) this.#dropDraft(); break;
       case "run_paused": case "run_completed": case "run_stopped": case "run_failed": this.#dropDraft(); break;
       case "tool_start": if (!event.client) card?.mark("active", "running"); break;
-      case "tool_end": card?.finish(event.result); break;
+      case "tool_end": if (card) this.#finish(card, event.result); break;
       case "custom": card?.note(h("code", {}, event.name), " ", JSON.stringify(event.data)?.slice(0, 500)); break;
       case "subagent_start":
         this.#children.set(event.child.session_id, card);
@@ -86,6 +87,13 @@ export class Transcript {
       case "subagent_end": card?.noteChild(event.child, event.status); break;
     }
     return true;
+  }
+
+  #finish(card, result) {
+    if (card.isDone) return;
+    card.finish(result);
+    card.node.append(...(result.attachments ?? []).map((part) => attachment(this.#path, part)));
+    if (result.attachments?.length) card.node.open = true;
   }
 
   #fromChild(event) {
@@ -136,7 +144,7 @@ export class Transcript {
     this.#orphans = new Map();
     const rows = page.messages.map((message, n) => this.#row(message, offset + n, cards));
     for (const [id, result] of orphans) {
-      if (cards.has(id)) cards.get(id).finish(result);
+      if (cards.has(id)) this.#finish(cards.get(id), result);
       else this.#orphans.set(id, result);
     }
     this.#cards = new Map([...cards, ...this.#cards]);
@@ -150,8 +158,8 @@ export class Transcript {
     if (message.hidden) return null;
     if (message.role === "user") return this.#userRow(message, index);
     if (message.role === "tool") {
-      const [result] = message.parts;
-      if (cards.has(result.call_id)) cards.get(result.call_id).finish(result);
+      const result = { ...message.parts[0], attachments: message.parts.filter(isAttachment) };
+      if (cards.has(result.call_id)) this.#finish(cards.get(result.call_id), result);
       else this.#orphans.set(result.call_id, result);
       return null;
     }
@@ -168,19 +176,22 @@ export class Transcript {
 
   #userRow(message, index) {
     const edit = async () => {
-      const texts = await Promise.all(message.parts.map((part) => wholeText(this.#path, part)));
-      const box = messageBox("Edited message", "", texts.join(""));
+      const written = message.parts.filter((part) => !isAttachment(part));
+      const texts = await Promise.all(written.map((part) => wholeText(this.#path, part)));
+      const box = messageBox("Edited message", "", texts.join("\n"));
+      const tray = new Tray(box);
+      tray.keep(this.#path, message.parts.filter(isAttachment));
       const close = () => fill(row, shown).querySelector(".tools button").focus();
-      const onsubmit = attempt(() => this.#actions.edit(index, box.value));
+      const onsubmit = attempt(() => tray.send(box.value, (edited) => this.#actions.edit(index, edited)));
       const onkeydown = (event) => event.key === "Escape" && close();
-      fill(row, h("form.composer", { onsubmit, onkeydown }, box,
-        h("div.actions", {}, button("Cancel", close), h("button.primary", {}, "Run from here"))));
+      fill(row, h("form.composer", { onsubmit, onkeydown }, tray.list, box,
+        h("div.actions", {}, tray.picker, button("Cancel", close), h("button.primary", {}, "Run from here"))));
       box.focus();
     };
     const shown = [
       h("div.tools", {},
         button("Edit", edit, ".quiet.own"), button("Branch", () => this.#actions.branch(index), ".quiet")),
-      h("div.bubble", {}, message.parts.map((part) => said(this.#path, part))),
+      h("div.bubble", {}, message.parts.map((part) => (isAttachment(part) ? attachment : said)(this.#path, part))),
     ];
     const row = h("article.user", {}, shown);
     return row;

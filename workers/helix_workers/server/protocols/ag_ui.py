@@ -3,13 +3,23 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ag_ui.core import ResumeEntry, RunAgentInput, TextInputContent, ToolMessage, UserMessage
-from fastapi import APIRouter
+from ag_ui.core import (
+    ContentPart,
+    DataSource,
+    ResumeEntry,
+    RunAgentInput,
+    TextInputContent,
+    ToolMessage,
+    UserMessage,
+)
+from fastapi import APIRouter, Request
 from pydantic import BaseModel
 from sse_starlette import EventSourceResponse
 
+from helix_temporal import Attachment
 from helix_temporal.core.errors import InvalidInputError
-from helix_workers.server.access import Asking, Record, unescape
+from helix_workers.server.access import Access, Asking, Record, unescape
+from helix_workers.server.attachments import Links, from_base64, from_url
 from helix_workers.server.protocols import intents, telling
 from helix_workers.server.protocols.ag_ui_writer import AgUiWriter, history
 from helix_workers.server.protocols.intents import Answer, Intent, Said
@@ -30,32 +40,50 @@ class Thread(BaseModel):
     response_class=EventSourceResponse,
     responses={200: {"content": {"text/event-stream": {}}}},
 )
-async def run_ag_ui(agent: str, body: RunAgentInput, access: Asking) -> EventSourceResponse:
+async def run_ag_ui(
+    agent: str, body: RunAgentInput, access: Asking, request: Request
+) -> EventSourceResponse:
     """Send a message or answers. A request with nothing new joins the thread where it is."""
-    said = _said(body)
+    said = await _said(access, body)
     intent = Intent(unescape(agent), body.thread_id, said, list(_answers(body)))
     transcript = await intents.act(access, intent)
     question = transcript.question(said.id) if said else None
     since = question.index + 1 if question else transcript.record.head.message_count
     held = [message.id for message in body.messages]
-    writer = AgUiWriter(transcript, since, body.run_id, held)
+    writer = AgUiWriter(transcript, Links.of(request, body.thread_id), since, body.run_id, held)
     return telling.respond(access.helix, transcript, writer, since)
 
 
 @router.get("/{agent}/{session_id}/messages", response_model=Thread)
-async def load_ag_ui(agent: str, record: Record, access: Asking) -> Json:
+async def load_ag_ui(agent: str, record: Record, access: Asking, request: Request) -> Json:
     """The history as AG-UI messages, and the state."""
     transcript = await intents.read(access, unescape(agent), record)
-    return Json(Thread(messages=history(transcript), state=transcript.state))
+    messages = history(transcript, Links.of(request, record.id))
+    return Json(Thread(messages=messages, state=transcript.state))
 
 
-def _said(body: RunAgentInput) -> Said | None:
+async def _said(access: Access, body: RunAgentInput) -> Said | None:
     last = body.messages[-1] if body.messages else None
     if not isinstance(last, UserMessage):
         return None
     props = body.forwarded_props
     regenerate = isinstance(props, dict) and props.get("regenerate") is True
-    return Said(last.id, _text(last), may_edit=True, regenerate=regenerate, request_id=body.run_id)
+    content = (
+        last.content
+        if isinstance(last.content, str)
+        else [await _item(access, body.thread_id, part) for part in last.content]
+    )
+    return Said(last.id, content, may_edit=True, regenerate=regenerate, request_id=body.run_id)
+
+
+async def _item(access: Access, session_id: str, part: ContentPart) -> str | Attachment:
+    if isinstance(part, TextInputContent):
+        return part.text
+    source, about = part.source, part.metadata if isinstance(part.metadata, dict) else {}
+    name = about.get("filename") or ""
+    if isinstance(source, DataSource):
+        return from_base64(source.value, source.mime_type, name)
+    return await from_url(access, session_id, source.value, source.mime_type, name)
 
 
 def _answers(body: RunAgentInput) -> Iterator[Answer]:
@@ -84,10 +112,10 @@ def _decision(entry: ResumeEntry) -> Answer:
     return Answer(entry.interrupt_id, "approval", error=denial)
 
 
-def _text(message: UserMessage | ToolMessage) -> str:
+def _text(message: ToolMessage) -> str:
     if isinstance(message.content, str):
         return message.content
     texts = [part.text for part in message.content if isinstance(part, TextInputContent)]
     if len(texts) < len(message.content):
-        raise InvalidInputError(f"Message {message.id!r} has media, and only text is taken.")
+        raise InvalidInputError(f"Message {message.id!r} has media, and a result is only text.")
     return "\n".join(texts)

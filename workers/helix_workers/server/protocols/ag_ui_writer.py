@@ -5,7 +5,8 @@ from typing import Any
 from uuid import uuid4
 
 from helix_temporal import PendingCall
-from helix_temporal.core.messages import ToolCallPart, ToolResultPart
+from helix_temporal.core.messages import AttachmentPart, Part, ToolCallPart, ToolResultPart
+from helix_workers.server.attachments import Links
 from helix_workers.server.protocols.telling import Chunk, Chunks, Ending, Prose
 from helix_workers.server.protocols.transcripts import OUR_IDS, Line, Transcript, row_id
 
@@ -16,20 +17,23 @@ DECISION = {
 }
 
 
-def history(transcript: Transcript) -> list[Chunk]:
+def history(transcript: Transcript, links: Links) -> list[Chunk]:
     """All that is stored, with the results of the open step."""
-    return _messages(transcript.lines) + [_tool_message(each) for each in transcript.staged]
+    return _messages(transcript.lines, links) + [_tool_message(r, links) for r in transcript.staged]
 
 
 class AgUiWriter:
     """Opens with a snapshot of the rows before `since`, which replaces what the client `held`."""
 
-    def __init__(self, transcript: Transcript, since: int, run_id: str, held: list[str]) -> None:
+    def __init__(
+        self, transcript: Transcript, links: Links, since: int, run_id: str, held: list[str]
+    ) -> None:
         earlier = [line for line in transcript.lines if line.index < since]
         self._run = {"threadId": transcript.record.id, "runId": run_id}
         self._state = transcript.state
         self._held = held
-        self._messages = _messages(earlier)
+        self._links = links
+        self._messages = _messages(earlier, links)
         self._calls = {call.call_id for line in earlier for call in line.message.calls}
         self._text: str | None = None
         self._reasoning: str | None = None
@@ -68,8 +72,10 @@ class AgUiWriter:
 
     def add(self, line: Line) -> Chunks:
         yield from self._close()
-        self._messages += _messages([line])
-        if line.message.role == "user":
+        self._messages += _messages([line], self._links)
+        if line.message.attachments:  # The events for a message carry only text.
+            yield {"type": "MESSAGES_SNAPSHOT", "messages": self._messages}
+        elif line.message.role == "user":
             yield {"type": "TEXT_MESSAGE_START", "messageId": line.id, "role": "user"}
             yield {"type": "TEXT_MESSAGE_CONTENT", "messageId": line.id, "delta": line.message.text}
             yield {"type": "TEXT_MESSAGE_END", "messageId": line.id}
@@ -78,7 +84,7 @@ class AgUiWriter:
 
     def result(self, result: ToolResultPart) -> Chunks:
         if result.call_id in self._calls:
-            self._messages.append(message := _tool_message(result))
+            self._messages.append(message := _tool_message(result, self._links))
             shared = {key: value for key, value in message.items() if key not in ("id", "error")}
             yield {"type": "TOOL_CALL_RESULT", "messageId": message["id"], **shared}
 
@@ -120,17 +126,31 @@ class AgUiWriter:
             self._reasoning = None
 
 
-def _messages(lines: list[Line]) -> list[Chunk]:
+def _messages(lines: list[Line], links: Links) -> list[Chunk]:
     messages = []
     for line in lines:
         row = line.message
         if row.result:
-            messages.append(_tool_message(row.result))
+            messages.append(_tool_message(row.result, links))
+        elif row.attachments:
+            parts = [_content_part(part, links) for part in row.parts]
+            messages.append({"id": line.id, "role": row.role, "content": parts})
         elif row.text or row.calls:
             content = {"content": row.text} if row.text else {}
             calls = {"toolCalls": [_tool_call(call) for call in row.calls]} if row.calls else {}
             messages.append({"id": line.id, "role": row.role, **content, **calls})
     return messages
+
+
+def _content_part(part: Part, links: Links) -> Chunk:
+    if not isinstance(part, AttachmentPart):
+        return {"type": "text", "text": part.text}
+    kind = part.media_type.partition("/")[0]
+    return {
+        "type": kind if kind in ("image", "audio", "video") else "document",
+        "source": {"type": "url", "value": links.to(part), "mimeType": part.media_type},
+        "metadata": {"filename": part.name, "size": part.size},
+    }
 
 
 def _tool_call(call: ToolCallPart) -> Chunk:
@@ -142,8 +162,9 @@ def _arguments(call: ToolCallPart) -> str:
     return call.text.strip() or "{}"
 
 
-def _tool_message(result: ToolResultPart) -> Chunk:
-    about = {"ref": result.ref, "errorCode": result.error_code}
+def _tool_message(result: ToolResultPart, links: Links) -> Chunk:
+    files = links.listed(result.attachments)
+    about = {"ref": result.ref, "errorCode": result.error_code, "attachments": files}
     about = {key: value for key, value in about.items() if value}
     return {
         "id": f"{OUR_IDS}result-{result.call_id}",

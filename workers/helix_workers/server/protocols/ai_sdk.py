@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 from sse_starlette import EventSourceResponse
 
-from helix_temporal import Helix
+from helix_temporal import Attachment, Helix
 from helix_temporal.core.errors import InvalidInputError
-from helix_workers.server.access import Asking, Record, unescape
+from helix_workers.server.access import Access, Asking, Record, unescape
+from helix_workers.server.attachments import Links, from_url
 from helix_workers.server.protocols import intents, telling
 from helix_workers.server.protocols.ai_sdk_writer import AiSdkWriter, history, reply_id
 from helix_workers.server.protocols.intents import Answer, Intent, Said
@@ -38,6 +39,9 @@ class UIApproval(Sent):
 class UIPart(Sent):
     type: str
     text: str = ""
+    url: str = ""
+    media_type: str | None = None
+    filename: str | None = None
     tool_call_id: str | None = None
     state: str | None = None
     output: Any = None
@@ -68,20 +72,21 @@ class Chat(BaseModel):
 
 
 @router.post("/{agent}", response_class=EventSourceResponse, responses=STREAM)
-async def run_ai_sdk(agent: str, body: ChatRequest, access: Asking) -> Response:
+async def run_ai_sdk(agent: str, body: ChatRequest, access: Asking, request: Request) -> Response:
     """Send, edit or regenerate a message, or answer calls."""
     last = body.messages[-1] if body.messages else None
     if last is None or last.role == "system":
         raise InvalidInputError("The last message must be the user's, or a reply with answers.")
+    links = Links.of(request, body.id)
     if last.role == "user":
-        intent = Intent(unescape(agent), body.id, _said(body, last), ())
+        intent = Intent(unescape(agent), body.id, await _said(access, body, last), ())
         transcript = await intents.act(access, intent)
-        return _whole_reply(access.helix, transcript, transcript.question(last.id))
+        return _whole_reply(access.helix, transcript, links, transcript.question(last.id))
     transcript = await intents.act(
         access, Intent(unescape(agent), body.id, None, [*_answers(last)])
     )
     held = {part.tool_call_id for part in last.parts if part.tool_call_id}
-    writer = AiSdkWriter(transcript, last.id, held)
+    writer = AiSdkWriter(transcript, links, last.id, held)
     return _respond(access.helix, transcript, writer, _first_lacking(transcript, last, held))
 
 
@@ -90,26 +95,30 @@ async def run_ai_sdk(agent: str, body: ChatRequest, access: Asking) -> Response:
     response_class=EventSourceResponse,
     responses=STREAM | {204: {"description": "The chat has not begun."}},
 )
-async def resume_ai_sdk(agent: str, session_id: str, access: Asking) -> Response:
+async def resume_ai_sdk(agent: str, session_id: str, access: Asking, request: Request) -> Response:
     """The latest reply from its start, also if it ended while the client was away."""
     if not (record := await access.find(unescape(session_id))):
         return Response(status_code=204)
-    return _whole_reply(access.helix, await intents.read(access, unescape(agent), record), None)
+    transcript = await intents.read(access, unescape(agent), record)
+    return _whole_reply(access.helix, transcript, Links.of(request, record.id), None)
 
 
 @router.get("/{agent}/{session_id}/messages", response_model=Chat)
-async def load_ai_sdk(agent: str, record: Record, access: Asking) -> Json:
+async def load_ai_sdk(agent: str, record: Record, access: Asking, request: Request) -> Json:
     """The history as UI messages, and the state."""
     transcript = await intents.read(access, unescape(agent), record)
-    return Json(Chat(messages=history(transcript), state=transcript.state))
+    messages = history(transcript, Links.of(request, record.id))
+    return Json(Chat(messages=messages, state=transcript.state))
 
 
-def _whole_reply(helix: Helix, transcript: Transcript, question: Line | None) -> Response:
+def _whole_reply(
+    helix: Helix, transcript: Transcript, links: Links, question: Line | None
+) -> Response:
     """The reply to `question`, or else to the latest."""
     asked = [line.index for line in transcript.questions]
     since = (question.index if question else max(asked, default=-1)) + 1
     until = next((index for index in asked if index >= since), None)
-    writer = AiSdkWriter(transcript, reply_id(since), set())
+    writer = AiSdkWriter(transcript, links, reply_id(since), set())
     return _respond(helix, transcript, writer, since, until)
 
 
@@ -133,13 +142,17 @@ def _first_lacking(transcript: Transcript, reply: UIMessage, held: set[str]) -> 
     return transcript.record.head.message_count
 
 
-def _said(body: ChatRequest, message: UIMessage) -> Said:
-    if any(part.type == "file" for part in message.parts):
-        raise InvalidInputError(f"Message {message.id!r} has a file, and only text is taken.")
-    text = "\n".join(part.text for part in message.parts if part.type == "text")
+async def _said(access: Access, body: ChatRequest, message: UIMessage) -> Said:
+    content: list[str | Attachment] = []
+    for part in message.parts:
+        if part.type == "text":
+            content.append(part.text)
+        elif part.type == "file":
+            name = part.filename or ""
+            content.append(await from_url(access, body.id, part.url, part.media_type, name))
     regenerate = body.trigger == "regenerate-message"
     may_edit = regenerate or body.message_id == message.id
-    return Said(message.id, text, may_edit=may_edit, regenerate=regenerate)
+    return Said(message.id, content, may_edit=may_edit, regenerate=regenerate)
 
 
 def _answers(reply: UIMessage) -> Iterator[Answer]:

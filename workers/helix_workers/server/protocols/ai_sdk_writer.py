@@ -10,12 +10,15 @@ from typing import Any
 import jsonpatch
 
 from helix_temporal.core.messages import (
+    AttachmentPart,
     CallError,
+    Part,
     TextPart,
     ThinkingPart,
     ToolCallPart,
     ToolResultPart,
 )
+from helix_workers.server.attachments import Links
 from helix_workers.server.protocols.telling import Chunk, Chunks, Ending, Prose
 from helix_workers.server.protocols.transcripts import OUR_IDS, Line, Transcript
 
@@ -27,10 +30,10 @@ def reply_id(first_row: int) -> str:
     return f"{OUR_IDS}reply-{first_row}"
 
 
-def history(transcript: Transcript) -> list[Chunk]:
+def history(transcript: Transcript, links: Links) -> list[Chunk]:
     """All that is stored, with the open step's results and the calls that wait."""
     results = [line.message.result for line in transcript.lines] + transcript.staged
-    states = {result.call_id: _ended(result) for result in results if result}
+    states = {result.call_id: _ended(result, links) for result in results if result}
     for call in transcript.pending:
         approval = {"state": "approval-requested", "approval": {"id": call.call_id}}
         states[call.call_id] = {"providerExecuted": False} | (
@@ -41,8 +44,8 @@ def history(transcript: Transcript) -> list[Chunk]:
     for is_user, lines in groupby(transcript.lines, lambda line: line.message.role == "user"):
         if is_user:
             for line in lines:
-                text = {"type": "text", "text": line.message.text}
-                messages.append({"id": line.id, "role": "user", "parts": [text]})
+                said = [_user_part(part, links) for part in line.message.parts]
+                messages.append({"id": line.id, "role": "user", "parts": said})
                 first_row = line.index + 1
         else:
             parts = [part for line in lines for part in _step(line, states)]
@@ -58,9 +61,12 @@ def history(transcript: Transcript) -> list[Chunk]:
 class AiSdkWriter:
     """Writes the message `message_id`, of which the client may have `held` some calls already."""
 
-    def __init__(self, transcript: Transcript, message_id: str, held: set[str]) -> None:
+    def __init__(
+        self, transcript: Transcript, links: Links, message_id: str, held: set[str]
+    ) -> None:
         self._session_id = transcript.record.id
         self._state = transcript.state
+        self._links = links
         self._message_id = message_id
         self._held = held
         self._calls = set(held)
@@ -100,7 +106,7 @@ class AiSdkWriter:
                 yield {"type": "tool-approval-request", "approvalId": result.call_id, **named}
             yield {"type": "tool-output-denied", **named}
             return
-        about = {"providerMetadata": {"helix": {"ref": result.ref}}} if result.ref else {}
+        about = _metadata("providerMetadata", result, self._links)
         if result.is_error:
             yield {"type": "tool-output-error", **named, "errorText": result.text, **about}
         else:
@@ -161,6 +167,18 @@ class AiSdkWriter:
             yield {"type": "finish-step"}
 
 
+def _user_part(part: Part, links: Links) -> Chunk:
+    if not isinstance(part, AttachmentPart):
+        return {"type": "text", "text": part.text}
+    return {
+        "type": "file",
+        "mediaType": part.media_type,
+        "filename": part.name,
+        "url": links.to(part),
+        "providerMetadata": {"helix": {"size": part.size}},
+    }
+
+
 def _step(line: Line, states: dict[str, Chunk]) -> Chunks:
     if line.message.role == "assistant":
         yield {"type": "step-start"}
@@ -182,13 +200,19 @@ def _tool_part(call: ToolCallPart, states: dict[str, Chunk]) -> Chunk:
     } | states.get(call.call_id, {})
 
 
-def _ended(result: ToolResultPart) -> Chunk:
+def _ended(result: ToolResultPart, links: Links) -> Chunk:
     if result.error_code is CallError.DENIED:
         return {"state": "output-denied", "approval": {"id": result.call_id, "approved": False}}
-    about = {"resultProviderMetadata": {"helix": {"ref": result.ref}}} if result.ref else {}
+    about = _metadata("resultProviderMetadata", result, links)
     if result.is_error:
         return {"state": "output-error", "errorText": result.text, **about}
     return {"state": "output-available", "output": result.value, **about}
+
+
+def _metadata(field: str, result: ToolResultPart, links: Links) -> Chunk:
+    about = {"ref": result.ref, "attachments": links.listed(result.attachments)}
+    about = {key: value for key, value in about.items() if value}
+    return {field: {"helix": about}} if about else {}
 
 
 def _input(call: ToolCallPart) -> Any:

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from helix_temporal import PendingCall, Session
+from helix_temporal.attachments import Prompt, message_of
 from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
 from helix_temporal.core.head import WaitKind
+from helix_temporal.core.previews import fingerprint
 from helix_temporal.core.records import SessionRecord
 from helix_temporal.core.rules.messaging import IfBusy
 from helix_temporal.stores.schemas import misfit
@@ -23,7 +25,7 @@ class Said:
     """The user's message that a request ends with."""
 
     id: str
-    text: str
+    content: Prompt
     may_edit: bool
     regenerate: bool
     request_id: str | None = None
@@ -73,11 +75,15 @@ async def act(access: Access, intent: Intent) -> Transcript:
         done = [answer for answer in intent.answers if answer.kind == "client"]
         has_answered = bool(before and await _answer(session, before.pending, done))
         await _send(access, intent, said, "interrupt" if has_answered else "error")
-    elif before and said and stored and (text := _replacement(before, stored, said)) is not None:
+    elif before and said and stored and _replaces(before, stored, said):
         version = before.record.version
         key = said.request_id or f"version {version}"
         await session.edit(
-            stored.index, text, expected_version=version, idempotency_key=key, message_id=said.id
+            stored.index,
+            said.content,
+            expected_version=version,
+            idempotency_key=key,
+            message_id=said.id,
         )
     else:
         assert before
@@ -101,7 +107,7 @@ async def _send(access: Access, intent: Intent, said: Said, if_busy: IfBusy) -> 
         )
     await access.helix.execute(
         intent.agent,
-        said.text,
+        said.content,
         session_id=intent.session_id,
         idempotency_key=said.id,
         message_id=said.id,
@@ -110,17 +116,17 @@ async def _send(access: Access, intent: Intent, said: Said, if_busy: IfBusy) -> 
     )
 
 
-def _replacement(before: Transcript, stored: Line, said: Said) -> str | None:
-    """The text to run in place of a stored message, or `None` if the request is a repeat."""
-    if said.text != stored.message.text:
+def _replaces(before: Transcript, stored: Line, said: Said) -> bool:
+    """Whether `said` is to run in place of a stored message, and is not just a repeat."""
+    if fingerprint(message_of(said.content)) != fingerprint(stored.message):
         if said.may_edit:
-            return said.text
+            return True
         raise InvalidInputError(
-            f"Message {said.id!r} is stored with another text. Send it as an edit, or give it an "
-            "id of its own."
+            f"Message {said.id!r} is stored with another text or other files. Send it as an edit, "
+            "or give it an id of its own."
         )
     is_being_answered = before.record.is_executing and stored is before.questions[-1]
-    return said.text if said.regenerate and not is_being_answered else None
+    return said.regenerate and not is_being_answered
 
 
 async def _answer(session: Session, pending: list[PendingCall], answers: Sequence[Answer]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Self
 from helix_temporal import Helix, Message, PendingCall
 from helix_temporal.core import previews
 from helix_temporal.core.data import replace
-from helix_temporal.core.messages import ToolCallPart, ToolResultPart
+from helix_temporal.core.messages import AttachmentPart, Part, ToolCallPart, ToolResultPart
 from helix_temporal.core.planner import FINISH
 from helix_temporal.core.records import SessionRecord
 
@@ -21,7 +21,7 @@ def row_id(index: int) -> str:
 
 @dataclass(frozen=True)
 class Line:
-    """A row that a chat shows. Only a result can be a preview."""
+    """A row that a chat shows. Only a result or an attachment can be a preview."""
 
     index: int
     message: Message
@@ -42,11 +42,18 @@ async def lines_of(helix: Helix, session_id: str, first: int, rows: list[Message
         )
         if parts and not row.hidden:
             shown[index] = replace(row, parts=parts)
-    wanted = [d for row in shown.values() if not row.result for d in previews.digests(row)]
+    every = (part for row in shown.values() for part in row.parts)
+    wanted = [part.ref.digest for part in every if part.ref and _is_shown_whole(part)]
     blobs = await helix.store.ledger.blobs(session_id, wanted)
-    return [
-        Line(n, row if row.result else previews.restore(row, blobs)) for n, row in shown.items()
-    ]
+
+    def whole(part: Part) -> Part:
+        return previews.restore_part(part, blobs) if _is_shown_whole(part) else part
+
+    return [Line(n, replace(row, parts=tuple(map(whole, row.parts)))) for n, row in shown.items()]
+
+
+def _is_shown_whole(part: Part) -> bool:
+    return not isinstance(part, ToolResultPart | AttachmentPart)
 
 
 @dataclass(frozen=True)
