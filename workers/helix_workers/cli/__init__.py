@@ -11,6 +11,7 @@ from helix_workers.cli.exits import exit_status
 
 COMMANDS = {
     "demo": "Watch a turn survive the death of its worker, and rewind it. Needs no key.",
+    "init": "Write a small app with a test.",
     "run": "Run one turn of an agent.",
     "chat": "Hold a conversation with an agent.",
     "dev": "Serve agents, and reload them when their code changes.",
