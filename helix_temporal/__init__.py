@@ -4,6 +4,9 @@ from helix_temporal.agent import Agent
 from helix_temporal.attachments import Attachment
 from helix_temporal.client import Answered, Helix, Run, RunResult, Session, connect
 from helix_temporal.client.files import SessionFiles
+from helix_temporal.compaction import Compaction
+from helix_temporal.hooks import Deny, HookContext, Hooks
+from helix_temporal.core.budget import Limits
 from helix_temporal.context import ToolContext
 from helix_temporal.core.errors import (
     AgentAlreadyRunningError,
@@ -45,7 +48,7 @@ __all__ = [
     "AnswerStatus",
     "Answered",
     "Attachment",
-    "Checkpoint",
+    "Compaction", "Deny", "HookContext", "Hooks", "Limits", "Checkpoint",
     "CommitStoppedError",
     "DeferredCalls",
     "ErrorCode",

@@ -14,6 +14,9 @@ from pydantic import BaseModel
 from typing_extensions import TypeVar
 
 from helix_temporal.children import Described, child_tools
+from helix_temporal.compaction import Compaction
+from helix_temporal.hooks import Hooks
+from helix_temporal.core.budget import Limits
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.head import Placement
 from helix_temporal.core.limits import InputLimits
@@ -65,6 +68,12 @@ class Agent(Generic[OutputT]):
     """Agents that it can hand a task to. A name stands for one that the worker serves."""
     companions: Sequence["Agent | str"] = ()
     """Agents that it can start under a name, and keep across turns."""
+    hooks: Hooks | Sequence[Hooks] = ()
+    """Functions to call around its runs, model requests and tool calls."""
+    limits: Limits | None = None
+    """What it may use, with its children."""
+    context: Compaction | None = None
+    """Without it, the model gets the whole history or the run fails."""
     description: str = ""
     """What a parent's model is told about it."""
     workflow: str | None = None
@@ -100,6 +109,11 @@ class Agent(Generic[OutputT]):
     def child_tools(self) -> dict[str, Tool[..., Any]]:
         """The tools for its sub-agents and companions."""
         return child_tools(_described(self.subagents), _described(self.companions))
+
+    @property
+    def all_hooks(self) -> Sequence[Hooks]:
+        """Its hooks, in the order in which they are called."""
+        return (self.hooks,) if isinstance(self.hooks, Hooks) else self.hooks
 
     @property
     def tool_schemas(self) -> list[ToolSchema]:
@@ -154,6 +168,13 @@ class Agent(Generic[OutputT]):
                 isinstance(a, Agent | str) for a in kin
             ):
                 return "needs its subagents and companions as lists of agents or their names"
+        hooks = self.all_hooks
+        if not isinstance(hooks, list | tuple) or not all(isinstance(h, Hooks) for h in hooks):
+            return "needs a Hooks(...), or a list of them, as its hooks"
+        if not isinstance(self.limits, Limits | None):
+            return f"needs a Limits(...) as its limits, not {self.limits!r}"
+        if not isinstance(self.context, Compaction | None):
+            return f"needs a Compaction(...) as its context, not {self.context!r}"
         if not isinstance(self.workflow, str | None):
             return f"needs its workflow's name, not {self.workflow!r}"
         return None

@@ -3,13 +3,18 @@
 import asyncio
 import contextvars
 import inspect
+import logging
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
 from helix_temporal.awaiting import settled
+from helix_temporal.core.secrets import redact
+
+logger = logging.getLogger("helix.worker")
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,11 @@ async def run_body(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -
         raise
     except BaseException as error:
         return Raised(error)
+
+
+def log_traceback(what: str, error: BaseException) -> None:
+    """Log an exception from an application's code or ours, without the passwords in it."""
+    logger.warning("%s:\n%s", what, redact("".join(traceback.format_exception(error))).rstrip())
 
 
 async def _in_thread(work: Callable[[], Any]) -> Any:

@@ -11,14 +11,15 @@ from uuid import uuid4
 
 from pydantic import BaseModel
 
-from helix_activities.bodies import Raised, run_body
-from helix_activities.boundary import log_traceback, standing
+from helix_activities import spans
+from helix_activities.bodies import Raised, log_traceback, run_body
+from helix_activities.boundary import standing
 from helix_activities.emitting import Emitter
 from helix_activities.host import Host
 from helix_activities.verdicts import bind_call
 from helix_activities.watching import Watch
 from helix_activities.workspaces import Outcome, in_workspace
-from helix_temporal import Agent, OutcomeUnknownError, ToolContext, ToolError
+from helix_temporal import Agent, OutcomeUnknownError, Tool, ToolContext, ToolError
 from helix_temporal.attachments import result_of
 from helix_temporal.core.commit import Commit, StateChange
 from helix_temporal.core.errors import (
@@ -60,6 +61,7 @@ class _Started:
     stored: dict[str, Any]
     state: BaseModel | None
     session: SessionRecord
+    seconds_left: float
 
 
 async def run_calls(host: Host, request: CallsInput) -> CallsResult:
@@ -107,8 +109,9 @@ async def _run_call(host: Host, fence: Fence, call_id: str) -> RunStatus:
     nonce = uuid4().hex
 
     def start(commit: Commit) -> _Started | None:
-        call = calls.start_call(commit, fence, call_id, nonce)
-        return _prepare(host, commit, call) if call else None
+        budget = host.budget(commit)
+        call = budget.enforce_time() and calls.start_call(commit, fence, call_id, nonce)
+        return _prepare(host, commit, call, budget.seconds_left) if call else None
 
     with Watch(host, fence) as watch:
         started, status = await _while_live(host, fence, start)
@@ -117,7 +120,7 @@ async def _run_call(host: Host, fence: Fence, call_id: str) -> RunStatus:
         emitter = Emitter(host.store, fence, call_id, nonce)
         try:
             # If the run is stopped there is no result, and `finish` is not applied.
-            async with watch.until_stopped():
+            async with watch.until_stopped(started.seconds_left):
                 result, change, files = await _perform_with_files(host, fence, started, emitter)
         finally:
             await emitter.close()
@@ -129,7 +132,7 @@ async def _run_call(host: Host, fence: Fence, call_id: str) -> RunStatus:
     return (await _while_live(host, fence, finish))[1]
 
 
-def _prepare(host: Host, commit: Commit, call: Call) -> _Started:
+def _prepare(host: Host, commit: Commit, call: Call, seconds_left: float) -> _Started:
     """Read what the body needs before the start is committed, so a failure costs no attempt."""
     session = commit.session
     agent = host.agent(session.agent)
@@ -141,7 +144,7 @@ def _prepare(host: Host, commit: Commit, call: Call) -> _Started:
         stored = commit.state(session.head.state)
         state = agent.state_schema.load(stored)
     key = short_hash(f"{session.incarnation}:{call.id}", 32)
-    return _Started(agent, call, commit.whole(call.part), key, stored, state, session)
+    return _Started(agent, call, commit.whole(call.part), key, stored, state, session, seconds_left)
 
 
 async def _perform_with_files(
@@ -167,6 +170,19 @@ async def _perform(
     )
     if tool.signature.context:
         arguments[tool.signature.context] = context
+    with spans.tool_span(started.session, tool, part) as span:
+        result, change = await _run_tool(host, started, tool, arguments, context)
+        spans.note_result(span, part, result)
+    return result, change
+
+
+async def _run_tool(
+    host: Host,
+    started: _Started,
+    tool: Tool[..., Any],
+    arguments: dict[str, Any],
+    context: ToolContext,
+) -> tuple[ToolResultPart, StateChange | None]:
     try:
         async with asyncio.timeout(None if started.call.wait else tool.seconds):
             with host.meters.tool_body(started.agent, tool.name):
@@ -181,7 +197,7 @@ async def _perform(
     except HelixError as error:
         too_large = isinstance(error, LimitExceededError)
         code = CallError.LIMIT_EXCEEDED if too_large else CallError.TOOL_ERROR
-        return part.error(code, f"The call ran, but its outcome can't be kept. {error}"), None
+        return started.part.error(code, f"The call ran, but its outcome can't be kept. {error}"), None
 
 
 def _failure(started: _Started, error: BaseException) -> ToolResultPart:

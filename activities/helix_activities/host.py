@@ -5,7 +5,11 @@ import math
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, fields
-from typing import TypeVar
+from typing import Any, TypeVar, overload
+from collections.abc import Awaitable
+from helix_activities.hooks import HookCaller
+from helix_temporal.awaiting import settled
+from helix_temporal.core.rules.budgeting import Budget
 
 from helix_activities.folders import Folders
 from helix_activities.meters import Meters
@@ -58,6 +62,7 @@ class Host:
         self.resources = Resources()
         self.agents: dict[str, Agent] = {}
         self._models: dict[str, Model] = {}
+        self._summarisers: dict[str, Model] = {}
         self.routes: Mapping[str, Route] = {}
         """Where this worker's version runs each agent."""
         self.successors: Mapping[str, Route] = {}
@@ -105,9 +110,47 @@ class Host:
             raise unknown_agent(name, list(self.agents))
         return self.agents[name]
 
-    async def commit(self, session_id: str, rule: Callable[[Commit], T]) -> T:
-        """Apply `rule`, waiting out a store that has gone away: what it records can't be redone."""
-        return await self.link.commit(session_id, rule, patience=math.inf)
+    @overload
+    async def commit(
+        self, session_id: str, rule: Callable[[Commit], Awaitable[T]], patience: float = ...
+    ) -> T: ...
+    @overload
+    async def commit(
+        self, session_id: str, rule: Callable[[Commit], T], patience: float = ...
+    ) -> T: ...
+    async def commit(
+        self, session_id: str, rule: Callable[[Commit], Any], patience: float = math.inf
+    ) -> Any:
+        """Apply `rule`, and call the hooks that are then due.
+
+        By default it waits out a store that has gone away: what it records can't be redone.
+        """
+        hooks: HookCaller | None = None
+
+        async def apply(commit: Commit) -> tuple[Any, Commit]:
+            nonlocal hooks
+            value = await settled(rule(commit))
+            if commit.session.backlog and (agent := self.agents.get(commit.session.agent)):
+                hooks = hooks or self.hooks(agent)
+                hooks.take_backlog(commit)
+            return value, commit
+
+        value, landed = await self.link.commit(session_id, apply, patience=patience)
+        if hooks:
+            await hooks.clear_backlog(landed.session)
+        return value
+
+    def hooks(self, agent: Agent) -> HookCaller:
+        """The way to an agent's hooks."""
+        return HookCaller(self.link, agent, self.resources.deps(agent))
+
+    def budget(self, commit: Commit) -> Budget:
+        """The limits that bind a session."""
+        return Budget(commit, {name: agent.limits for name, agent in self.agents.items()})
+
+    def summariser(self, agent: Agent) -> Model:
+        """The model that writes an agent's summaries."""
+        return self._summarisers.get(agent.name) or self.model(agent)
 
     def model(self, agent: Agent) -> Model:
         """An agent's model, once `resolve_models` has run."""
@@ -124,3 +167,5 @@ class Host:
                     fallbacks=agent.fallbacks,
                     prompt_cache=agent.prompt_cache,
                 )
+            if agent.context and agent.context.model and name not in self._summarisers:
+                self._summarisers[name] = await asyncio.to_thread(resolve_model, agent.context.model)

@@ -9,7 +9,10 @@ from functools import partial
 from helix_activities.boundary import RetryLaterError, RunFailedError, standing
 from helix_activities.bounds import apply_bounds
 from helix_activities.host import Host, Timing
-from helix_activities.requests import agent_for_step, instructions_for
+from helix_activities.asking import Attempt, agent_for_step, ask, whole_request
+from helix_activities.compacting import Compactor
+from helix_temporal.core.messages import ToolCallPart, ToolResultPart
+from helix_temporal.core.rules.opening import Judge, Verdict
 from helix_activities.verdicts import judge_call, terms_of, unusable
 from helix_activities.watching import Watch
 from helix_temporal import Agent
@@ -44,36 +47,33 @@ LONGEST_BACKOFF = 60.0
 LONGEST_RETRY_AFTER = 3600.0
 
 
-@dataclass(frozen=True)
-class _Attempt:
-    """A model request that is committed, and may now be made."""
+class _UnvettedError(Exception):
+    """The reply can be committed once the hooks have been asked about these calls."""
 
-    number: int
-    session: SessionRecord
-    agent: Agent
-    messages: Sequence[Message]
+    def __init__(self, calls: Sequence[ToolCallPart]) -> None:
+        super().__init__()
+        self.calls = calls
 
 
 async def run_llm_step(host: Host, step: StepInput) -> StepResult:
     """Make the step's model request, unless the store already has its outcome."""
-    link, session_id = host.link, step.fence.session_id
-    reply, outcome = None, None
+    session_id, reply, outcome = step.fence.session_id, None, None
     with Watch(host, step.fence) as watch:
-        attempt = await link.commit(session_id, partial(_begin, host, step), patience=0)
-        if attempt:
-            async with watch.until_stopped():
-                attempt = replace(attempt, agent=await agent_for_step(host, attempt.agent))
-                reply = await _ask(host, attempt)
-    if attempt and reply:
+        attempt = await host.commit(session_id, partial(_begin, host, step), patience=0)
         with suppress(RunSupersededError):
-            outcome = await host.commit(session_id, partial(_accept, host, step, attempt, reply))
-    outcome = outcome or await link.commit(session_id, partial(_stored_outcome, step), patience=0)
+            if attempt:
+                async with watch.until_stopped(attempt.seconds_left):
+                    attempt = replace(attempt, agent=await agent_for_step(host, attempt.agent))
+                    reply = await _ask(host, attempt)
+            if attempt and reply:
+                outcome = await _keep(host, step, attempt, reply)
+    outcome = outcome or await host.commit(session_id, partial(_stored_outcome, step), patience=0)
     if isinstance(outcome, Failure):
         raise RunFailedError(outcome)
     return outcome
 
 
-async def _begin(host: Host, step: StepInput, commit: Commit) -> _Attempt | None:
+async def _begin(host: Host, step: StepInput, commit: Commit) -> Attempt | None:
     """Commit a model request, if one is needed."""
     session, fence = commit.session, step.fence
     if not session.is_live(fence) or commit.run.steps != step.step:
@@ -96,12 +96,14 @@ async def _begin(host: Host, step: StepInput, commit: Commit) -> _Attempt | None
     history = await host.store.history.load(session)
     deliver_steers(commit)
     apply_bounds(commit, agent, history)
-    if not commit.session.is_live(fence):
+    budget = host.budget(commit)
+    if not commit.session.is_live(fence) or not budget.enforce():
         return None
     if step.gates.late_answers:
         deliver_late_answers(commit)
     number = replies.begin_attempt(commit, fence, step.step, state)
-    return _Attempt(number, commit.session, agent, history + commit.new_messages())
+    history += commit.new_messages()
+    return Attempt(number, commit.session, agent, history, budget.seconds_left)
 
 
 def _has_moved(step: StepInput, run: RunRecord) -> bool:
@@ -120,18 +122,14 @@ def _first_state(host: Host, agent: Agent, commit: Commit) -> StateChange | None
     return change if change.patch or not commit.head.state else None
 
 
-async def _ask(host: Host, attempt: _Attempt) -> ModelReply:
+async def _ask(host: Host, attempt: Attempt) -> ModelReply:
     agent, session = attempt.agent, attempt.session
     assert session.run
-    force = None if session.head.turn.forced is None else FINISH
-    instructions = await instructions_for(host, agent, session)
-    request = ModelRequest(attempt.messages, instructions, agent.tool_schemas, force)
+    request = await whole_request(host, attempt)
     try:
-        async with DeltaWriter(host.store.ledger, session, attempt.number) as deltas:
-            with host.meters.model_request(agent):
-                reply = await host.model(agent).stream(request, deltas.add)
-            host.meters.spend(agent, reply.usage)
-            return reply
+        if agent.context:
+            return await Compactor(host, attempt, agent.context).ask(request)
+        return await ask(host, attempt, request)
     except ProviderError as error:
         if error.retryable and session.run.attempts < host.timing.model_attempts:
             delay = _backoff(error, session.run.attempts, host.timing)
@@ -146,18 +144,48 @@ def _backoff(error: ProviderError, attempts: int, timing: Timing) -> float:
     return delay * random.uniform(0.75, 1.25)
 
 
-def _accept(
-    host: Host, step: StepInput, attempt: _Attempt, reply: ModelReply, commit: Commit
+async def _keep(
+    host: Host, step: StepInput, attempt: Attempt, reply: ModelReply
 ) -> StepResult | Failure:
-    store, fence = host.store, step.fence
-    if error := unusable(reply, store.limits):
-        replies.reject_reply(commit, fence, attempt.number, reply.usage, error.failure)
-        return error.failure
-    message = replies.with_usable_call_ids(commit, reply.message, store.limits)
-    judge = partial(judge_call, host, attempt.agent)
+    """Commit the reply. Hooks are asked about the calls that would go on, outside the commit."""
+    hooks, denials = host.hooks(attempt.agent), dict[str, ToolResultPart | None]()
+    is_guarded = hooks.has("before_tool")
+
+    def accept(commit: Commit) -> StepResult | Failure:
+        unvetted = []
+
+        def judge(call: ToolCallPart) -> Verdict:
+            verdict = judge_call(host, attempt.agent, call)
+            if not is_guarded or call.name == FINISH or isinstance(verdict, ToolResultPart):
+                return verdict
+            if call.call_id not in denials:
+                unvetted.append(call)
+            return denials.get(call.call_id) or verdict
+
+        _accept(host, step, attempt, reply, judge, commit)
+        if unvetted:
+            raise _UnvettedError(unvetted)
+        return _stored_outcome(step, commit)
+
+    while True:
+        try:
+            return await host.commit(step.fence.session_id, accept)
+        except _UnvettedError as error:
+            for call in error.calls:
+                denials[call.call_id] = await hooks.before_tool(attempt.session, call)
+
+
+def _accept(
+    host: Host, step: StepInput, attempt: Attempt, reply: ModelReply, judge: Judge, commit: Commit
+) -> None:
+    limits, fence, number = host.store.limits, step.fence, attempt.number
+    if error := unusable(reply, limits):
+        replies.reject_reply(commit, fence, number, reply.usage, error.failure)
+        return
+    message = replies.with_usable_call_ids(commit, reply.message, limits)
     terms = terms_of(attempt.agent, step.gates)
-    replies.accept_reply(commit, fence, attempt.number, message, reply.usage, judge, terms)
-    return _stored_outcome(step, commit)
+    refusal = host.budget(commit).refusal_of(replies.count_calls(message))
+    replies.accept_reply(commit, fence, number, message, reply.usage, judge, terms, refusal)
 
 
 def _stored_outcome(step: StepInput, draft: Commit) -> StepResult | Failure:

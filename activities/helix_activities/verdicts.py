@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from helix_activities.boundary import log_traceback
+from helix_activities.bodies import log_traceback
 from helix_activities.host import Host
 from helix_temporal import Agent, Tool
 from helix_temporal.agent import name_of

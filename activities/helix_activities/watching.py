@@ -1,6 +1,8 @@
-"""Cuts a model request or a tool short when its run is no longer the live one."""
+"""Cuts a model request or a tool short when its run is no longer live, or is out of time."""
 
 import asyncio
+import time
+from helix_temporal.core.commit import Commit
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -29,11 +31,11 @@ class Watch:
         self._listening.__exit__(None, None, None)
 
     @asynccontextmanager
-    async def until_stopped(self) -> AsyncIterator[None]:
+    async def until_stopped(self, seconds_left: float) -> AsyncIterator[None]:
         """Cancel the block if the run ends, and carry on after it."""
         try:
             async with asyncio.timeout(None) as limit:
-                looker = asyncio.create_task(self._look(limit))
+                looker = asyncio.create_task(self._look(limit, time.monotonic() + seconds_left))
                 try:
                     yield
                 finally:
@@ -42,13 +44,23 @@ class Watch:
             if not limit.expired():
                 raise
 
-    async def _look(self, limit: asyncio.Timeout) -> None:
+    async def _look(self, limit: asyncio.Timeout, time_up: float) -> None:
         # Wake-ups can get lost, and Temporal's own cancellation would come seconds too late.
         patience = self._host.timing.heartbeat_timeout / LOOKS_PER_HEARTBEAT_TIMEOUT
         while True:
-            await woken(self._wake_up, patience)
+            await woken(self._wake_up, min(patience, max(time_up - time.monotonic(), 0.05)))
             with suppress(HelixError):
+                if time.monotonic() >= time_up:
+                    left = await self._host.link.commit(self._fence.session_id, self._check_time)
+                    time_up = time.monotonic() + left
                 session = await self._host.store.ledger.find(self._fence.session_id)
                 if not (session and session.is_live(self._fence)):
                     limit.reschedule(0)
                     return
+
+    def _check_time(self, commit: Commit) -> float:
+        """The limit may have been raised meanwhile."""
+        budget = self._host.budget(commit)
+        if commit.session.is_live(self._fence):
+            budget.enforce_time()
+        return budget.seconds_left

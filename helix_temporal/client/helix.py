@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Unpack
 
+from opentelemetry.trace import SpanKind
+from helix_temporal import tracing
 from pydantic import BaseModel
 from temporalio.client import Client
 
@@ -78,19 +80,21 @@ class Helix:
         if workspace is not None and isinstance(agent, Agent) and not agent.workspace:
             raise InvalidInputError(f"Agent {name!r} has no workspace. Give it workspace=True.")
         session_id = new_session_id() if session_id is None else session_id
-        return await turns.send(
-            self._link,
-            session_id,
-            name,
-            message,
-            key=idempotency_key,
-            message_id=message_id,
-            if_busy=if_busy,
-            owner=owner,
-            expected_version=expected_version,
-            state=self.store.initial_state(initial),
-            files=await self.store.initial_files(session_id, workspace),
-        )
+        about = {"gen_ai.agent.name": name, "gen_ai.conversation.id": session_id}
+        with tracing.span(f"execute {name}", SpanKind.PRODUCER, about):
+            return await turns.send(
+                self._link,
+                session_id,
+                name,
+                message,
+                key=idempotency_key,
+                message_id=message_id,
+                if_busy=if_busy,
+                owner=owner,
+                expected_version=expected_version,
+                state=self.store.initial_state(initial),
+                files=await self.store.initial_files(session_id, workspace),
+            )
 
     def session(self, session_id: str, agent: Agent[OutputT] | None = None) -> Session[OutputT]:
         """A handle on a session. Its `agent` gives outputs their type, if it is new here."""

@@ -11,12 +11,13 @@ from helix_temporal.core.data import Frozen, replace, to_json
 from helix_temporal.core.diffs import diff
 from helix_temporal.core.draft import Draft
 from helix_temporal.core.errors import InvalidInputError, InvalidStoredStateError
-from helix_temporal.core.events import Event, MessageAdded, StatePatch, StoredEvent
+from helix_temporal.core.events import Event, MessageAdded, StatePatch, StoredEvent, hook_for
 from helix_temporal.core.facts import Facts, SessionNeed
-from helix_temporal.core.head import StateRef
+from helix_temporal.core.head import StateRef, Trace
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import Message, Usage
 from helix_temporal.core.records import (
+    Backlog,
     CallRecord,
     Checkpoint,
     CheckpointKind,
@@ -80,8 +81,10 @@ class Commit(Draft):
         self.tree[session.id] = self
         self.deletes = False
         self.rewinds = False
-        self.ended_run: RunRecord | None = None
-        """The run that this commit has ended, unless it was taken back."""
+        self.ended_runs: list[RunRecord] = []
+        """The live runs that this commit has ended, but none that was taken back."""
+        self.caller: Trace | None = None
+        """The span that is making this commit."""
         self.is_launched = False
         """Its parent's workflow will start that of the run which this commit claims."""
         self.reported = session
@@ -142,6 +145,8 @@ class Commit(Draft):
         session = self.session
         run_id = event.run_id or (self.run.id if session.is_executing else None)
         event = replace(event, session_id=session.id, run_id=run_id, at=self.now)
+        if not session.backlog and session.run and hook_for(event) in session.run.route.hooks:
+            self.update(backlog=Backlog(position=session.lengths[Log.EVENTS]))
         attempt = session.streaming if ends_attempt else None
         self.write(Log.EVENTS, StoredEvent(event=event, after_attempt=attempt))
         if ends_attempt:
@@ -153,17 +158,16 @@ class Commit(Draft):
             e.event for _, at, e in self.entries if isinstance(e, StoredEvent) and at >= position
         ]
 
-    def append(self, message: Message) -> Row:
-        """Add a message to the live history."""
+    def append(self, message: Message, usage: Usage | None = None) -> Row:
+        """Add a message to the live history. If a model wrote it, that took `usage`."""
         if not message.has_content:
             raise InvalidInputError("A message needs content, and this one is empty or blank.")
         if not self.session.title and message.role == "user" and not message.hidden:
             self.update(title=" ".join(message.text.strip()[:TITLE_LENGTH].split()))
         index = self.head.message_count
         row = self.add_row(previews.shrink(message, self.blobs))
-        self.emit(
-            MessageAdded(index=index, message=row.message), ends_attempt=message.role == "assistant"
-        )
+        added = MessageAdded(index=index, message=row.message, usage=usage)
+        self.emit(added, ends_attempt=message.role == "assistant")
         return row
 
     def add_row(self, message: Message) -> Row:
@@ -171,6 +175,8 @@ class Commit(Draft):
         row = Row(position=self.session.lengths[Log.ROWS], message=message)
         self.write(Log.ROWS, row)
         self.update_head(rows=spans.add(self.head.rows, row.position))
+        if message.summarises is not None:
+            self.update(has_summaries=True)
         for call in message.calls:
             self.records[Side.CALL, call.call_id] = CallRecord(row=row.position)
         return row
@@ -228,6 +234,8 @@ class Commit(Draft):
     def _due_times(self) -> Iterator[datetime]:
         if self.session.is_executing:
             yield self.now + QUIET_PERIOD
+        if backlog := self.session.backlog:
+            yield max(backlog.until or self.now, self.now + QUIET_PERIOD)
         yield from (deadline + TIMER_GRACE for deadline in self.head.deadlines.values())
         if oldest := self.session.oldest_marker:
             yield oldest + timedelta(days=self.limits.marker_days)

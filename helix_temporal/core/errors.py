@@ -57,6 +57,7 @@ class ErrorCode(StrEnum):
     FRAMEWORK_START_REFUSED = "framework_start_refused"
     FRAMEWORK_TEMPORAL_UNAVAILABLE = "framework_temporal_unavailable"
     FRAMEWORK_TOOL_SOURCE = "framework_tool_source"
+    FRAMEWORK_USAGE_LIMIT = "framework_usage_limit"
     FRAMEWORK_VERSION_MISMATCH = "framework_version_mismatch"
     FRAMEWORK_WORKFLOW_LOST = "framework_workflow_lost"
 

@@ -255,6 +255,24 @@ Event = Annotated[
 ]
 
 
+_HOOKS = {
+    "run_started": "on_start",
+    "run_resumed": "on_resume",
+    "run_completed": "on_complete",
+    "run_failed": "on_failure",
+    "tool_end": "after_tool",
+}
+
+
+def hook_for(event: Event) -> str | None:
+    """The name of the hook that `event` is for. A child's events are for the child's hooks."""
+    if event.origin:
+        return None
+    if isinstance(event, MessageAdded):
+        return "after_model" if event.usage and event.message.role == "assistant" else None
+    return _HOOKS.get(event.type)
+
+
 class StoredEvent(Frozen):
     """A durable event in the log."""
 

@@ -139,6 +139,15 @@ class Progress(Frozen):
     """What a child's turn completed with."""
 
 
+class Trace(Frozen):
+    """Where a run's span belongs."""
+
+    id: str
+    parent: str | None = None
+    sampled: bool | None = None
+    """Missing if no traced caller has decided."""
+
+
 class Queued(Frozen):
     """A message that waits for a busy session. Its text is in a side record."""
 
@@ -146,6 +155,7 @@ class Queued(Frozen):
     """Reserved for the run that it may start."""
     mode: Literal["queue", "steer"]
     at: datetime
+    trace: Trace | None = None
 
 
 class Child(Frozen):

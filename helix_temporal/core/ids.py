@@ -74,6 +74,11 @@ def run_id(session: SessionRecord, number: int) -> str:
     return f"run_{session.incarnation}_{number}"
 
 
+def span_id(run: str) -> str:
+    """The id of a run's span, which is known before the run ends and the span is sent."""
+    return short_hash(f"span:{run}", 16)
+
+
 def last_live_run_id(session: SessionRecord) -> str | None:
     """The id of the latest run that no rewind has taken back."""
     return run_id(session, session.head.runs[-1][1] - 1) if session.head.runs else None

@@ -1,14 +1,15 @@
 """What is stored about a session: its small record, its logs' entries and its side records."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any, Literal, TypeAlias
 
 from pydantic import AwareDatetime, ConfigDict, StrictBool
 
+from helix_temporal.core.budget import Limits, Spent
 from helix_temporal.core.data import Frozen
 from helix_temporal.core.errors import Failure
-from helix_temporal.core.head import Head, Pending, Queued, SessionStatus, Wait, WaitKind
+from helix_temporal.core.head import Head, Pending, Queued, SessionStatus, Trace, Wait, WaitKind
 from helix_temporal.core.messages import Message, Output, ToolResultPart, Usage
 
 FORMAT = 1
@@ -123,6 +124,8 @@ class Route(Frozen):
     local: bool = False
     heartbeat_timeout: float = 6.0
     queue_timeout: float = 30.0
+    hooks: tuple[str, ...] = ()
+    """The agent's hooks that follow events."""
 
 
 class Fence(Frozen):
@@ -143,6 +146,7 @@ class RunRecord(Frozen):
     epoch: int = 0
     workflow_id: str
     route: Route
+    trace: Trace | None = None
     started_at: datetime
     ended_at: datetime | None = None
     first_event: int
@@ -225,6 +229,14 @@ class LateRecord(Frozen):
     """The rows that have told the model. It is delivered while one of them is live."""
 
 
+class Backlog(Frozen):
+    """The events that the agent's hooks have yet to see, and who is showing them."""
+
+    position: int
+    holder: str | None = None
+    until: datetime | None = None
+
+
 class SessionRecord(Frozen):
     """All that the rules need to know about a session. It stays small at any age."""
 
@@ -262,7 +274,15 @@ class SessionRecord(Frozen):
     late_answers: Literal["none", "delivered", "unchecked"] = "none"
     """Spares most steps the reading of the late answers."""
     oldest_marker: datetime | None = None
+    has_summaries: bool = False
+    """Spares most steps the search for them."""
     usage: Usage = Usage()
+    seconds: float = 0.0
+    """How long its ended runs took."""
+    spent_before_turn: Spent = Spent()
+    limits: Limits | None = None
+    """In place of its agent's."""
+    backlog: Backlog | None = None
     due_at: datetime | None = None
     """When a reconciler should see that what the session is owed has happened."""
 
@@ -281,6 +301,11 @@ class SessionRecord(Frozen):
     def steers(self) -> list[Queued]:
         """The queued messages that go in at the next step boundary."""
         return [queued for queued in self.queue if queued.mode == "steer"]
+
+    def spent(self, now: datetime) -> Spent:
+        """What it has used in all. Another machine's clock may have started the run."""
+        running = now - self.run.started_at if self.is_executing and self.run else timedelta()
+        return Spent(usage=self.usage, seconds=self.seconds + max(running.total_seconds(), 0))
 
     def is_live(self, fence: Fence) -> bool:
         """Whether a write with this fence may land."""

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar, overload
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
+from helix_temporal import tracing
 from helix_temporal.awaiting import settled
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.data import encode
@@ -128,6 +129,7 @@ class Ledger(Reader):
         """Run `rule` until it has the facts that it needs, and write nothing."""
         while True:
             commit = Commit(session, self.clock(), facts, self.limits)
+            commit.caller = tracing.caller()
             try:
                 value = await settled(rule(commit))
                 conclude(commit)
@@ -152,6 +154,8 @@ class Ledger(Reader):
         if not await guarded(self.backend.commit(writes)):
             return False
         for commit, write in zip(commits, writes, strict=True):
+            for run in commit.ended_runs:
+                tracing.send_run(commit.session, run)
             if commit.deletes:
                 await self._quietly(self.stream.drop_deltas(keys.deltas_key(commit.session)))
             if commit.deletes or commit.entries:

@@ -65,6 +65,7 @@ def describe_version(host: Host, name: str, task_queue: str, *, named: bool) -> 
             local=agent.local,
             heartbeat_timeout=host.timing.heartbeat_timeout,
             queue_timeout=host.timing.queue_timeout,
+            hooks=tuple(sorted({name for hooks in agent.all_hooks for name in hooks.names})),
         )
         for agent in host.agents.values()
     }
@@ -91,6 +92,9 @@ def _parts(agent: Agent) -> dict[str, object]:
         else getattr(model, "model_id", type(model).__name__),
         "the text of the instructions": isinstance(agent.instructions, str) and agent.instructions,
         "the list of tool sources": list(agent.sources),
+        "the list of hooks": [hooks.names for hooks in agent.all_hooks],
+        "a limit": agent.limits and asdict(agent.limits),
+        "the compaction": agent.context and agent.context.max_tokens,
         "the output": agent.output_schema and agent.output_schema.json_schema,
         # Not its schema, whose defaults may differ from one process to the next.
         "the state": sorted(agent.state.model_fields) if agent.state else None,

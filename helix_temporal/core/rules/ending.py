@@ -40,9 +40,12 @@ def end_run(commit: Commit, status: SessionStatus, last_event: Event) -> None:
     """Release the session, and file the run."""
     commit.emit(replace(last_event, run_id=commit.run.id), ends_attempt=True)
     commit.update_run(ended_at=commit.now, end_event=commit.session.lengths[Log.EVENTS])
-    commit.update(status=status, version=commit.session.version + 1)
+    session = commit.session
+    if session.is_executing and not commit.run.taken_back:
+        commit.ended_runs.append(commit.run)
+    seconds = session.spent(commit.now).seconds
+    commit.update(status=status, version=session.version + 1, seconds=seconds)
     commit.records[Side.RUN, commit.run.id] = commit.run
-    commit.ended_run = None if commit.run.taken_back else commit.run
 
 
 def delete(commit: Commit) -> None:

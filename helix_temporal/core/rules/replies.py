@@ -5,6 +5,8 @@ from helix_temporal.core.commit import Commit, StateChange
 from helix_temporal.core.data import replace
 from helix_temporal.core.errors import Failure, RunSupersededError
 from helix_temporal.core.events import StepReset
+from helix_temporal.core.head import Call, OpenStep
+from helix_temporal.core.planner import FINISH
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import Message, Output, ToolCallPart, Usage
 from helix_temporal.core.records import (
@@ -47,17 +49,22 @@ def accept_reply(
     usage: Usage,
     judge: Judge,
     terms: Terms = PLAIN,
+    refusal: Failure | None = None,
 ) -> None:
-    """Store the reply. Prose completes the run, and calls open a step."""
-    _account(commit, fence, attempt, usage)
+    """Store the reply. Prose completes the run, and calls open a step, unless they are refused."""
+    usage = replace(usage, tool_calls=0 if refusal else count_calls(reply))
+    account(commit, fence, attempt, usage)
     base = commit.head.message_count
-    row = commit.append(reply) if reply.has_content else None
+    row = commit.append(reply, usage) if reply.has_content else None
     key = step_key(fence.run_id, commit.run.steps)
     commit.update_run(steps=commit.run.steps + 1, attempts=0)
     turn = commit.head.turn
     commit.update_head(turn=replace(turn, steps=turn.steps + 1, was_cut_short=False))
     winner = None
-    if row and reply.calls:
+    if row and refusal:
+        commit.update_head(step=OpenStep(calls=tuple(Call(part=c) for c in row.message.calls)))
+        fail_run(commit, fence, refusal)
+    elif row and reply.calls:
         winner = open_step(commit, reply, row.message, judge, terms)
     elif commit.session.steers:
         commit.checkpoint("step")
@@ -83,7 +90,7 @@ def reject_reply(
     commit: Commit, fence: Fence, attempt: int, usage: Usage, failure: Failure
 ) -> None:
     """Fail the run over a reply that can't be used. Its tokens count, but it gets no row."""
-    _account(commit, fence, attempt, usage)
+    account(commit, fence, attempt, usage)
     fail_run(commit, fence, failure)
 
 
@@ -103,7 +110,13 @@ def with_usable_call_ids(commit: Commit, reply: Message, limits: InputLimits) ->
     return replace(reply, parts=tuple(parts))
 
 
-def _account(commit: Commit, fence: Fence, attempt: int, usage: Usage) -> None:
+def count_calls(reply: Message) -> int:
+    """The calls that count against a limit."""
+    return sum(call.name != FINISH for call in reply.calls)
+
+
+def account(commit: Commit, fence: Fence, attempt: int, usage: Usage) -> None:
+    """Count what a request of the live attempt has used."""
     commit.hold(fence)
     if commit.session.streaming != attempt:
         raise RunSupersededError(f"Model attempt {attempt} of run {fence.run_id} was superseded.")

@@ -12,7 +12,7 @@ from helix_temporal.core.errors import (
     HelixError,
 )
 from helix_temporal.core.events import RunResumed, RunStarted
-from helix_temporal.core.head import Progress, SessionStatus
+from helix_temporal.core.head import Progress, SessionStatus, Trace
 from helix_temporal.core.messages import CallError, Message, NotExecuted
 from helix_temporal.core.records import Fence, Log, Route, RunRecord, SessionRecord, Side
 from helix_temporal.core.rules.ending import fail_run
@@ -30,6 +30,8 @@ class Claim(TypedDict, total=False):
     number: int
     """The run's number, if one was reserved."""
     from_checkpoint_id: str | None
+    trace: Trace | None
+    """That of the caller who queued its message."""
 
 
 def refuse_if_stored(session: SessionRecord) -> None:
@@ -75,7 +77,7 @@ def carry_on(commit: Commit, kind: ids.RunKind = "resume", **how: Unpack[Claim])
     if is_answered and not commit.head.step:
         commit.append(Message.user(CONTINUE, hidden=True))
     if commit.head.turn.is_complete:
-        commit.update_head(turn=Progress())
+        _count_afresh(commit)
 
 
 def hear(commit: Commit, message: Message, runs: Spans) -> None:
@@ -84,7 +86,12 @@ def hear(commit: Commit, message: Message, runs: Spans) -> None:
     moment = replace(commit.head, runs=runs)
     row = commit.append(message)
     commit.records[Side.MOMENT, str(row.position)] = moment
+    _count_afresh(commit)
+
+
+def _count_afresh(commit: Commit) -> None:
     commit.update_head(turn=Progress())
+    commit.update(spent_before_turn=commit.session.spent(commit.now))
 
 
 def refuse_if_executing(session: SessionRecord) -> None:
@@ -115,6 +122,7 @@ def claim(commit: Commit, kind: ids.RunKind, route: Route, **how: Unpack[Claim])
         number=number,
         workflow_id=ids.workflow_id(session, "branch" if is_first_of_branch else kind),
         route=route,
+        trace=how.get("trace") or _trace(commit, kind, number),
         started_at=commit.now,
         first_event=session.lengths[Log.EVENTS],
         awaits=bool(session.head.awaited),
@@ -129,6 +137,16 @@ def claim(commit: Commit, kind: ids.RunKind, route: Route, **how: Unpack[Claim])
     commit.update_head(runs=spans.add(commit.head.runs, run.number))
     resumed = RunResumed(agent=session.agent, from_checkpoint_id=how.get("from_checkpoint_id"))
     commit.emit(RunStarted(agent=session.agent) if kind == "turn" else resumed)
+
+
+def _trace(commit: Commit, kind: ids.RunKind, number: int) -> Trace:
+    """A turn is one trace, through its waits and down to its children."""
+    last, parent = commit.session.run, commit.parent
+    if kind == "resume" and commit.head.step and last and last.trace:
+        return last.trace
+    if parent and (above := parent.session.run) and above.trace:
+        return replace(above.trace, parent=ids.span_id(above.id))
+    return commit.caller or Trace(id=ids.short_hash(ids.run_id(commit.session, number), 32))
 
 
 def take_back(commit: Commit, start: Commit, failure: Failure) -> bool:

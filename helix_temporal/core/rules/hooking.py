@@ -1,0 +1,27 @@
+"""Hooks follow the event log. One worker at a time has the lease on what they haven't seen."""
+
+from datetime import timedelta
+
+from helix_temporal.core.commit import Commit
+from helix_temporal.core.data import replace
+from helix_temporal.core.events import StoredEvent, hook_for
+from helix_temporal.core.records import Log
+
+
+def take_backlog(commit: Commit, holder: str, lease: timedelta) -> None:
+    """Take the lease, unless another has it."""
+    backlog = commit.session.backlog
+    if backlog and (backlog.holder == holder or (backlog.until or commit.now) <= commit.now):
+        commit.update(backlog=replace(backlog, holder=holder, until=commit.now + lease))
+
+
+def advance_backlog(commit: Commit, holder: str, position: int, lease: timedelta) -> None:
+    """The hooks have seen the events before `position`. The holder goes on with any that follow."""
+    session = commit.session
+    if not session.backlog or session.backlog.holder != holder:
+        return
+    later = ((position, session.lengths[Log.EVENTS]),)
+    if any(hook_for(stored.event) for stored in commit.read(Log.EVENTS, StoredEvent, later)):
+        commit.update(backlog=replace(session.backlog, position=position, until=commit.now + lease))
+    else:
+        commit.update(backlog=None)

@@ -1,0 +1,147 @@
+"""Spans in OpenTelemetry's GenAI conventions. Without a tracer provider they cost next to nothing.
+
+A run may pass through many processes, so no span is held open for it. Its ids are derived from
+what is stored, and whoever commits its end sends it. Workflow code makes no span, so a replay
+repeats none.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import datetime
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.trace import Span, SpanContext, SpanKind, StatusCode, TraceFlags, Tracer
+
+from helix_temporal.core import ids
+from helix_temporal.core.data import well_formed
+from helix_temporal.core.errors import HelixError
+from helix_temporal.core.head import Trace
+from helix_temporal.core.records import RunRecord, SessionRecord
+
+CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+
+_wanted_ids: ContextVar[tuple[int, int] | None] = ContextVar("wanted_ids", default=None)
+
+
+def captures_content() -> bool:
+    """Whether spans may hold what was said."""
+    return os.environ.get(CAPTURE_CONTENT, "").lower() in ("true", "span_only", "span_and_event")
+
+
+def caller() -> Trace | None:
+    """The span that the running code is in."""
+    now = trace.get_current_span().get_span_context()
+    if not now.is_valid:
+        return None
+    sampled = now.trace_flags.sampled
+    return Trace(id=f"{now.trace_id:032x}", parent=f"{now.span_id:016x}", sampled=sampled)
+
+
+@contextmanager
+def span(
+    name: str, kind: SpanKind, attributes: Mapping[str, Any], session: SessionRecord | None = None
+) -> Iterator[Span]:
+    """A span around the block, under the latest run of `session` or else the current span."""
+    if not (tracer := _tracer()):
+        yield trace.INVALID_SPAN
+        return
+    run = session.run if session else None
+    parent = _context(tracer, run.trace, ids.span_id(run.id)) if run and run.trace else None
+    with tracer.start_as_current_span(
+        well_formed(name), parent, kind, record_exception=False, set_status_on_exception=False
+    ) as opened:
+        annotate(opened, {**attributes, **(_whose(session) if session else {})})
+        try:
+            yield opened
+        except BaseException as error:  # Its message may quote the conversation.
+            fail(opened, error.code if isinstance(error, HelixError) else type(error).__name__)
+            raise
+
+
+def annotate(opened: Span, attributes: Mapping[str, Any]) -> None:
+    """Set those of `attributes` that have a value."""
+    for key, value in attributes.items():
+        if value is not None:
+            opened.set_attribute(key, well_formed(str(value)) if isinstance(value, str) else value)
+
+
+def fail(opened: Span, code: str) -> None:
+    """Mark a span as failed."""
+    opened.set_attribute("error.type", str(code))
+    opened.set_status(StatusCode.ERROR)
+
+
+def send_run(session: SessionRecord, run: RunRecord) -> None:
+    """Send the span of a run that has just ended."""
+    if not (run.trace and run.ended_at and (tracer := _tracer())):
+        return
+    parent = _context(tracer, run.trace, run.trace.parent) if run.trace.parent else Context()
+    wanted = _wanted_ids.set((int(run.trace.id, 16), int(ids.span_id(run.id), 16)))
+    try:
+        name, began = well_formed(f"invoke_agent {session.agent}"), _nanoseconds(run.started_at)
+        opened = tracer.start_span(name, parent, start_time=began)
+    finally:
+        _wanted_ids.reset(wanted)
+    facts = {
+        "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.agent.version": run.route.version,
+        "helix.run.id": run.id,
+        "helix.run.status": run.status,
+        "helix.run.total_tokens": run.usage.total_tokens,
+        "helix.workflow.id": run.workflow_id,
+    }
+    annotate(opened, _whose(session) | facts)
+    if run.error:
+        fail(opened, run.error.code)
+    opened.end(max(_nanoseconds(run.ended_at), began))
+
+
+class _DerivedIds:
+    """Wraps the id generator of our own tracer: the API has no other way to choose a span's id."""
+
+    def __init__(self, random: Any) -> None:
+        self._random = random
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._random, name)
+
+    def generate_trace_id(self) -> int:
+        wanted = _wanted_ids.get()
+        return wanted[0] if wanted else int(self._random.generate_trace_id())
+
+    def generate_span_id(self) -> int:
+        wanted = _wanted_ids.get()
+        return wanted[1] if wanted else int(self._random.generate_span_id())
+
+
+def _tracer() -> Tracer | None:
+    provider = trace.get_tracer_provider()
+    if isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider):
+        return None
+    tracer = provider.get_tracer("helix-temporal")
+    generator = vars(tracer).get("id_generator")
+    if generator and not isinstance(generator, _DerivedIds):
+        vars(tracer)["id_generator"] = _DerivedIds(generator)
+    return tracer
+
+
+def _context(tracer: Tracer, stored: Trace, span_id: str) -> Context:
+    trace_id, sampled = int(stored.id, 16), stored.sampled
+    if sampled is None:  # A ratio sampler goes by the trace id, so every worker decides alike.
+        sampler = getattr(tracer, "sampler", None)
+        sampled = not sampler or sampler.should_sample(Context(), trace_id, "").decision.is_sampled()
+    flags = TraceFlags(TraceFlags.SAMPLED if sampled else TraceFlags.DEFAULT)
+    parent = trace.NonRecordingSpan(SpanContext(trace_id, int(span_id, 16), True, flags))
+    return trace.set_span_in_context(parent, Context())
+
+
+def _whose(session: SessionRecord) -> dict[str, Any]:
+    return {"gen_ai.agent.name": session.agent, "gen_ai.conversation.id": session.id}
+
+
+def _nanoseconds(moment: datetime) -> int:
+    return round(moment.timestamp() * 1_000_000) * 1000
