@@ -5,9 +5,8 @@ from helix_temporal.attachments import Attachment
 from helix_temporal.client import Answered, Helix, Run, RunResult, Session, connect
 from helix_temporal.client.files import SessionFiles
 from helix_temporal.compaction import Compaction
-from helix_temporal.hooks import Deny, HookContext, Hooks
-from helix_temporal.core.budget import Limits
 from helix_temporal.context import ToolContext
+from helix_temporal.core.budget import Limits
 from helix_temporal.core.errors import (
     AgentAlreadyRunningError,
     CommitStoppedError,
@@ -36,6 +35,7 @@ from helix_temporal.core.planner import (
 )
 from helix_temporal.core.records import Checkpoint, RunStatus
 from helix_temporal.core.rules.answers import AnswerStatus
+from helix_temporal.hooks import Deny, HookContext, Hooks
 from helix_temporal.progress import Step
 from helix_temporal.sources import ToolSource
 from helix_temporal.stores import SessionStore
@@ -48,9 +48,11 @@ __all__ = [
     "AnswerStatus",
     "Answered",
     "Attachment",
-    "Compaction", "Deny", "HookContext", "Hooks", "Limits", "Checkpoint",
+    "Checkpoint",
     "CommitStoppedError",
+    "Compaction",
     "DeferredCalls",
+    "Deny",
     "ErrorCode",
     "Event",
     "Failure",
@@ -59,9 +61,12 @@ __all__ = [
     "Finish",
     "Helix",
     "HelixError",
+    "HookContext",
+    "Hooks",
     "InputLimits",
     "InvalidStoredStateError",
     "LateAnswerDeliveryConflictError",
+    "Limits",
     "Message",
     "OutcomeUnknownError",
     "PendingCall",

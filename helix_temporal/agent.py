@@ -15,12 +15,12 @@ from typing_extensions import TypeVar
 
 from helix_temporal.children import Described, child_tools
 from helix_temporal.compaction import Compaction
-from helix_temporal.hooks import Hooks
 from helix_temporal.core.budget import Limits
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.head import Placement
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.planner import COMPANION, FINISH, SUBAGENT
+from helix_temporal.hooks import Hooks
 from helix_temporal.models import ModelChoice, ToolSchema
 from helix_temporal.output import OutputSchema
 from helix_temporal.progress import Step

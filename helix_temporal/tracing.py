@@ -133,7 +133,9 @@ def _context(tracer: Tracer, stored: Trace, span_id: str) -> Context:
     trace_id, sampled = int(stored.id, 16), stored.sampled
     if sampled is None:  # A ratio sampler goes by the trace id, so every worker decides alike.
         sampler = getattr(tracer, "sampler", None)
-        sampled = not sampler or sampler.should_sample(Context(), trace_id, "").decision.is_sampled()
+        sampled = (
+            not sampler or sampler.should_sample(Context(), trace_id, "").decision.is_sampled()
+        )
     flags = TraceFlags(TraceFlags.SAMPLED if sampled else TraceFlags.DEFAULT)
     parent = trace.NonRecordingSpan(SpanContext(trace_id, int(span_id, 16), True, flags))
     return trace.set_span_in_context(parent, Context())

@@ -197,7 +197,9 @@ async def _run_tool(
     except HelixError as error:
         too_large = isinstance(error, LimitExceededError)
         code = CallError.LIMIT_EXCEEDED if too_large else CallError.TOOL_ERROR
-        return started.part.error(code, f"The call ran, but its outcome can't be kept. {error}"), None
+        return started.part.error(
+            code, f"The call ran, but its outcome can't be kept. {error}"
+        ), None
 
 
 def _failure(started: _Started, error: BaseException) -> ToolResultPart:

@@ -16,6 +16,7 @@ from helix_temporal.core.commit import Commit
 from helix_temporal.core.data import replace
 from helix_temporal.core.errors import HelixError
 from helix_temporal.core.events import (
+    Envelope,
     Event,
     MessageAdded,
     RunCompleted,
@@ -55,7 +56,9 @@ class HookCaller:
         for hooks in self._having("before_model"):
             await self._call(hooks, "before_model", session, f"r{session.streaming}", request)
 
-    async def before_tool(self, session: SessionRecord, call: ToolCallPart) -> ToolResultPart | None:
+    async def before_tool(
+        self, session: SessionRecord, call: ToolCallPart
+    ) -> ToolResultPart | None:
         """The result of a call that a hook refuses. One that breaks has not allowed it."""
         for hooks in self._having("before_tool"):
             answer = await self._call(hooks, "before_tool", session, f"c{call.call_id}", call)
@@ -64,7 +67,9 @@ class HookCaller:
                 reason = str(answer.reason) if is_denial else "The check on it failed."
                 text = f"The call was denied, so it did not run. {reason[:LONGEST_REASON]}"
                 if not is_denial and not isinstance(answer, Raised):
-                    problem = TypeError(f"It must return Deny or None, not {type(answer).__name__}.")
+                    problem = TypeError(
+                        f"It must return Deny or None, not {type(answer).__name__}."
+                    )
                     log_traceback(f"Hook before_tool of agent {self._agent.name!r} failed", problem)
                 return call.error(CallError.DENIED, text)
         return None
@@ -87,7 +92,9 @@ class HookCaller:
 
     async def _show(self, session: SessionRecord, position: int) -> int:
         stop, began = min(session.lengths[Log.EVENTS], position + PAGE), time.monotonic()
-        for stored in await self._ledger.entries(session.id, Log.EVENTS, StoredEvent, position, stop):
+        for stored in await self._ledger.entries(
+            session.id, Log.EVENTS, StoredEvent, position, stop
+        ):
             name = hook_for(stored.event) or ""
             for hooks in self._having(name):
                 event = await self._whole(session, stored.event)
@@ -103,7 +110,7 @@ class HookCaller:
     async def _call(
         self, hooks: Hooks, name: str, session: SessionRecord, occasion: str, subject: object
     ) -> Any:
-        run_id = getattr(subject, "run_id", session.run and session.run.id)
+        run_id = subject.run_id if isinstance(subject, Envelope) else session.fence.run_id
         key = short_hash(f"{session.incarnation}:hook:{occasion}", 32)
         state = await self._state(session)
         context = HookContext(session.agent, session.id, run_id, key, state, self._deps)

@@ -2,25 +2,24 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar, overload
-from collections.abc import Awaitable
-from helix_activities.hooks import HookCaller
-from helix_temporal.awaiting import settled
-from helix_temporal.core.rules.budgeting import Budget
 
 from helix_activities.folders import Folders
+from helix_activities.hooks import HookCaller
 from helix_activities.meters import Meters
 from helix_activities.resources import Resources
 from helix_temporal import Agent, SessionStore
 from helix_temporal.agent import name_of
+from helix_temporal.awaiting import settled
 from helix_temporal.client.link import Link
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.deployment import unknown_agent
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.records import Route
+from helix_temporal.core.rules.budgeting import Budget
 from helix_temporal.models import Model, resolve_model
 
 T = TypeVar("T")
@@ -168,4 +167,6 @@ class Host:
                     prompt_cache=agent.prompt_cache,
                 )
             if agent.context and agent.context.model and name not in self._summarisers:
-                self._summarisers[name] = await asyncio.to_thread(resolve_model, agent.context.model)
+                self._summarisers[name] = await asyncio.to_thread(
+                    resolve_model, agent.context.model
+                )

@@ -78,7 +78,9 @@ def note_result(span: Span, call: ToolCallPart, result: ToolResultPart) -> None:
         tracing.fail(span, result.error_code)
     if span.is_recording() and tracing.captures_content():
         texts = {"arguments": call.text, "result": result.text}
-        tracing.annotate(span, {f"gen_ai.tool.call.{k}": v[:LONGEST_TEXT] for k, v in texts.items()})
+        tracing.annotate(
+            span, {f"gen_ai.tool.call.{k}": v[:LONGEST_TEXT] for k, v in texts.items()}
+        )
 
 
 def _message(message: Message, **more: str) -> dict[str, Any]:

@@ -3,16 +3,14 @@
 import random
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
+from helix_activities.asking import Attempt, agent_for_step, ask, whole_request
 from helix_activities.boundary import RetryLaterError, RunFailedError, standing
 from helix_activities.bounds import apply_bounds
-from helix_activities.host import Host, Timing
-from helix_activities.asking import Attempt, agent_for_step, ask, whole_request
 from helix_activities.compacting import Compactor
-from helix_temporal.core.messages import ToolCallPart, ToolResultPart
-from helix_temporal.core.rules.opening import Judge, Verdict
+from helix_activities.host import Host, Timing
 from helix_activities.verdicts import judge_call, terms_of, unusable
 from helix_activities.watching import Watch
 from helix_temporal import Agent
@@ -24,7 +22,7 @@ from helix_temporal.core.errors import (
     RunSupersededError,
 )
 from helix_temporal.core.head import Call
-from helix_temporal.core.messages import Message
+from helix_temporal.core.messages import ToolCallPart, ToolResultPart
 from helix_temporal.core.payloads import PendingToolCall, StepInput, StepResult
 from helix_temporal.core.planner import FINISH
 from helix_temporal.core.records import (
@@ -32,16 +30,15 @@ from helix_temporal.core.records import (
     Row,
     RunRecord,
     RunStatus,
-    SessionRecord,
     Side,
     StepRecord,
 )
 from helix_temporal.core.rules import replies
 from helix_temporal.core.rules.late import deliver_late_answers
+from helix_temporal.core.rules.opening import Judge, Verdict
 from helix_temporal.core.rules.queueing import deliver_steers
 from helix_temporal.core.rules.settling import settle
-from helix_temporal.models import ModelReply, ModelRequest
-from helix_temporal.stores.deltas import DeltaWriter
+from helix_temporal.models import ModelReply
 
 LONGEST_BACKOFF = 60.0
 LONGEST_RETRY_AFTER = 3600.0

@@ -1,18 +1,18 @@
 """Cuts a model request or a tool short when its run is no longer live, or is out of time."""
 
 import asyncio
-import time
-from helix_temporal.core.commit import Commit
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from helix_activities.host import Host
-from helix_temporal.core.errors import HelixError
+from helix_temporal.core.commit import Commit
+from helix_temporal.core.errors import HelixError, SessionNotFoundError
 from helix_temporal.core.records import Fence
 from helix_temporal.stores import keys
 from helix_temporal.stores.watchers import woken
 
 LOOKS_PER_HEARTBEAT_TIMEOUT = 3
+SHORTEST_WAIT = 0.05
 
 
 class Watch:
@@ -35,7 +35,7 @@ class Watch:
         """Cancel the block if the run ends, and carry on after it."""
         try:
             async with asyncio.timeout(None) as limit:
-                looker = asyncio.create_task(self._look(limit, time.monotonic() + seconds_left))
+                looker = asyncio.create_task(self._look(limit, seconds_left))
                 try:
                     yield
                 finally:
@@ -44,23 +44,24 @@ class Watch:
             if not limit.expired():
                 raise
 
-    async def _look(self, limit: asyncio.Timeout, time_up: float) -> None:
+    async def _look(self, limit: asyncio.Timeout, seconds_left: float) -> None:
         # Wake-ups can get lost, and Temporal's own cancellation would come seconds too late.
         patience = self._host.timing.heartbeat_timeout / LOOKS_PER_HEARTBEAT_TIMEOUT
         while True:
-            await woken(self._wake_up, min(patience, max(time_up - time.monotonic(), 0.05)))
+            await woken(self._wake_up, min(patience, max(seconds_left, SHORTEST_WAIT)))
             with suppress(HelixError):
-                if time.monotonic() >= time_up:
-                    left = await self._host.link.commit(self._fence.session_id, self._check_time)
-                    time_up = time.monotonic() + left
-                session = await self._host.store.ledger.find(self._fence.session_id)
-                if not (session and session.is_live(self._fence)):
+                try:
+                    left = await self._host.link.commit(self._fence.session_id, self._check)
+                except SessionNotFoundError:
+                    left = None
+                if left is None:
                     limit.reschedule(0)
                     return
+                seconds_left = left
 
-    def _check_time(self, commit: Commit) -> float:
-        """The limit may have been raised meanwhile."""
+    def _check(self, commit: Commit) -> float | None:
+        """The seconds that the run has left, if it goes on."""
+        if not commit.session.is_live(self._fence):
+            return None
         budget = self._host.budget(commit)
-        if commit.session.is_live(self._fence):
-            budget.enforce_time()
-        return budget.seconds_left
+        return budget.seconds_left if budget.enforce_time() else None

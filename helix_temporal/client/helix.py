@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 from typing import Any, Unpack
 
 from opentelemetry.trace import SpanKind
-from helix_temporal import tracing
 from pydantic import BaseModel
 from temporalio.client import Client
 
+from helix_temporal import tracing
 from helix_temporal.agent import Agent, OutputT
 from helix_temporal.attachments import Prompt
 from helix_temporal.client import turns

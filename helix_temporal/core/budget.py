@@ -30,7 +30,7 @@ class Limits:
         kinds = {"tokens": int, "cost": int | float, "tool_calls": int, "time": int | float}
         for name, kind in kinds.items():
             value = getattr(self, name)
-            is_number = isinstance(value, kind) and not isinstance(value, bool)  # type: ignore[arg-type]
+            is_number = isinstance(value, kind) and not isinstance(value, bool)
             if value is not None and not (is_number and 0 <= value < math.inf):
                 what = "a whole number" if kind is int else "a number"
                 raise InvalidInputError(f"The limit {name} is {what} from 0 up, not {value!r}.")

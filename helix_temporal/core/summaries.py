@@ -19,7 +19,7 @@ def tokens_in(text: str) -> int:
 
 def weight(message: Message) -> int:
     """About how many tokens a message takes."""
-    texts = sum(tokens_in(part.text) for part in message.parts if part.type != "attachment")
+    texts = sum(tokens_in(part.text) for part in message.parts)
     return TOKENS_PER_MESSAGE + texts + TOKENS_PER_ATTACHMENT * len(message.attachments)
 
 

@@ -161,7 +161,7 @@ class Ledger(Reader):
             if commit.deletes or commit.entries:
                 await self.wake(write.key)
             session, before = commit.session, commit.before
-            if commit.deletes or (session.version, session.queue) != (before.version, before.queue):
+            if commit.deletes or _status(session) != _status(before):
                 await self.wake(keys.status_topic(commit.session.id))
         return True
 
@@ -175,6 +175,10 @@ class Ledger(Reader):
             await guarded(call)
         except StoreUnavailableError as error:
             logger.debug("The stream is unavailable: %s", error)
+
+
+def _status(session: SessionRecord) -> tuple[object, ...]:
+    return session.version, session.queue, session.limits
 
 
 def _write_of(commit: Commit) -> Put | Delete:

@@ -64,8 +64,8 @@ class Budget:
                 yield account.failure("cost", f"it has spent ${usage.cost:g} of ${cost:g}")
             if cost is not None and usage.unpriced_requests:
                 yield HelixError(
-                    f"Agent {account.agent!r} has a limit on cost, and has used a model whose price "
-                    "is not known. State the price with priced(), or limit tokens instead.",
+                    f"Agent {account.agent!r} has a limit on cost, and has used a model whose "
+                    "price is not known. State the price with priced(), or limit tokens instead.",
                     ErrorCode.FRAMEWORK_USAGE_LIMIT,
                 ).failure
 

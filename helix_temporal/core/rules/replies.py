@@ -6,9 +6,9 @@ from helix_temporal.core.data import replace
 from helix_temporal.core.errors import Failure, RunSupersededError
 from helix_temporal.core.events import StepReset
 from helix_temporal.core.head import Call, OpenStep
-from helix_temporal.core.planner import FINISH
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import Message, Output, ToolCallPart, Usage
+from helix_temporal.core.planner import FINISH
 from helix_temporal.core.records import (
     CallRecord,
     Fence,

@@ -1,0 +1,22 @@
+"""The programs in these how-tos print what their pages lead a reader to expect."""
+
+import pytest
+
+from tests.support.howtos import run_howto
+
+SENT = "".join(f"I was sent {count} messages.\n" for count in (1, 3, 5, 2))
+
+PRINTED = {
+    "agents.md": "Lookups so far: 1.\n",
+    "context.md": f"{SENT}9 are stored.\n",
+    "hooks.md": "s1 refund denied\nA manager will call you.\n",
+    "limits.md": "framework_usage_limit\nThere is none.\n",
+    "traces.md": "execute greeter\nchat scripted\ninvoke_agent greeter\n",
+}
+
+
+@pytest.mark.parametrize("page", PRINTED)
+async def test_a_how_to_runs(page, tmp_path, temporal_address):
+    printed = await run_howto(page, tmp_path, {"HELIX_TEMPORAL": temporal_address})
+
+    assert sorted(printed.splitlines()) == sorted(PRINTED[page].splitlines())
