@@ -39,6 +39,7 @@ from helix_temporal.hooks import Deny, HookContext, Hooks
 from helix_temporal.progress import Step
 from helix_temporal.sources import ToolSource
 from helix_temporal.stores import SessionStore
+from helix_temporal.stores.usage import RunUsage, StepUsage, UsageReport
 from helix_temporal.tools import OutcomeUnknownError, Tool, ToolError, tool
 from helix_temporal.workspaces.changes import FileChange, FileInfo
 
@@ -74,6 +75,7 @@ __all__ = [
     "RunResult",
     "RunStatus",
     "RunSupersededError",
+    "RunUsage",
     "Session",
     "SessionFiles",
     "SessionNotFoundError",
@@ -81,11 +83,13 @@ __all__ = [
     "SessionStore",
     "Step",
     "StepPlan",
+    "StepUsage",
     "Tool",
     "ToolContext",
     "ToolError",
     "ToolSource",
     "Usage",
+    "UsageReport",
     "build_finish_phase_rows",
     "connect",
     "derive_finish_output",

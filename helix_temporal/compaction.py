@@ -25,7 +25,7 @@ class Compaction:
     _: KW_ONLY
     keep_tokens: int | None = None
     """How much of the latest messages is then still sent as it is. By default a quarter."""
-    model: ModelChoice | None = None
+    model: "ModelChoice | None" = None
     """Who writes the summary. By default the agent's own model."""
     instructions: str = INSTRUCTIONS
 

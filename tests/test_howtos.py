@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.howtos import run_howto
 
-SENT = "".join(f"I was sent {count} messages.\n" for count in (1, 3, 5, 2))
+SENT = "".join(f"I was sent {count} messages.\n" for count in (1, 3, 5, 4))
 
 PRINTED = {
     "agents.md": "Lookups so far: 1.\n",

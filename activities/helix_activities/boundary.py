@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -13,6 +12,7 @@ from typing import Protocol, Self, TypeVar
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
+from helix_activities.bodies import log_traceback
 from helix_activities.host import Host
 from helix_temporal.core.draft import Draft
 from helix_temporal.core.errors import (
@@ -26,7 +26,7 @@ from helix_temporal.core.errors import (
 from helix_temporal.core.payloads import LOCAL_RETRY_THRESHOLD, Payload, Wire
 from helix_temporal.core.records import Fence, RunRecord, Side
 from helix_temporal.core.rules.ending import fail_run
-from helix_temporal.core.secrets import describe, redact
+from helix_temporal.core.secrets import describe
 
 logger = logging.getLogger("helix.worker")
 
@@ -107,11 +107,6 @@ def standing(draft: Draft, fence: Fence) -> RunRecord:
     if not run or run.epoch != fence.epoch:
         raise RunSupersededError(f"Run {fence.run_id} is gone, or has another workflow now.")
     return run
-
-
-def log_traceback(what: str, error: BaseException) -> None:
-    """Log an exception from an application's code or ours, without the passwords in it."""
-    logger.warning("%s:\n%s", what, redact("".join(traceback.format_exception(error))).rstrip())
 
 
 async def _attempt(work: Awaitable[Payload]) -> Payload | Failure:

@@ -55,8 +55,8 @@ class Compactor:
 
     async def _compact(self, room: int) -> None:
         keep, most = int(room * self._settings.kept_share), self._room * 2 // 3
-        while True:
-            window = Window.on(self._history)
+        # Going on down to `keep` would spend a request on the few messages that one left over.
+        while (window := Window.on(self._history)).tokens > room * 2 // 3:
             stretch, cut = window.next_stretch(keep, most)
             if not stretch:
                 return

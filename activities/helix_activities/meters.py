@@ -72,7 +72,7 @@ class Meters:
                 tool = event.name if event.name in self._tools.get(agent, ()) else OTHER
                 outcome = event.error_code.value if event.error_code else OK
                 self._calls.add(1, {"agent": agent, "tool": tool, "outcome": outcome})
-        if run := commit.ended_run:
+        for run in commit.ended_runs:
             labels = {"agent": agent, "outcome": run.status.value}
             self._runs.add(1, labels | {"code": run.error.code.value if run.error else ""})
             # The run may have started by another machine's clock.

@@ -20,8 +20,14 @@ from helix_temporal.client.link import Link
 from helix_temporal.client.run import Run
 from helix_temporal.client.stops import stop
 from helix_temporal.core import ids
+from helix_temporal.core.budget import Limits
 from helix_temporal.core.commit import Commit
-from helix_temporal.core.errors import ErrorCode, HelixError, SessionNotFoundError
+from helix_temporal.core.errors import (
+    ErrorCode,
+    HelixError,
+    InvalidInputError,
+    SessionNotFoundError,
+)
 from helix_temporal.core.events import Event
 from helix_temporal.core.head import SessionStatus
 from helix_temporal.core.ids import RunKind
@@ -232,6 +238,12 @@ class Session(SessionFiles, Generic[OutputT]):
         )
         await self._link.set_timers(await self._store.ledger.load(copy))
         return Session(self._link, copy)
+
+    async def set_limits(self, limits: Limits | None) -> None:
+        """Give this session limits in place of its agent's, from now on. `None` restores those."""
+        if not isinstance(limits, Limits | None):
+            raise InvalidInputError(f"Pass a Limits(...) or None, not {limits!r}.")
+        await self._link.commit(self.id, lambda commit: commit.update(limits=limits))
 
     async def delete(self) -> bool:
         """Remove the session with all that it stores, ending its run. False if there was none."""

@@ -34,6 +34,8 @@ class Limits:
             if value is not None and not (is_number and 0 <= value < math.inf):
                 what = "a whole number" if kind is int else "a number"
                 raise InvalidInputError(f"The limit {name} is {what} from 0 up, not {value!r}.")
+        if isinstance(self.time, int):
+            object.__setattr__(self, "time", float(self.time))
         if self.per not in ("turn", "session"):
             raise InvalidInputError(f"Limits are per 'turn' or 'session', not {self.per!r}.")
 

@@ -72,7 +72,8 @@ class Window:
             unanswered -= 1
         count = 0
         for _, message in self.recent[:unanswered]:
-            if message.role != "tool" and (left - taken <= keep or taken >= most):
+            is_full = taken and taken + weight(message) > most
+            if message.role != "tool" and (left - taken <= keep or is_full):
                 break
             count, taken = count + 1, taken + weight(message)
         cut = self.recent[count][0] if count < len(self.recent) else len(self.history)

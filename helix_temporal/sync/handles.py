@@ -129,6 +129,7 @@ class Session(Handle, Generic[OutputT]):
     interrupt = blocking(client.Session.interrupt)
     cancel = blocking(client.Session.cancel)
     rewind = blocking(client.Session.rewind)
+    set_limits = blocking(client.Session.set_limits)
     delete = blocking(client.Session.delete)
     files = blocking(client.Session.files)
     read_file = blocking(client.Session.read_file)

@@ -58,15 +58,15 @@ async def test_without_context_an_overflow_names_the_remedy(serve, wire):
 async def test_a_summary_stands_in_for_older_messages_and_all_stay_stored(serve):
     helix = await serve(agent := listener())
 
-    await talk(helix, 5)
+    await talk(helix, 4)
 
-    assert sent(agent) == ["They talked.", "turn       3", "Go on.", "turn       4"]
+    assert sent(agent) == ["They talked.", "turn       2", "Go on.", "turn       3"]
     messages = await helix.session("s").messages()
-    assert [(m.hidden, m.summarises) for m in messages if m.summarises] == [(True, 6)]
-    assert len(messages) == 11
-    assert (await helix.session("s").info()).usage.requests == 6
+    assert [(m.hidden, m.summarises) for m in messages if m.summarises] == [(True, 4)]
+    assert len(messages) == 9
+    assert (await helix.session("s").info()).usage.requests == 5
     record = agent.context.model.requests[0].messages[0].text
-    assert re.findall(r"turn +(\d)", record) == ["0", "1", "2"]
+    assert re.findall(r"turn +(\d)", record) == ["0", "1"]
 
 
 async def test_a_rewind_undoes_a_compaction_and_a_branch_keeps_it(serve):
@@ -80,7 +80,14 @@ async def test_a_rewind_undoes_a_compaction_and_a_branch_keeps_it(serve):
     assert sent(agent) == ["turn       0", "Go on.", "turn       1", "Go on.", "again"]
 
     await turn(helix, "a", "more", "copy")
-    assert sent(agent) == ["They talked.", "turn       3", "Go on.", "more"]
+    assert sent(agent) == [
+        "They talked.",
+        "turn       2",
+        "Go on.",
+        "turn       3",
+        "Go on.",
+        "more",
+    ]
 
 
 @on("sqlite")

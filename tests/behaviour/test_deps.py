@@ -69,11 +69,6 @@ async def test_a_worker_whose_deps_can_t_be_made_doesn_t_start(serve):
     assert "hunter2" not in raised.value.message
 
 
-def test_a_tool_that_takes_deps_needs_an_agent_that_has_them():
-    with pytest.raises(HelixError, match="Pass deps="):
-        user(deps=None)
-
-
 async def test_instructions_see_the_state_of_each_step_and_can_t_change_it(serve):
     async def instructions(count):
         count.n += 100

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
 from helix_temporal import Agent, tool, tracing
 from helix_temporal.testing import ScriptedModel, call
 from tests.support.looking import histories, pause, replay, turn
-from tests.support.stores import on
+from tests.support.stores import needs_temporal, on
 from tests.support.waiting import Gate, eventually
 from tests.support.wire import ANTHROPIC, Call, HttpError, Reply
 
@@ -88,6 +88,7 @@ async def test_a_turn_is_one_trace_across_client_runs_model_tools_and_children(s
     assert len({span.context.trace_id for span in traces.spans}) == 1
 
 
+@needs_temporal
 async def test_a_replay_repeats_no_span(serve, traces):
     helix = await serve(family(traces))
     run = await helix.execute("a", "go")

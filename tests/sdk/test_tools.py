@@ -104,3 +104,10 @@ def test_a_bad_definition_is_refused_where_it_is_written(define, complaint):
         define()
 
     assert refusal.value.code == "validation_error"
+
+
+def test_a_tool_that_takes_deps_needs_an_agent_that_has_them():
+    def query(ctx: ToolContext[None, dict]) -> None: ...
+
+    with pytest.raises(HelixError, match="Pass deps="):
+        Agent("a", model="openai:x", tools=[query])

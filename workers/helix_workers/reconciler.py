@@ -22,6 +22,7 @@ from helix_temporal.core.errors import (
 )
 from helix_temporal.core.records import Route, SessionRecord
 from helix_temporal.core.rules.ending import fail_run
+from helix_temporal.core.rules.hooking import drop_stale_backlog
 from helix_temporal.core.rules.starting import postpone
 from helix_temporal.core.rules.waits import expire_overdue, reap_markers
 from helix_temporal.core.secrets import describe
@@ -97,9 +98,11 @@ class Reconciler:
             if not postpone(commit):
                 return None
             expire_overdue(commit)
+            if not is_ours:
+                drop_stale_backlog(commit)
             return commit.session
 
-        return await self._link.commit(listed.id, attend, patience=0)
+        return await self._host.commit(listed.id, attend, patience=0)
 
     async def _reap(self, session_id: str) -> None:
         try:
@@ -155,7 +158,7 @@ class Reconciler:
 
     async def _fail(self, session: SessionRecord, failure: Failure) -> None:
         with suppress(RunSupersededError):  # The run ended in the ordinary way after all.
-            await self._link.commit(session.id, lambda c: fail_run(c, session.fence, failure))
+            await self._host.commit(session.id, lambda c: fail_run(c, session.fence, failure), 0)
             logger.warning("Session %r failed: %s", session.id, failure.message)
 
     async def _rescue(self, session: SessionRecord, queue: str) -> Route | Failure | None:

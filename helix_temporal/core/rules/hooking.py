@@ -7,6 +7,8 @@ from helix_temporal.core.data import replace
 from helix_temporal.core.events import StoredEvent, hook_for
 from helix_temporal.core.records import Log
 
+LONGEST_BACKLOG = timedelta(days=7)
+
 
 def take_backlog(commit: Commit, holder: str, lease: timedelta) -> None:
     """Take the lease, unless another has it."""
@@ -24,4 +26,10 @@ def advance_backlog(commit: Commit, holder: str, position: int, lease: timedelta
     if any(hook_for(stored.event) for stored in commit.read(Log.EVENTS, StoredEvent, later)):
         commit.update(backlog=replace(session.backlog, position=position, until=commit.now + lease))
     else:
+        commit.update(backlog=None)
+
+
+def drop_stale_backlog(commit: Commit) -> None:
+    """For a worker that lacks the agent. After this long, none that has it is coming back."""
+    if commit.session.backlog and commit.now > commit.session.updated_at + LONGEST_BACKLOG:
         commit.update(backlog=None)

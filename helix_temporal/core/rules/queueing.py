@@ -16,7 +16,7 @@ def enqueue(commit: Commit, message: Message, mode: Literal["queue", "steer"]) -
     """Keep a message for later. Gives its id."""
     session = commit.session
     commit.limits.check_queue(len(session.queue) + 1)
-    queued = Queued(number=session.run_count, mode=mode, at=commit.now)
+    queued = Queued(number=session.run_count, mode=mode, at=commit.now, trace=commit.caller)
     commit.update(queue=(*session.queue, queued), run_count=queued.number + 1)
     commit.records[Side.QUEUED, str(queued.number)] = previews.shrink(message, commit.blobs)
     return ids.run_id(session, queued.number)
@@ -48,7 +48,8 @@ def begin_after_steers(commit: Commit, message: Message, route: Route, kind: ids
 def start_next(commit: Commit) -> None:
     """Start a turn with the first queued message."""
     queued = commit.session.queue[0]
-    begin_turn(commit, _take(commit, queued), commit.route(), number=queued.number)
+    message = _take(commit, queued)
+    begin_turn(commit, message, commit.route(), number=queued.number, trace=queued.trace)
 
 
 def requeue(commit: Commit, queue: tuple[Queued, ...]) -> None:
@@ -62,12 +63,13 @@ def requeue(commit: Commit, queue: tuple[Queued, ...]) -> None:
 
 def drain(commit: Commit) -> None:
     """A turn that this commit has ended is followed by the next. After a stop, the queue waits."""
-    has_ended = commit.ended_run and commit.ended_run.status in (
-        RunStatus.COMPLETED,
-        RunStatus.FAILED,
-    )
-    if has_ended and commit.session.queue and not commit.session.is_executing:
-        commit.ended_run = None
+    session = commit.session
+    ended = commit.ended_runs[-1].status if commit.ended_runs else None
+    if (
+        ended in (RunStatus.COMPLETED, RunStatus.FAILED)
+        and session.queue
+        and not session.is_executing
+    ):
         start_next(commit)
 
 

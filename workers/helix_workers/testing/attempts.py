@@ -10,7 +10,7 @@ from temporalio.converter import DataConverter
 from temporalio.exceptions import ActivityError, ApplicationError, RetryState
 from temporalio.testing import ActivityEnvironment
 
-from helix_activities.boundary import log_traceback
+from helix_activities.bodies import log_traceback
 from helix_temporal.core.payloads import Wire
 from helix_workflows.scheduling import Job
 

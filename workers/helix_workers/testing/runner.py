@@ -11,7 +11,8 @@ from temporalio import workflow
 from temporalio.exceptions import FailureError, TemporalError
 
 from helix_activities import Activities, Host
-from helix_activities.boundary import log_traceback, record_failure
+from helix_activities.bodies import log_traceback
+from helix_activities.boundary import record_failure
 from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
 from helix_temporal.core.payloads import TURN_WORKFLOW, Activity, ExpireInput, TurnInput, Wire
 from helix_temporal.core.records import Route
