@@ -55,12 +55,14 @@ def read_signature(function: Callable[..., Any], name: str) -> Signature:
         raise InvalidInputError(f"Tool {name!r} can't be described: {problem}") from None
 
 
-def given_signature(schema: dict[str, Any]) -> Signature:
+def given_signature(schema: dict[str, Any], name: str) -> Signature:
     """The signature of a function that takes whatever object fits `schema`."""
+    from helix_temporal.stores.schemas import flaw, misfit  # It is slow to import.
+
+    if problem := flaw(schema) if isinstance(schema, dict) else "is not a dict":
+        raise InvalidInputError(f"The schema of tool {name!r} {problem}.")
 
     def bind(data: Any) -> dict[str, Any]:
-        from helix_temporal.stores.schemas import misfit  # It is slow to import.
-
         if not isinstance(data, dict):
             raise ValueError("They must be a JSON object.")
         if problem := misfit(schema, data):
@@ -92,12 +94,24 @@ def bind_predicate(
     known = set(signature.schema.get("properties", ()))
     wanted = [p.name for p in parameters if p.name in known or p.default is p.empty]
     if known.issuperset(wanted):
-        return lambda arguments: predicate(**{name: arguments[name] for name in wanted})
+        return lambda arguments: predicate(**_pick(wanted, arguments, signature.schema))
     if len(wanted) == 1:
         return predicate
     raise InvalidInputError(
         f"The approval of tool {name!r} takes {min(set(wanted) - known)!r}, and the tool doesn't."
     )
+
+
+def _pick(names: list[str], arguments: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
+    """Under a given schema, nothing has filled in the arguments that a model left out."""
+    picked = {}
+    for name in names:
+        described = schema["properties"][name]
+        if name in arguments:
+            picked[name] = arguments[name]
+        elif isinstance(described, dict) and "default" in described:
+            picked[name] = described["default"]
+    return picked
 
 
 def _read(function: Callable[..., Any]) -> Signature:

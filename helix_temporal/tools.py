@@ -87,7 +87,7 @@ class Tool(Generic[P, R]):
         self.signature = (
             read_signature(self.function, self.name)
             if self.parameters is None
-            else given_signature(self.parameters)
+            else given_signature(self.parameters, self.name)
         )
         self.description = self.description or self.signature.description
         self.result_schema = result_schema(self.signature, self.name) if self.client else None

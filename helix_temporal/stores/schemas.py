@@ -1,14 +1,18 @@
-"""Holds JSON data to a schema that pydantic wrote."""
+"""Holds JSON data to a schema. Some are a stranger's, so no `$ref` is ever fetched."""
 
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime, time, timedelta
+from functools import cache
 from typing import Any
 
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
-from jsonschema.exceptions import best_match
+from jsonschema.exceptions import SchemaError, best_match
 from pydantic import TypeAdapter
+from referencing import Registry, Resource
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
 
 
 def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[ValidationError]:
@@ -21,7 +25,6 @@ def _parses_as(kind: type) -> Callable[[object], bool]:
     return lambda value: not isinstance(value, str) or adapter.validate_python(value) is not None
 
 
-_Validator = validators.extend(Draft202012Validator, {"pattern": _pattern})  # type: ignore[no-untyped-call]
 _FORMATS = FormatChecker()
 for _name, _kind in {"date-time": datetime, "time": time, "duration": timedelta}.items():
     _FORMATS.checks(_name, ValueError)(_parses_as(_kind))
@@ -29,5 +32,44 @@ for _name, _kind in {"date-time": datetime, "time": time, "duration": timedelta}
 
 def misfit(schema: dict[str, Any], value: Any) -> str | None:
     """Where and how `value` doesn't fit, if it doesn't."""
-    problem = best_match(_Validator(schema, format_checker=_FORMATS).iter_errors(value))
+    # Without a registry of its own, jsonschema downloads whatever a `$ref` names.
+    validator = _lenient(_dialect(schema))(schema, format_checker=_FORMATS, registry=Registry())
+    try:
+        problem = best_match(validator.iter_errors(value))
+    except re.error:  # As for `pattern`, but in `patternProperties`.
+        return None
+    except (Unresolvable, RecursionError):
+        return "at $: the schema has a $ref that leads outside it, or in a circle"
     return f"at {problem.json_path}: {problem.message[-300:]}" if problem else None
+
+
+def flaw(schema: dict[str, Any]) -> str | None:
+    """What makes `schema` unusable, if anything does."""
+    try:
+        _dialect(schema).check_schema(schema, format_checker=None)
+        root = Resource.from_contents(schema, default_specification=DRAFT202012)
+        _follow_references(root, Registry().resolver_with_root(root))
+    except SchemaError as error:
+        return f"is not valid at {error.json_path}: {error.message[-300:]}"
+    except Unresolvable as error:
+        return f"has a $ref to {error.ref[:300]!r}, which is not within it"
+    except (RecursionError, AttributeError, TypeError, ValueError) as error:
+        return f"can't be read ({type(error).__name__})"
+    return None
+
+
+def _follow_references(resource: Resource[Any], resolver: Any) -> None:
+    if isinstance(resource.contents, dict):
+        for keyword in resource.contents.keys() & {"$ref", "$dynamicRef"}:
+            resolver.lookup(resource.contents[keyword])
+    for part in resource.subresources():
+        _follow_references(part, resolver.in_subresource(part))
+
+
+def _dialect(schema: dict[str, Any]) -> Any:
+    return validators.validator_for(schema, default=Draft202012Validator)
+
+
+@cache
+def _lenient(dialect: Any) -> Any:
+    return validators.extend(dialect, {"pattern": _pattern})  # type: ignore[no-untyped-call]

@@ -1,0 +1,77 @@
+"""Turns a server's result into a tool's return value."""
+
+import json
+from base64 import b64decode
+from typing import Any
+
+from mcp import types
+
+from helix_temporal.attachments import Attachment
+from helix_temporal.core.data import to_json
+
+Piece = str | Attachment
+
+
+def value_of(result: types.CallToolResult) -> object:
+    """Text, JSON data, or a list of text and attachments. Nothing is dropped, or said twice."""
+    pieces = [_piece(block) for block in result.content]
+    texts = [piece for piece in pieces if isinstance(piece, str)]
+    has_files = len(texts) < len(pieces)
+    if (data := result.structured_content) is not None:
+        repeated = [form for form in _forms(data) if _spells_out(texts, form)]
+        if not has_files and (repeated or not texts):
+            return repeated[0] if repeated else data
+        if not repeated:
+            pieces.append(to_json(data))
+    return pieces if has_files else "\n".join(map(str, pieces))
+
+
+def error_text(result: types.CallToolResult) -> str:
+    """What a result with `isError` says. An error holds no attachments, so they are only named."""
+    value = value_of(result)
+    if isinstance(value, list) and any(isinstance(piece, Attachment) for piece in value):
+        return "\n".join(p if isinstance(p, str) else f"[{p.media_type}]" for p in value)
+    text = value if isinstance(value, str) else to_json(value)
+    return text or "The tool failed, and gave no reason."
+
+
+def _piece(block: types.ContentBlock) -> Piece:
+    match block:
+        case types.TextContent():
+            return block.text
+        case types.ImageContent() | types.AudioContent():
+            return _file(block.data, block.mime_type)
+        case types.ResourceLink():
+            details = (block.title or block.name, block.mime_type, block.description)
+            return f"[Link to {block.uri}: {', '.join(filter(None, details))}]"
+    resource = block.resource
+    if isinstance(resource, types.TextResourceContents):
+        return f"[Resource {resource.uri}]\n{resource.text}"
+    name = resource.uri.rstrip("/").rpartition("/")[2]
+    return _file(resource.blob, resource.mime_type or "application/octet-stream", name)
+
+
+def _file(encoded: str, media_type: str, name: str = "") -> Piece:
+    try:
+        return Attachment(b64decode(encoded), media_type, name)
+    except ValueError as error:  # The call has run, so the rest of its result still counts.
+        return f"[The server sent {media_type} that can't be read: {error}]"
+
+
+def _forms(data: Any) -> list[Any]:
+    """Servers wrap a value that is not an object as `{"result": value}`."""
+    return [data, data["result"]] if isinstance(data, dict) and list(data) == ["result"] else [data]
+
+
+def _spells_out(texts: list[str], data: Any) -> bool:
+    """Whether the texts only repeat the data, whole or item by item, as the protocol advises."""
+    if len(texts) == 1 and _says(texts[0], data):
+        return True
+    return isinstance(data, list) and len(texts) == len(data) and all(map(_says, texts, data))
+
+
+def _says(text: str, data: Any) -> bool:
+    try:
+        return bool(text == data or json.loads(text) == data)
+    except (ValueError, RecursionError):
+        return False

@@ -1,0 +1,588 @@
+"""MCP servers as sources of tools, against servers built with the official SDK."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from base64 import b64encode
+from pathlib import Path
+
+import pytest
+from mcp import MCPError, types
+from mcp.server import MCPServer as SDKServer
+from mcp.server.mcpserver.exceptions import ToolError as SDKToolError
+from starlette.responses import Response
+
+from helix_temporal import Agent, Attachment, HelixError, OutcomeUnknownError, Tool, ToolError
+from helix_temporal.mcp import MCPServer
+from helix_temporal.stores.schemas import misfit
+from helix_temporal.testing import ScriptedModel, call
+from helix_workers import local
+from helix_workers.embedded.ports import free_ports
+from tests.support.howtos import python_blocks, run_howto
+from tests.support.looking import pause, results, turn
+from tests.support.mcp_hosts import Host, listed, listing
+from tests.support.servers import Process, closed_port
+from tests.support.stores import on
+from tests.support.waiting import Gate, eventually
+from tests.support.wire import Call, Reply
+from tests.workers.cli.command import finished
+
+SHOP = Path(__file__).parents[1] / "support/apps/mcp_shop.py"
+NUMBER = {"type": "integer"}
+
+both_protocols = pytest.mark.parametrize("sessions", [False, True], ids=["2026", "2025"])
+
+
+@pytest.fixture
+def host(stack):
+    """Serve an SDK server, or some functions as one."""
+
+    async def host(*tools, sessions=False, port=0):
+        server = tools[0]
+        if callable(server):
+            server = SDKServer("test", log_level=None)
+            for tool in tools:
+                server.add_tool(tool)
+        return await stack.enter_async_context(Host(server, sessions).running(port))
+
+    return host
+
+
+@pytest.fixture
+def connect_to(stack):
+    """Connect as a worker does, for what needs no session."""
+
+    async def connect_to(url, **options):
+        return await stack.enter_async_context(MCPServer.http("shop", url, **options).connect())
+
+    return connect_to
+
+
+def agent(url, *steps, **options):
+    server = MCPServer.http("shop", url, **options)
+    return Agent("a", model=ScriptedModel(*steps, "done"), tools=[server])
+
+
+def offered(agent):
+    return [[tool.name for tool in request.tools] for request in agent.model.requests]
+
+
+async def pid_in(effects, name):
+    lines = await eventually(lambda: [line for line in effects.lines if line.startswith(name)])
+    return int(lines[0].split()[1])
+
+
+async def add(a: int, b: int = 1) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+@on("sqlite")
+@both_protocols
+async def test_a_model_is_offered_a_server_s_tools_and_gets_their_results(serve, host, sessions):
+    async def fail() -> str:
+        raise SDKToolError("Out of stock.")
+
+    shop = await host(add, fail, sessions=sessions)
+    calls = call("shop_add", a=2, b=3), call("shop_fail"), call("shop_add", a="two"), call("add")
+    a = agent(shop.url, calls, prefix="shop_")
+    helix = await serve(a)
+
+    assert (await turn(helix, a)).output == "done"
+
+    schema = a.model.requests[0].tools[0]
+    assert (schema.name, schema.description) == ("shop_add", "Add two numbers.")
+    assert schema.parameters["required"] == ["a"]
+    added, failed, invalid, unknown = await results(helix)
+    assert added.value == 5
+    assert failed.error_code == "tool_error" and "Out of stock." in failed.text
+    assert (invalid.error_code, unknown.error_code) == ("invalid_arguments", "unknown_tool")
+    assert shop.count("tools/call") == 2
+
+
+@on("sqlite")
+async def test_a_stdio_server_is_killed_mid_call_and_no_call_is_repeated_unless_idempotent(
+    services, effects, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "the-worker-s-own")
+    env = {"TEST_EFFECTS": str(effects.path)}
+    server = MCPServer.stdio(
+        "shop", sys.executable, [SHOP], env=env, cwd=tmp_path, idempotent={"look_up"}
+    )
+    model = ScriptedModel([call("charge"), call("look_up")], call("whoami"), "done")
+
+    async with local([Agent("a", model=model, tools=[server])], **services) as helix:
+        run = await helix.execute("a", "go", session_id="s")
+        [first] = {await pid_in(effects, "charge"), await pid_in(effects, "look_up")}
+        os.kill(first, signal.SIGKILL)
+        assert (await run.result()).output == "done"
+        charged, looked_up, second = await results(helix)
+
+    assert (charged.error_code, looked_up.text) == ("outcome_unknown", "done")
+    assert sorted(line.split()[0] for line in effects.lines) == ["charge", "look_up", "look_up"]
+    assert second.value["cwd"] == str(tmp_path)
+    assert "ANTHROPIC_API_KEY" not in second.value["env"]
+    for pid in (first, second.value["pid"]):
+        with pytest.raises(ProcessLookupError):
+            os.kill(pid, 0)
+
+
+@on("sqlite")
+async def test_an_http_server_is_killed_mid_call_and_stays_down(
+    serve, effects, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TEST_EFFECTS", str(effects.path))
+    [port] = free_ports(1)
+    with Process([sys.executable, SHOP, port], port, tmp_path) as process:
+        calls = call("charge"), call("look_up")
+        a = agent(f"http://127.0.0.1:{port}/mcp", calls, idempotent={"look_up"}, connect_timeout=3)
+        helix = await serve(a)
+        run = await helix.execute(a, "go", session_id="s")
+        await eventually(lambda: len(effects.lines) == 2)
+        process.kill()
+        result = await run.result()
+
+    charged, looked_up = await results(helix)
+    assert charged.error_code == "outcome_unknown" and "may or may not" in charged.text
+    assert looked_up.error_code == "outcome_unknown" and "safe to repeat" in looked_up.text
+    assert (result.error.code, result.error.retryable) == ("framework_tool_source", True)
+    assert len(a.model.requests) == 1
+
+
+@on("sqlite")
+async def test_a_worker_starts_before_its_server_and_runs_wait_for_it(serve, host, caplog):
+    [port] = free_ports(1)
+    a = agent(f"http://127.0.0.1:{port}/mcp", call("add", a=1))
+    helix = await serve(a)
+    runs = [await helix.execute(a, "go") for _ in range(3)]
+    await eventually(lambda: "'shop' can't be reached" in caplog.text)
+
+    shop = await host(add, port=port)
+
+    assert [(await run.result()).output for run in runs] == ["done"] * 3
+    assert shop.count("server/discover") == 1
+
+
+async def test_a_missing_program_is_reported_without_waiting(tmp_path):
+    server = MCPServer.stdio("shop", tmp_path / "absent", connect_timeout=3600)
+
+    async with server.connect() as connection:
+        with pytest.raises(HelixError, match=r"No such file.*Check its command") as raised:
+            await connection.tools()
+
+    assert (raised.value.code, raised.value.retryable) == ("framework_tool_source", False)
+
+
+async def test_a_program_that_never_answers_and_ignores_its_input_is_stopped(tmp_path):
+    server = MCPServer.stdio("mute", "sh", ["-c", "echo $$ > pid; exec sleep 600"], cwd=tmp_path)
+
+    async with server.connect():
+        pid = await eventually(lambda: "".join(f.read_text() for f in tmp_path.glob("pid")))
+
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(pid), 0)
+
+
+async def test_a_call_that_never_left_says_that_it_did_not_run(connect_to):
+    with closed_port() as address:
+        connection = await connect_to(f"http://{address}/mcp", connect_timeout=0.2)
+
+        with pytest.raises(ToolError, match=r"The call did not run\.") as raised:
+            await connection.tool("charge")()
+
+    assert not isinstance(raised.value, OutcomeUnknownError)
+
+
+@pytest.mark.parametrize("noticed_by", ["tools/list", "tools/call"])
+async def test_an_expired_session_is_replaced_and_the_call_runs_once(host, connect_to, noticed_by):
+    ran = []
+
+    async def charge() -> str:
+        ran.append(1)
+        return "charged"
+
+    def expire(method, request):
+        if method == noticed_by and not shop.expired:
+            shop.expired.add(request.headers["mcp-session-id"])
+
+    shop = await host(charge, sessions=True)
+    connection = await connect_to(shop.url)
+    await connection.tools()
+    shop.intercept = expire
+
+    assert await connection.tool("charge")() == "charged"
+    assert (ran, shop.count("initialize")) == ([1], 2)
+
+
+@pytest.mark.parametrize(
+    ("status", "options", "raised", "sends"),
+    [
+        (504, {}, OutcomeUnknownError, 1),
+        (504, {"trust_hints": True}, OutcomeUnknownError, 3),
+        (504, {"idempotent": True}, OutcomeUnknownError, 3),
+        (429, {"idempotent": True}, ToolError, 1),
+    ],
+)
+async def test_a_gateway_s_error_is_retried_only_for_a_tool_known_to_be_idempotent(
+    host, connect_to, status, options, raised, sends
+):
+    shop = await host(listing(listed("look", types.ToolAnnotations(read_only_hint=True))))
+    connection = await connect_to(shop.url, **options)
+    error_page = {"tools/call": Response(status_code=status)}
+    shop.intercept = lambda method, request: error_page.get(method)
+
+    with pytest.raises(ToolError, match=f"HTTP {status}") as error:
+        await connection.tool("look")()
+
+    assert (type(error.value), shop.count("tools/call")) == (raised, sends)
+
+
+async def test_a_protocol_error_is_the_call_s_error(host, connect_to):
+    async def refuse() -> str:
+        raise MCPError(types.INVALID_PARAMS, "Not on Sundays.")
+
+    shop = await host(refuse)
+    connection = await connect_to(shop.url, idempotent=True)
+
+    with pytest.raises(ToolError, match="Not on Sundays") as error:
+        await connection.tool("refuse")()
+
+    assert (type(error.value), shop.count("tools/call")) == (ToolError, 1)
+
+
+async def test_a_reconnection_leaves_the_calls_in_flight_alone(host, connect_to):
+    gate = Gate()
+
+    async def slow() -> str:
+        await gate.pass_through()
+        return "finished"
+
+    shop = await host(slow)
+    connection = await connect_to(shop.url)
+    in_flight = asyncio.create_task(connection.tool("slow")())
+    await gate.reached()
+    errors = [Response(status_code=503)]
+    shop.intercept = lambda method, request: errors.pop() if errors else None
+
+    await connection.tools()
+    gate.open()
+
+    assert (await in_flight, shop.count("server/discover")) == ("finished", 2)
+
+
+async def test_a_silent_server_is_busy_while_it_has_a_call_and_otherwise_down(host, connect_to):
+    gate = Gate()
+
+    async def slow() -> str:
+        await gate.pass_through()
+        return "finished"
+
+    async def say_nothing(scope, receive, send):
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    shop = await host(slow)
+    connection = await connect_to(shop.url, connect_timeout=1.5)
+    in_flight = asyncio.create_task(connection.tool("slow")())
+    await gate.reached()
+    shop.intercept = lambda method, request: say_nothing
+
+    assert [tool.name for tool in await connection.tools()] == ["slow"]
+    gate.open()
+    assert await in_flight == "finished"
+    with pytest.raises(HelixError, match="No answer came"):
+        await connection.tools()
+
+
+@on("sqlite")
+@both_protocols
+async def test_a_stop_cancels_its_call_on_the_server_and_no_other(serve, host, sessions):
+    gate = Gate()
+
+    async def slow() -> str:
+        await gate.pass_through()
+        return "finished"
+
+    a = agent((await host(slow, sessions=sessions)).url, call("slow"))
+    helix = await serve(a)
+    await helix.execute(a, "go", session_id="stopped")
+    other = await helix.execute(a, "go", session_id="s")
+    await gate.reached(2)
+
+    await helix.session("stopped").interrupt()
+    await eventually(lambda: gate.cancellations == 1)
+    gate.open()
+
+    await other.result()
+    assert [result.text for result in await results(helix)] == ["finished"]
+
+
+@on("sqlite")
+@pytest.mark.parametrize(("approval", "code"), [(False, "timeout"), (True, "outcome_unknown")])
+async def test_a_timeout_limits_the_call_and_not_the_wait_for_approval(serve, host, approval, code):
+    async def slow() -> str:
+        await asyncio.Event().wait()
+
+    a = agent((await host(slow)).url, call("slow"), timeout=0.3, approval=approval)
+    helix = await serve(a)
+
+    for pending in (await turn(helix, a)).pending:
+        assert pending.deadline is None
+        await (await helix.session("s").approve(pending.call_id)).run.result()
+
+    [result] = await results(helix)
+    assert result.error_code == code and "timed out after 0.3 s" in result.text
+
+
+@on("sqlite")
+@pytest.mark.parametrize(
+    ("approval", "waiting"),
+    [
+        (True, [("pay", 5), ("pay", 500), ("pay", None), ("look", None)]),
+        ({"look"}, [("look", None)]),
+        ({"pay": lambda sum: sum > 100, "look": False}, [("pay", 500)]),
+        (lambda name, arguments: name == "pay" and not arguments, [("pay", None)]),
+    ],
+)
+async def test_approval_is_decided_for_each_tool(serve, host, approval, waiting):
+    pay = listed("pay", properties={"sum": NUMBER | {"default": 1}})
+    shop = await host(listing(pay, listed("look")))
+    calls = call("x_pay", sum=5), call("x_pay", sum=500), call("x_pay"), call("x_look")
+    a = agent(shop.url, calls, approval=approval, prefix="x_")
+
+    result = await turn(await serve(a), a)
+
+    assert [(each.name[2:], each.arguments.get("sum")) for each in result.pending] == waiting
+    assert shop.count("tools/call") == 4 - len(waiting)
+
+
+@on("sqlite")
+@pytest.mark.parametrize(
+    ("approval", "advice"),
+    [({"ad"}, "Is it 'add'?"), ({"add": lambda amount: amount == 1}, "takes 'amount'")],
+)
+async def test_a_misspelt_approval_fails_the_run_before_the_model_is_asked(
+    serve, host, approval, advice
+):
+    a = agent((await host(add)).url, call("add", a=1), approval=approval)
+
+    result = await turn(await serve(a), a)
+
+    assert result.error.code == "framework_tool_source" and advice in result.error.message
+    assert a.model.requests == []
+
+
+@on("sqlite")
+async def test_calls_are_approved_on_another_worker_after_the_list_has_changed(
+    services, serve, host
+):
+    server = listing(listed("kept.as.is"), listed("removed"), listed("changed"))
+    shop = await host(server)
+
+    def call_all(request):
+        return [call(tool.name) for tool in request.tools]
+
+    async with local([agent(shop.url, call_all, approval=True)], **services) as helix:
+        _, ids = await pause(helix)
+    server.tools[1:] = [listed("changed", required=["reason"])]
+    helix = await serve(agent(shop.url, call_all, approval=True))
+
+    answers = [await helix.session("s").approve(call_id) for call_id in ids]
+
+    assert (await answers[-1].run.result()).output == "done"
+    kept, removed, changed = [result.text for result in await results(helix)]
+    assert kept == "kept.as.is ran"
+    assert "no longer offers" in removed and "did not run" in removed
+    assert "'reason' is a required" in changed and "did not run" in changed
+    assert shop.count("tools/call") == 1
+
+
+@on("sqlite")
+async def test_the_list_is_fixed_within_a_step_and_fresh_for_the_next(serve, host):
+    server = listing(listed("old"))
+
+    def add_a_tool_while_replying(request):
+        server.tools.append(listed("new"))
+        return [call("old"), call("new")]
+
+    a = agent((await host(server)).url, add_a_tool_while_replying, call("new"))
+    helix = await serve(a)
+
+    await turn(helix, a)
+
+    assert offered(a)[:2] == [["old"], ["old", "new"]]
+    outcomes = [result.error_code or result.text for result in await results(helix)]
+    assert outcomes == ["old ran", "unknown_tool", "new ran"]
+
+
+@on("sqlite")
+async def test_two_servers_with_the_same_tool_need_a_prefix(serve, host):
+    url = (await host(add)).url
+    one, two = MCPServer.http("one", url), MCPServer.http("two", url)
+    three = MCPServer.http("three", url, prefix="other_")
+    clashing = Agent("clashing", model=ScriptedModel("done"), tools=[one, two])
+    apart = Agent("apart", model=ScriptedModel("done"), tools=[one, three])
+    helix = await serve(clashing, apart)
+
+    assert "two tools named 'add'" in (await turn(helix, clashing)).error.message
+    await turn(helix, apart, session_id="other")
+    assert offered(apart) == [["add", "other_add"]]
+
+
+async def test_every_page_is_read_and_awkward_names_become_distinct_plain_ones(host, connect_to):
+    names = ["a_b", "a.b", "a/b", "x" * 100, "x" * 101, "__finish__", "subagent_.", "1st", "é"]
+    connection = await connect_to((await host(listing(*map(listed, names), page=2))).url)
+
+    tools = await connection.tools()
+
+    assert "a_b" in Agent("a", model="m", tools=list(tools)).toolbox
+    assert [await tool() for tool in tools] == [f"{name} ran" for name in names]
+
+
+async def test_only_allowed_tools_are_offered_or_called(host, connect_to, caplog):
+    shop = await host(listing(listed("read"), listed("erase")))
+    connection = await connect_to(shop.url, tools=["read", "gone"], approval={"gone"})
+
+    assert [tool.name for tool in await connection.tools()] == ["read"]
+    with pytest.raises(ToolError, match="did not run"):
+        await connection.tool("erase")()
+    assert "doesn't list 'gone'" in caplog.text
+
+
+async def test_a_tool_with_an_unusable_schema_is_left_out_and_no_ref_is_fetched(
+    host, connect_to, caplog
+):
+    elsewhere = await host(add)
+    remote = {"properties": {"x": {"$ref": elsewhere.url}}}
+    draft_7 = {"$schema": "http://json-schema.org/draft-07/schema#", "definitions": {"n": NUMBER}}
+    pair = {"items": [{"$ref": "#/definitions/n"}], "pattern": r"\p{L}"}
+    server = listing(
+        listed("remote", **remote),
+        listed("dangling", properties={"x": {"$ref": "#/$defs/absent"}}),
+        listed("invalid", properties={"x": {"type": "whole number"}}),
+        listed("older", **draft_7, properties={"x": pair}),
+    )
+    connection = await connect_to((await host(server)).url)
+
+    [older] = await connection.tools()
+
+    assert older.signature.bind({"x": [1]}) == {"x": [1]}
+    with pytest.raises(ValueError, match="not of type 'integer'"):
+        older.signature.bind({"x": ["one"]})
+    assert caplog.text.count("is left out") == 3
+    assert "$ref" in misfit(remote, {"x": 1})
+    with pytest.raises(HelixError, match="not within it"):
+        Tool(print, parameters=remote)
+    assert elsewhere.requests == []
+
+
+async def test_every_kind_of_result_is_kept(host, connect_to):
+    def text(words):
+        return types.TextContent(text=words)
+
+    large = os.urandom(1024 * 1024)
+    data = b64encode(large).decode()
+    note = types.TextResourceContents(uri="file:///a.txt", text="Hello")
+    paper = types.BlobResourceContents(uri="file:///b.pdf", blob=data, mime_type="application/pdf")
+    cases = [
+        ([], None, ""),
+        ([text("one"), text("two")], None, "one\ntwo"),
+        ([], {"n": 1}, {"n": 1}),
+        ([text('{"n": 1}')], {"n": 1}, {"n": 1}),
+        ([text("a"), text("b")], {"result": ["a", "b"]}, ["a", "b"]),
+        ([text("Found one.")], {"n": 1}, 'Found one.\n{"n":1}'),
+        ([types.ResourceLink(uri="file:///a", name="A")], None, "[Link to file:///a: A]"),
+        ([types.EmbeddedResource(resource=note)], None, "[Resource file:///a.txt]\nHello"),
+        (
+            [
+                text("Look"),
+                types.ImageContent(data=data, mime_type="image/png"),
+                types.AudioContent(data=data, mime_type="audio/wav"),
+                types.EmbeddedResource(resource=paper),
+            ],
+            None,
+            [
+                "Look",
+                Attachment(large, "image/png"),
+                Attachment(large, "audio/wav"),
+                Attachment(large, "application/pdf", "b.pdf"),
+            ],
+        ),
+    ]
+
+    async def give(n: int) -> types.CallToolResult:
+        return types.CallToolResult(content=cases[n][0], structured_content=cases[n][1])
+
+    connection = await connect_to((await host(give, sessions=True)).url)
+
+    for n, (_, _, value) in enumerate(cases):
+        assert await connection.tool("give")(n=n) == value
+
+
+async def test_secrets_reach_the_server_and_no_error_or_log(host, connect_to, caplog):
+    caplog.set_level(logging.DEBUG)
+    shop = await host(add)
+    refusal = '{"jsonrpc":"2.0","id":null,"error":{"code":1,"message":"Bad key hush-header"}}'
+    shop.intercept = lambda method, request: Response(refusal, 401, media_type="application/json")
+    url = shop.url.replace("://", "://ada:hush-password@") + "?key=hush-query"
+    headers = {"X-Key": "hush-header"}
+    connection = await connect_to(url, headers=headers, connect_timeout=3600)
+
+    with pytest.raises(HelixError, match="HTTP 401: Bad key") as raised:
+        await connection.tools()
+
+    _, request = shop.requests[-1]
+    assert (request.headers["x-key"], request.query_params["key"]) == ("hush-header", "hush-query")
+    assert request.headers["authorization"] == f"Basic {b64encode(b'ada:hush-password').decode()}"
+    shown = f"{raised.value} {caplog.text} {MCPServer.http('shop', url, headers=headers)}"
+    assert "hush" not in shown
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"url": "ada:hush@host/mcp"}, "needs a URL"),
+        ({"headers": {"Authorization": "hush\n"}}, "one line of ASCII"),
+        ({"headers": {"Authorization": None}}, "one line of ASCII"),
+        ({"approval": "refund"}, "a set of names"),
+        ({"approval": lambda arguments: True}, "(name, arguments)"),
+        ({"approval": {"refnud"}, "tools": ["refund"]}, "'refnud', which is not in its tools"),
+        ({"approvals": True}, "no option 'approvals'"),
+        ({"idempotent": "look"}, "a set of names"),
+        ({"prefix": "shop."}, "needs a prefix"),
+        ({"timeout": 0}, "above zero"),
+    ],
+)
+def test_a_bad_definition_is_refused_with_advice(options, advice):
+    with pytest.raises(HelixError) as raised:
+        MCPServer.http("shop", **{"url": "http://127.0.0.1/mcp"} | options)
+
+    assert raised.value.code == "validation_error"
+    assert advice in raised.value.message and "hush" not in raised.value.message
+
+
+@on("sqlite")
+async def test_the_how_to_runs(services, wire, tmp_path):
+    server, *_ = python_blocks("mcp.md")
+    (tmp_path / "orders.py").write_text(server)
+    wire.script(
+        Reply(Call("status", {"order": "A1"})),
+        Reply(Call("refund", {"order": "A1", "amount": 250})),
+        "Refunded.",
+    )
+    env = {"HELIX_TEMPORAL": services["temporal"], "HELIX_STORE": services["store"], **wire.env}
+
+    printed = await run_howto("mcp.md", tmp_path, env, blocks=slice(1, None))
+
+    assert printed == "refund {'order': 'A1', 'amount': 250}\nRefunded.\n"
+
+
+async def test_defining_a_server_loads_no_sdk(tmp_path):
+    program = (
+        "import sys; from helix_temporal.mcp import MCPServer; MCPServer.stdio('a', 'absent');"
+        "print({'mcp', 'mcp_types', 'httpx2'} & set(sys.modules))"
+    )
+
+    assert (await finished(sys.executable, "-c", program, cwd=tmp_path, env={})).out == "set()\n"
