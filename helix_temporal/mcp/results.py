@@ -8,6 +8,8 @@ from mcp import types
 
 from helix_temporal.attachments import Attachment
 from helix_temporal.core.data import to_json
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.messages import MAX_NAME_LENGTH
 
 Piece = str | Attachment
 
@@ -47,15 +49,15 @@ def _piece(block: types.ContentBlock) -> Piece:
     resource = block.resource
     if isinstance(resource, types.TextResourceContents):
         return f"[Resource {resource.uri}]\n{resource.text}"
-    name = resource.uri.rstrip("/").rpartition("/")[2]
+    name = resource.uri.rstrip("/").rpartition("/")[2][-MAX_NAME_LENGTH:]
     return _file(resource.blob, resource.mime_type or "application/octet-stream", name)
 
 
 def _file(encoded: str, media_type: str, name: str = "") -> Piece:
     try:
         return Attachment(b64decode(encoded), media_type, name)
-    except ValueError as error:  # The call has run, so the rest of its result still counts.
-        return f"[The server sent {media_type} that can't be read: {error}]"
+    except (ValueError, InvalidInputError) as error:  # The call has run, so the rest still counts.
+        return f"[The server sent a file that can't be read: {error}]"
 
 
 def _forms(data: Any) -> list[Any]:

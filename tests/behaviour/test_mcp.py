@@ -26,7 +26,7 @@ from tests.support.mcp_hosts import Host, listed, listing
 from tests.support.servers import Process, closed_port
 from tests.support.stores import on
 from tests.support.waiting import Gate, eventually
-from tests.support.wire import Call, Reply
+from tests.support.wire import ANTHROPIC, Call, Reply
 from tests.workers.cli.command import finished
 
 SHOP = Path(__file__).parents[1] / "support/apps/mcp_shop.py"
@@ -519,6 +519,31 @@ async def test_every_kind_of_result_is_kept(host, connect_to):
 
     for n, (_, _, value) in enumerate(cases):
         assert await connection.tool("give")(n=n) == value
+
+
+@on("sqlite")
+async def test_an_image_reaches_the_provider_beside_files_that_it_can_t_take(serve, host, wire):
+    picture = b64encode(b"\x89PNG\r\n\x1a\n a picture").decode()
+
+    async def record() -> types.CallToolResult:
+        return types.CallToolResult(
+            content=[
+                types.ImageContent(data=picture, mime_type="image/png"),
+                types.AudioContent(data=b64encode(b"RIFF").decode(), mime_type="audio/wav"),
+                types.ImageContent(data="", mime_type="image/png"),
+            ]
+        )
+
+    wire.script(Reply(Call("record")), "Seen.")
+    a = Agent("a", model=ANTHROPIC, tools=[MCPServer.http("shop", (await host(record)).url)])
+    helix = await serve(a)
+
+    assert (await turn(helix, a)).output == "Seen."
+
+    [result] = await results(helix)
+    assert [file.media_type for file in result.attachments] == ["image/png", "audio/wav"]
+    assert "can't be read" in result.text
+    assert picture in str(wire.requests[-1].body)
 
 
 async def test_secrets_reach_the_server_and_no_error_or_log(host, connect_to, caplog):
