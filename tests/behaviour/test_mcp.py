@@ -24,7 +24,7 @@ from tests.support.howtos import python_blocks, run_howto
 from tests.support.looking import pause, results, turn
 from tests.support.mcp_hosts import Host, listed, listing
 from tests.support.servers import Process, closed_port
-from tests.support.stores import on
+from tests.support.stores import needs_temporal, on
 from tests.support.waiting import Gate, eventually
 from tests.support.wire import ANTHROPIC, Call, Reply
 from tests.workers.cli.command import finished
@@ -130,6 +130,7 @@ async def test_a_stdio_server_is_killed_mid_call_and_no_call_is_repeated_unless_
 
 
 @on("sqlite")
+@needs_temporal
 async def test_an_http_server_is_killed_mid_call_and_stays_down(
     serve, effects, tmp_path, monkeypatch
 ):
