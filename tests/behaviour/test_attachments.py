@@ -4,7 +4,7 @@ from base64 import b64encode
 
 import pytest
 
-from helix_temporal import Agent, Attachment, HelixError, tool
+from helix_temporal import Agent, Attachment, HelixError, Message, tool
 from helix_temporal.core.errors import ErrorCode, ProviderError
 from helix_temporal.stores import history
 from helix_temporal.testing import ScriptedModel, call
@@ -148,3 +148,17 @@ async def test_files_count_against_the_history_cache(serve, monkeypatch):
 
     assert await is_cached(10_000)
     assert not await is_cached(60_000)
+
+
+@on("sqlite")
+async def test_messages_are_exported_as_json_and_imported_with_their_files(serve):
+    helix = await serve(agent(call("plot")))
+    await output(helix.execute("a", ["Look", PHOTO], session_id="s"))
+    exported = [message.model_dump_json() for message in await helix.session("s").messages()]
+    await helix.session("s").delete()
+
+    messages = [Message.model_validate_json(each) for each in exported]
+    await helix.store.create_session("copy", "a", messages=messages)
+
+    assert await output(helix.execute("a", "Again", session_id="copy")) == "photo.png chart.png"
+    assert files_in(await helix.session("copy").messages()) == [PHOTO, CHART]

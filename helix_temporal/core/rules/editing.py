@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.head import Progress
-from helix_temporal.core.messages import Message, TextPart, ToolResultPart
+from helix_temporal.core.messages import AttachmentPart, Message, TextPart, ToolResultPart
 from helix_temporal.core.records import CallRecord, Fence, Row, Side
 from helix_temporal.core.rules.family import refuse_if_child
 from helix_temporal.core.rules.starting import refuse_if_executing
@@ -49,8 +49,9 @@ def check_conversation(messages: Sequence[Message], used: Collection[str] = ()) 
 def _problem(message: Message, taken: set[str], waiting: set[str]) -> str | None:
     if any(part.ref for part in message.parts):
         return "has a preview in place of a part"
+    parts = [part for part in message.parts if not isinstance(part, AttachmentPart)]
     if message.role == "tool":
-        if len(message.parts) != 1 or not message.result:
+        if len(parts) != 1 or message.parts[0] is not parts[0] or not message.result:
             return "is a tool message, so it must hold exactly one result"
         if message.result.call_id not in waiting:
             return f"answers {message.result.call_id!r}, which is not an open call"
@@ -58,8 +59,8 @@ def _problem(message: Message, taken: set[str], waiting: set[str]) -> str | None
         return None
     if waiting:
         return f"comes between call {min(waiting)!r} and its result"
-    if message.role == "user" and not all(isinstance(p, TextPart) for p in message.parts):
-        return "is from the user, so it can hold only text"
+    if message.role == "user" and not all(isinstance(p, TextPart) for p in parts):
+        return "is from the user, so it can hold only text and attachments"
     if any(isinstance(part, ToolResultPart) for part in message.parts):
         return "holds a result, which belongs in a tool message"
     for call in message.calls:

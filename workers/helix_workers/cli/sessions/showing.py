@@ -129,5 +129,6 @@ def _lines(message: Message) -> list[tuple[str, str]]:
         code = f" ({result.error_code})" if result.error_code else ""
         return [("tool", f"<- {result.name}{code}: {result.text}")]
     texts = [f"{'(partial) ' if message.partial else ''}{message.text}"] if message.text else []
+    texts += [file.label for file in message.attachments]
     texts += [c.text if c.name == FINISH else f"-> {c.name} {c.text}" for c in message.calls]
     return [(message.role, text) for text in texts]
