@@ -21,7 +21,7 @@ from helix_temporal.core.errors import (
 from helix_temporal.core.events import Event, PendingCall
 from helix_temporal.core.head import SessionStatus
 from helix_temporal.core.limits import InputLimits
-from helix_temporal.core.messages import Message, Usage
+from helix_temporal.core.messages import AttachmentPart, Message, Usage
 from helix_temporal.core.planner import (
     DeferredCalls,
     Finish,
@@ -49,6 +49,7 @@ __all__ = [
     "AnswerStatus",
     "Answered",
     "Attachment",
+    "AttachmentPart",
     "Checkpoint",
     "CommitStoppedError",
     "Compaction",

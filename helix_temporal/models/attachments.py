@@ -7,15 +7,13 @@ here are the strictest among the providers.
 import codecs
 import logging
 import struct
-from collections.abc import Sequence
 from functools import lru_cache
 
 from pydantic_ai import messages as ai
 
 from helix_temporal.core import media
-from helix_temporal.core.data import replace
 from helix_temporal.core.limits import MIB
-from helix_temporal.core.messages import AttachmentPart, Message
+from helix_temporal.core.messages import AttachmentPart
 
 logger = logging.getLogger("helix.models")
 
@@ -23,15 +21,13 @@ MAX_IMAGE_BYTES = 5 * MIB * 3 // 4
 """5 MiB as base64."""
 MAX_IMAGE_SIDE = 8000
 MAX_TEXT_BYTES = MIB // 2
-MAX_REQUEST_BYTES = 20 * MIB
+MAX_PDF_BYTES = 20 * MIB
 """As base64, this leaves room for the text in a request of 32 MB."""
-MAX_REQUEST_FILES = 100
 
 
 def content_of(part: AttachmentPart) -> list[str | ai.BinaryContent]:
     """The attachment under its label, since not every format has a place for a name."""
-    if part.data is None:
-        return [part.text]
+    assert part.data
     if problem := _problem(part):
         return [_note(part.label, problem)]
     if kind := media.sniff(part.data):  # Anthropic refuses an image whose stated type is wrong.
@@ -43,36 +39,6 @@ def content_of(part: AttachmentPart) -> list[str | ai.BinaryContent]:
     return [text, _note(f"The end of {part.label}", why)]
 
 
-def within_budget(messages: Sequence[Message]) -> list[Message]:
-    """`messages` with notes in place of the oldest images and PDFs, if a request can't hold all."""
-    size = count = 0
-
-    def fitted(part: AttachmentPart) -> AttachmentPart:
-        nonlocal size, count
-        size, count = size + part.size, count + 1
-        if size <= MAX_REQUEST_BYTES and count <= MAX_REQUEST_FILES:
-            return part
-        return _left_out(part, "the request has no room for it beside the later files")
-
-    rows = list(messages)
-    for index in reversed(range(len(rows))):
-        if rows[index].attachments:
-            parts = [
-                fitted(part) if isinstance(part, AttachmentPart) and _is_sent_whole(part) else part
-                for part in reversed(rows[index].parts)
-            ]
-            rows[index] = replace(rows[index], parts=tuple(reversed(parts)))
-    return rows
-
-
-def _is_sent_whole(part: AttachmentPart) -> bool:
-    return bool(part.data and media.sniff(part.data) and not _problem(part))
-
-
-def _left_out(part: AttachmentPart, why: str) -> AttachmentPart:
-    return replace(part, data=None, text=_note(part.label, why))
-
-
 def _problem(part: AttachmentPart) -> str | None:
     assert part.data
     match media.sniff(part.data):
@@ -81,8 +47,8 @@ def _problem(part: AttachmentPart) -> str | None:
         case None:
             return None
         case media.PDF:
-            too_large = part.size > MAX_REQUEST_BYTES
-            return f"a PDF can have at most {MAX_REQUEST_BYTES:,} bytes" if too_large else None
+            too_large = part.size > MAX_PDF_BYTES
+            return f"a PDF can have at most {MAX_PDF_BYTES:,} bytes" if too_large else None
         case _ if part.size > MAX_IMAGE_BYTES:
             return f"an image can have at most {MAX_IMAGE_BYTES:,} bytes"
         case "image/png" if max(_png_sides(part.data)) > MAX_IMAGE_SIDE:

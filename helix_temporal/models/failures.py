@@ -100,6 +100,7 @@ _BY_TYPE: tuple[tuple[type[Exception], _Diagnosis], ...] = (
     (ai.UserError, _BAD_REQUEST),
 )
 _BY_STATUS = {
+    413: _CONTEXT_OVERFLOW,
     401: _AUTHENTICATION,
     402: _QUOTA,
     403: _AUTHENTICATION,
@@ -113,7 +114,10 @@ _BY_STATUS = {
 _FILTER_CODES = ("content_filter", "content_policy_violation", "invalid_prompt")
 _TRANSPORTS = ("httpx", "httpx2", "httpcore", "httpcore2", "anyio", "ssl")
 # Wordings of Anthropic and of local servers that Pydantic AI takes for a plain bad request.
-_OVERFLOW = re.compile(r"exceeds? (the )?(\w+ )?context (window|size|limit|length)", re.IGNORECASE)
+_OVERFLOW = re.compile(
+    r"exceeds? (the )?(\w+ )?context (window|size|limit|length)|too much media|too many images",
+    re.IGNORECASE,
+)
 
 
 def provider_error(error: BaseException, model: str, redactor: Redactor) -> ProviderError:

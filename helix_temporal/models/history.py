@@ -1,8 +1,7 @@
 """Turns any stored history into a conversation that every provider accepts.
 
 The repairs here change only what is sent. Each depends on nothing but its own row, so a history
-is sent the same way every time and providers' prompt caches keep working. The exception is
-a history with more files than a request can hold.
+is sent the same way every time and providers' prompt caches keep working.
 """
 
 import json
@@ -15,7 +14,7 @@ from pydantic_ai import messages as ai
 
 from helix_temporal.core.data import to_bytes, well_formed
 from helix_temporal.core.messages import AttachmentPart, Message
-from helix_temporal.models.attachments import content_of, within_budget
+from helix_temporal.models.attachments import content_of
 from helix_temporal.models.replies import restore
 
 NO_TEXT = "(no text)"
@@ -31,7 +30,7 @@ _MAX_NAME_LENGTH = 64
 def conversation(messages: Sequence[Message]) -> list[ai.ModelMessage]:
     """Every row of `messages`, in order. Rows between two replies form one request."""
     turns: list[ai.ModelMessage] = []
-    for is_reply, rows in groupby(within_budget(messages), lambda row: row.role == "assistant"):
+    for is_reply, rows in groupby(messages, lambda row: row.role == "assistant"):
         if is_reply:
             turns.extend(_reply(row) for row in rows)
         else:

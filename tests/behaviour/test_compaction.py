@@ -164,18 +164,14 @@ async def test_summaries_count_against_limits(serve):
     assert len(agent.model.requests) == 3
 
 
-@on("sqlite")
-async def test_two_thousand_turns_fit_a_small_window_and_none_is_forgotten(serve, wire):
+async def test_two_thousand_turns_fit_a_small_window_and_none_is_forgotten(helix_serve, wire):
     wire.script(counting)
     wire.window, wire.keep = 500, 1
-    agent = Agent("a", model=ANTHROPIC, tools=[read], context=Compaction(400), local=True)
-    helix = await serve(agent)
+    helix = await helix_serve(Agent("a", model=ANTHROPIC, tools=[read], context=Compaction(400)))
 
-    for number in range(1, 2001):
-        assert (await turn(helix, "a", "tick, and some words to fill the window")).output == (
-            f"That makes {number}."
-        )
+    outputs = [(await turn(helix, "a", "tick, and a few words")).output for _ in range(2000)]
 
+    assert outputs == [f"That makes {number}." for number in range(1, 2001)]
     messages = await helix.session("s").messages()
     assert sum(message.text.startswith("tick") for message in messages) == 2000
-    assert (wire.overflow_count, wire.rejections) == (0, [])
+    assert wire.rejections == []

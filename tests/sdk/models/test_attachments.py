@@ -2,12 +2,12 @@
 
 import pytest
 
-from helix_temporal import Attachment
+from helix_temporal import Attachment, HelixError
 from helix_temporal.attachments import message_of, result_of
 from helix_temporal.core.limits import MIB, InputLimits
 from helix_temporal.core.messages import Message, ToolCallPart
 from tests.support.samples import CHART, NOTES, PHOTO, REPORT, png
-from tests.support.wire import ANTHROPIC, CHAT
+from tests.support.wire import ANTHROPIC, CHAT, HttpError
 
 
 @pytest.fixture
@@ -93,7 +93,20 @@ async def test_a_long_text_file_is_cut_and_says_so(send):
     assert "The end of [log: text/x-log" in row.text
 
 
-async def test_the_oldest_files_give_way_when_a_request_is_full(send):
+async def test_no_file_is_left_out_for_the_number_of_others(send):
     rows = await send(CHAT, message_of(CHART), Message.assistant("Seen"), message_of([PHOTO] * 100))
-    assert files_in(rows) == sent(PHOTO) * 100
-    assert "chart.png" in rows[0].text and "no room" in rows[0].text
+    assert files_in(rows) == sent(CHART) + sent(PHOTO) * 100
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        HttpError(413, "Request exceeds the maximum size"),
+        HttpError(400, "Too much media: 0 document pages + 101 images > 100"),
+    ],
+)
+async def test_more_files_than_a_provider_takes_are_an_overflow(wire, ask, refusal):
+    wire.script(refusal)
+    with pytest.raises(HelixError) as raised:
+        await ask(ANTHROPIC, message_of(PHOTO))
+    assert raised.value.code == "provider_context_overflow"

@@ -50,7 +50,7 @@ STATUSES = [
     (405, "provider_bad_request", False),
     (408, "provider_network", True),
     (409, "provider_server_error", True),
-    (413, "provider_bad_request", False),
+    (413, "provider_context_overflow", False),
     (429, "provider_rate_limited", True),
     (500, "provider_server_error", True),
     (502, "provider_server_error", True),

@@ -37,7 +37,7 @@ async def test_an_answer_streams_and_a_second_command_continues_its_session(proj
     second = await project.helix("run", EXPENSES, "How much?", *options)
 
     assert (first.status, first.out) == (0, "Lunch is recorded.\n")
-    assert first.err.splitlines() == [
+    assert first.err.splitlines()[:3] == [
         "session s",
         f"-> add_expense {lunch.text}",
         "<- add_expense: Recorded as number 1.",

@@ -12,6 +12,7 @@ from helix_workers.cli import stdin
 from helix_workers.cli.apps import load_agent
 from helix_workers.cli.calls import describe_call
 from helix_workers.cli.conversation import converse
+from helix_workers.cli.costs import describe_usage
 from helix_workers.cli.exits import UsageError
 from helix_workers.cli.loops import loops_for
 from helix_workers.cli.options import (
@@ -70,6 +71,8 @@ def run(
                     talk.say_how_to_answer(outcome.pending)
                 elif outcome.status is RunStatus.INTERRUPTED:
                     talk.say_how_to_resume()
+                if outcome.run.usage.cost:
+                    shown.note(describe_usage(outcome.run.usage))
                 if json:
                     terminal.write(f"{dumps(outcome.as_data())}\n")
             return status_of(signal.SIGINT) if talk.has_interrupted else outcome.exit_status
