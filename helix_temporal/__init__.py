@@ -36,6 +36,7 @@ from helix_temporal.core.planner import (
 from helix_temporal.core.records import Checkpoint, RunStatus
 from helix_temporal.core.rules.answers import AnswerStatus
 from helix_temporal.hooks import Deny, HookContext, Hooks
+from helix_temporal.mcp import MCPServer
 from helix_temporal.progress import Step
 from helix_temporal.sources import ToolSource
 from helix_temporal.stores import SessionStore
@@ -69,6 +70,7 @@ __all__ = [
     "InvalidStoredStateError",
     "LateAnswerDeliveryConflictError",
     "Limits",
+    "MCPServer",
     "Message",
     "OutcomeUnknownError",
     "PendingCall",

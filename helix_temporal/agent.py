@@ -181,7 +181,10 @@ class Agent(Generic[OutputT]):
 
     def _add(self, tool: Tool[..., Any]) -> None:
         if tool.name in self.toolbox:
-            raise InvalidInputError(f"Agent {self.name!r} has two tools named {tool.name!r}.")
+            mend = "Rename one, or give an MCP server a prefix=."
+            raise InvalidInputError(
+                f"Agent {self.name!r} has two tools named {tool.name!r}. {mend}"
+            )
         if tool.name.startswith(RESERVED):
             raise InvalidInputError(f"The tool name {tool.name!r} is reserved. Pass name=.")
         wanted = tool.signature.state
