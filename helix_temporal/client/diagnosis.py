@@ -5,7 +5,6 @@ from typing import Literal, Self
 
 from temporalio.client import WorkflowExecutionDescription
 
-from helix_temporal.client.engine import Engine, Execution
 from helix_temporal.client.link import Link
 from helix_temporal.core.commit import QUIET_PERIOD
 from helix_temporal.core.data import Frozen
@@ -49,11 +48,6 @@ class StuckRun(LiveRun):
 
     cause: Cause
     detail: str
-
-
-async def describe_workflow(engine: Engine, workflow_id: str) -> Execution | None:
-    """The latest execution under an id, if there is one."""
-    return await engine.describe(workflow_id)
 
 
 async def diagnose(link: Link, session: SessionRecord) -> StuckRun | None:

@@ -50,7 +50,7 @@ class Link:
         pinned: Mapping[str, Route] | None = None,
         agents: Mapping[str, Agent] | None = None,
     ) -> None:
-        self.engine = self.temporal = engine
+        self.engine = engine
         self.store = store
         self.app = app
         self.router = Router(store.deployments, app, pinned)

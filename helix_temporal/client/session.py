@@ -13,7 +13,6 @@ from helix_temporal.attachments import Prompt
 from helix_temporal.awaiting import settled
 from helix_temporal.client import turns
 from helix_temporal.client.compatibility import check_resumable
-from helix_temporal.client.diagnosis import describe_workflow
 from helix_temporal.client.files import SessionFiles
 from helix_temporal.client.launching import reaching_temporal, start_workflow
 from helix_temporal.client.link import Link
@@ -316,13 +315,13 @@ class Session(SessionFiles, Generic[OutputT]):
 
     async def _start_if_abandoned(self, session: SessionRecord) -> bool:
         assert session.run
-        temporal, now = self._link.temporal, self._store.ledger.clock()
+        engine, now = self._link.engine, self._store.ledger.clock()
         grace = min(session.run.started_at + CLAIM_GRACE - now, CLAIM_GRACE)
         with reaching_temporal():
-            if await describe_workflow(temporal, session.run.workflow_id):
+            if await engine.describe(session.run.workflow_id):
                 return False
             await asyncio.sleep(grace.total_seconds())
-            return await start_workflow(temporal, session)
+            return await start_workflow(engine, session)
 
 
 def _unless_moved(

@@ -9,7 +9,7 @@ from helix_temporal.core.errors import ErrorCode, ProviderError
 from helix_temporal.stores import history
 from helix_temporal.testing import ScriptedModel, call
 from tests.support.samples import CHART, NOTES, PHOTO, REPORT
-from tests.support.stores import on
+from tests.support.stores import needs_temporal, on
 from tests.support.waiting import Gate, first_event
 
 
@@ -38,6 +38,7 @@ async def output(starting):
     return (await (await starting).result()).output
 
 
+@needs_temporal
 async def test_the_bytes_are_in_the_store_and_not_in_events_or_temporal(serve):
     helix = await serve(agent(call("plot")))
     scan = Attachment(b"%PDF-" + b"\xff\0" * 2**21, "application/pdf", "scan.pdf")
