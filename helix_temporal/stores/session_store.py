@@ -19,6 +19,7 @@ from helix_temporal.core.errors import (
     SessionNotFoundError,
 )
 from helix_temporal.core.head import SessionStatus
+from helix_temporal.core.invariants import Violation
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.messages import Message, ToolResultPart
 from helix_temporal.core.records import Checkpoint, ChildRecord, Log, RunRecord, SessionRecord, Side
@@ -32,6 +33,7 @@ from helix_temporal.stores.deployments import Deployments
 from helix_temporal.stores.history import History
 from helix_temporal.stores.ledger import Ledger
 from helix_temporal.stores.reader import guarded, parse_session
+from helix_temporal.stores.verifying import verify
 from helix_temporal.stores.views import RunInfo, SessionInfo, SessionSummary, pending_calls
 from helix_temporal.workspaces.transfers import FolderName, read_seed
 
@@ -308,6 +310,10 @@ class SessionStore(AnswerStore):
             for run in in_order
             if run.first_event < session.lengths[Log.EVENTS] and not run.taken_back
         ]
+
+    async def verify_session(self, session_id: str) -> list[Violation]:
+        """The invariants that a session or its descendants break. It should be none."""
+        return await verify(self.ledger, session_id)
 
     async def run_record(self, session: SessionRecord, run_id: str) -> RunRecord:
         """One of a session's runs, the latest or an earlier one."""

@@ -35,13 +35,21 @@ async def load_manifest(fetch: Fetch, root: str | None, near: Manifest | None = 
     return await asyncio.to_thread(Manifest.assemble, root, nodes)
 
 
-async def fetch_workspaces(fetch: Fetch, roots: Iterable[str | None]) -> dict[str, bytes]:
-    """Every blob that the workspaces at `roots` are made of."""
+async def list_workspaces(
+    fetch: Fetch, roots: Iterable[str | None]
+) -> tuple[dict[str, bytes], dict[str, int]]:
+    """The blobs of the manifests at `roots`, and the sizes of those that hold their files."""
     blobs: dict[str, bytes] = {}
     sizes: dict[str, int] = {}
     for digest, node in (await _nodes(fetch, roots, {})).items():
         blobs[digest] = node.encode()
         sizes |= sizes_of(node.entries)
+    return blobs, sizes
+
+
+async def fetch_workspaces(fetch: Fetch, roots: Iterable[str | None]) -> dict[str, bytes]:
+    """Every blob that the workspaces at `roots` are made of."""
+    blobs, sizes = await list_workspaces(fetch, roots)
     for batch in batches(sizes):
         blobs |= await fetch(batch)
     return blobs

@@ -15,6 +15,7 @@ from helix_workers import local
 from helix_workers.testing import InProcessEngine, in_process
 from tests.support.apps.effects import Effects
 from tests.support.fleet import Fleet
+from tests.support.invariants import broken_invariants
 from tests.support.stores import STORES, engines_for
 from tests.support.wire import ANTHROPIC, Wire
 
@@ -41,6 +42,16 @@ def _is_in_matrix(item):
         return True
     chosen = (m.args[1] for m in item.iter_markers("parametrize") if m.args[0] == "store_url")
     return params["runner"] in engines_for(params["store_url"], next(chosen, STORES))
+
+
+@pytest.fixture(autouse=True)
+async def _invariants_hold_afterwards(request):
+    """Whatever a test has done to its store, unless that was to damage it."""
+    url = request.getfixturevalue("store_url") if "store_url" in request.fixturenames else None
+    yield
+    if url and not request.node.get_closest_marker("damages_store"):
+        async with open_store({"store": url}) as store:
+            assert await broken_invariants(store) == []
 
 
 @pytest.fixture

@@ -281,6 +281,7 @@ async def test_an_edit_after_a_stopped_call_has_the_files_as_that_turn_left_them
 
 @on("sqlite")
 @pytest.mark.parametrize("left", [None, Count()], ids=["missing", "damaged"])
+@pytest.mark.damages_store
 async def test_no_call_runs_on_files_that_the_store_has_lost(serve, tmp_path, effects, left):
     helix = await serve(coder(sh(f"echo ran > {effects.path}"), "done"))
     await helix.store.create_session("s", "a", workspace=plant(tmp_path / "seed", {"a": "text"}))

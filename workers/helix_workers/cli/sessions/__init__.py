@@ -12,9 +12,10 @@ from helix_workers.cli.sessions.removal import delete, prune
 from helix_workers.cli.sessions.showing import checkpoints, show
 from helix_workers.cli.sessions.spending import usage
 from helix_workers.cli.sessions.steering import resume, retry, stop
+from helix_workers.cli.sessions.verifying import verify
 
 COMMANDS: dict[str, list[Callable[..., object]]] = {
-    "Look": [list_, show, usage, checkpoints, diff, export],
+    "Look": [list_, show, usage, checkpoints, diff, export, verify],
     "Answer": [pending, approve, deny, answer],
     "Steer": [stop, resume, retry, rewind, branch],
     "Remove": [delete, prune],
