@@ -1,7 +1,7 @@
 """A Helix `Model` on top of Pydantic AI's model layer."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
@@ -11,18 +11,18 @@ from pydantic_ai import messages as ai
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
-from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from helix_temporal.core.data import well_formed
 from helix_temporal.core.errors import HelixError
-from helix_temporal.core.messages import Usage
 from helix_temporal.models.failures import StreamEndedEarlyError, provider_error
 from helix_temporal.models.history import conversation
 from helix_temporal.models.interface import Model, ModelReply, ModelRequest, OnDelta
 from helix_temporal.models.redaction import Redactor
 from helix_temporal.models.replies import sendable, store
+from helix_temporal.models.settings import RequestSettings
 from helix_temporal.models.stops import ended_early, stop_of
+from helix_temporal.models.usage import preload_prices, usage_of
 
 LONG_HISTORY = 100
 """From this many messages on, a history is converted in a thread."""
@@ -31,15 +31,24 @@ LONG_HISTORY = 100
 class PydanticAIModel(Model):
     """Makes one request for each call of `stream`, and leaves the model that it wraps unchanged."""
 
-    def __init__(self, model: models.Model[Any], name: str) -> None:
+    def __init__(
+        self, model: models.Model[Any], name: str, settings: RequestSettings | None = None
+    ) -> None:
         self.name = name
         self._model = model
         self._members = list(_members(model))
         self._streams = all(_can_stream(member) for member in self._members)
         self._prepares = any(_needs_preparing(member) for member in self._members)
-        self._settings = _settings(self._members)
+        self._settings = settings or RequestSettings(name, self._members)
         for member in self._members:
             _preload(member)
+            preload_prices(member)
+
+    def configured(self, settings: Mapping[str, Any], prompt_cache: bool) -> Model:
+        """Raises `InvalidInputError` for a setting that the model doesn't have."""
+        if not settings and not prompt_cache:
+            return self
+        return PydanticAIModel(self._model, self.name, self._settings.under(settings, prompt_cache))
 
     async def stream(self, request: ModelRequest, on_delta: OnDelta) -> ModelReply:
         """Make exactly one request. With a fallback, that is one to each model that it tries."""
@@ -48,15 +57,13 @@ class PydanticAIModel(Model):
         except HelixError:
             raise
         except Exception as error:
-            failure = provider_error(error, self.name, Redactor(self._members))
+            failure = provider_error(error, self.name, self._redactor())
         # Raised out here so that the SDK's exception, which holds the key, isn't its context.
         raise failure
 
     async def _request(self, request: ModelRequest, on_delta: OnDelta) -> ai.ModelResponse:
         parameters = _parameters(request)
-        settings = (
-            self._settings | ModelSettings(tool_choice="none") if request.force else self._settings
-        )
+        settings = self._settings.of(request)
 
         def convert() -> list[ai.ModelMessage]:
             turns = conversation(request.messages)
@@ -95,26 +102,12 @@ class PydanticAIModel(Model):
         return ModelReply(
             message=store(response),
             stop=stop,
-            stop_detail=detail and Redactor(self._members).line(detail),
-            usage=Usage(
-                requests=1,
-                input_tokens=response.usage.input_tokens,
-                output_tokens=response.usage.output_tokens,
-                cache_read_tokens=response.usage.cache_read_tokens,
-                cache_write_tokens=response.usage.cache_write_tokens,
-            ),
+            stop_detail=detail and self._redactor().line(detail),
+            usage=usage_of(response),
         )
 
-
-def _settings(members: Sequence[models.Model[Any]]) -> ModelSettings:
-    """What each request lays over the model's own settings."""
-    settings = ModelSettings()
-    if any("max_retries" not in member.unsupported_settings for member in members):
-        settings["max_retries"] = 0
-    # A fallback would add a paragraph about Pydantic AI's `<system>` blocks to the instructions.
-    if not any("framing_announcement" in (member.settings or {}) for member in members):
-        settings["framing_announcement"] = "never"
-    return settings
+    def _redactor(self) -> Redactor:
+        return Redactor(self._members, self._settings.chosen.get("extra_headers"))
 
 
 def _parameters(request: ModelRequest) -> models.ModelRequestParameters:

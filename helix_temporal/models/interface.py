@@ -1,11 +1,14 @@
 """What the runtime asks of a model, and what it gets back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from helix_temporal.core.messages import Message, Usage
+
+if TYPE_CHECKING:
+    import pydantic_ai.models
 
 Stop: TypeAlias = Literal["complete", "length", "refusal", "content_filter", "unexpected"]
 """Why a reply ended. Only `complete`, with or without calls, lets the run go on."""
@@ -61,3 +64,28 @@ class Model(ABC):
 
         Raises `ProviderError`, also for a stream that ends early. Cancelling closes the stream.
         """
+
+    def configured(self, settings: Mapping[str, Any], prompt_cache: bool) -> "Model":
+        """This model with an agent's options. Agents may share a model, so leave it unchanged.
+
+        It is called in a thread as the worker starts. By default the options are ignored.
+        """
+        return self
+
+
+ModelChoice: TypeAlias = "str | Model | pydantic_ai.models.Model[Any]"
+
+
+class Gateway(Model):
+    """A model that stands before all of an agent's models, the fallbacks too."""
+
+    @abstractmethod
+    def opened(self, resolve: Callable[[ModelChoice], Model]) -> Model:
+        """The model to ask. `resolve` gives any choice the agent's options and fallbacks."""
+
+
+def name_of(model: ModelChoice) -> str:
+    """What to call a model that may not be resolved yet."""
+    if isinstance(model, str):
+        return model
+    return str(getattr(model, "model_id", None) or getattr(model, "name", type(model).__name__))

@@ -20,10 +20,10 @@ _SECRET_SHAPE = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=Bearer )\S{12,}|\bsk-[\w*-
 
 
 class Redactor:
-    """Knows the secrets of some models, and those in the environment."""
+    """Knows the secrets of some models and of `headers`, and those in the environment."""
 
-    def __init__(self, models: Iterable[Model[Any]]) -> None:
-        secrets = {secret.strip() for model in models for secret in _secrets_of(model)}
+    def __init__(self, models: Iterable[Model[Any]], headers: object = None) -> None:
+        secrets = {secret.strip() for model in models for secret in _secrets_of(model, headers)}
         secrets |= {
             value.strip()
             for name, value in os.environ.items()
@@ -42,7 +42,7 @@ class Redactor:
         return text if len(text) <= MAX_LINE_LENGTH else text[:MAX_LINE_LENGTH] + "..."
 
 
-def _secrets_of(model: Model[Any]) -> Iterator[str]:
+def _secrets_of(model: Model[Any], headers: object) -> Iterator[str]:
     client = model.provider.client if model.provider else None
     for attribute in ("api_key", "auth_token"):
         if isinstance(key := getattr(client, attribute, None), str):
@@ -51,6 +51,7 @@ def _secrets_of(model: Model[Any]) -> Iterator[str]:
         getattr(client, "default_headers", None),
         getattr(client, "default_query", None),
         (model.settings or {}).get("extra_headers"),
+        headers,
     ):
         for name, value in fields.items() if isinstance(fields, Mapping) else ():
             if isinstance(value, str) and _SECRET_NAME.search(name):

@@ -52,6 +52,7 @@ class ScriptedModel(Model):
             requests=1,
             input_tokens=len(request.messages[-1].text.split()),
             output_tokens=sum(len(part.text.split()) for part in parts),
+            unpriced_requests=1,
         )
         return ModelReply(Message(role="assistant", parts=parts), usage=usage)
 

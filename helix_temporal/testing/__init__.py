@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING
 
 from helix_temporal.models.scripted import ScriptedModel, call
+from helix_temporal.testing.recording import recorded
 
-__all__ = ["BackendContract", "ScriptedModel", "call"]
+__all__ = ["BackendContract", "ScriptedModel", "call", "recorded"]
 
 if TYPE_CHECKING:
     from helix_temporal.testing.contract import BackendContract

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from helix_temporal.core.data import replace
 from helix_temporal.core.messages import Usage
 from helix_temporal.models import ToolSchema
 from tests.support.wire import ANTHROPIC, CHAT, RESPONSES, Call, Hold, Reply, Row, Thinking
@@ -51,7 +52,7 @@ async def test_arguments_are_kept_as_the_model_wrote_them(wire, ask, model):
 
 async def test_usage_counts_cached_tokens_as_input(wire, ask, model):
     wire.script(Reply("Hello", input_tokens=100, cached_tokens=60, output_tokens=7))
-    assert (await ask(model)).usage == Usage(
+    assert replace((await ask(model)).usage, cost=0, unpriced_requests=0) == Usage(
         requests=1, input_tokens=100, cache_read_tokens=60, output_tokens=7
     )
 

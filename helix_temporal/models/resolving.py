@@ -1,0 +1,41 @@
+"""Makes one `Model` of an agent's model, its options and its fallbacks."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from helix_temporal.models.fallbacks import Fallbacks
+from helix_temporal.models.interface import Gateway, Model, ModelChoice, name_of
+
+# Threads that import a package with circular imports at once can see it half initialised.
+_importing = threading.Lock()
+
+
+def resolve_model(
+    model: ModelChoice,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    fallbacks: Sequence[ModelChoice] = (),
+    prompt_cache: bool = False,
+) -> Model:
+    """The `Model` for a `provider:name` string or a model object. The options go to fallbacks too.
+
+    It makes no request, but its imports take seconds, so call it in a thread. Raises `HelixError`.
+    """
+    resolve = partial(resolve_model, settings=settings, prompt_cache=prompt_cache)
+    if isinstance(model, Gateway):
+        return model.opened(partial(resolve, fallbacks=fallbacks))
+    if fallbacks:
+        return Fallbacks([resolve(each) for each in (model, *fallbacks)])
+    return _adapted(model).configured(settings or {}, prompt_cache)
+
+
+def _adapted(model: ModelChoice) -> Model:
+    if isinstance(model, Model):
+        return model
+    with _importing:
+        from helix_temporal.models.adapter import PydanticAIModel
+        from helix_temporal.models.lookup import look_up
+
+        return PydanticAIModel(look_up(model), name_of(model))

@@ -1,0 +1,92 @@
+"""What a model said, as it is kept, and the way to say it again."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any, Literal, Self
+from uuid import uuid4
+
+from pydantic import Field
+
+from helix_temporal.core.data import Frozen, to_json
+from helix_temporal.core.errors import Failure, ProviderError
+from helix_temporal.core.messages import Message, Part, ToolCallPart, Usage
+from helix_temporal.models import ModelReply, OnDelta, Stop
+from helix_temporal.testing.recording.masks import Masks
+from helix_temporal.testing.recording.questions import arguments_of
+
+Kind = Literal["text", "thinking"]
+
+
+class Answer(Frozen):
+    """A reply, or the error with which the provider refused the request."""
+
+    model: str = ""
+    parts: list[dict[str, Any]] = Field(default_factory=list)
+    deltas: str = Field("", pattern=r"^((text|thinking)( \d{1,9})+(, |$))*$")
+    """The lengths of the fragments, as in `thinking 12, text 4 7`."""
+    stop: Stop = "complete"
+    stop_detail: str = ""
+    usage: Usage = Usage()
+    error: Failure | None = None
+
+    @classmethod
+    def of(cls, reply: ModelReply, deltas: Sequence[tuple[Kind, str]], masks: Masks) -> Self:
+        """Leaves out what only the provider needs back: ids, signatures and its address."""
+        parts = [p for p in reply.message.parts if (p.provider or {}).get("kind") != "reply"]
+        runs = groupby((delta for delta in deltas if delta[1]), lambda delta: delta[0])
+        return cls(
+            model=str((reply.message.provider or {}).get("model", "")),
+            parts=masks.in_reply([_kept(part) for part in parts]),
+            deltas=", ".join(
+                " ".join([kind, *(str(len(text)) for _, text in run)]) for kind, run in runs
+            ),
+            stop=reply.stop,
+            stop_detail=masks.in_reply(reply.stop_detail),
+            usage=reply.usage,
+        )
+
+    def replay(self, masks: Masks, on_delta: OnDelta) -> ModelReply:
+        """Do as the model did."""
+        if self.error:
+            raise ProviderError(self.error.message, self.error.code, retryable=False)
+        message = message_of(masks.lifted(self.parts), self.model)
+        self._stream(message, on_delta)
+        return ModelReply(message, self.stop, masks.lifted(self.stop_detail), self.usage)
+
+    def _stream(self, message: Message, on_delta: OnDelta) -> None:
+        """The last fragment of a kind takes the rest, since masks and edits change lengths."""
+        cuts: list[tuple[Kind, int]] = [
+            ("text" if kind == "text" else "thinking", int(length))
+            for kind, *lengths in (run.split() for run in self.deltas.split(", ") if run)
+            for length in lengths
+        ]
+        last = {kind: index for index, (kind, _) in enumerate(cuts)}
+        rest = {kind: "".join(p.text for p in message.parts if p.type == kind) for kind in last}
+        for index, (kind, length) in enumerate(cuts):
+            fragment = rest[kind] if index == last[kind] else rest[kind][:length]
+            rest[kind] = rest[kind][length:]
+            if fragment:
+                on_delta(kind, fragment)
+
+
+def message_of(parts: Sequence[dict[str, Any]], model: str = "") -> Message:
+    """The reply with these kept parts. Raises `ValueError` if they are malformed."""
+    about = {"model": model} if model else None
+    revived = [_revived(part) for part in parts]
+    return Message.model_validate({"role": "assistant", "parts": revived, "provider": about})
+
+
+def _kept(part: Part) -> dict[str, Any]:
+    if isinstance(part, ToolCallPart):
+        return {"type": part.type, "name": part.name, "arguments": arguments_of(part)}
+    kept = {"type": part.type} | part.model_dump(exclude={"provider"}, exclude_defaults=True)
+    data = {k: v for k, v in (part.provider or {}).items() if k not in ("id", "signature")}
+    return kept | {"provider": data} if data.keys() - {"name"} else kept
+
+
+def _revived(part: dict[str, Any]) -> dict[str, Any]:
+    if part.get("type") != "tool_call":
+        return part
+    arguments = part.get("arguments", {})
+    text = arguments if isinstance(arguments, str) else to_json(arguments)
+    return part | {"text": text, "call_id": f"call_{uuid4().hex[:24]}"}

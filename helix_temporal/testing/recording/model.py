@@ -1,0 +1,150 @@
+"""The model that records or replays, and the choice between the two."""
+
+import asyncio
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from helix_temporal.core.errors import InvalidInputError, ProviderError
+from helix_temporal.models.fallbacks import is_unavailable
+from helix_temporal.models.interface import (
+    Gateway,
+    Model,
+    ModelChoice,
+    ModelReply,
+    ModelRequest,
+    OnDelta,
+    name_of,
+)
+from helix_temporal.models.resolving import resolve_model
+from helix_temporal.testing.recording.answers import Answer, Kind
+from helix_temporal.testing.recording.divergence import diverged
+from helix_temporal.testing.recording.masks import Masks
+from helix_temporal.testing.recording.questions import Question
+from helix_temporal.testing.recording.tape import Tape
+
+_being_recorded: dict[Path, Tape] = {}
+"""Models that name one file, as an agent's and its sub-agents' do, write one tape."""
+
+
+def recorded(
+    model: ModelChoice,
+    path: str | os.PathLike[str],
+    *,
+    record: bool | None = None,
+    ignore: Sequence[str | re.Pattern[str]] = (),
+) -> Model:
+    """Replays the file at `path`, which takes no provider and no key, or records `model` to it.
+
+    Unless `record` says which, it records if `HELIX_RECORD` is set, or if the file is missing and
+    `CI` is not set. `ignore` has regular expressions for text that may differ between runs.
+    """
+    if not isinstance(path, str | os.PathLike) or Path(path).is_dir():
+        raise InvalidInputError(f"A recording needs the path of a file, not {path!r}.")
+    if not isinstance(record, bool | None):
+        raise InvalidInputError(f"record must be True, False or None, not {record!r}.")
+    file = Path(path).resolve()
+    if record is None:
+        record = _is_set("HELIX_RECORD") or not (file.exists() or _is_set("CI"))
+    return _Recorded(model, file, record, _patterns(ignore))
+
+
+class _Recorded(Gateway):
+    def __init__(
+        self, model: ModelChoice, path: Path, record: bool, ignore: Sequence[re.Pattern[str]]
+    ) -> None:
+        self.name = self.model_id = name_of(model)
+        self._model = model
+        self._path = path
+        self._record = record
+        self._ignore = ignore
+        self._direct: Model | None = None
+
+    def opened(self, resolve: Callable[[ModelChoice], Model]) -> Model:
+        path = self._path
+        if self._record:
+            tape = _being_recorded.get(path)
+            if tape is None or (tape.answers and not path.exists()):
+                tape = _being_recorded[path] = Tape(path)
+            return _Deck(self.name, tape, self._ignore, resolve(self._model))
+        if not path.exists():
+            raise InvalidInputError(
+                f"There is no recording {path}. Make it with HELIX_RECORD=1, and commit it."
+            )
+        return _Deck(self.name, Tape.read(path), self._ignore, None)
+
+    async def stream(self, request: ModelRequest, on_delta: OnDelta) -> ModelReply:
+        if self._direct is None:  # Asked directly, and not by a worker.
+            self._direct = await asyncio.to_thread(resolve_model, self)
+        return await self._direct.stream(request, on_delta)
+
+
+class _Deck(Model):
+    """Answers from the tape, and else from `live`, which only a recording has.
+
+    Sessions that ask the same get the same answer, also while recording. Otherwise the order in
+    which they happen to run would decide which of them gets which.
+    """
+
+    def __init__(
+        self, name: str, tape: Tape, ignore: Sequence[re.Pattern[str]], live: Model | None
+    ) -> None:
+        self.name = name
+        self._tape = tape
+        self._ignore = ignore
+        self._live = live
+        self._answered: Counter[tuple[str, Question]] = Counter()
+
+    async def stream(self, request: ModelRequest, on_delta: OnDelta) -> ModelReply:
+        masks = Masks(request, self._ignore)
+        question = Question.of(request, masks)
+        asker = request.session_id, question
+        async with self._tape.asking[question]:
+            answers, turn = self._tape.answers.get(question, []), self._answered[asker]
+            if self._live and turn >= len(answers):
+                return await self._record(self._live, request, question, masks, on_delta)
+            if not answers:
+                raise diverged(question, self._tape)
+            self._answered[asker] += 1
+            return answers[min(turn, len(answers) - 1)].replay(masks, on_delta)
+
+    async def _record(
+        self,
+        live: Model,
+        request: ModelRequest,
+        question: Question,
+        masks: Masks,
+        on_delta: OnDelta,
+    ) -> ModelReply:
+        deltas: list[tuple[Kind, str]] = []
+
+        def forward(kind: Kind, text: str) -> None:
+            deltas.append((kind, text))
+            on_delta(kind, text)
+
+        async def keep(answer: Answer) -> None:
+            await self._tape.add(question, answer)
+            self._answered[request.session_id, question] += 1
+
+        try:
+            reply = await live.stream(request, forward)
+        except ProviderError as error:
+            # An outage or a bad key says nothing about the conversation.
+            if error.category == "provider" and not is_unavailable(error):
+                await keep(Answer(error=error.failure))
+            raise
+        await keep(Answer.of(reply, deltas, masks))
+        return reply
+
+
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
+def _patterns(ignore: Sequence[str | re.Pattern[str]]) -> list[re.Pattern[str]]:
+    try:
+        return [re.compile(each) for each in ([ignore] if isinstance(ignore, str) else ignore)]
+    except (re.error, TypeError) as error:
+        raise InvalidInputError(f"ignore needs a list of regular expressions: {error}.") from None
