@@ -10,7 +10,10 @@ from helix_temporal.core.secrets import redact
 from helix_temporal.models import ModelRequest
 
 _WORD = re.compile(r"[\w-]{8,}")
-_GENERATED_ID = re.compile(r"s_[0-9a-f]{20}|child_\w+_[0-9a-f]{12}|(run|cp)_[0-9a-f]{8,}_\d+")
+_GENERATED_ID = re.compile(
+    r"s_[0-9a-f]{20}|child_\w+_[0-9a-f]{12}|(run|cp)_[0-9a-f]{12}_\d+"
+    r"|(call|toolu)_[A-Za-z0-9]{24,}"  # A sub-agent's call, which this history doesn't have.
+)
 _REFERENCE = re.compile(r"<varies (\d{1,9})>")
 _SECRET_VARIABLE = re.compile(r"(_KEYS?|_TOKEN|_SECRET|PASSWORD)$")
 

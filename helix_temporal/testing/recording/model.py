@@ -25,9 +25,6 @@ from helix_temporal.testing.recording.masks import Masks
 from helix_temporal.testing.recording.questions import Question
 from helix_temporal.testing.recording.tape import Tape
 
-_being_recorded: dict[Path, Tape] = {}
-"""Models that name one file, as an agent's and its sub-agents' do, write one tape."""
-
 
 def recorded(
     model: ModelChoice,
@@ -65,10 +62,7 @@ class _Recorded(Gateway):
     def opened(self, resolve: Callable[[ModelChoice], Model]) -> Model:
         path = self._path
         if self._record:
-            tape = _being_recorded.get(path)
-            if tape is None or (tape.answers and not path.exists()):
-                tape = _being_recorded[path] = Tape(path)
-            return _Deck(self.name, tape, self._ignore, resolve(self._model))
+            return _Deck(self.name, Tape.to_record(path), self._ignore, resolve(self._model))
         if not path.exists():
             raise InvalidInputError(
                 f"There is no recording {path}. Make it with HELIX_RECORD=1, and commit it."
@@ -77,7 +71,8 @@ class _Recorded(Gateway):
 
     async def stream(self, request: ModelRequest, on_delta: OnDelta) -> ModelReply:
         if self._direct is None:  # Asked directly, and not by a worker.
-            self._direct = await asyncio.to_thread(resolve_model, self)
+            deck = await asyncio.to_thread(resolve_model, self)
+            self._direct = self._direct or deck
         return await self._direct.stream(request, on_delta)
 
 

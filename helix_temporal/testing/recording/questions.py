@@ -8,12 +8,9 @@ from dataclasses import asdict, dataclass
 from hashlib import sha256
 from typing import Any, Self
 
-from helix_temporal.core.data import encode, replace
-from helix_temporal.core.messages import Message, Part, ToolCallPart
+from helix_temporal.core.messages import AttachmentPart, Message, ToolCallPart
 from helix_temporal.models import ModelRequest
 from helix_temporal.testing.recording.masks import Masks
-
-_READABLE = ("text", "thinking", "tool_call", "tool_result", "provider")
 
 
 @dataclass(frozen=True, order=True)
@@ -70,7 +67,7 @@ def _read(row: Message) -> dict[str, Any]:
         "calls": [{"name": call.name, "arguments": arguments_of(call)} for call in row.calls],
         "tool": result and result.name,
         "error": result and result.error_code,
-        "attachments": [_digest(part) for part in row.parts if part.type not in _READABLE],
+        "attachments": [_digest(part) for part in row.attachments],
     }
     read = {name: value for name, value in fields.items() if value}
     if result and result.is_json:
@@ -79,5 +76,5 @@ def _read(row: Message) -> dict[str, Any]:
     return read
 
 
-def _digest(part: Part) -> str:
-    return f"sha256:{sha256(encode(replace(part, provider=None))).hexdigest()[:16]}"
+def _digest(part: AttachmentPart) -> str:
+    return f"{part.label} sha256:{sha256(part.data or b'').hexdigest()[:16]}"

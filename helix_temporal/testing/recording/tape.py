@@ -18,6 +18,8 @@ from helix_temporal.testing.recording.questions import Question, comparable
 RECORD_AGAIN = "record it again with HELIX_RECORD=1"
 
 _NOTHING = Question((), "", (), "")
+_being_recorded: dict[Path, "Tape"] = {}
+_choosing = threading.Lock()
 
 
 class _Entry(Frozen):
@@ -45,6 +47,16 @@ class Tape:
         self.asking: dict[Question, asyncio.Lock] = defaultdict(asyncio.Lock)
         """Held while a question is with the provider."""
         self._writing = threading.Lock()
+        self._is_written = False
+
+    @staticmethod
+    def to_record(path: Path) -> "Tape":
+        """Models that name one file, as an agent's and its sub-agents' do, write one tape."""
+        with _choosing:
+            tape = _being_recorded.get(path)
+            if tape is None or (tape._is_written and not path.exists()):
+                tape = _being_recorded[path] = Tape(path)
+            return tape
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -86,6 +98,7 @@ class Tape:
             draft = self.path.with_name(f".{self.path.name}.{os.getpid()}")
             draft.write_bytes(to_bytes(json.dumps(data, ensure_ascii=False, indent=2) + "\n"))
             draft.replace(self.path)
+            self._is_written = True
 
 
 def _entry(question: Question, above: Question, answers: list[Answer]) -> _Entry:

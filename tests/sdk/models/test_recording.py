@@ -6,7 +6,7 @@ import json
 import pytest
 
 from helix_temporal.core.errors import HelixError, InvalidInputError, ProviderError
-from helix_temporal.core.messages import Message
+from helix_temporal.core.messages import AttachmentPart, Message
 from helix_temporal.models import ToolSchema, resolve_model
 from helix_temporal.testing import ScriptedModel, call, recorded
 from tests.support.wire import ANTHROPIC, CHAT, MODELS, Call, HttpError, Reply, Thinking
@@ -84,6 +84,18 @@ async def test_a_difference_deep_in_a_long_message_is_the_part_quoted(talk, path
 
     with pytest.raises(ProviderError, match=r"(?s)recorded: \.\.\..* red z.* blue z"):
         await talk(recorded(NOBODY, path), prompt="a " * 5000 + "blue" + " z" * 5000)
+
+
+async def test_an_attachment_is_compared_by_its_hash(ask, path):
+    def showing(data):
+        file = AttachmentPart(name="a.pdf", media_type="application/pdf", size=3, data=data)
+        return Message(role="user", parts=(file,))
+
+    await ask(recorded(ScriptedModel("Seen"), path), showing(b"one"))
+
+    assert (await ask(recorded(NOBODY, path), showing(b"one"))).message.text == "Seen"
+    with pytest.raises(ProviderError, match=r"a\.pdf.* sha256:"):
+        await ask(recorded(NOBODY, path), showing(b"two"))
 
 
 async def test_going_on_past_the_recording_diverges(ask, path):
