@@ -123,3 +123,17 @@ def test_a_refusal_is_one_line_with_status_1(sessions, on_store, arguments, word
 
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert words in err
+
+
+def test_verify_says_which_sessions_break_an_invariant(sessions, on_store):
+    async def arrange(store):
+        await pausing.pause(store, "a")
+        await store.create_session("bad", "agent")
+        await store.ledger.commit("bad", lambda commit: commit.update_head(rows=((0, 1),)))
+
+    on_store(arrange)
+
+    assert sessions("verify", "s")[:2] == (0, "1 session checked, 0 problems.\n")
+    status, out, _ = sessions("verify", "--json")
+    assert (status, json.loads(out)["checked"]) == (1, 2)
+    assert {found["session_id"] for found in json.loads(out)["violations"]} == {"bad"}
