@@ -37,6 +37,7 @@ from helix_temporal.core.records import Checkpoint, RunStatus
 from helix_temporal.core.rules.answers import AnswerStatus
 from helix_temporal.hooks import Deny, HookContext, Hooks
 from helix_temporal.mcp import MCPServer
+from helix_temporal.models import priced
 from helix_temporal.progress import Step
 from helix_temporal.sources import ToolSource
 from helix_temporal.stores import SessionStore
@@ -100,5 +101,6 @@ __all__ = [
     "find_deferred_calls",
     "is_not_executed_tool_result",
     "plan_step_processing",
+    "priced",
     "tool",
 ]

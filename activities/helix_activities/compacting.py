@@ -74,6 +74,8 @@ class Compactor:
         request = ModelRequest(
             [Message.user(f"{prompt}<record>\n{record}\n</record>")],
             f"{self._settings.instructions} Use {min(self._room // 8, 2000)} words at most.",
+            attempt=attempt.session.run.attempts if attempt.session.run else 1,
+            session_id=attempt.session.id,
         )
         reply = await send(host, attempt, host.summariser(attempt.agent), request, lambda *_: None)
         text, error = reply.message.text.strip(), unusable(reply, host.store.limits)
