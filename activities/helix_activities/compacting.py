@@ -1,5 +1,6 @@
 """Asks the model of an agent with `context=`, summarising older messages until the request fits."""
 
+import math
 from dataclasses import asdict, replace
 
 from helix_activities.asking import Attempt, ask, send
@@ -33,20 +34,28 @@ class Compactor:
     async def ask(self, whole: ModelRequest) -> ModelReply:
         """The reply to `whole`, sent with as much of its history as there is room for."""
         fixed = tokens_in(whole.instructions + to_json([asdict(tool) for tool in whole.tools]))
+        if fixed >= self._room:
+            raise ProviderError(
+                f"The instructions and tools alone take about {fixed:,} tokens. Raise the agent's "
+                f"Compaction(max_tokens={self._room}).",
+                ErrorCode.PROVIDER_CONTEXT_OVERFLOW,
+            )
+        refused = None
         for _ in range(SHRINKS + 1):
             try:
                 if fixed + Window.on(self._history).tokens > self._room:
                     await self._compact(max(self._room - fixed, 0))
                 window = Window.on(self._history)
                 self._room = min(self._room, fixed + window.tokens)
-                request = replace(
-                    whole, messages=window.messages, omitted_replies=window.omitted_replies
-                )
-                return await ask(self._host, self._attempt, request)
+                if refused != len(self._history):  # There is a summary that it hasn't seen.
+                    refused = len(self._history)
+                    omitted = window.omitted_replies
+                    request = replace(whole, messages=window.messages, omitted_replies=omitted)
+                    return await ask(self._host, self._attempt, request)
             except ProviderError as error:
                 if error.code is not ErrorCode.PROVIDER_CONTEXT_OVERFLOW:
                     raise
-                self._room //= 2
+            self._room //= 2
         raise ProviderError(
             "The request is too long for the model even with the older messages summarised. Edit "
             "the latest message to shorten it, or give the agent fewer instructions and tools.",
@@ -57,7 +66,7 @@ class Compactor:
         keep, most = int(room * self._settings.kept_share), self._room * 2 // 3
         # Going on down to `keep` would spend a request on the few messages that one left over.
         while (window := Window.on(self._history)).tokens > room * 2 // 3:
-            stretch, cut = window.next_stretch(keep, most)
+            stretch, cut = window.next_stretch(keep, most, room)
             if not stretch:
                 return
             summary = window.summary.text.removeprefix(PREAMBLE) if window.summary else ""
@@ -97,8 +106,10 @@ class Compactor:
                 if row:
                     commit.append(row, usage)
             commit.hold(fence)
-            return self._host.budget(commit).enforce()
+            budget = self._host.budget(commit)
+            return budget.end_for(budget.breach_by_price(usage)) and budget.enforce()
 
-        if not await self._host.commit(fence.session_id, add):
+        # Not `host.commit`: this is cut short when the run ends, and so would its hooks be.
+        if not await self._host.link.commit(fence.session_id, add, patience=math.inf):
             raise RunSupersededError("The run has reached a limit.")
         self._history += filter(None, [row])

@@ -1,9 +1,11 @@
 """Calls an agent's hooks, so that nothing they do can harm a run."""
 
 import asyncio
+import dataclasses
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from copy import deepcopy
 from datetime import timedelta
 from typing import Any
 from uuid import uuid4
@@ -54,7 +56,10 @@ class HookCaller:
     async def before_model(self, session: SessionRecord, request: ModelRequest) -> None:
         """Show the hooks a request that is about to be made."""
         for hooks in self._having("before_model"):
-            await self._call(hooks, "before_model", session, f"r{session.streaming}", request)
+            copy = dataclasses.replace(
+                request, messages=tuple(request.messages), tools=deepcopy(request.tools)
+            )
+            await self._call(hooks, "before_model", session, f"r{session.streaming}", copy)
 
     async def before_tool(
         self, session: SessionRecord, call: ToolCallPart

@@ -1,6 +1,7 @@
 """The model step: read the history, stream the reply, commit it, and hand back the delta."""
 
 import random
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +12,7 @@ from helix_activities.boundary import RetryLaterError, RunFailedError, standing
 from helix_activities.bounds import apply_bounds
 from helix_activities.compacting import Compactor
 from helix_activities.host import Host, Timing
-from helix_activities.verdicts import judge_call, terms_of, unusable
+from helix_activities.verdicts import as_validated, judge_call, terms_of, unusable
 from helix_activities.watching import Watch
 from helix_temporal import Agent
 from helix_temporal.core.commit import Commit, StateChange
@@ -55,15 +56,13 @@ class _UnvettedError(Exception):
 async def run_llm_step(host: Host, step: StepInput) -> StepResult:
     """Make the step's model request, unless the store already has its outcome."""
     session_id, reply, outcome = step.fence.session_id, None, None
-    with Watch(host, step.fence) as watch:
-        attempt = await host.commit(session_id, partial(_begin, host, step), patience=0)
-        with suppress(RunSupersededError):
-            if attempt:
-                async with watch.until_stopped(attempt.seconds_left):
-                    attempt = replace(attempt, agent=await agent_for_step(host, attempt.agent))
-                    reply = await _ask(host, attempt)
-            if attempt and reply:
-                outcome = await _keep(host, step, attempt, reply)
+    with Watch(host, step.fence) as watch, suppress(RunSupersededError):
+        if attempt := await host.commit(session_id, partial(_begin, host, step), patience=0):
+            async with watch.until_stopped(attempt.seconds_left):
+                attempt = replace(attempt, agent=await agent_for_step(host, attempt.agent))
+                reply = await _ask(host, attempt)
+        if attempt and reply:
+            outcome = await _keep(host, step, attempt, reply, watch)
     outcome = outcome or await host.commit(session_id, partial(_stored_outcome, step), patience=0)
     if isinstance(outcome, Failure):
         raise RunFailedError(outcome)
@@ -120,7 +119,7 @@ def _first_state(host: Host, agent: Agent, commit: Commit) -> StateChange | None
 
 
 async def _ask(host: Host, attempt: Attempt) -> ModelReply:
-    agent, session = attempt.agent, attempt.session
+    agent, session, began = attempt.agent, attempt.session, time.monotonic()
     assert session.run
     request = await whole_request(host, attempt)
     try:
@@ -130,6 +129,7 @@ async def _ask(host: Host, attempt: Attempt) -> ModelReply:
     except ProviderError as error:
         if error.retryable and session.run.attempts < host.timing.model_attempts:
             delay = _backoff(error, session.run.attempts, host.timing)
+            delay = max(min(delay, attempt.seconds_left - (time.monotonic() - began)), 0.001)
             raise RetryLaterError(error.failure, delay) from None
         raise
 
@@ -142,7 +142,7 @@ def _backoff(error: ProviderError, attempts: int, timing: Timing) -> float:
 
 
 async def _keep(
-    host: Host, step: StepInput, attempt: Attempt, reply: ModelReply
+    host: Host, step: StepInput, attempt: Attempt, reply: ModelReply, watch: Watch
 ) -> StepResult | Failure:
     """Commit the reply. Hooks are asked about the calls that would go on, outside the commit."""
     hooks, denials = host.hooks(attempt.agent), dict[str, ToolResultPart | None]()
@@ -168,8 +168,10 @@ async def _keep(
         try:
             return await host.commit(step.fence.session_id, accept)
         except _UnvettedError as error:
-            for call in error.calls:
-                denials[call.call_id] = await hooks.before_tool(attempt.session, call)
+            async with watch.until_stopped(0):
+                for call in error.calls:
+                    shown = as_validated(attempt.agent, host.store.limits, call)
+                    denials[call.call_id] = await hooks.before_tool(attempt.session, shown)
 
 
 def _accept(
@@ -179,10 +181,15 @@ def _accept(
     if error := unusable(reply, limits):
         replies.reject_reply(commit, fence, number, reply.usage, error.failure)
         return
-    message = replies.with_usable_call_ids(commit, reply.message, limits)
-    terms = terms_of(attempt.agent, step.gates)
-    refusal = host.budget(commit).refusal_of(replies.count_calls(message))
-    replies.accept_reply(commit, fence, number, message, reply.usage, judge, terms, refusal)
+    budget = host.budget(commit)
+    if breach := budget.breach_by_price(reply.usage):
+        replies.account(commit, fence, number, reply.usage)
+    else:
+        message = replies.with_usable_call_ids(commit, reply.message, limits)
+        breach = budget.breach_by_calls(replies.count_calls(message))
+        terms = terms_of(attempt.agent, step.gates)
+        replies.accept_reply(commit, fence, number, message, reply.usage, judge, terms, not breach)
+    budget.end_for(breach)
 
 
 def _stored_outcome(step: StepInput, draft: Commit) -> StepResult | Failure:

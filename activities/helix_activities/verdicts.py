@@ -1,11 +1,13 @@
 """Judges what a model sent: whether the reply can be used, and whether each call can run."""
 
+from contextlib import suppress
 from typing import Any
 
 from helix_activities.bodies import log_traceback
 from helix_activities.host import Host
 from helix_temporal import Agent, Tool
 from helix_temporal.agent import name_of
+from helix_temporal.core.data import replace, to_json
 from helix_temporal.core.errors import ErrorCode, HelixError, LimitExceededError, ProviderError
 from helix_temporal.core.head import Wait
 from helix_temporal.core.limits import InputLimits
@@ -16,6 +18,7 @@ from helix_temporal.core.rules.delegating import Action, Errand
 from helix_temporal.core.rules.opening import Admission, Terms, Verdict
 from helix_temporal.models import ModelReply
 from helix_temporal.output import OutputSchema
+from helix_temporal.values import to_data
 
 _STOPS = {
     "length": (
@@ -83,6 +86,14 @@ def bind_call(
         return tool, tool.signature.bind(data)
     except (HelixError, ValueError) as error:
         return _invalid(call, error)
+
+
+def as_validated(agent: Agent, limits: InputLimits, call: ToolCallPart) -> ToolCallPart:
+    """`call` with the arguments that its tool would get, so that a guard judges those."""
+    if isinstance(bound := bind_call(agent, limits, call), tuple):
+        with suppress(HelixError):
+            return replace(call, text=to_json(to_data("The input", bound[1], limits)))
+    return call
 
 
 def _errand(host: Host, agent: Agent, call: ToolCallPart, arguments: dict[str, Any]) -> Verdict:

@@ -145,7 +145,7 @@ class Commit(Draft):
         session = self.session
         run_id = event.run_id or (self.run.id if session.is_executing else None)
         event = replace(event, session_id=session.id, run_id=run_id, at=self.now)
-        if not session.backlog and session.run and hook_for(event) in session.run.route.hooks:
+        if not session.backlog and hook_for(event) in session.hooks:
             self.update(backlog=Backlog(position=session.lengths[Log.EVENTS]))
         attempt = session.streaming if ends_attempt else None
         self.write(Log.EVENTS, StoredEvent(event=event, after_attempt=attempt))

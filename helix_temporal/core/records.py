@@ -282,6 +282,8 @@ class SessionRecord(Frozen):
     spent_before_turn: Spent = Spent()
     limits: Limits | None = None
     """In place of its agent's."""
+    inherited_hooks: tuple[str, ...] = ()
+    """A branch's, until it has a run."""
     backlog: Backlog | None = None
     due_at: datetime | None = None
     """When a reconciler should see that what the session is owed has happened."""
@@ -301,6 +303,11 @@ class SessionRecord(Frozen):
     def steers(self) -> list[Queued]:
         """The queued messages that go in at the next step boundary."""
         return [queued for queued in self.queue if queued.mode == "steer"]
+
+    @property
+    def hooks(self) -> tuple[str, ...]:
+        """The names of its agent's hooks."""
+        return self.run.route.hooks if self.run else self.inherited_hooks
 
     def spent(self, now: datetime) -> Spent:
         """What it has used in all. Another machine's clock may have started the run."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Self
 
 from helix_temporal.core.data import to_bytes
@@ -60,24 +61,29 @@ class Window:
         """About how many tokens is sent."""
         return sum(map(weight, self.messages))
 
-    def next_stretch(self, keep: int, most: int) -> tuple[list[Message], int]:
+    def next_stretch(self, keep: int, most: int, room: int) -> tuple[list[Message], int]:
         """The oldest messages to summarise, and the index of the first that stays.
 
-        They weigh about `most`, and leave no more than `keep`. A call stays with its result, and
-        what the user has said since the last reply always stays.
+        They weigh about `most`, and leave no more than `keep`. A call stays with its result.
         """
         left, taken = sum(weight(message) for _, message in self.recent), 0
-        unanswered = len(self.recent)
-        while unanswered and self.recent[unanswered - 1][1].role == "user":
-            unanswered -= 1
         count = 0
-        for _, message in self.recent[:unanswered]:
+        for _, message in self.recent[: self._first_unseen(room)]:
             is_full = taken and taken + weight(message) > most
             if message.role != "tool" and (left - taken <= keep or is_full):
                 break
             count, taken = count + 1, taken + weight(message)
         cut = self.recent[count][0] if count < len(self.recent) else len(self.history)
         return [message for _, message in self.recent[:count]], cut
+
+    def _first_unseen(self, room: int) -> int:
+        """The model has yet to read the user's latest words, and the last results if they fit."""
+        roles = [message.role for _, message in self.recent]
+        said = len(roles) - len(list(takewhile("user".__eq__, reversed(roles))))
+        reply = said - len(list(takewhile("tool".__eq__, reversed(roles[:said])))) - 1
+        if 0 <= reply < said - 1 and sum(weight(m) for _, m in self.recent[reply:]) <= room:
+            return reply
+        return said
 
 
 def transcript(messages: Iterable[Message]) -> str:

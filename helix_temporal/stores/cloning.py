@@ -75,7 +75,13 @@ class Copy:
     def write(self, commit: Commit) -> None:
         """Fill a blank session. Its logs have no gaps, so every position is a new one."""
         self._id, self._starts = commit.session.id, {}
-        commit.update(owner=self._source.owner, title=self._source.title)
+        source = self._source
+        commit.update(
+            owner=source.owner,
+            title=source.title,
+            limits=source.limits,
+            inherited_hooks=source.hooks,
+        )
         for start, chain in self._chains.items():
             self._starts[start] = commit.session.lengths[Log.STATES]
             for entry in chain:

@@ -6,9 +6,10 @@ from datetime import timedelta
 import pytest
 
 from helix_temporal import Agent, HelixError, Limits, Usage, tool
+from helix_temporal.core.errors import ProviderError
 from helix_temporal.testing import ScriptedModel, call
 from tests.support.looking import pause, results, transcript, turn
-from tests.support.stores import on
+from tests.support.stores import needs_temporal, on
 from tests.support.waiting import Gate
 
 
@@ -116,19 +117,51 @@ async def test_the_time_limit_cuts_a_request_or_a_tool_short(serve, where):
 
 
 @on("sqlite")
-async def test_time_runs_out_by_itself(serve):
-    helix = await serve(agent(Gate().then("never"), limits=Limits(time=0.3)))
-
-    assert "limit on time" in (await turn(helix, "a")).error.message
-
-
-@on("sqlite")
 async def test_a_cost_limit_is_never_left_unchecked_for_want_of_a_price(serve):
-    a = agent(call("work"), "never", limits=Limits(cost=5))
+    a = agent("hi", limits=Limits(cost=5, per="session"))
     a.model.usage = Usage(requests=1, unpriced_requests=1)
     helix = await serve(a)
 
     assert "price is not known" in (await turn(helix, "a")).error.message
+    a.model.usage = Metered.usage
+    assert (await (await helix.session("s").retry()).result()).output == "hi"
+
+
+async def test_a_child_s_calls_at_its_parent_s_limit_fail_the_parent_too(serve):
+    child = agent(lambda request: call("work"), name="x")
+    script = call("subagent__x", message="go"), "done"
+    helix = await serve(agent(*script, subagents=[child], limits=Limits(tool_calls=2)))
+
+    result = await turn(helix, "a")
+
+    assert (result.error.code, result.usage.requests) == ("framework_usage_limit", 3)
+    assert (await (await helix.session("s").retry()).result()).output == "done"
+
+
+@on("sqlite")
+async def test_a_retry_grants_no_fresh_time_and_a_branch_keeps_its_limits(serve):
+    gate = Gate()
+    helix = await serve(agent(gate.then("never")))
+    await helix.store.create_session("s", "a")
+    await helix.session("s").set_limits(Limits(time=0.3))
+    await turn(helix, "a")
+    asked = gate.arrivals
+
+    assert (await (await helix.session("s").retry()).result()).status == "failed"
+    assert gate.arrivals == asked
+    await helix.session("s").branch(session_id="copy")
+    assert "limit on time" in (await turn(helix, "a", session_id="copy")).error.message
+
+
+@on("sqlite")
+@needs_temporal
+async def test_a_provider_s_long_wait_ends_at_the_time_limit(serve):
+    def busy(request):
+        raise ProviderError("Later.", retryable=True, retry_after=3000)
+
+    helix = await serve(agent(busy, limits=Limits(time=0.3)))
+
+    assert "limit on time" in (await turn(helix, "a")).error.message
 
 
 @pytest.mark.parametrize(

@@ -114,6 +114,23 @@ async def test_a_result_larger_than_the_window_is_summarised_in_pieces_with_its_
 
 
 @on("sqlite")
+async def test_a_fresh_result_that_fits_is_sent_as_it_is(serve):
+    model = ScriptedModel("Go on.", call("read", size=3000), "done")
+    helix = await serve(agent := replace(listener(tools=[read]), model=model))
+
+    await talk(helix, 2)
+
+    assert sent(agent) == ["They talked.", "", "r" * 12]
+
+
+@on("sqlite")
+async def test_instructions_that_fill_the_window_fail_the_run(serve):
+    helix = await serve(listener(instructions=LONG * 4))
+
+    assert "Raise the agent's Compaction" in (await turn(helix, "a")).error.message
+
+
+@on("sqlite")
 async def test_a_provider_that_counts_more_tokens_than_we_do_has_the_window_shrink(serve, wire):
     wire.script(counting)
     wire.window = 600

@@ -1,6 +1,7 @@
 """Hooks: what each is shown, that one can deny a call, and that none can do harm."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 from pydantic import BaseModel
@@ -9,7 +10,7 @@ from helix_temporal import Agent, Deny, HelixError, Hooks, ToolContext, tool
 from helix_temporal.testing import ScriptedModel, call
 from tests.support.looking import events, pause, results, transcript, turn
 from tests.support.stores import on
-from tests.support.waiting import eventually
+from tests.support.waiting import Gate, eventually
 
 NAMES = [
     *("on_start", "on_resume", "on_complete", "on_failure"),
@@ -118,12 +119,53 @@ async def test_a_denied_call_never_runs_waits_or_starts_a_child(serve):
     assert await helix.session("s").children() == []
 
 
+@on("sqlite")
+async def test_a_guard_judges_the_arguments_that_the_tool_would_get(serve):
+    watcher = Watcher()
+    helix = await serve(agent([call("add", n="5"), call("add")], "done", hooks=watcher.hooks))
+
+    await turn(helix, "a")
+
+    assert [part.arguments for part in watcher.of("before_tool")] == [{"n": 5}, {"n": 1}]
+
+
+@on("sqlite")
+async def test_a_stop_cuts_a_guard_short(serve):
+    gate = Gate()
+
+    async def guard(ctx, part):
+        await gate.pass_through()
+
+    helix = await serve(agent(call("add"), hooks=Hooks(before_tool=guard, timeout=3600)))
+    run = await helix.execute("a", "go")
+    await gate.reached()
+
+    await run.cancel()
+
+    await eventually(lambda: gate.cancellations)
+
+
+@on("sqlite")
+async def test_an_answer_on_a_branch_reaches_the_hooks(serve):
+    watcher = Watcher()
+    helix = await serve(agent(call("ask"), "done", hooks=watcher.hooks))
+    session, [call_id] = await pause(helix)
+
+    await (await session.branch()).submit_tool_result(call_id, result="yes")
+    await watcher.until("on_complete")
+
+    assert [event.result.text for event in watcher.of("after_tool")] == ["yes"]
+
+
 async def hang(ctx, subject):
     await asyncio.Event().wait()
 
 
 def leave(ctx, subject):
     ctx.state.n = 99
+    getattr(subject, "tools", []).clear()
+    with suppress(AttributeError):
+        subject.messages.clear()
     raise SystemExit
 
 

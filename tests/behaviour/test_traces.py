@@ -113,6 +113,17 @@ async def test_a_queued_message_stays_in_its_caller_s_trace(serve, traces):
     assert traces.tree() == [{"execute a": [{"invoke_agent a": ["chat scripted"]}]}] * 2
 
 
+async def test_a_message_that_redirects_a_paused_turn_has_its_own_trace(serve, traces):
+    model = ScriptedModel(call("refund", secret="1"), "done")
+    helix = await serve(Agent("a", model=model, tools=[refund]))
+
+    await pause(helix)
+    await turn(helix, "a", "never mind")
+    await traces.of_runs(2)
+
+    assert traces.tree() == [{"execute a": [{"invoke_agent a": ["chat scripted"]}]}] * 2
+
+
 async def test_a_run_with_no_traced_caller_is_a_trace_of_its_own(serve, traces):
     helix = await serve(Agent("a", model=ScriptedModel("one", "two")))
     await turn(helix, "a")

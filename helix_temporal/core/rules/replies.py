@@ -49,21 +49,23 @@ def accept_reply(
     usage: Usage,
     judge: Judge,
     terms: Terms = PLAIN,
-    refusal: Failure | None = None,
+    admits_calls: bool = True,
 ) -> None:
-    """Store the reply. Prose completes the run, and calls open a step, unless they are refused."""
-    usage = replace(usage, tool_calls=0 if refusal else count_calls(reply))
+    """Store the reply. Prose completes the run, and calls open a step.
+
+    Without `admits_calls` they are not judged, and the caller must end the run.
+    """
+    usage = replace(usage, tool_calls=count_calls(reply) if admits_calls else 0)
     account(commit, fence, attempt, usage)
     base = commit.head.message_count
     row = commit.append(reply, usage) if reply.has_content else None
     key = step_key(fence.run_id, commit.run.steps)
     commit.update_run(steps=commit.run.steps + 1, attempts=0)
     turn = commit.head.turn
-    commit.update_head(turn=replace(turn, steps=turn.steps + 1, was_cut_short=False))
+    commit.update_head(turn=replace(turn, steps=turn.steps + admits_calls, was_cut_short=False))
     winner = None
-    if row and refusal:
+    if row and not admits_calls:
         commit.update_head(step=OpenStep(calls=tuple(Call(part=c) for c in row.message.calls)))
-        fail_run(commit, fence, refusal)
     elif row and reply.calls:
         winner = open_step(commit, reply, row.message, judge, terms)
     elif commit.session.steers:

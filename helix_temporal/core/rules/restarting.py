@@ -65,6 +65,7 @@ def retry(commit: Commit, checkpoint_id: str | None, message: Message | None) ->
             f"Session {commit.session.id!r} is {commit.session.status}, and only a failed one can "
             "be retried. Resume it, from a checkpoint if you like."
         )
+    is_new_turn, counted_from = message is not None, commit.session.spent_before_turn
     if target:
         message = message or message_after(commit, target)
         restore(commit, target.head, target.id)
@@ -78,6 +79,8 @@ def retry(commit: Commit, checkpoint_id: str | None, message: Message | None) ->
             "to send again. Give retry a message."
         )
     _start(commit, "retry", message, target.id)
+    if not is_new_turn:
+        commit.update(spent_before_turn=counted_from)
 
 
 def _back_to_failure(commit: Commit, latest: Checkpoint) -> Message | None:

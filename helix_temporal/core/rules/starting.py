@@ -54,6 +54,7 @@ def begin_turn(
 ) -> None:
     """Claim the session, and append a user's message."""
     runs, is_paused = commit.head.runs, commit.session.status is SessionStatus.PAUSED
+    how["trace"] = how.get("trace") or _new_trace(commit)
     claim(commit, "resume" if is_paused and kind == "turn" else kind, route, **how)
     redirect(commit, runs)
     hear(commit, message, runs)
@@ -117,12 +118,13 @@ def claim(commit: Commit, kind: ids.RunKind, route: Route, **how: Unpack[Claim])
     session, number = commit.session, how.get("number", commit.session.run_count)
     refuse_if_executing(session)
     is_first_of_branch = session.run is None and session.is_branch
+    same_turn = session.run.trace if session.run and kind == "resume" else None
     run = RunRecord(
         id=ids.run_id(session, number),
         number=number,
         workflow_id=ids.workflow_id(session, "branch" if is_first_of_branch else kind),
         route=route,
-        trace=how.get("trace") or _trace(commit, kind, number),
+        trace=how.get("trace") or same_turn or _new_trace(commit),
         started_at=commit.now,
         first_event=session.lengths[Log.EVENTS],
         awaits=bool(session.head.awaited),
@@ -139,14 +141,11 @@ def claim(commit: Commit, kind: ids.RunKind, route: Route, **how: Unpack[Claim])
     commit.emit(RunStarted(agent=session.agent) if kind == "turn" else resumed)
 
 
-def _trace(commit: Commit, kind: ids.RunKind, number: int) -> Trace:
-    """A turn is one trace, through its waits and down to its children."""
-    last, parent = commit.session.run, commit.parent
-    if kind == "resume" and commit.head.step and last and last.trace:
-        return last.trace
+def _new_trace(commit: Commit) -> Trace:
+    session, parent = commit.session, commit.parent
     if parent and (above := parent.session.run) and above.trace:
         return replace(above.trace, parent=ids.span_id(above.id))
-    return commit.caller or Trace(id=ids.short_hash(ids.run_id(commit.session, number), 32))
+    return commit.caller or Trace(id=ids.short_hash(f"{session.incarnation}:{session.version}", 32))
 
 
 def take_back(commit: Commit, start: Commit, failure: Failure) -> bool:
