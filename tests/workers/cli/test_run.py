@@ -204,7 +204,7 @@ async def test_the_turn_of_a_killed_process_is_followed_to_its_end_before_the_ne
 
     second = await project.helix("run", "app.py", "two", "--session", "s")
 
-    assert "The previous turn is still running" in second.err
+    assert "The previous turn isn't finished" in second.err
     assert "Heard: one" in second.err.splitlines()
     assert (second.status, second.out) == (0, "Heard: one | two\n")
 

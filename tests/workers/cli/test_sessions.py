@@ -28,6 +28,7 @@ async def test_with_nothing_configured_a_turn_pauses_is_approved_and_ends_in_a_c
     [call] = json.loads(run.out)["pending"]
     assert (run.status, call["name"], call["arguments"]) == (3, "refund", {"order": "o1"})
     assert '"order": "o1"' in run.err
+    assert "Answer in `helix chat APP --session s`" in run.err
     assert (approve.status, approve.out) == (
         0,
         "The answer is accepted. The session has resumed.\n",

@@ -59,9 +59,13 @@ async def test_a_turn_that_waits_for_its_named_version_says_so(project, client):
         await run.prints("(framework_no_worker)", on="err")
         run.process.send_signal(signal.SIGINT)
         await run.ends()
+    await client.session("s").interrupt()
+    resume = await project.helix("sessions", "resume", "s")
 
     assert worker.status == 0
+    assert "It runs on the workers of version 'v7'." in run.err
     assert "No new message was sent." in run.err
+    assert "Run `helix worker APP --version v7`." in resume.err
 
 
 async def test_a_tools_queue_with_no_worker_is_named_and_a_worker_on_it_ends_the_wait(project):

@@ -104,12 +104,15 @@ class Conversation:
         self._found(session.id)
         self._cursor = str(Cursor(session.incarnation, session.lengths[Log.EVENTS]))
         if session.is_executing and session.run:
-            self._terminal.warn(
-                "The previous turn is still running, so it goes first. If its process is gone, "
-                "this one takes over within about 15 s."
-            )
             route = session.run.route
-            with muted(repr(route.task_queue) if await self._can_take_over(route) else None):
+            can_take_over = await self._can_take_over(route)
+            outlook = (
+                "If no other worker has it, this process takes it over within about 15 s."
+                if can_take_over
+                else f"It runs on the workers of version {route.version!r}."
+            )
+            self._terminal.warn(f"The previous turn isn't finished, so it goes first. {outlook}")
+            with muted(repr(route.task_queue) if can_take_over else None):
                 run = await self.session.run()
                 if before_sending:  # Ctrl-C then means "don't send", and not "stop that turn".
                     await self._show(run.events(), self._terminal.aside())
@@ -138,8 +141,9 @@ class Conversation:
 
     def say_how_to_answer(self, calls: Sequence[PendingCall]) -> None:
         """For a session that is left paused."""
+        chat = self.connection.suggest_chat(self.session.id)
         self._terminal.warn(
-            f"The session is paused. Answer in `helix chat` with {self._session_option}, or with:\n"
+            f"The session is paused. Answer in `{chat}`, or with:\n"
             + how_to_answer(self.session.id, calls, self.connection)
         )
 
@@ -153,11 +157,8 @@ class Conversation:
     def say_how_to_continue(self) -> None:
         """Unless nothing was said."""
         if self.is_stored:
-            self._terminal.note(f"To continue, run the same command with {self._session_option}")
-
-    @property
-    def _session_option(self) -> str:
-        return f"--session {shlex.quote(self.session.id)}"
+            option = f"--session {shlex.quote(self.session.id)}"
+            self._terminal.note(f"To continue, run the same command with {option}")
 
     @asynccontextmanager
     async def _on_ctrl_c(self, interrupt: Callable[[], Awaitable[bool]]) -> AsyncIterator[None]:

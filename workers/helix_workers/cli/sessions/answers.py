@@ -14,7 +14,7 @@ from helix_workers.cli.logs import muted
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection, refuse_if_option
 from helix_workers.cli.sessions.finding import SessionId, acting_on
 from helix_workers.cli.sessions.reports import report
-from helix_workers.cli.sessions.serving import has_worker, say_nobody_serves
+from helix_workers.cli.sessions.serving import has_worker, how_to_serve, say_nobody_serves
 from helix_workers.cli.signals import until_signalled
 from helix_workers.cli.terminal import visible
 
@@ -94,6 +94,9 @@ async def _answer(
             answered = await give(session)
         left = [call.call_id for call in (await session.info()).pending]
         is_served = await has_worker(store, answered.run) if answered.run else None
+        remedy = None
+        if answered.run and not is_served:
+            remedy = await how_to_serve(store, answered.run, connection)
     outcome = {
         "session_id": session_id,
         "call_id": call_id,
@@ -103,8 +106,8 @@ async def _answer(
         "waiting_for": left,
     }
     report(json, outcome, _in_words(answered, left))
-    if is_served is False:
-        say_nobody_serves(session_id, connection)
+    if remedy:
+        say_nobody_serves(remedy)
     return EXITS[answered.status]
 
 

@@ -16,7 +16,7 @@ from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection, refu
 from helix_workers.cli.outcomes import Outcome
 from helix_workers.cli.sessions.finding import SessionId, acting_on
 from helix_workers.cli.sessions.reports import report
-from helix_workers.cli.sessions.serving import has_worker, say_nobody_serves
+from helix_workers.cli.sessions.serving import has_worker, how_to_serve, say_nobody_serves
 from helix_workers.cli.signals import until_signalled
 from helix_workers.cli.terminal import Terminal
 from helix_workers.cli.transcript import Transcript
@@ -114,10 +114,11 @@ async def _follow(session_id: str, start: Start, json: bool, connection: Connect
             shown.warn(f"The run goes on. To stop it: {connection.suggest('stop', session_id)}")
             raise
         outcome = await Outcome.of(store, run)
+        remedy = await how_to_serve(store, run, connection) if is_served is False else None
     if is_served and outcome.run.usage.requests:
         shown.note(describe_usage(outcome.run.usage))
-    if is_served is False:
-        say_nobody_serves(session_id, connection)
+    if remedy:
+        say_nobody_serves(remedy)
     if outcome.pending:
         shown.note("\n".join(map(describe_call, outcome.pending)), "bold")
         shown.warn(f"Answer with:\n{how_to_answer(session_id, outcome.pending, connection)}")
