@@ -64,7 +64,7 @@ class Router:
                     self._warned.add(queue)
                     logger.warning(
                         "No worker serves task queue %r, so session %r is waiting. Start one with "
-                        "`helix worker`. (%s)",
+                        "`helix worker`, and its --version if it has one. (%s)",
                         *(queue, session.id, ErrorCode.FRAMEWORK_NO_WORKER),
                     )
 

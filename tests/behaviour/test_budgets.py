@@ -35,7 +35,7 @@ def agent(*script, name="a", ran=None, **options):
 
 @pytest.mark.parametrize(
     ("limits", "said"),
-    [(Limits(tokens=300), "300 of 300"), (Limits(cost=0.3), "$0.3 of $0.3")],
+    [(Limits(tokens=300), "300 of 300"), (Limits(cost=0.3), "$0.3000 of $0.3000")],
 )
 async def test_a_limit_passed_mid_turn_fails_the_run_which_goes_on_once_it_is_raised(
     serve, limits, said

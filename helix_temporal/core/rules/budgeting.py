@@ -92,7 +92,7 @@ class Budget:
             if tokens is not None and usage.total_tokens >= tokens:
                 yield account.breach("tokens", f"it has used {usage.total_tokens:,} of {tokens:,}")
             if cost is not None and usage.cost >= cost:
-                yield account.breach("cost", f"it has spent ${usage.cost:g} of ${cost:g}")
+                yield account.breach("cost", f"it has spent ${usage.cost:.4f} of ${cost:.4f}")
 
 
 def _accounts(commit: Commit | None, defined: Mapping[str, Limits | None]) -> Iterator[_Account]:
