@@ -111,7 +111,9 @@ _BY_STATUS = {
     503: _OVERLOADED,
     529: _OVERLOADED,
 }
-_FILTER_CODES = ("content_filter", "content_policy_violation", "invalid_prompt")
+# OpenAI also sends these inside a stream, where there is no status to go by.
+_FILTER_CODE = re.compile(r"content_filter|invalid_prompt|\w+_policy(_violation)?")
+_BAD_INPUT_CODE = re.compile(r"(\w+_)?image(_\w+)?|data_residency_mismatch")
 _TRANSPORTS = ("httpx", "httpx2", "httpcore", "httpcore2", "anyio", "ssl")
 # Wordings of Anthropic and of local servers that Pydantic AI takes for a plain bad request.
 _OVERFLOW = re.compile(
@@ -126,7 +128,7 @@ def provider_error(error: BaseException, model: str, redactor: Redactor) -> Prov
         # Every model of a fallback failed. Retrying helps if any one of them may recover.
         each = [provider_error(inner, model, redactor) for inner in error.exceptions]
         return next((failure for failure in each if failure.retryable), each[0])
-    diagnosis = _diagnose(error)
+    diagnosis = _as_hinted(_diagnose(error), error)
     said = redactor.line(_words(error))
     quote = f" ({said})" if said else ""
     return ProviderError(
@@ -138,7 +140,8 @@ def provider_error(error: BaseException, model: str, redactor: Redactor) -> Prov
 
 
 def _diagnose(error: BaseException) -> _Diagnosis:
-    if isinstance(error, ai.ModelAPIError) and error.provider_error_code in _FILTER_CODES:
+    code = str(error.provider_error_code or "") if isinstance(error, ai.ModelAPIError) else ""
+    if _FILTER_CODE.fullmatch(code):
         return _CONTENT_FILTER
     for kind, diagnosis in _BY_TYPE:
         if isinstance(error, kind):
@@ -148,9 +151,20 @@ def _diagnose(error: BaseException) -> _Diagnosis:
         return _BY_STATUS[status]
     if status < 500 or isinstance(error, ai.ModelRequestRejectedError):
         return _CONTEXT_OVERFLOW if _OVERFLOW.search(str(error)) else _BAD_REQUEST
+    if _BAD_INPUT_CODE.fullmatch(code):
+        return _BAD_REQUEST
     if isinstance(error, ai.ModelAPIError | ai.UnexpectedModelBehavior):
         return _SERVER_ERROR
     return _NETWORK if type(error).__module__.partition(".")[0] in _TRANSPORTS else _INTERNAL
+
+
+def _as_hinted(diagnosis: _Diagnosis, error: BaseException) -> _Diagnosis:
+    """The providers' own SDKs put `x-should-retry` before the status."""
+    hint = error.provider_retry_hint if isinstance(error, ai.ModelHTTPError) else None
+    if hint is False and diagnosis.retryable:
+        advice = "The provider says that sending it again won't help. Try another model."
+        return diagnosis._replace(advice=advice, retryable=False)
+    return _SERVER_ERROR if hint and diagnosis is _BAD_REQUEST else diagnosis
 
 
 def _words(error: BaseException) -> str:

@@ -9,16 +9,21 @@ from helix_temporal.models.interface import Model, ModelReply, ModelRequest, OnD
 
 logger = logging.getLogger(__name__)
 
-_SHUT_OUT = (
+_UNAVAILABLE = (
     ErrorCode.PROVIDER_AUTHENTICATION,
     ErrorCode.PROVIDER_MODEL_NOT_FOUND,
     ErrorCode.PROVIDER_QUOTA_EXCEEDED,
+    # Retryable, unless the provider said otherwise.
+    ErrorCode.PROVIDER_NETWORK,
+    ErrorCode.PROVIDER_OVERLOADED,
+    ErrorCode.PROVIDER_RATE_LIMITED,
+    ErrorCode.PROVIDER_SERVER_ERROR,
 )
 
 
 def is_unavailable(error: ProviderError) -> bool:
     """Whether the trouble lies with the provider or the account, and not with the request."""
-    return error.retryable or error.code in _SHUT_OUT
+    return error.retryable or error.code in _UNAVAILABLE
 
 
 class Fallbacks(Model):

@@ -79,11 +79,22 @@ async def test_each_status_has_its_code(fail, model):
         (ANTHROPIC, HttpError(400, "prompt is too long: 9 tokens > 8"), "context_overflow"),
         (ANTHROPIC, HttpError(400, "`max_tokens` exceed context limit"), "context_overflow"),
         (CHAT, HttpError(400, code="content_filter"), "content_filter"),
+        (RESPONSES, Reply(StreamError(code="bio_policy")), "content_filter"),
+        (RESPONSES, Reply(StreamError(code="image_content_policy_violation")), "content_filter"),
+        (RESPONSES, Reply(StreamError(code="image_too_large")), "bad_request"),
+        (RESPONSES, Reply(StreamError(code="data_residency_mismatch")), "bad_request"),
+        (ANTHROPIC, Reply(StreamError(400)), "bad_request"),
     ],
 )
 async def test_what_waiting_cannot_mend_is_not_retryable(fail, name, answer, code):
     error = await fail(name, answer)
     assert (error.code, error.retryable) == (f"provider_{code}", False)
+
+
+async def test_a_provider_that_says_whether_to_retry_is_believed(fail, model):
+    for status, hint, retryable in [(500, "false", False), (400, "true", True), (500, "?", True)]:
+        error = await fail(model, HttpError(status, headers={"x-should-retry": hint}))
+        assert (error.retryable, "Retry later" in error.message) == (retryable, retryable)
 
 
 WAITS = [

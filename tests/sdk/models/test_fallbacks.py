@@ -25,7 +25,9 @@ async def test_a_request_goes_down_the_chain_in_order(wire, ask, caplog):
     assert f"Model {RESPONSES} failed (provider_authentication)" in caplog.text
 
 
-@pytest.mark.parametrize("code", ["authentication", "quota_exceeded", "model_not_found"])
+@pytest.mark.parametrize(
+    "code", ["authentication", "quota_exceeded", "model_not_found", "server_error"]
+)
 async def test_a_model_that_is_shut_to_us_is_passed_over(ask, code):
     model = resolve_model(failing(code), fallbacks=[ScriptedModel("Hello")])
 
