@@ -1,9 +1,9 @@
 """The Postgres backend."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any, Literal, TypeAlias
 
 import asyncpg
@@ -12,12 +12,14 @@ from helix_temporal.stores import migrations
 from helix_temporal.stores.backend import DELTA_RETENTION, Delete, Put, Query, Stored
 from helix_temporal.stores.examination import Examination, Finding
 from helix_temporal.stores.postgres_listener import CHANNEL, CONNECT_TIMEOUT, Listener
+from helix_temporal.stores.postgres_pool import Pool
 from helix_temporal.stores.sql import Sweeps, conditions, unbroken
 
 _Connection: TypeAlias = "asyncpg.Connection[Any]"
 
 MIGRATION_LOCK = 0x48454C4958
-COMMAND_TIMEOUT = 60.0
+STATEMENT_BYTES = 8 * 1024 * 1024
+"""A larger write is split. Postgres hangs up at a message of 1 GiB, and copies one many times."""
 
 _LOST_COMMITS = "a crash can lose the latest commits, and a tool may then run twice"
 _POOLED = (
@@ -59,10 +61,17 @@ _DELETE = """
     records AS (DELETE FROM helix_records WHERE key = (SELECT key FROM won))
     SELECT key FROM won
 """
-
-
-class _ConflictError(Exception):
-    """Rolls back a commit of several sessions."""
+# One probe of the index for each name. With `name = any($3)`, a plan made while the table looked
+# small compares every record of the session with every name.
+_GET_RECORDS = """
+    SELECT wanted, (SELECT data FROM helix_records WHERE key = $1 AND kind = $2 AND name = wanted)
+    FROM unnest($3::text[]) wanted
+"""
+# The default, pglz, makes a large write of text three times as slow. Not every build has lz4.
+_COMPRESS_QUICKLY = """
+    SELECT set_config(name, 'lz4', true) FROM pg_settings
+    WHERE name = 'default_toast_compression' AND 'lz4' = any(enumvals)
+"""
 
 
 class PostgresBackend:
@@ -77,24 +86,12 @@ class PostgresBackend:
         async with self._connection() as first:
             self.pooled = await _is_pooled(first)
             await _migrate(first)
-        self._pool = await asyncpg.create_pool(
-            self._url,
-            min_size=1,
-            max_size=self._max_connections,
-            timeout=CONNECT_TIMEOUT,
-            command_timeout=COMMAND_TIMEOUT,
-            # Behind a pooler the next statement may reach another server process.
-            statement_cache_size=0 if self.pooled else 100,
-            reset=_nothing_to_reset,
-        )
+        self._pool = await Pool.open(self._url, self._max_connections, pooled=self.pooled)
         self._listener = Listener(self._url, polls=self.pooled)
 
     async def close(self) -> None:
         await self._listener.close()
-        try:
-            await asyncio.wait_for(self._pool.close(), CONNECT_TIMEOUT)
-        except TimeoutError:
-            self._pool.terminate()
+        await self._pool.close()
 
     async def examine(self) -> Examination:
         async with self._connection() as connection:
@@ -112,20 +109,22 @@ class PostgresBackend:
 
     async def load(self, key: str) -> Stored | None:
         sql = "SELECT revision, record FROM helix_sessions WHERE key = $1"
-        row = await self._pool.fetchrow(sql, key)
-        return Stored(*row) if row else None
+        rows = await self._pool.fetch(sql, key)
+        return Stored(*rows[0]) if rows else None
 
     async def commit(self, writes: Sequence[Put | Delete]) -> bool:
-        if len(writes) == 1:
-            return await self._pool.fetchval(*_statement(writes[0])) is not None
-        try:
-            async with self._pool.acquire() as connection, connection.transaction():
-                # Locks are taken in one order everywhere, so commits can't deadlock.
-                for write in sorted(writes, key=lambda write: write.key):
-                    if await connection.fetchval(*_statement(write)) is None:
-                        raise _ConflictError
-        except _ConflictError:
-            return False
+        # Locks are taken in one order everywhere, so commits can't deadlock.
+        in_order = sorted(writes, key=lambda write: write.key)
+        pieces = [piece for write in in_order for piece in _pieces(write)]
+        if len(pieces) == 1:
+            return bool(await self._pool.fetch(*_statement(pieces[0])))
+        async with self._pool.transaction() as connection:
+            if len(pieces) > len(writes):
+                await connection.execute(_COMPRESS_QUICKLY)
+            for piece in pieces:
+                if not await connection.fetch(*_statement(piece)):
+                    await connection.execute("ROLLBACK")
+                    return False
         return True
 
     async def read_log(self, key: str, log: str, start: int, stop: int) -> list[bytes]:
@@ -136,8 +135,8 @@ class PostgresBackend:
         )
 
     async def get_records(self, key: str, kind: str, names: Sequence[str]) -> dict[str, bytes]:
-        sql = "SELECT name, data FROM helix_records WHERE key = $1 AND kind = $2 AND name = any($3)"
-        return {row[0]: row[1] for row in await self._pool.fetch(sql, key, kind, names)}
+        rows = await self._pool.fetch(_GET_RECORDS, key, kind, names)
+        return {name: data for name, data in rows if data is not None}
 
     async def list_records(self, key: str, kind: str) -> dict[str, bytes]:
         sql = "SELECT name, data FROM helix_records WHERE key = $1 AND kind = $2"
@@ -172,20 +171,20 @@ class PostgresBackend:
         self._listener.watchers.wake(topic)
         # Not in the commit itself: NOTIFY holds a database-wide lock until its transaction is
         # on disk, which would make all commits wait for one another.
-        await self._pool.execute("SELECT pg_notify($1, $2)", CHANNEL, topic)
+        await self._pool.fetch("SELECT pg_notify($1, $2)", CHANNEL, topic)
 
     def watch(self, topic: str) -> AbstractContextManager[asyncio.Event]:
         return self._listener.watchers.watch(topic)
 
     async def append_deltas(self, key: str, attempt: int, start: int, items: list[bytes]) -> None:
-        await self._pool.execute(
+        await self._pool.fetch(
             "INSERT INTO helix_deltas (key, attempt, position, data)"
             " SELECT $1, $2, $3 + n - 1, data FROM unnest($4::bytea[]) WITH ORDINALITY d (data, n)"
             " ON CONFLICT DO NOTHING",
             *(key, attempt, start, items),
         )
         if self._sweeps.is_due():
-            await self._pool.execute(
+            await self._pool.fetch(
                 "DELETE FROM helix_deltas WHERE (key, attempt) IN (SELECT key, attempt FROM"
                 " helix_deltas GROUP BY 1, 2 HAVING max(written_at) < now() - $1 * interval '1s')",
                 DELTA_RETENTION,
@@ -199,7 +198,7 @@ class PostgresBackend:
         return unbroken(await self._pool.fetch(sql, key, attempt, start), start)
 
     async def drop_deltas(self, key: str) -> None:
-        await self._pool.execute("DELETE FROM helix_deltas WHERE key = $1", key)
+        await self._pool.fetch("DELETE FROM helix_deltas WHERE key = $1", key)
 
     async def _column(self, sql: str, *values: object) -> list[bytes]:
         return [row[0] for row in await self._pool.fetch(sql, *values)]
@@ -248,6 +247,25 @@ def _unless_off(name: str, value: str, status: Literal["warning", "failed"], ris
     return Finding(name, "ok", value)
 
 
+def _pieces(write: Put | Delete) -> Iterator[Put | Delete]:
+    """`write` as a chain of writes, of which each has `STATEMENT_BYTES` at most, or one row."""
+    if isinstance(write, Delete):
+        yield write
+        return
+    expected, size = write.expected, 0
+    entries: list[Any] = []
+    records: list[Any] = []
+    for is_entry, rows in ((True, write.entries), (False, write.records)):
+        for row in rows:
+            weight = len(row[2] or b"")
+            if size and size + weight > STATEMENT_BYTES:
+                yield replace(write, expected=expected, entries=entries, records=records)
+                expected, size, entries, records = write.stored.revision, 0, [], []
+            (entries if is_entry else records).append(row)
+            size += weight
+    yield replace(write, expected=expected, entries=entries, records=records)
+
+
 def _statement(write: Put | Delete) -> tuple[Any, ...]:
     if isinstance(write, Delete):
         return _DELETE, write.key, write.expected
@@ -258,7 +276,3 @@ def _statement(write: Put | Delete) -> tuple[Any, ...]:
         *([entry[column] for entry in write.entries] for column in range(3)),
         *([record[column] for record in write.records] for column in range(3)),
     )
-
-
-async def _nothing_to_reset(connection: object) -> None:
-    """No statement leaves session state behind, so spare the round trip that would clear it."""

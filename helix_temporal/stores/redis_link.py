@@ -13,7 +13,7 @@ from redis.asyncio import ConnectionPool, Redis, RedisCluster
 from redis.asyncio.connection import AbstractConnection, parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import NoScriptError
+from redis.exceptions import NoScriptError, ReadOnlyError
 
 from helix_temporal.core.errors import InvalidInputError
 
@@ -112,7 +112,14 @@ class Link:
             if self._client is None:
                 async with self._connecting:
                     self._client = self._client or await self._connect()
-            yield self._client
+            client = self._client
+            try:
+                yield client
+            except ReadOnlyError:
+                # After a failover the address leads to the new primary, but only when connecting.
+                if isinstance(client, Redis):
+                    await client.connection_pool.disconnect(inuse_connections=False)
+                raise
 
     async def _connect(self) -> Redis | RedisCluster:
         single = Redis.from_pool(ConnectionPool(**self._options))

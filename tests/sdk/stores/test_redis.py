@@ -2,9 +2,10 @@
 
 import asyncio
 import subprocess
+from urllib.parse import urlsplit
 
 import pytest
-from redis.exceptions import ConnectionError, OutOfMemoryError
+from redis.exceptions import ConnectionError, OutOfMemoryError, ReadOnlyError
 
 from helix_temporal.core.errors import HelixError
 from helix_temporal.stores import Delete, Query, SessionStore, backend_for, stream_for, watchers
@@ -12,7 +13,7 @@ from helix_temporal.stores.backend import DELTA_RETENTION
 from helix_temporal.testing import BackendContract
 from helix_temporal.testing.contract.arranging import put, said, soon
 from helix_workers.embedded.ports import free_ports
-from tests.support.servers import PASSWORD, RedisServer, Relay
+from tests.support.servers import PASSWORD, RedisServer, Relay, closed_port
 from tests.support.waiting import eventually
 
 
@@ -54,6 +55,21 @@ async def test_a_server_that_was_restarted_serves_the_very_next_call(server, bac
     await asyncio.to_thread(server.start)
 
     assert await backend.commit([put("t:a", "1", "2")])
+
+
+async def test_after_a_failover_commits_find_the_new_primary(server, tmp_path, opened):
+    async with Relay(server.url).running() as address:
+        backend = (await opened(address.url)).ledger.backend
+        await backend.commit([put("t:a")])
+
+        with closed_port() as nowhere:
+            server.call("REPLICAOF", *nowhere.split(":"))
+            with pytest.raises(ReadOnlyError):
+                await backend.commit([put("t:b")])
+
+            with RedisServer(tmp_path / "promoted") as promoted:
+                address._target = urlsplit(promoted.url)
+                assert await backend.commit([put("t:b")])
 
 
 async def test_a_full_server_refuses_a_whole_commit_and_still_deletes(server, backend):
