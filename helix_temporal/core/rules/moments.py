@@ -40,7 +40,7 @@ def head_at(draft: Draft, count: int) -> Head:
     if moment := draft.record(Side.MOMENT, Head, str(row.position)):
         return moment
     nearest = live_checkpoint(draft, checkpoints_within(draft, count) - 1)
-    return cut_to(draft, nearest.head, count)
+    return nearest.head if nearest.message_count == count else cut_to(draft, nearest.head, count)
 
 
 def cut_to(draft: Draft, head: Head, count: int) -> Head:
@@ -59,20 +59,37 @@ def latest_checkpoint(draft: Draft) -> Checkpoint:
     return live_checkpoint(draft, spans.count(draft.head.checkpoints) - 1)
 
 
+def latest_progress(draft: Draft) -> Checkpoint:
+    """The newest live checkpoint that wasn't written just so that a rewind could be undone."""
+    numbers = reversed(range(spans.count(draft.head.checkpoints)))
+    checkpoints = (live_checkpoint(draft, number) for number in numbers)
+    return next(checkpoint for checkpoint in checkpoints if checkpoint.kind != "undo")
+
+
 def message_after(draft: Draft, checkpoint: Checkpoint) -> Message | None:
-    """The user's message that came next after a checkpoint, if that is what came next."""
+    """The user's message that came next after a checkpoint, if that is what came next.
+
+    Where the live history doesn't say, it is the one that was last sent from there.
+    """
     position = ids.checkpoint_position(draft.session, checkpoint.id)
-    count, start = checkpoint.message_count, checkpoint.next_row
-    is_live = spans.covers(draft.head.checkpoints, position)
+    count, is_live = checkpoint.message_count, spans.covers(draft.head.checkpoints, position)
     rows = draft.rows(count, count + SEARCH_STRIDE) if is_live else []
-    if not rows:
-        rows = draft.read(Log.ROWS, Row, ((start, start + SEARCH_STRIDE),))
     row = next((row for row in rows if not row.message.hidden), None)
-    if row is None or row.message.role != "user":
-        return None
-    moment = draft.record(Side.MOMENT, Head, str(row.position))
-    follows = spans.covers(moment.checkpoints, position) if moment else is_live
-    return draft.whole_message(row.message) if follows else None
+    row = row or _last_sent_from(draft, checkpoint, position)
+    return draft.whole_message(row.message) if row and row.message.role == "user" else None
+
+
+def _last_sent_from(draft: Draft, checkpoint: Checkpoint, position: int) -> Row | None:
+    since = ((checkpoint.next_row, draft.session.lengths[Log.ROWS]),)
+    shown = {r.position: r for r in draft.read(Log.ROWS, Row, since) if not r.message.hidden}
+    said = [str(at) for at, row in shown.items() if row.message.role == "user"]
+    moments = draft.named_records(Side.MOMENT, Head, said)
+    for name in reversed(said):
+        if (moment := moments.get(name)) and spans.covers(moment.checkpoints, position):
+            between = spans.cut(moment.rows, checkpoint.message_count, moment.message_count)
+            if not any(at in shown for at in spans.positions(between)):
+                return shown[int(name)]
+    return None
 
 
 def check_boundary(draft: Draft, count: int) -> None:

@@ -10,6 +10,7 @@ from helix_temporal.core.rules.moments import (
     find_checkpoint,
     head_at,
     latest_checkpoint,
+    latest_progress,
     message_after,
 )
 from helix_temporal.core.rules.queueing import start_next
@@ -20,7 +21,7 @@ from helix_temporal.core.rules.starting import begin_turn, carry_on
 def resume_from(commit: Commit, checkpoint_id: str, message: Message | None) -> None:
     """Where the checkpoint ends a turn, the message that followed it is sent again by default."""
     target = find_checkpoint(commit, checkpoint_id)
-    if target.head.turn.is_complete or target.kind in ("created", "forced_end"):
+    if target.head.turn.is_complete or target.kind == "forced_end" or not target.head.rows:
         message = message or message_after(commit, target)
     restore(commit, target.head, target.id)
     _start(commit, "rewind", message, target.id)
@@ -70,7 +71,7 @@ def retry(commit: Commit, checkpoint_id: str | None, message: Message | None) ->
         message = message or message_after(commit, target)
         restore(commit, target.head, target.id)
     else:
-        target = latest_checkpoint(commit)
+        target = latest_progress(commit)
         unanswered = _back_to_failure(commit, target)
         message = message or unanswered
     if message is None and target.kind == "forced_end" and commit.head.rows == target.head.rows:

@@ -1,0 +1,95 @@
+"""An agent whose every model request and tool body stands at a gate until the test opens it."""
+
+import asyncio
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from pydantic import BaseModel
+
+from helix_temporal import Agent, ToolContext, tool
+from helix_temporal.core.messages import Usage
+from helix_temporal.models import Model, ModelReply
+from tests.faults.reference.history import HOURS_TO_ANSWER
+
+
+class Ledger(BaseModel):
+    credits: int = 0
+
+
+@dataclass(eq=False)
+class Gate:
+    session_id: str
+    name: str
+    """A call's id, or `model`."""
+    on_delta: object = None
+    task: asyncio.Task = field(default_factory=asyncio.current_task)
+    outcome: asyncio.Future = field(default_factory=asyncio.Future)
+
+    async def open(self, outcome):
+        """Have it give or raise `outcome`, and wait until its activity has dealt with that."""
+        self.outcome.set_result(outcome)
+        await asyncio.wait([self.task])
+
+
+class Gates(Model):
+    name = "gates"
+
+    def __init__(self):
+        self.held = []
+        self.stragglers = []
+        """Those that were cancelled, and took no notice."""
+        self.ignores_cancellation = False
+        self.arrivals = []
+
+    def find(self, session_id, name):
+        return next(g for g in self.held if (g.session_id, g.name) == (session_id, name))
+
+    async def stream(self, request, on_delta):
+        reply = await self.hold(Gate(request.session_id, "model", on_delta), request.messages)
+        return ModelReply(reply, usage=Usage(requests=1))
+
+    async def hold(self, gate, messages=()):
+        self.arrivals.append((gate.session_id, gate.name, tuple(messages)))
+        self.held.append(gate)
+        try:
+            await asyncio.shield(gate.outcome)
+        except asyncio.CancelledError:
+            if not self.ignores_cancellation:
+                raise
+            self.stragglers.append(gate)
+        finally:
+            self.held.remove(gate)
+        if isinstance(outcome := await gate.outcome, Exception):
+            raise outcome
+        return outcome
+
+    def agent(self):
+        def timeout(name):  # Short of the hour, since the clock also runs by itself.
+            return timedelta(hours=HOURS_TO_ANSWER[name], minutes=-30)
+
+        @tool
+        async def credit(ctx: ToolContext[Ledger]) -> str:
+            """Add a credit."""
+            ctx.state.credits += 1
+            return await self.hold(Gate(ctx.session_id, ctx.call_id))
+
+        @tool
+        async def send(ctx: ToolContext[None]) -> str:
+            """Send a letter."""
+            return await self.hold(Gate(ctx.session_id, ctx.call_id))
+
+        @tool(approval=True, timeout=timeout("refund"))
+        async def refund(ctx: ToolContext[None]) -> str:
+            """Pay money back."""
+            return await self.hold(Gate(ctx.session_id, ctx.call_id))
+
+        @tool(client=True, timeout=timeout("ask"))
+        def ask() -> str:
+            """Ask the user."""
+
+        @tool(client=True)
+        def ask_patiently() -> str:
+            """Ask the user, and wait for ever."""
+
+        tools = [credit, send, refund, ask, ask_patiently]
+        return Agent("clerk", model=self, tools=tools, state=Ledger, max_steps=1000)
