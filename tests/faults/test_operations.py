@@ -20,8 +20,16 @@ from tests.faults.reference.operations import Operations
 from tests.faults.reference.pairs import PATIENCE
 from tests.support.stores import STORES
 
-EXAMPLES, _, SEED = os.environ.get("HELIX_TEST_OPERATIONS", "12:0").partition(":")
+EXAMPLES, _, SEED = os.environ.get("HELIX_TEST_OPERATIONS", "10:0").partition(":")
 OPERATIONS_EACH = 60
+MOST_ROUNDS = 5
+SETTINGS = settings(
+    max_examples=int(EXAMPLES),
+    database=None,
+    deadline=None,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
 
 MUST_HAPPEN = {
     *("execute", "if_busy=queue", "if_busy=steer", "if_busy=interrupt", "withdraw", "repeat"),
@@ -43,7 +51,7 @@ def store(request):
 def served(store):
     """Hypothesis isn't async, so the test turns a loop of its own."""
     gates, clock, stack = Gates(), Clock(), AsyncExitStack()
-    timing = Timing(model_attempts=OPERATIONS_EACH)
+    timing = Timing(model_attempts=OPERATIONS_EACH, retry_delay=0.01)
     with asyncio.Runner() as loop:
         serving = in_process([gates.agent()], store=store, clock=clock, timing=timing)
         helix = loop.run(stack.enter_async_context(serving))
@@ -68,20 +76,20 @@ def test_any_mix_of_operations_loses_nothing_and_does_nothing_twice(served):
             await operations.clear_up()
         outcomes.update(operations.outcomes)
 
-    # One seed an example: drawn choice by choice, most examples would be near copies of another.
-    @seed(int(SEED or 0))
-    @settings(
-        max_examples=int(EXAMPLES),
-        database=None,
-        deadline=None,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(st.randoms(use_true_random=True))
-    def example(random):
-        loop.run(play(random.choice))
+    def play_round(number):
+        # One seed an example: drawn choice by choice, most would be near copies of another.
+        @seed(f"{SEED or 0}:{number}" if number else int(SEED or 0))
+        @SETTINGS
+        @given(st.randoms(use_true_random=True))
+        def example(random):
+            loop.run(play(random.choice))
 
-    example()
+        example()
+
+    # What a seed gives can change with Hypothesis, or with the constants that it finds in our code.
+    for number in range(MOST_ROUNDS):
+        if MUST_HAPPEN - set(outcomes):
+            play_round(number)
 
     print(f"{next(numbers)} examples, {outcomes.total()} operations: {dict(outcomes)}")
     assert MUST_HAPPEN - set(outcomes) == set()

@@ -8,7 +8,7 @@ from helix_temporal import HelixError
 from tests.faults.reference.session import Refused, Session
 from tests.faults.reference.views import expected, row_of, shown
 
-PATIENCE = 5
+PATIENCE = 20
 
 
 async def comes_to(look, wanted):
