@@ -1,0 +1,58 @@
+"""Runs agents through crashes, freezes, outages and a deploy, and audits what comes of it."""
+
+import argparse
+import asyncio
+import logging
+import random
+import shutil
+import signal
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from tests.chaos.run import FULL, SHORT, run
+
+STORES = ("postgres", "redis")
+
+
+def parse():
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    parser.add_argument("--store", choices=STORES, help="default: one after the other")
+    parser.add_argument("--turns", type=int, help=f"the least to send; default: {FULL.turns}")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--short", action="store_true", help="each fault once, all overlapping")
+    options = parser.parse_args()
+    if options.turns is not None and options.turns < 1:
+        parser.error("--turns must be at least 1")
+    return options
+
+
+async def passes(store, form, seed):
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
+    folder = Path(tempfile.mkdtemp(prefix=f"helix-chaos-{store}-"))
+    print(f"Seed {seed}. Logs and data stay if the run fails, in {folder}", flush=True)
+    logging.basicConfig(
+        filename=folder / "client.log", format="%(asctime)s %(message)s", force=True
+    )
+    report = await run(folder, store, form, seed)
+    print(report, flush=True)
+    if report.has_passed:
+        shutil.rmtree(folder)
+    return report.has_passed
+
+
+def main():
+    options = parse()
+    form = SHORT if options.short else FULL
+    form = replace(form, turns=options.turns or form.turns)
+    stores = [options.store] if options.store else STORES
+    try:
+        outcomes = [asyncio.run(passes(store, form, options.seed)) for store in stores]
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        return "The run was stopped before its audit."
+    return 0 if all(outcomes) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,135 @@
+"""Holds what users were told, what the store has, the ledger and the provider's log together."""
+
+from collections import Counter, defaultdict
+
+from tests.chaos.provider import line
+
+IDEMPOTENT = {"reserve"}
+MAY_HAVE_RUN = (None, "outcome_unknown")
+EXPECTED = (*MAY_HAVE_RUN, "denied")
+
+
+def audit(evidence):
+    """The violations, by heading."""
+    return {heading: list(check(evidence)) for heading, check in CHECKS.items()}
+
+
+def results(session):
+    return [message.result for message in session.messages if message.result]
+
+
+def _lost(evidence):
+    asked, answered = _tally(evidence)
+    for turn in evidence.turns:
+        if not asked[turn.session_id, turn.text]:
+            yield f"{turn.text!r} is not in its session"
+        elif not answered[turn.session_id, turn.text.split()[0]]:
+            yield f"{turn.text!r} was not answered"
+
+
+def _doubled(evidence):
+    for verb, tally in zip(("stored", "answered"), _tally(evidence), strict=True):
+        yield from (f"{text!r} is {verb} {n} times" for (_, text), n in tally.items() if n > 1)
+
+
+def _disordered(evidence):
+    sent = defaultdict(list)
+    for turn in evidence.turns:
+        sent[turn.session_id].append(turn.text)
+    for session in evidence.sessions:
+        texts = sent[session.id]
+        order = [texts.index(m.text) for m in session.messages if m.text in texts]
+        if order != sorted(order):
+            yield f"{session.id} has its messages in the order {order}"
+
+
+def _tally(evidence):
+    asked, answered = Counter(), Counter()
+    for session in evidence.sessions:
+        for message in session.messages:
+            if message.role == "user":
+                asked[session.id, message.text] += 1
+            elif message.role == "assistant" and not (message.calls or message.partial):
+                answered[session.id, message.text.split()[-1]] += 1
+    return asked, answered
+
+
+def _repeated(evidence):
+    by_order = defaultdict(list)
+    for effect in evidence.effects:
+        by_order[effect.tool, effect.order].append(effect)
+    for (tool, order), effects in by_order.items():
+        if tool not in IDEMPOTENT and len(effects) > 1:
+            yield f"{tool} {order} ran {len(effects)} times"
+        elif len({effect.idempotency_key for effect in effects}) > 1:
+            yield f"{tool} {order} ran again under another idempotency key"
+
+
+def _invalid(evidence):
+    yield from evidence.rejections
+    histories = {}
+    for session in evidence.sessions:
+        history = [_line(message) for message in session.messages]
+        histories[history[0] if history else None] = history
+        for index, message in enumerate(session.messages):
+            if message.role == "assistant":
+                number = int(message.text.split()[0])
+                if evidence.requests[number] != history[:index]:
+                    yield f"row {index} of {session.id} answers a request without its whole history"
+    for number, request in enumerate(evidence.requests):
+        if request != histories.get(request[0], [])[: len(request)]:
+            yield f"request {number} is not a beginning of any stored history"
+
+
+def _line(message):
+    ids = [message.result.call_id] if message.result else [c.call_id for c in message.calls]
+    return line(message.role, message.result.text if message.result else message.text, ids)
+
+
+def _stuck(evidence):
+    unfinished = {turn.session_id for turn in evidence.turns if turn.ended_at is None}
+    for session in evidence.sessions:
+        if session.status not in ("completed", "failed") or session.queued:
+            yield f"{session.id} is {session.status}, with {session.queued} messages queued"
+        elif session.id in unfinished:
+            yield f"{session.id} has ended, and its user still waits"
+
+
+def _unaccounted(evidence):
+    stored = {r.call_id: r for session in evidence.sessions for r in results(session)}
+    ran = {effect.call_id for effect in evidence.effects}
+    for effect in evidence.effects:
+        result = stored.get(effect.call_id)
+        if result is None or result.error_code not in MAY_HAVE_RUN:
+            yield f"{effect.tool} {effect.order} ran, and its result is {result!r}"
+        if effect.tool == "refund" and effect.call_id not in evidence.approved:
+            yield f"refund {effect.order} ran without approval"
+    for call_id, result in stored.items():
+        if result.error_code not in EXPECTED:
+            yield f"{call_id} ended with {result.error_code}: {result.text}"
+        elif result.error_code == "denied" and call_id in evidence.approved:
+            yield f"{call_id} was approved, and is stored as denied"
+        elif not (result.error_code or result.name.startswith("subagent__") or call_id in ran):
+            yield f"{result.text!r} has no effect in the ledger"
+
+
+def _misstated(evidence):
+    for session in evidence.sessions:
+        done = [r for r in results(session) if r.name == "credit" and not r.error_code]
+        if session.credits != (orders := [result.text.split()[1] for result in done]):
+            yield f"{session.id} has the credits {session.credits}, and results for {orders}"
+
+
+CHECKS = {
+    "acknowledged messages lost": _lost,
+    "non-idempotent side effects repeated": _repeated,
+    "invalid provider requests": _invalid,
+    "sessions stuck": _stuck,
+    "messages stored or answered twice": _doubled,
+    "sessions out of order": _disordered,
+    "results that disagree with the ledger": _unaccounted,
+    "states that disagree with the results": _misstated,
+    "violations found by verify_session": lambda e: (d for s in e.sessions for d in s.damage),
+    "failed runs": lambda e: (f"{s.id}: {code}" for s in e.sessions for code in s.failures),
+    "client errors and worker crashes": lambda e: e.surprises,
+}

@@ -1,0 +1,31 @@
+"""The tools' side effects, in a file that neither Temporal nor the store knows of."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+
+
+@dataclass(frozen=True)
+class Effect:
+    """One run of a tool's body. `order` names what the model asked for, whatever the call's id."""
+
+    tool: str
+    order: str
+    call_id: str
+    idempotency_key: str
+    pid: int
+
+
+def record(path, effect):
+    """One appending write, so that a kill leaves a whole line or none."""
+    fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    try:
+        os.write(fd, f"{json.dumps(asdict(effect))}\n".encode())
+    finally:
+        os.close(fd)
+
+
+def read(path, offset=0):
+    with path.open("rb") as file:
+        file.seek(offset)
+        return [Effect(**json.loads(line)) for line in file if line.endswith(b"\n")]
