@@ -19,6 +19,8 @@ from tests.support.wire import CHAT
 LINGER = 0.3
 """How long a body goes on after its effect: the time in which a fault does the most harm."""
 
+IDEMPOTENT = {"reserve"}
+
 
 class Account(BaseModel):
     credits: list[str] = []

@@ -2,11 +2,11 @@
 
 from collections import Counter, defaultdict
 
-from tests.chaos.provider import line
+from tests.chaos.app import IDEMPOTENT
+from tests.chaos.provider import answered_by, line
 
-IDEMPOTENT = {"reserve"}
-MAY_HAVE_RUN = (None, "outcome_unknown")
-EXPECTED = (*MAY_HAVE_RUN, "denied")
+MAY_HAVE_RUN = (None, "outcome_unknown", "run_stopped")
+EXPECTED = (*MAY_HAVE_RUN, "denied", "not_executed")
 
 
 def audit(evidence):
@@ -49,8 +49,8 @@ def _tally(evidence):
         for message in session.messages:
             if message.role == "user":
                 asked[session.id, message.text] += 1
-            elif message.role == "assistant" and not (message.calls or message.partial):
-                answered[session.id, message.text.split()[-1]] += 1
+            elif message.role == "assistant":
+                answered.update((session.id, tag) for tag in answered_by(message.text))
     return asked, answered
 
 
@@ -89,7 +89,8 @@ def _line(message):
 def _stuck(evidence):
     unfinished = {turn.session_id for turn in evidence.turns if turn.ended_at is None}
     for session in evidence.sessions:
-        if session.status not in ("completed", "failed") or session.queued:
+        resting = ("completed", "failed", *(["interrupted"] if session.is_child else []))
+        if session.status not in resting or session.queued:
             yield f"{session.id} is {session.status}, with {session.queued} messages queued"
         elif session.id in unfinished:
             yield f"{session.id} has ended, and its user still waits"

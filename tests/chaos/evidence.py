@@ -13,6 +13,7 @@ class Stored:
 
     id: str
     messages: list[Message]
+    is_child: bool = False
     status: str = "completed"
     credits: list[str] = field(default_factory=list)
     queued: int = 0
@@ -66,6 +67,7 @@ async def _stored(session):
     return Stored(
         id=session.id,
         messages=await session.messages(),
+        is_child=info.parent_id is not None,
         status=info.status.value,
         credits=info.state.get("credits", []),
         queued=len(await session.queued()),

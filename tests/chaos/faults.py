@@ -11,7 +11,7 @@ from functools import partial
 from helix_temporal import HelixError
 from helix_workers.embedded.use import server_pid
 from tests.chaos import ledger
-from tests.chaos.app import LINGER
+from tests.chaos.app import IDEMPOTENT, LINGER
 from tests.chaos.workers import until
 
 AIMING_TIME = 3
@@ -39,16 +39,16 @@ class Faults:
         self._site, self._workload, self._outage = site, workload, outage
         self._restarts = {"temporal": asyncio.Lock(), site.store: asyncio.Lock()}
         self.kinds = {
-            "worker SIGKILL": self._kill,
             "worker SIGSTOP": self._freeze,
+            "worker SIGKILL": self._kill,
             "worker SIGTERM": self._terminate,
         }
-        for name, service in {"Temporal": "temporal", "store": site.store}.items():
+        for name, service in {"store": site.store, "Temporal": "temporal"}.items():
             self.kinds |= {
+                f"{name} replies lost": partial(self._lose_replies, service),
+                f"{name} connections cut": partial(self._cut, service),
                 f"{name} SIGKILL": partial(self._restart, service, signal.SIGKILL),
                 f"{name} clean restart": partial(self._restart, service, signal.SIGINT),
-                f"{name} connections cut": partial(self._cut, service),
-                f"{name} replies lost": partial(self._lose_replies, service),
             }
 
     async def inject(self, kind, *, alone):
@@ -79,12 +79,12 @@ class Faults:
             await asyncio.sleep(0.5)
 
     async def _aim(self, strike):
-        """Wait for the next effect, and give its worker. In an outage, give any worker."""
+        """Wait for an effect that must not repeat, and give its worker. In an outage, give any."""
         path, workers = self._site.ledger, self._site.workers
         offset = path.stat().st_size
 
         def busy():
-            pids = {effect.pid for effect in ledger.read(path, offset)}
+            pids = {e.pid for e in ledger.read(path, offset) if e.tool not in IDEMPOTENT}
             return [worker for worker in workers.healthy() if worker.pid in pids]
 
         with suppress(TimeoutError):

@@ -64,12 +64,28 @@ def _reply(rows, number):
     tag, plan = rows[asked].text.split()
     step = sum(row.role == "assistant" for row in rows[asked:])
     if step == len(PLANS[plan]):
-        return [f"{number} answers {tag}"]
+        return [f"{number} answers {' '.join(_unanswered(rows))}"]
     calls = [
         _call(name, f"{tag}.{step}.{n}", f"call_{number}_{n}")
         for n, name in enumerate(PLANS[plan][step])
     ]
     return [f"{number} works on {tag}", *calls]
+
+
+def _unanswered(rows):
+    """The tags since the last answer: several, after a steer or an interruption."""
+    tags = []
+    for row in rows:
+        if row.role == "user":
+            tags.append(row.text.split()[0])
+        elif row.role == "assistant" and answered_by(row.text):
+            tags.clear()
+    return tags
+
+
+def answered_by(reply):
+    """The tags that the text of a reply answers."""
+    return reply.partition(" answers ")[2].split()
 
 
 def _call(name, order, call_id):

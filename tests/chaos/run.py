@@ -25,15 +25,14 @@ class Form:
     """How long cut connections stay cut."""
     spacing: float
     """The mean time between faults that overlap."""
-    has_lone_faults: bool
+    is_short: bool = False
+    """Each fault comes once. Otherwise once alone, and then again until the turns are sent."""
     patience: float = 120
     """A turn that takes longer is stuck."""
 
 
-FULL = Form(1000, 24, 3, Timing(), outage=8, spacing=5, has_lone_faults=True)
-SHORT = Form(
-    40, 8, 2, Timing(heartbeat_timeout=2, grace=2), outage=1, spacing=1, has_lone_faults=False
-)
+FULL = Form(1000, 32, 3, Timing(), outage=8, spacing=5)
+SHORT = Form(40, 8, 3, Timing(heartbeat_timeout=2, grace=2), outage=1, spacing=1, is_short=True)
 
 
 async def run(folder, store, form, seed):
@@ -57,9 +56,9 @@ async def _play(workload, faults, form, dice):
     def shuffled():
         return dice.sample(list(faults.kinds), len(faults.kinds))
 
-    async def storm():
+    async def storm(kinds):
         async with asyncio.TaskGroup() as strikes:
-            for kind in shuffled():
+            for kind in kinds:
                 strikes.create_task(faults.inject(kind, alone=False))
                 await asyncio.sleep(dice.uniform(0, 2 * form.spacing))
 
@@ -67,12 +66,13 @@ async def _play(workload, faults, form, dice):
         for number in range(form.users):
             tasks.create_task(workload.user(number))
         await until(lambda: len(workload.turns) >= 2 * form.users)
-        for kind in shuffled() if form.has_lone_faults else ():
+        for kind in () if form.is_short else shuffled():
             await faults.inject(kind, alone=True)
         deploy = tasks.create_task(faults.deploy("v1", "v2"))
-        await storm()
-        while form.has_lone_faults and len(workload.turns) < form.turns:
-            await storm()
+        # As listed, the faults that stall everything come last, so the others meet work in flight.
+        await storm(faults.kinds if form.is_short else shuffled())
+        while not form.is_short and len(workload.turns) < form.turns:
+            await storm(shuffled())
         await until(lambda: len(workload.turns) >= form.turns and deploy.done())
         workload.is_closing = True
 

@@ -11,6 +11,7 @@ from helix_temporal import HelixError
 from tests.chaos.provider import PLANS
 
 TURNS_A_SESSION = 8
+IF_BUSY = ("queue", "queue", "steer", "interrupt")
 NEEDS_A_PERSON = ("refund", "escalate")
 
 
@@ -59,11 +60,12 @@ class Workload:
             plan = dice.choice(list(PLANS))
             sent = [await self._send(agent, session_id, f"{next(tags)} {plan}", "error", dice)]
             # A message to a session that waits for a person would overtake the question.
-            if plan not in NEEDS_A_PERSON and dice.random() < 0.25:
+            if plan not in NEEDS_A_PERSON and dice.random() < 0.4:
+                await asyncio.sleep(dice.uniform(0, 1))
                 text = f"{next(tags)} {dice.choice(list(PLANS))}"
-                sent.append(await self._send(agent, session_id, text, "queue", dice))
+                sent.append(await self._send(agent, session_id, text, dice.choice(IF_BUSY), dice))
             for turn, run in sent:
-                await self._see_through(run, dice)
+                await self._see_through(run)
                 turn.ended_at = time.monotonic()
 
     async def _send(self, agent, session_id, text, if_busy, dice):
@@ -79,11 +81,11 @@ class Workload:
             self.surprises.append(f"{text!r} got a second run when it was sent again")
         return turn, run
 
-    async def _see_through(self, run, dice):
+    async def _see_through(self, run):
         session = self._helix.session(run.session_id)
         while pending := (await self.insist(run.result)).pending:
             for call in pending:
-                approves = dice.random() < 0.8
+                approves = random.Random(f"{self._seed} {call.call_id}").random() < 0.8
                 if approves:
                     self.approved.add(call.call_id)
                 await self.insist(session.approve if approves else session.deny, call.call_id)

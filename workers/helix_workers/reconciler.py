@@ -51,20 +51,31 @@ class Reconciler:
         self._slots = asyncio.Semaphore(CONCURRENCY)
 
     async def run(self) -> None:
-        """Reconcile until cancelled."""
-        while True:
-            try:
-                await self._follow_deploys()
-                await self.sweep()
-            except HelixError as error:
-                logger.debug("The due index can't be read: %s", error)
-            await asyncio.sleep(INTERVAL)
+        """Reconcile until cancelled.
+
+        No round waits for the visits of the last. One can hang, on a row that a frozen worker has
+        locked for instance, and must hold up neither the other sessions nor a migration.
+        """
+        visits: dict[bytes, asyncio.Task[None]] = {}
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                visits = {record: visit for record, visit in visits.items() if not visit.done()}
+                try:
+                    await self._follow_deploys()
+                    for record in await self._due():
+                        if record not in visits and len(visits) < BATCH:
+                            visits[record] = tasks.create_task(self._visit(record))
+                except HelixError as error:
+                    logger.debug("The due index can't be read: %s", error)
+                await asyncio.sleep(INTERVAL)
 
     async def sweep(self) -> None:
         """Look once at each session that is due."""
+        await asyncio.gather(*map(self._visit, await self._due()))
+
+    async def _due(self) -> list[bytes]:
         now = keys.microseconds(self._ledger.clock())
-        due = await guarded(self._ledger.backend.list_due(keys.escape(self._link.app), now, BATCH))
-        await asyncio.gather(*map(self._visit, due))
+        return await guarded(self._ledger.backend.list_due(keys.escape(self._link.app), now, BATCH))
 
     async def _follow_deploys(self) -> None:
         """Tell this worker's steps whether their runs are to move on."""
