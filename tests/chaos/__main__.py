@@ -21,10 +21,12 @@ def parse():
     parser.add_argument("--store", choices=STORES, help="default: one after the other")
     parser.add_argument("--turns", type=int, help=f"the least to send; default: {FULL.turns}")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--minutes", type=float, help="wind down after so long, with fewer turns")
     parser.add_argument("--short", action="store_true", help="each fault once, all overlapping")
     options = parser.parse_args()
-    if options.turns is not None and options.turns < 1:
-        parser.error("--turns must be at least 1")
+    for name in ("turns", "minutes"):
+        if (value := getattr(options, name)) is not None and not value > 0:
+            parser.error(f"--{name} must be above zero")
     return options
 
 
@@ -46,6 +48,8 @@ def main():
     options = parse()
     form = SHORT if options.short else FULL
     form = replace(form, turns=options.turns or form.turns)
+    if options.minutes:
+        form = replace(form, time_limit=60 * options.minutes)
     stores = [options.store] if options.store else STORES
     try:
         outcomes = [asyncio.run(passes(store, form, options.seed)) for store in stores]

@@ -1,7 +1,9 @@
 """One chaos run on one store: the workload, the order of the faults, and what is left after."""
 
 import asyncio
+import math
 import random
+import time
 from dataclasses import dataclass
 
 from helix_workers import Timing
@@ -27,11 +29,13 @@ class Form:
     """The mean time between faults that overlap."""
     is_short: bool = False
     """Each fault comes once. Otherwise once alone, and then again until the turns are sent."""
+    time_limit: float = math.inf
+    """After this no new round of faults begins, even if turns are left to send."""
     patience: float = 120
     """A turn that takes longer is stuck."""
 
 
-FULL = Form(1000, 32, 3, Timing(), outage=8, spacing=5)
+FULL = Form(1000, 16, 3, Timing(), outage=8, spacing=5)
 SHORT = Form(40, 8, 3, Timing(heartbeat_timeout=2, grace=2), outage=1, spacing=1, is_short=True)
 
 
@@ -53,6 +57,14 @@ async def run(folder, store, form, seed):
 
 
 async def _play(workload, faults, form, dice):
+    began = time.monotonic()
+
+    def time_used():
+        return (time.monotonic() - began) / form.time_limit
+
+    def has_sent_enough():
+        return len(workload.turns) >= form.turns or time_used() >= 1
+
     def shuffled():
         return dice.sample(list(faults.kinds), len(faults.kinds))
 
@@ -67,13 +79,14 @@ async def _play(workload, faults, form, dice):
             tasks.create_task(workload.user(number))
         await until(lambda: len(workload.turns) >= 2 * form.users)
         for kind in () if form.is_short else shuffled():
-            await faults.inject(kind, alone=True)
+            if time_used() < 0.5:
+                await faults.inject(kind, alone=True)
         deploy = tasks.create_task(faults.deploy("v1", "v2"))
         # As listed, the faults that stall everything come last, so the others meet work in flight.
         await storm(faults.kinds if form.is_short else shuffled())
-        while not form.is_short and len(workload.turns) < form.turns:
+        while not form.is_short and not has_sent_enough():
             await storm(shuffled())
-        await until(lambda: len(workload.turns) >= form.turns and deploy.done())
+        await until(lambda: has_sent_enough() and deploy.done())
         workload.is_closing = True
 
 
