@@ -21,6 +21,7 @@ from helix_temporal.core.messages import (
     ToolResultPart,
 )
 from helix_temporal.core.previews import digest_of
+from helix_temporal.settings import Settings
 from helix_temporal.values import Binary, to_data
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -47,13 +48,23 @@ class Attachment(Binary):
 
     @classmethod
     def from_path(
-        cls, path: str | PathLike[str], media_type: str | None = None, name: str | None = None
+        cls,
+        path: str | PathLike[str],
+        media_type: str | None = None,
+        name: str | None = None,
+        *,
+        limits: InputLimits | None = None,
     ) -> Self:
-        """Read a file. By default its type comes from its first bytes, or else from its name."""
+        """Read a file. By default its type comes from its first bytes, or else from its name.
+
+        One that no message could hold is not read. `limits` are by default the environment's.
+        """
+        limits = limits or Settings.resolve().limits
         file = Path(path)
         try:
             if file.exists() and not file.is_file():  # A pipe or a device may never end.
                 raise InvalidInputError(f"Can't attach {str(file)!r}: it is not a regular file.")
+            limits.check_size(f"The file {str(file)!r}", file.stat().st_size)
             data = file.read_bytes()
         except (OSError, ValueError) as error:
             why = error.strerror if isinstance(error, OSError) else error
@@ -84,7 +95,7 @@ def message_of(prompt: Prompt) -> Message:
                 f"A message is a string, an Attachment or a list of both, not a "
                 f"{type(item).__name__}."
             )
-        elif item.strip():
+        elif item and not item.isspace():
             parts.append(TextPart(text=item))
     return Message(role="user", parts=tuple(parts))
 
@@ -98,6 +109,9 @@ def result_of(call: ToolCallPart, value: object, limits: InputLimits) -> ToolRes
     if any(isinstance(item, Attachment) for item in items):
         if not all(isinstance(item, str | Attachment) for item in items):
             raise InvalidInputError("A list with an Attachment can hold only strings besides.")
+        limits.check_size("The result", sum(len(i) + 1 for i in items if isinstance(i, str)))
+        attached = sum(len(item.data) for item in items if isinstance(item, Attachment))
+        limits.check_size("The result with its attachments", attached)
         parts = [item.as_part() if isinstance(item, Attachment) else str(item) for item in items]
         text = "\n".join(part if isinstance(part, str) else part.label for part in parts)
         files = tuple(part for part in parts if isinstance(part, AttachmentPart))

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias, TypedDict
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.converter import PayloadCodec
-from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
 from helix_temporal.codec import AesGcmCodec, converter_with, require_codec
@@ -23,6 +22,7 @@ from helix_temporal.core.errors import (
 )
 from helix_temporal.core.limits import InputLimits
 from helix_temporal.core.secrets import describe, redact
+from helix_temporal.profiles import temporal_config
 from helix_temporal.settings import Settings, make_data_folder
 from helix_temporal.stores import Backend, SessionStore, Stream, backend_for, stream_for
 from helix_temporal.stores.backend import require_methods
@@ -117,10 +117,7 @@ async def open_temporal(options: ConnectOptions) -> AsyncIterator[Client]:
     if not isinstance(given, str | None):
         raise InvalidInputError(f"temporal= takes host:port or a Temporal client, not {given!r}.")
     settings = settings_of(options)
-    try:
-        config: dict[str, Any] = dict(ClientConfig.load_client_connect_config())
-    except Exception as error:
-        raise InvalidInputError(f"Temporal's configuration is bad: {describe(error)}") from None
+    config = temporal_config()
     credentials = {name: stated[name] for name in CREDENTIALS if name in stated}
     ours = _namespace_and_codec(settings, options.get("codec"))
     if address := settings.temporal or config.get("target_host"):

@@ -82,6 +82,7 @@ def edit_file(
             raise ValueError(f"{path!r} doesn't have that text. Read it, and quote it exactly.")
         if count > 1 and not replace_all:
             raise ValueError(f"{path!r} has that text {count} times. Quote more, or replace_all.")
+        _check_growth(count * (len(new) - len(old)))
         file.write_bytes(data.replace(old.encode(), new.encode()))
     return f"Replaced {count} occurrence{'s' * (count > 1)}."
 
@@ -163,6 +164,13 @@ def _walk(ctx: ToolContext[None], top: Path, glob: str) -> Iterator[Path]:
                 yield path
         folders = (path for path in level if not path.is_symlink() and path.is_dir())
         level = [child for folder in folders for child in sorted(folder.iterdir())]
+
+
+def _check_growth(size: int) -> None:
+    """Two small texts can multiply to more than fits in memory, before the folder is measured."""
+    from helix_temporal.settings import Settings  # It imports the stores, which import this.
+
+    Settings.resolve().limits.check_workspace(1, size)
 
 
 def _is_text(file: Path) -> bool:

@@ -27,10 +27,17 @@ GROUPS = {"sessions", "deploy"}
 
 def main() -> None:
     """Run the command line, and exit with its status."""
-    for name, value in list(os.environ.items()):
-        if name.startswith("HELIX_") and not value:  # As in `Settings`, empty means unset.
-            del os.environ[name]
+    _tidy_environment()
     sys.exit(exit_status(lambda: _app()(sys.argv[1:])))
+
+
+def _tidy_environment() -> None:
+    for name, value in list(os.environ.items()):
+        if name.startswith(("HELIX_", "TEMPORAL_")) or name.endswith(("_API_KEY", "_BASE_URL")):
+            # A shell leaves these in what it takes from a file that was saved on Windows.
+            os.environ[name] = value.removeprefix("\ufeff").removesuffix("\r")
+        if name.startswith("HELIX_") and not os.environ[name]:  # As in `Settings`: it is unset.
+            del os.environ[name]
 
 
 def _app() -> App:

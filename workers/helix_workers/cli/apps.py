@@ -13,6 +13,7 @@ from types import FrameType, ModuleType
 from helix_temporal import Agent, ErrorCode, HelixError
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.secrets import describe
+from helix_temporal.text import UTF16_MARKS
 
 _FORMS = "APP is file.py, file.py:name or module:name."
 _LIBRARIES = ("<", *(f"{sysconfig.get_path(kind)}/" for kind in ("stdlib", "purelib", "platlib")))
@@ -79,6 +80,9 @@ def _import_module(name: str) -> ModuleType:
 
 @cache
 def _import_file(path: Path) -> ModuleType:
+    with path.open("rb") as file:
+        if file.read(2) in UTF16_MARKS:
+            raise InvalidInputError("It is UTF-16, which Python can't import. Save it as UTF-8.")
     sys.path.insert(0, str(path.parent))
     # Under its own name where that is free, so that a sibling which imports it gets this module.
     name = f"helix_app_{path.stem}" if path.stem in sys.modules else path.stem

@@ -8,6 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from helix_temporal import Attachment, RunStatus
+from helix_temporal.settings import Settings
 from helix_workers.cli import stdin
 from helix_workers.cli.apps import load_agent
 from helix_workers.cli.calls import describe_call
@@ -55,7 +56,7 @@ def run(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> int:
     """Run one turn. The answer streams to stdout, and all else goes to stderr."""
-    said: list[str | Attachment] = [*map(Attachment.from_path, attach), _message(prompt)]
+    said: list[str | Attachment] = [*_files(attach), _message(prompt)]
     with answers_only() as terminal:
         chosen = load_agent(source, name=agent, model=model)
         loops = loops_for(source, [chosen])
@@ -78,6 +79,15 @@ def run(
             return status_of(signal.SIGINT) if talk.has_interrupted else outcome.exit_status
 
         return until_signalled(turn())
+
+
+def _files(paths: tuple[Path, ...]) -> list[Attachment]:
+    files, limits = [], Settings.resolve().limits
+    limits.check_parts("The message", len(paths))
+    for path in paths:
+        files.append(Attachment.from_path(path, limits=limits))
+        limits.check_size("The message with its attachments", sum(len(f.data) for f in files))
+    return files
 
 
 def _message(prompt: str) -> str:

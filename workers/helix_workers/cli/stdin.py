@@ -1,7 +1,6 @@
 """Reads what the user types or pipes in."""
 
 import asyncio
-import codecs
 import io
 import os
 import sys
@@ -12,12 +11,15 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
 from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.limits import InputLimits
+from helix_temporal.settings import Settings
+from helix_temporal.text import open_text
 
 
 def read_all() -> str:
     """All of stdin, without its last line end."""
     with _reading():
-        return _text().read().removesuffix("\n")
+        return _bounded("The input", _text().read, Settings.resolve().limits).removesuffix("\n")
 
 
 def is_typed() -> bool:
@@ -85,15 +87,21 @@ def _typed(prompt: str) -> Iterator[str]:
 
 
 def _piped() -> Iterator[str]:
-    for line in _text():
+    text, limits = _text(), Settings.resolve().limits
+    while line := _bounded("A line of the input", text.readline, limits):
         yield line.removesuffix("\n")
+
+
+def _bounded(what: str, read: Callable[[int], str], limits: InputLimits) -> str:
+    """The input may never end, so no more is read than a message, its line end, and one more."""
+    text = read(limits.message_bytes + 2)
+    limits.check_size(what, len(text) - text.endswith("\n"))
+    return text
 
 
 def _text() -> io.TextIOWrapper:
     """Not `sys.stdin`, which Python can't close at exit while a thread is reading it."""
-    data = io.BufferedReader(io.FileIO(0, closefd=False))
-    is_utf16 = data.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return io.TextIOWrapper(data, "utf-16" if is_utf16 else "utf-8-sig")
+    return open_text(io.FileIO(0, closefd=False))
 
 
 @contextmanager

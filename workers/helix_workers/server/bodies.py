@@ -1,9 +1,18 @@
 """What requests may say, and the answers that the SDK has no model for."""
 
 from datetime import datetime
+from itertools import islice
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Tag
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    model_validator,
+)
 
 from helix_temporal import AnswerStatus, Checkpoint, Failure, Message, PendingCall, Run, Usage
 from helix_temporal.core.records import CheckpointKind, RunStatus
@@ -16,6 +25,15 @@ class Body(BaseModel):
     """A request's body. A field that isn't known is a mistake, or a forgery."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_few_strays(cls, given: Any) -> Any:
+        """Each unknown field costs an error, and only the first is reported."""
+        if not isinstance(given, dict):
+            return given
+        known = {name: given[name] for name in cls.model_fields if name in given}
+        return known | dict(islice(given.items(), len(known) + 1))
 
 
 class File(Body):
@@ -34,7 +52,7 @@ _Item = Annotated[
     Discriminator(lambda given: "file" if isinstance(given, dict) else "text"),
 ]
 Prompt = Annotated[
-    _Text | Annotated[list[_Item], Tag("list")],
+    _Text | Annotated[list[_Item], Field(fail_fast=True), Tag("list")],
     Discriminator(lambda given: "list" if isinstance(given, list) else "text"),
 ]
 """Text, or a list of texts and files. Once it is validated, it is the SDK's `Prompt`."""

@@ -1,4 +1,4 @@
-"""What every request passes first: its host, its origin, and the size of its body."""
+"""What every request passes first: its host, its origin, and the size and shape of its body."""
 
 from collections.abc import Collection
 from urllib.parse import urlsplit
@@ -8,9 +8,13 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from helix_temporal.core.errors import ErrorCode, HelixError, LimitExceededError
+from helix_workers.server.shapes import MAX_DEPTH, Shape
 from helix_workers.server.wire import problem
 
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
+MAX_VALUES = 2**21
+"""In one body. A body limit above 32 MiB raises it, by one for every 16 bytes."""
+_CHUNK = 65_536
 
 
 class Gate:
@@ -23,7 +27,10 @@ class Gate:
         self._hosts = hosts
         self._origins = origins
         self._body = body
-        self._too_large = f"The request's body is past the limit of {body:,} bytes."
+        self._values = max(MAX_VALUES, body // 16)
+        self._too_large = (
+            f"The request's body is past the limit of {body:,} bytes (max_body_bytes)."
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -51,17 +58,27 @@ class Gate:
         return None
 
     def _limited(self, receive: Receive) -> Receive:
-        size = 0
+        shape = Shape()
 
         async def limited() -> Message:
-            nonlocal size
             message = await receive()
-            size += len(message.get("body", b""))
-            if size > self._body:
-                raise HTTPException(413, self._too_large)
+            body = message.get("body", b"")
+            for start in range(0, len(body), _CHUNK):
+                shape.add(body[start : start + _CHUNK])
+                if excess := self._excess(shape):
+                    raise HTTPException(413, excess)
             return message
 
         return limited
+
+    def _excess(self, shape: Shape) -> str | None:
+        if shape.size > self._body:
+            return self._too_large
+        if shape.deepest > MAX_DEPTH:
+            return "The request's depth is far past the limit nesting."
+        if shape.values > self._values:
+            return f"The request's body is past the limit of {self._values:,} JSON keys and values."
+        return None
 
 
 def _name(host: str) -> str | None:
