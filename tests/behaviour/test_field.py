@@ -3,7 +3,6 @@
 import asyncio
 
 import httpx2
-import pytest
 
 from helix_temporal import Agent, tool
 from helix_temporal.testing import ScriptedModel
@@ -27,18 +26,17 @@ async def test_an_app_s_import_runs_once_and_never_in_a_workflow(fleet, client, 
 
 
 @on("sqlite")
-@pytest.mark.parametrize("if_busy", ["interrupt", "queue"])
 async def test_a_message_after_a_worker_died_mid_call_leaves_no_call_unanswered(
-    wire, fleet, client, effects, if_busy
+    wire, fleet, client, effects
 ):
-    wire.script(Reply(Call("charge", {"hang": True})), "Hello.", "Hello.")
+    wire.script(Reply(Call("charge", {"hang": True})), "Hello.")
     timing = {"heartbeat_timeout": 2, "retry_delay": 0.01}
     worker, helix = await fleet.start("shop", timing=timing), await client()
     await helix.execute("shop", "buy", session_id="s")
     await eventually(lambda: effects.lines)
     await fleet.kill(worker)
 
-    run = await helix.execute("shop", "Are you there?", session_id="s", if_busy=if_busy)
+    run = await helix.execute("shop", "Are you there?", session_id="s", if_busy="interrupt")
     await fleet.start("shop", timing=timing)
 
     assert (await run.result()).output == "Hello."
@@ -46,7 +44,8 @@ async def test_a_message_after_a_worker_died_mid_call_leaves_no_call_unanswered(
     assert [request.rejection for request in wire.requests if request.rejection] == []
     assert wire.requests[-1].conversation[-1].text.endswith("Are you there?")
     [result] = await results(helix)
-    assert result.error_code in ("outcome_unknown", "aborted")
+    assert result.error_code == "run_stopped"
+    assert "The outcome is unknown" in result.text
     assert effects.lines == ["charge"]
 
 

@@ -30,7 +30,7 @@ from helix_workers.server.app import MAX_BODY_BYTES
 from helix_workers.testing import in_process
 from tests.support.looking import results, turn
 
-MEMORY, CPU_SECONDS = 1024 * MIB, 120
+MEMORY, CPU_SECONDS = 1024 * MIB, 60
 MOST = InputLimits(workspace_files=100)
 FULL = "x" * MOST.message_bytes
 TERABYTE = 2**40
