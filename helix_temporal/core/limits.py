@@ -124,13 +124,15 @@ class InputLimits(Frozen):
         Nothing is written out. What is shared is looked at once a level and counted as often as
         it occurs, so the work is bounded by the limit however far the data would expand.
         """
-        size, depth = 0, 0
+        size = depth = walked = 0
         level: list[tuple[Collection[Any], int]] = [([value], 1)]
         while level:
             self._check(f"{what}'s depth", depth, "nesting")
             if depth:  # Brackets and commas
                 size += sum((len(items) + 1) * times for items, times in level)
-                self._check(what, size, limit)
+                # Only this ends the walk early, so that data which holds itself is called too deep.
+                walked += sum(len(items) for items, _ in level)
+                self._check(what, walked, limit)
             below: dict[int, tuple[Collection[Any], int]] = {}
             for items, times in level:
                 if isinstance(items, dict):

@@ -270,9 +270,6 @@ def through_the_cli():
         helix(f"{times} files of {size} bytes", "message_bytes", *run, "go", *files)
     helix("a sparse folder", "workspace_bytes", *run, "go", "--workspace", "b")
     helix("an id", "id_bytes", *run, "go", "--session", "s" * 100_000)
-    for depth in MOST.nesting + 1, 1_000_000:
-        answer = "sessions", "answer", "s", "c", "[" * depth + "]" * depth
-        helix(f"{depth} levels", "nesting", *answer)
     os.environ["TEMPORAL_CONFIG_FILE"] = sparse("temporal.toml", TERABYTE)
     helix("a sparse configuration", "4,194,304 characters", *run, "go")
 

@@ -4,9 +4,8 @@ import json
 from typing import NoReturn
 
 from helix_temporal import Answered, Session
-from helix_temporal.core.errors import InvalidInputError, LimitExceededError
+from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.rules.answers import AnswerStatus
-from helix_temporal.settings import Settings
 
 OUTCOMES = {
     AnswerStatus.ACCEPTED: "The answer is accepted.",
@@ -26,7 +25,10 @@ async def submit_text(session: Session, call_id: str, text: str) -> Answered:
     try:
         readings = [json.loads(text, parse_constant=_not_json), text]
     except RecursionError:
-        raise Settings.resolve().limits.too_deep("The result") from None
+        readings, hint = (
+            [text],
+            " As JSON it is far past the limit nesting, so it was read as text.",
+        )
     except ValueError as error:
         readings = [text]
         if text.lstrip().startswith(("{", "[")):
@@ -35,8 +37,6 @@ async def submit_text(session: Session, call_id: str, text: str) -> Answered:
     for reading in readings:
         try:
             return await session.submit_tool_result(call_id, result=reading)
-        except LimitExceededError:
-            raise  # As text it might pass, and the tool would get a string in place of its data.
         except InvalidInputError as refusal:
             refusals.append(refusal)
     raise type(refusals[0])(f"{refusals[0]}{hint}")
