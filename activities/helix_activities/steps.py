@@ -178,6 +178,7 @@ def _accept(
     host: Host, step: StepInput, attempt: Attempt, reply: ModelReply, judge: Judge, commit: Commit
 ) -> None:
     limits, fence, number = host.store.limits, step.fence, attempt.number
+    commit.hold(fence)
     if error := unusable(reply, limits):
         replies.reject_reply(commit, fence, number, reply.usage, error.failure)
         return

@@ -21,14 +21,11 @@ from helix_temporal.core.rules.starting import move_run, take_back
 from helix_temporal.core.secrets import describe
 from helix_temporal.stores import SessionStore
 from helix_temporal.stores.ledger import Owner
-from helix_temporal.stores.outages import persistently
+from helix_temporal.stores.outages import PATIENCE, persistently
 
 logger = logging.getLogger("helix.client")
 
 T = TypeVar("T")
-
-
-STORE_PATIENCE = 5.0
 
 
 class _How(TypedDict, total=False):
@@ -75,7 +72,7 @@ class Link:
         ledger, create = self.store.ledger, how.get("create")
         value, commits = await persistently(
             lambda: ledger.transact(session_id, rule, create=create, routes=self.router.find),
-            how.get("patience", STORE_PATIENCE),
+            how.get("patience", PATIENCE),
         )
         for observe, landed in product(self.observers, commits):
             observe(landed)

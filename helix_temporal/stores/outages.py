@@ -14,6 +14,9 @@ T = TypeVar("T")
 FIRST_DELAY = 0.05
 LONGEST_DELAY = 2.0
 
+PATIENCE = 5.0
+"""Seconds for which a caller waits for a store that has gone away."""
+
 
 async def persistently(call: Callable[[], Awaitable[T]], patience: float = math.inf) -> T:
     """Repeat `call` while it fails retryably. A commit that failed may have landed all the same."""

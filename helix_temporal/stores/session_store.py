@@ -32,6 +32,7 @@ from helix_temporal.stores.cloning import Copy
 from helix_temporal.stores.deployments import Deployments
 from helix_temporal.stores.history import History
 from helix_temporal.stores.ledger import Ledger
+from helix_temporal.stores.outages import PATIENCE, persistently
 from helix_temporal.stores.reader import guarded, parse_session
 from helix_temporal.stores.verifying import verify
 from helix_temporal.stores.views import RunInfo, SessionInfo, SessionSummary, pending_calls
@@ -255,12 +256,17 @@ class SessionStore(AnswerStore):
         async with self._unless_deleted(source):
             await copy.read(self.ledger, self.history)
 
-        def create(commit: Commit) -> None:
-            starting.refuse_if_stored(commit.session)
-            copy.write(commit)
-            rewinding.begin_branch(commit)
+        tried = set()
 
-        await self.ledger.commit(new_id, create, create=(source.app, source.agent))
+        def create(commit: Commit) -> None:
+            if commit.session.incarnation not in tried:  # Or else an acknowledgement was lost.
+                starting.refuse_if_stored(commit.session)
+                copy.write(commit)
+                rewinding.begin_branch(commit)
+                tried.add(commit.session.incarnation)
+
+        owner = source.app, source.agent
+        await persistently(lambda: self.ledger.commit(new_id, create, create=owner), PATIENCE)
         return await self.get_session(new_id)
 
     async def delete_session(self, session_id: str) -> bool:

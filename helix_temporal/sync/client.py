@@ -1,5 +1,6 @@
 """The blocking client: it connects on first use, once in each process."""
 
+import ctypes
 import os
 import threading
 from collections.abc import Awaitable, Callable
@@ -141,11 +142,13 @@ def _is_sqlite(options: ConnectOptions) -> bool:
     return is_named and settings_of(options).store.startswith("sqlite")
 
 
-def _free_locks() -> None:
-    """A thread that held one at the fork isn't there to release it."""
-    for helix in _clients:
+def _after_fork() -> None:
+    for helix in _clients:  # A thread that held the lock at the fork isn't there to release it.
         helix._lock = threading.Lock()
+    # Never collected, not even at exit: Temporal's runtime would join threads that aren't there.
+    for portal in _open:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(portal))
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_free_locks)
+    os.register_at_fork(after_in_child=_after_fork)

@@ -69,6 +69,7 @@ async def damage_on_redis(url, key, data):
     indirect=["store_url"],
 )
 @pytest.mark.parametrize(("data", "cause"), [(None, "missing"), (b"\xff{", "doesn't parse")])
+@pytest.mark.damages_store
 async def test_a_row_damaged_behind_our_back_fails_a_fresh_worker_s_run_with_no_model_call(
     serve, client, store_url, damage, data, cause
 ):

@@ -53,3 +53,6 @@ class Gate:
 
     def open(self):
         self._open.set()
+
+    def close(self):
+        self._open.clear()

@@ -1,0 +1,102 @@
+"""Takes one safeguard at a time out of a copy of the source, and sees that the fault tests notice.
+
+uv run python -m tests.faults.mutants
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+SOURCES = ("helix_temporal", "workflows", "activities", "workers", "tests")
+
+
+@dataclass(frozen=True)
+class Mutant:
+    file: str
+    old: str
+    new: str
+    tests: str
+
+
+MUTANTS = {
+    "the run's fence": Mutant(
+        "helix_temporal/core/records.py",
+        "return self.is_executing and self.fence == fence",
+        "return self.is_executing",
+        "test_operations.py",
+    ),
+    "the reply is saved before its tools run": Mutant(
+        "activities/helix_activities/steps.py",
+        "            verdict = judge_call(host, attempt.agent, call)\n",
+        """            verdict = judge_call(host, attempt.agent, call)
+            if call.name == "mail":
+                from helix_temporal import ToolContext
+
+                context = ToolContext(step.fence.session_id, "", "", None)
+                return call.answer(attempt.agent.toolbox["mail"](context, **call.arguments))
+""",
+        "test_sweep.py",
+    ),
+    "a tool's start is saved before its body runs": Mutant(
+        "helix_temporal/core/rules/calls.py",
+        "attempts=call.attempts + 1",
+        "attempts=0",
+        "test_sweep.py",
+    ),
+    "the count check": Mutant(
+        "helix_temporal/stores/history.py",
+        "        if cause:\n",
+        "        if False:\n",
+        "test_reads.py",
+    ),
+}
+
+
+def survives(mutant):
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder)
+        for source in SOURCES:
+            shutil.copytree(ROOT / source, copy / source, ignore=shutil.ignore_patterns("node_*"))
+        shutil.copy(ROOT / "pyproject.toml", copy)
+        file = copy / mutant.file
+        file.write_text(file.read_text().replace(mutant.old, mutant.new))
+        paths = [copy, *(copy / source for source in SOURCES[1:-1])]
+        ran = subprocess.run(
+            [
+                sys.executable,
+                "-m",
+                "pytest",
+                "-xq",
+                "-n0",
+                "-k",
+                "sqlite",
+                f"tests/faults/{mutant.tests}",
+            ],
+            cwd=copy,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))},
+            capture_output=True,
+            text=True,
+        )
+    caught = re.search(r"^E +(Assertion.*|assert .*)", ran.stdout, re.MULTILINE)
+    print(f"  {caught[1][:96]}" if caught else ran.stdout[-2000:])
+    return not caught
+
+
+def main():
+    survivors = []
+    for name, mutant in MUTANTS.items():
+        print(f"Without: {name}", flush=True)
+        if survives(mutant):
+            survivors.append(name)
+    print(f"{len(MUTANTS) - len(survivors)} of {len(MUTANTS)} caught.")
+    sys.exit(bool(survivors))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,257 @@
+"""Fails just before and just after each commit of a story, with an error and with a death.
+
+Each disturbed telling must end as the undisturbed one does. Only a death may leave one call's
+outcome unknown. The tellings of one story run side by side, each in a session of its own.
+"""
+
+import asyncio
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from datetime import timedelta
+from uuid import uuid4
+
+import pytest
+from pydantic import BaseModel
+
+from helix_temporal import Agent, Compaction, Hooks, ToolContext, connect, tool
+from helix_temporal.core.events import StoredEvent
+from helix_temporal.core.ids import tree_of
+from helix_temporal.core.records import Log
+from helix_temporal.core.summaries import without_summaries
+from helix_temporal.testing import ScriptedModel, call
+from helix_workers import Timing, Worker, local
+from helix_workers.testing import in_process
+from tests.faults.crashing import Crashing, Fault, User
+from tests.support.looking import outline
+from tests.support.waiting import Gate, eventually
+
+TIMING = Timing(grace=0, heartbeat_timeout=120)
+
+
+class Basket(BaseModel):
+    items: list[str] = []
+
+
+class Shop:
+    """The tools, and what they have done to the world for each tree of sessions."""
+
+    def __init__(self):
+        self.charged = defaultdict(list)
+        self.keys = defaultdict(set)
+        self.gate = Gate()
+
+    def agent(self, *script, name="a", **options):
+        async def charge(ctx: ToolContext[Basket], item: str) -> str:
+            self.charged[tree_of(ctx.session_id)].append(item)
+            ctx.state.items.append(item)
+            return item
+
+        def mail(ctx: ToolContext[None], item: str) -> str:
+            self.charged[tree_of(ctx.session_id)].append(item)
+            return "sent"
+
+        async def reserve(ctx: ToolContext[None]) -> str:
+            self.keys[tree_of(ctx.session_id)].add(ctx.idempotency_key)
+            return "reserved"
+
+        def ask() -> str: ...
+
+        tools = [
+            tool(charge),
+            tool(mail),
+            tool(charge, name="refund", approval=True),
+            tool(reserve, idempotent=True),
+            tool(reserve, name="close", idempotent=True, finish=True),
+            tool(ask, client=True),
+            tool(ask, name="ask_briefly", client=True, timeout=0.05),
+            tool(self.gate.pass_through, idempotent=True),
+        ]
+        return Agent(name, model=ScriptedModel(*script), tools=tools, state=Basket, **options)
+
+    async def note(self, ctx, event):
+        self.keys[tree_of(ctx.session_id)].add(ctx.idempotency_key)
+
+
+def charge(item):
+    return call("charge", item=item)
+
+
+async def answer_all(user, info):
+    for pending in info.pending:
+        if pending.kind == "approval":
+            await user.do(lambda p=pending: user.session.approve(p.call_id))
+        else:
+            await user.do(lambda p=pending: user.session.submit_tool_result(p.call_id, result="y"))
+
+
+async def one_turn(user):
+    await user.say()
+
+
+async def answered(user):
+    await answer_all(user, await user.say())
+    await user.until("completed")
+
+
+async def answered_late(user):
+    await user.send()
+    await user.until("completed")
+    [asked] = (await user.session.messages())[1].calls
+    await user.do(lambda: user.session.submit_tool_result(asked.call_id, result="late"))
+    await user.say("and now?")
+
+
+async def rewound(user):
+    await user.say()
+    session, checkpoints = user.session, await user.session.checkpoints()
+    await user.do(lambda: session.rewind(checkpoints[1].id))
+    await user.restart(session.resume)
+    await user.restart(session.edit, 0, "go again")
+    await user.do(lambda: session.branch(session_id=f"{session.id}+"), "state_session_exists")
+    assert await user.helix.session(f"{session.id}+").messages() == await session.messages()
+
+
+async def cancelled(user):
+    await user.say()
+    await user.do(user.session.cancel)
+    await user.restart(user.session.retry)
+
+
+async def long_winded(user):
+    for _ in range(3):
+        await user.say("word " * 400)
+    assert any(message.summarises for message in await user.session.messages())
+
+
+def with_child(shop):
+    child = shop.agent(charge("tea"), call("refund", item="pot"), "found", name="x")
+    return shop.agent(call("subagent__x", message="go"), "done", subagents=[child])
+
+
+def with_hooks(shop):
+    hooks = Hooks(on_start=shop.note, after_model=shop.note, on_complete=shop.note, timeout=1)
+    context = Compaction(1400, model=ScriptedModel(lambda request: "They talked."))
+    return shop.agent("one", "two", "three", hooks=hooks, context=context)
+
+
+CALLS = [charge("tea"), charge("jam"), call("reserve"), call("mail", item="receipt")]
+STORIES = {
+    "tools": (lambda shop: shop.agent(CALLS, "done"), one_turn),
+    "local tools": (lambda shop: shop.agent(CALLS[:2], call("close"), local=True), one_turn),
+    "finish": (
+        lambda shop: shop.agent([call("__finish__"), charge("tea"), call("ask")], output=Basket),
+        answered,
+    ),
+    "suspension": (
+        lambda shop: shop.agent([charge("tea"), call("refund", item="pot"), call("ask")], "done"),
+        answered,
+    ),
+    "late answer": (lambda shop: shop.agent(call("ask_briefly"), "gave up", "ah"), answered_late),
+    "children": (with_child, answered),
+    "rewind": (lambda shop: shop.agent(charge("tea"), "done"), rewound),
+    "cancel and retry": (lambda shop: shop.agent(call("ask"), "done"), cancelled),
+    "hooks and a summary": (with_hooks, long_winded),
+}
+
+
+@dataclass
+class Ending:
+    status: str
+    runs: list
+    lines: list
+    """The transcripts of the session and its children."""
+    charged: Counter
+    keys: int
+    unknown: list
+
+
+async def tell(helix, store, shop, story, fault):
+    session_id = f"{fault}-{uuid4().hex[:8]}"
+    store.plan(fault, session_id, f"{session_id}+")
+    await story(user := User(helix, session_id))
+
+    assert await helix.store.verify_session(session_id) == [], fault
+    lines, ledger = [], helix.store.ledger
+    for each in [session_id, *(child.id for child in await user.session.children())]:
+        messages = await helix.session(each).messages()
+        kept = [r.text for m in messages if (r := m.result) and r.text in ("tea", "jam", "pot")]
+        assert (await helix.session(each).info()).state == {"items": kept}, fault
+        lines += [line.partition("call_")[0] for line in outline(without_summaries(messages))]
+    session = await ledger.load(session_id)
+    log = await ledger.entries(session_id, Log.EVENTS, StoredEvent, 0, session.lengths[Log.EVENTS])
+    calls = {e.event.call_id: e.event for e in log if e.event.type == "tool_start"}
+    ends = [stored.event for stored in log if stored.event.type == "tool_end"]
+    return Ending(
+        session.status,
+        [run.status for run in await user.session.runs()],
+        lines,
+        Counter(shop.charged[tree_of(session_id)]),
+        len(shop.keys[tree_of(session_id)]),
+        [calls[e.call_id].arguments["item"] for e in ends if e.error_code == "outcome_unknown"],
+    )
+
+
+def check(fault, ending, expected):
+    assert len(ending.unknown) <= fault.dies, fault
+    assert expected.charged - Counter(ending.unknown) <= ending.charged <= expected.charged, fault
+    lines = [
+        usual if ending.unknown and line.endswith("-> outcome_unknown") else line
+        for line, usual in zip(ending.lines, expected.lines, strict=True)
+    ]
+    assert lines == expected.lines, fault
+    for field in ("status", "runs", "keys"):
+        assert getattr(ending, field) == getattr(expected, field), fault
+    assert fault.has_struck, fault
+
+
+@pytest.fixture(autouse=True)
+def _impatience(monkeypatch):
+    """What a dead committer leaves undone is found by looking again, so look sooner."""
+    monkeypatch.setattr("helix_temporal.core.commit.QUIET_PERIOD", timedelta(seconds=2))
+    monkeypatch.setattr("helix_temporal.stores.feed.PATIENCE", 0.5)
+
+
+@pytest.mark.parametrize("story", STORIES)
+async def test_a_story_ends_the_same_wherever_it_fails(story, store_url, request):
+    """Postgres has the story on Temporal, and the other stores on the in-process runner."""
+    shop, store, (agent, steps) = Shop(), Crashing(store_url), STORIES[story]
+    options = {"store": store, "timing": TIMING}
+    if store_url.startswith("postgres"):
+        options["temporal"] = request.getfixturevalue("temporal_address")
+
+    async with (local if "temporal" in options else in_process)([agent(shop)], **options) as helix:
+        expected = await tell(helix, store, shop, steps, none := Fault())
+        faults = Fault.at_each_of(none.commits_seen)
+        endings = await asyncio.gather(*(tell(helix, store, shop, steps, f) for f in faults))
+
+    assert (expected.status, expected.unknown) == ("completed", [])
+    for fault, ending in zip(faults, endings, strict=True):
+        check(fault, ending, expected)
+
+
+async def test_a_migration_ends_the_same_wherever_it_fails(postgres_url, temporal_address, stack):
+    store = Crashing(postgres_url)
+    options = {"store": store, "temporal": temporal_address, "app": f"app-{uuid4().hex}"}
+    helix, shop = await stack.enter_async_context(connect(**options)), Shop()
+    script = charge("tea"), call("pass_through"), charge("jam"), "done"
+    workers = {}
+    for version in ("v1", "v2", "v3"):
+        worker = Worker([shop.agent(*script)], version=version, timing=TIMING, **options)
+        workers[version] = await stack.enter_async_context(worker)
+
+    async def migrated(old, new, faults):
+        shop.gate.close()
+        tellings = asyncio.gather(*(tell(helix, store, shop, one_turn, f) for f in faults))
+        await shop.gate.reached(shop.gate.arrivals + len(faults))
+        await helix.deploy.cutover(new)
+        await helix.deploy.drain(old, migrate=True, timeout=0)
+        await eventually(lambda: workers[old]._host.successors)
+        shop.gate.open()
+        return await tellings
+
+    [expected] = await migrated("v1", "v2", [none := Fault()])
+    faults = Fault.at_each_of(none.commits_seen)
+    for fault, ending in zip(faults, await migrated("v2", "v3", faults), strict=True):
+        check(fault, ending, expected)
+    ran_on = [(await helix.session(s.id).runs())[0].version for s in await helix.sessions()]
+    assert Counter(ran_on) == {"v2": 1, "v3": len(faults)}
