@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.errordetails.v1 import NamespaceNotActiveFailure
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowExecutionStatus
@@ -113,6 +114,12 @@ async def start_workflow(engine: Engine, session: SessionRecord) -> bool:
     run = session.run
     turn = TurnInput(fence=session.fence, route=run.route, step=run.steps)
     return await engine.start_turn(run.workflow_id, turn)
+
+
+def is_failing_over(error: RPCError) -> bool:
+    """Whether a refusal says only that the namespace is active in another cluster for now."""
+    details = error.grpc_status.details
+    return any(detail.Is(NamespaceNotActiveFailure.DESCRIPTOR) for detail in details)
 
 
 def refusal(session: SessionRecord, error: RPCError) -> HelixError:

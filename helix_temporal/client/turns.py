@@ -18,6 +18,8 @@ from helix_temporal.stores.deltas import streamed_text
 
 def user_message(prompt: Prompt, limits: InputLimits, message_id: str | None = None) -> Message:
     """What a caller said, checked."""
+    if isinstance(prompt, list | tuple):  # A part takes far more memory than its place in a list.
+        limits.check_parts("The message", len(prompt))
     message = message_of(prompt)
     limits.check_message(message, "The message")
     if not message.parts:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal, TypeAlias
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from helix_temporal.core.data import Frozen, to_bytes, to_json
 from helix_temporal.core.errors import InvalidInputError, LimitExceededError
@@ -25,7 +25,8 @@ class InputLimits(Frozen):
     message_bytes: PositiveInt = 32 * MIB
     state_bytes: PositiveInt = 4 * MIB
     nesting: PositiveInt = 100
-    calls_per_step: PositiveInt = 256
+    calls_per_step: PositiveInt = Field(256, le=2000)
+    """Temporal lets a workflow have 2,000 pending activities, and fails its task past that."""
     parts_per_message: PositiveInt = 2048
     id_bytes: PositiveInt = 200
     child_depth: PositiveInt = 5

@@ -9,10 +9,8 @@ from concurrent.futures import CancelledError, Future
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from typing import Any, TypeAlias, TypeVar
 
-from temporalio.runtime import Runtime, TelemetryConfig
-
 from helix_temporal import client
-from helix_temporal.core.errors import HelixError, InvalidInputError
+from helix_temporal.core.errors import InvalidInputError
 
 T = TypeVar("T")
 
@@ -21,12 +19,29 @@ Opening: TypeAlias = Callable[[], AbstractAsyncContextManager[client.Helix]]
 EXIT_PATIENCE = 5.0
 CLOSED = "The client is closed. Use it inside its `with` block, or connect again."
 
+_connected_in: set[int] = set()
+"""The process that has made portals. A fork's child inherits it."""
+
+
+def was_forked() -> bool:
+    """Whether this process was forked from one that had connected."""
+    return bool(_connected_in - {os.getpid()})
+
+
+def refuse_if_forked() -> None:
+    """Temporal's runtime keeps locks of the whole process, so even a new one can crash here."""
+    if was_forked():
+        raise InvalidInputError(
+            "This process was forked after its parent had connected, which Temporal's runtime "
+            "doesn't survive. Leave the client unused until after the fork."
+        )
+
 
 class Portal:
     """Open once it is made. It serves the threads of the process that made it."""
 
     def __init__(self, opening: Opening) -> None:
-        self._pid = os.getpid()
+        _connected_in.add(os.getpid())
         self._lock = threading.Lock()
         self._calls: set[asyncio.Task[Any]] = set()
         self._opened: Future[client.Helix] = Future()
@@ -43,11 +58,6 @@ class Portal:
             self._abandon()
             raise
         atexit.register(self._abandon)
-
-    @property
-    def is_inherited(self) -> bool:
-        """Whether a fork has left it without its thread."""
-        return self._pid != os.getpid()
 
     def call(self, function: Callable[[], Awaitable[T]]) -> T:
         """Wait for `function` to run on the loop. Ctrl-C cancels it."""
@@ -85,11 +95,7 @@ class Portal:
             self.close(EXIT_PATIENCE)
 
     def _check_caller(self) -> None:
-        if self.is_inherited:
-            raise InvalidInputError(
-                "This run or event iterator was made before the process forked. Get it again "
-                "with helix.session(session_id).run(run_id)."
-            )
+        refuse_if_forked()
         if threading.current_thread() is self._thread:
             raise InvalidInputError(
                 "The sync client can't be called from its own event loop, which would then wait "
@@ -114,7 +120,7 @@ class Portal:
     async def _hold(self, opening: Opening) -> None:
         """One task enters and leaves the block, as task groups within it require."""
         async with AsyncExitStack() as stack:
-            self._opened.set_result(await _enter(stack, opening))
+            self._opened.set_result(await stack.enter_async_context(opening()))
             with suppress(asyncio.CancelledError):
                 await asyncio.Event().wait()
             for call in self._calls:
@@ -129,14 +135,3 @@ class Portal:
             return await function()
         finally:
             self._calls.discard(task)
-
-
-async def _enter(stack: AsyncExitStack, opening: Opening) -> client.Helix:
-    try:
-        return await stack.enter_async_context(opening())
-    except HelixError as error:
-        # Temporal's runtime loses its threads in a fork, and only this refusal tells of that.
-        if "across forks" not in error.message:
-            raise
-    Runtime.set_default(Runtime(telemetry=TelemetryConfig()), error_if_already_set=False)
-    return await stack.enter_async_context(opening())

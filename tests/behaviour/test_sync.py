@@ -169,12 +169,8 @@ async def test_a_forked_child_connects_for_itself_or_says_why_not(stack, service
 
     assert (program.status, program.err) == (0, ""), program
     unused, parent, used, old_run, after = program.out.splitlines()
-    assert (unused, parent) == ("re hi 1", "re hi 2")
-    assert "made before the process forked" in old_run
-    if services["store"].startswith("sqlite"):
-        assert ("could corrupt it" in used, after) == (True, "re hi 3")
-    else:
-        assert (used, after) == ("re hi 3", "re hi 4")
+    assert (unused, parent, after) == ("re hi 1", "re hi 2", "re hi 3")
+    assert "forked after its parent had connected" in used == old_run
 
 
 async def test_the_script_of_the_howto_runs(wire, tmp_path, temporal_address):

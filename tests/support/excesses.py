@@ -141,7 +141,7 @@ async def through_the_sdk(helix):
     await execute("a file and a byte", "message_bytes", [file, "x"])
     await execute("one file many times", "message_bytes", [file] * 2000)
     await execute("one part too many", "parts_per_message", ["x"] * (MOST.parts_per_message + 1))
-    await execute("50,000 parts", "parts_per_message", ["x"] * 50_000)
+    await execute("ten million parts", "parts_per_message", ["x"] * 10_000_000)
     await execute("a state one byte over", "state_bytes", state={"": FULL[: MOST.state_bytes - 6]})
     for key in "session_id", "idempotency_key", "owner", "message_id":
         await execute(f"a long {key}", "id_bytes", **{key: FULL[: MOST.id_bytes + 1]})

@@ -10,7 +10,7 @@ from temporalio.service import RPCError
 from helix_activities import Host
 from helix_activities.boundary import working_on
 from helix_temporal.client.engine import Execution
-from helix_temporal.client.launching import REFUSALS, refusal, start_workflow
+from helix_temporal.client.launching import REFUSALS, is_failing_over, refusal, start_workflow
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.deployment import Version, unknown_agent
 from helix_temporal.core.errors import (
@@ -163,7 +163,7 @@ class Reconciler:
             if await start_workflow(self._engine, session):
                 logger.info("Started the workflow that session %r was owed.", session.id)
         except RPCError as error:
-            if error.status not in REFUSALS:
+            if error.status not in REFUSALS or is_failing_over(error):
                 raise
             await self._fail(session, refusal(session, error).failure)
 

@@ -23,4 +23,4 @@ def local(
     opening = partial(
         worker.local, agents, timing=timing, workflows=workflows, activities=activities, **options
     )
-    return Helix(opening, options, can_reopen=False)
+    return Helix(opening, options)

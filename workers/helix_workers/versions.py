@@ -118,5 +118,5 @@ def _source_file(function: object) -> str | None:
 
 def _read(file: Path) -> str:
     with suppress(OSError):
-        return file.read_text("utf-8", "replace")
+        return file.read_text("utf-8-sig", "replace")
     return ""

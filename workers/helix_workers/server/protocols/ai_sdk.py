@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 from sse_starlette import EventSourceResponse
 
@@ -52,14 +52,14 @@ class UIPart(Sent):
 class UIMessage(Sent):
     id: str
     role: Literal["system", "user", "assistant"]
-    parts: list[UIPart]
+    parts: list[UIPart] = Field(fail_fast=True)
 
 
 class ChatRequest(Sent):
     """What `DefaultChatTransport` posts. Only the last message is read."""
 
     id: str
-    messages: list[UIMessage]
+    messages: list[UIMessage] = Field(fail_fast=True)
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
     message_id: str | None = None
 
