@@ -11,6 +11,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from temporalio.runtime import Runtime, TelemetryConfig
+
 from tests.chaos.run import FULL, SHORT, run
 
 STORES = ("postgres", "redis")
@@ -46,6 +48,8 @@ async def passes(store, form, seed):
 
 def main():
     options = parse()
+    # Its warnings about each retried call would bury the report.
+    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=None)))
     form = SHORT if options.short else FULL
     form = replace(form, turns=options.turns or form.turns)
     if options.minutes:
