@@ -1,5 +1,6 @@
 """The services that tests run against, and an environment without the developer's settings."""
 
+import gc
 import os
 import re
 from collections.abc import Iterator
@@ -16,6 +17,12 @@ from tests.support.stores import STORES
 _SETTING = re.compile(
     r"HELIX_(?!TEST_|PROGRAMS_DIR$).*|(TEMPORAL|OPENAI|ANTHROPIC)_.*|.*_(API_KEY|BASE_URL)"
 )
+
+
+def pytest_collection_finish() -> None:
+    """Spares the collector the provider SDKs and the test items, which never become garbage."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,9 @@
-"""The reconciler goes on with its work when the store leaves one session hanging."""
+"""The reconciler goes on when the store leaves a session hanging, or Temporal fails over."""
 
 from datetime import UTC, datetime, timedelta
 
+from temporalio.api.common.v1 import GrpcStatus
+from temporalio.api.errordetails.v1 import NamespaceNotActiveFailure
 from temporalio.service import RPCStatusCode
 
 from helix_temporal import Agent
@@ -37,3 +39,18 @@ async def test_a_session_that_hangs_holds_up_no_other(serve, client, temporal_ad
     assert lock.arrivals == 1
     lock.open()
     assert (await locked.result()).output == "hello"
+
+
+@on("sqlite")
+async def test_a_run_that_is_owed_outlasts_a_namespace_s_failover(serve, temporal_address, caplog):
+    starts = Starts(RPCStatusCode.UNAVAILABLE)
+    temporal = await starts.client(temporal_address)
+    helix = await serve(Agent("a", model=ScriptedModel("hello")), temporal=temporal)
+    run = await helix.execute("a", "hi")
+    (status := GrpcStatus()).details.add().Pack(NamespaceNotActiveFailure())
+
+    starts.status, starts.details = RPCStatusCode.FAILED_PRECONDITION, status.SerializeToString()
+    await eventually(lambda: "Can't look after a run" in caplog.text)
+    starts.status = None
+
+    assert (await run.result()).output == "hello"

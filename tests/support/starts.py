@@ -7,8 +7,9 @@ from temporalio.service import RPCError
 class Starts(Interceptor):
     """While `status` is set, a start fails with it and never reaches the server."""
 
-    def __init__(self, status=None):
+    def __init__(self, status=None, details=b""):
         self.status = status
+        self.details = details
         self.ids = []
 
     async def client(self, address):
@@ -20,7 +21,7 @@ class Starts(Interceptor):
         class Outbound(OutboundInterceptor):
             async def start_workflow(self, input):
                 if starts.status:
-                    raise RPCError("the test says no", starts.status, b"")
+                    raise RPCError("the test says no", starts.status, starts.details)
                 starts.ids.append(input.id)
                 return await super().start_workflow(input)
 

@@ -1,5 +1,6 @@
 """The `helix` command. Each subcommand is a module, imported only when it is asked for."""
 
+import gc
 import os
 import sys
 from importlib.metadata import version
@@ -27,6 +28,7 @@ GROUPS = {"sessions", "deploy"}
 
 def main() -> None:
     """Run the command line, and exit with its status."""
+    gc.set_threshold(20_000)  # At the default of 700, an eighth of the start-up goes on it.
     _tidy_environment()
     sys.exit(exit_status(lambda: _app()(sys.argv[1:])))
 

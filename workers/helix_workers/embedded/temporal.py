@@ -16,9 +16,17 @@ _DYNAMIC_CONFIG = (
     "history.timerProcessorMaxPollRPS=10000",
     "system.enableActivityEagerExecution=true",
     "system.enableEagerWorkflowStart=true",
+    # One process gains nothing from partitions, and each has its own pollers and timers.
+    "matching.numTaskqueueReadPartitions=1",
+    "matching.numTaskqueueWritePartitions=1",
     # The version check reports usage to Temporal.
     "frontend.enableServerVersionCheck=false",
 )
+_ENVIRONMENT = {
+    "USER": "helix",  # It needs a user name, which the uid of a container may lack.
+    "TEMPORAL_VERSION_CHECK_DISABLED": "1",
+    "GOGC": "300",
+}
 _DATABASE = "temporal.db"
 # SQLite's own limit, past which it reports being out of memory.
 _MAX_PATH_BYTES = 500
@@ -65,7 +73,6 @@ class Temporal(Server):
                 *(f"--dynamic-config-value={value}" for value in _DYNAMIC_CONFIG),
             ],
             cwd=self.folder.path,
-            # It needs a user name, which the uid of a container may lack.
-            env={"USER": "helix", "TEMPORAL_VERSION_CHECK_DISABLED": "1"},
+            env=_ENVIRONMENT,
             fds=[data_lock.fd],
         ).start()
