@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypedDict
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.converter import PayloadCodec
-from temporalio.service import RPCError, RPCStatusCode, TLSConfig
+from temporalio.service import GrpcCompression, RPCError, RPCStatusCode, TLSConfig
 
 from helix_temporal.codec import AesGcmCodec, converter_with, require_codec
 from helix_temporal.core.errors import (
@@ -139,6 +139,8 @@ def _namespace_and_codec(settings: Settings, codec: PayloadCodec | None) -> dict
 async def _connect(config: dict[str, Any]) -> Client:
     try:
         config.setdefault("connect_timeout", CONNECT_TIMEOUT)
+        if config["target_host"].startswith(("127.", "localhost:", "[::1]:")):
+            config.setdefault("grpc_compression", GrpcCompression.NONE)  # It would only cost time.
         client = await Client.connect(**config)
         request = DescribeNamespaceRequest(namespace=client.namespace)
         try:

@@ -134,7 +134,7 @@ class Host:
                 hooks.take_backlog(commit)
             return value, commit
 
-        value, landed = await self.link.commit(session_id, apply, patience=patience)
+        value, landed = await self.link.commit(session_id, apply, patience=patience, guess=True)
         if hooks:
             await hooks.clear_backlog(landed.session)
         return value

@@ -10,6 +10,7 @@ from functools import partial
 from helix_activities.asking import Attempt, agent_for_step, ask, whole_request
 from helix_activities.boundary import RetryLaterError, RunFailedError, standing
 from helix_activities.bounds import apply_bounds
+from helix_activities.calls import run_calls
 from helix_activities.compacting import Compactor
 from helix_activities.host import Host, Timing
 from helix_activities.verdicts import as_validated, judge_call, terms_of, unusable
@@ -24,7 +25,7 @@ from helix_temporal.core.errors import (
 )
 from helix_temporal.core.head import Call
 from helix_temporal.core.messages import ToolCallPart, ToolResultPart
-from helix_temporal.core.payloads import PendingToolCall, StepInput, StepResult
+from helix_temporal.core.payloads import CallsInput, PendingToolCall, StepInput, StepResult
 from helix_temporal.core.planner import FINISH
 from helix_temporal.core.records import (
     Log,
@@ -66,7 +67,17 @@ async def run_llm_step(host: Host, step: StepInput) -> StepResult:
     outcome = outcome or await host.commit(session_id, partial(_stored_outcome, step), patience=0)
     if isinstance(outcome, Failure):
         raise RunFailedError(outcome)
+    if attempt and _can_run_calls_here(attempt.agent, outcome):
+        ran = await run_calls(host, CallsInput(fence=step.fence, calls=outcome.calls))
+        return outcome.model_copy(update={"calls": (), "status": ran.status})
     return outcome
+
+
+def _can_run_calls_here(agent: Agent, step: StepResult) -> bool:
+    """A local agent's plain step is one local activity. A loop of your own plans its calls."""
+    is_plain = not (step.launches or step.awaited or step.finish_call_id or agent.workflow)
+    are_local = bool(step.calls) and all(call.placement.local for call in step.calls)
+    return agent.local and is_plain and are_local
 
 
 async def _begin(host: Host, step: StepInput, commit: Commit) -> Attempt | None:

@@ -32,6 +32,8 @@ class _How(TypedDict, total=False):
     create: Owner
     undo: bool
     """Take a claim back if Temporal refuses its workflow."""
+    guess: bool
+    """For a rule that keeps nothing that it reads, and so may first see a stale record."""
     patience: float
     """Seconds to wait for a store that doesn't answer."""
 
@@ -69,9 +71,11 @@ class Link:
         self, session_id: str, rule: Callable[[Commit], Any], **how: Unpack[_How]
     ) -> Any:
         """Apply `rule`, start the runs that it claimed, and set or clear its deadlines' timers."""
-        ledger, create = self.store.ledger, how.get("create")
+        ledger, create, guess = self.store.ledger, how.get("create"), how.get("guess", False)
         value, commits = await persistently(
-            lambda: ledger.transact(session_id, rule, create=create, routes=self.router.find),
+            lambda: ledger.transact(
+                session_id, rule, create=create, routes=self.router.find, guess=guess
+            ),
             how.get("patience", PATIENCE),
         )
         for observe, landed in product(self.observers, commits):

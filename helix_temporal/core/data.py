@@ -1,6 +1,7 @@
 """Frozen models, and the JSON in which they are stored."""
 
 import json
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict
@@ -13,6 +14,8 @@ class Frozen(BaseModel):
 
 
 M = TypeVar("M", bound=BaseModel)
+
+_REPLACEMENT = "\N{REPLACEMENT CHARACTER}".encode()
 
 
 def replace(value: M, **changes: object) -> M:
@@ -38,7 +41,12 @@ def to_json(value: Any) -> str:
 
 
 def encode(value: BaseModel) -> bytes:
-    """The stored form of a model. Pydantic's own writer would refuse lone surrogates."""
+    """The stored form of a model."""
+    with suppress(ValueError):
+        data = value.__pydantic_serializer__.to_json(value, exclude_none=True)
+        if _REPLACEMENT not in data:
+            return data
+    # Pydantic's own writer refuses a lone surrogate in a value, and replaces one in a key.
     return to_bytes(
         json.dumps(
             value.model_dump(exclude_none=True),
@@ -51,7 +59,9 @@ def encode(value: BaseModel) -> bytes:
 
 def decode(kind: type[M], data: bytes) -> M:
     """Read what `encode` wrote. Raises `ValueError` for anything else."""
+    with suppress(ValueError):
+        return kind.model_validate_json(data)
     try:
-        return kind.model_validate(json.loads(data))
+        return kind.model_validate(json.loads(data))  # It is slower, and takes lone surrogates.
     except RecursionError:
         raise ValueError("The data is nested too deeply.") from None

@@ -22,6 +22,7 @@ PAGE = 500
 """Rows read and parsed at a time, between which the event loop gets its turn."""
 
 CACHE_BYTES = 128 * 1024 * 1024
+CACHED_SESSIONS = 1024
 PARSED_ROW_OVERHEAD = 1200
 
 
@@ -106,7 +107,8 @@ class History:
                 else "rows are repeated or out of place, probably written outside Helix"
             )
         messages = [row.message for row in rows]
-        await asyncio.sleep(0)
+        if len(rows) == PAGE:
+            await asyncio.sleep(0)
         if not whole:
             return messages, problem
         try:
@@ -124,5 +126,5 @@ class History:
             return
         self._cache[incarnation] = prefix
         self._cached_bytes += prefix.size
-        while self._cached_bytes > CACHE_BYTES:
+        while self._cached_bytes > CACHE_BYTES or len(self._cache) > CACHED_SESSIONS:
             self._cached_bytes -= self._cache.popitem(last=False)[1].size

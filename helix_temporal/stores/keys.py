@@ -11,12 +11,13 @@ from helix_temporal.core.records import SessionRecord
 MAX_ESCAPED_LENGTH = 600
 """Room for an id of 200 bytes, whichever they are."""
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_PLAIN = re.compile(r"[A-Za-z0-9_.~-]*")
 _POSITION = re.compile(r"[0-9]{17}\.[0-9a-f]{12}")
 
 
 def escape(text: str) -> str:
     """`text` with all but letters, digits and `_.-~` percent-encoded, and hashed if it is long."""
-    escaped = quote(to_bytes(text), safe="")
+    escaped = text if _PLAIN.fullmatch(text) else quote(to_bytes(text), safe="")
     return escaped if len(escaped) <= MAX_ESCAPED_LENGTH else f"={short_hash(text, 64)}"
 
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, TypeAlias, TypeVar, overload
 from uuid import uuid4
@@ -38,6 +39,7 @@ Routes: TypeAlias = Callable[[RouteNeed], Awaitable[Route | None]]
 """Says where a new run of an agent goes."""
 
 COMMIT_ATTEMPTS = 200
+REMEMBERED = 1024
 CONSISTENT_READ_ATTEMPTS = 20
 """After these, a reader of a very busy session takes what it has."""
 
@@ -51,6 +53,8 @@ class Ledger(Reader):
         self.limits = limits
         self.clock: Callable[[], datetime] = lambda: datetime.now(UTC)
         self._turnstiles: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._written: dict[str, SessionRecord] = {}
+        """The records of the live runs that this process wrote last, the oldest first."""
 
     def blank(self, session_id: str, app: str, agent: str) -> SessionRecord:
         """The record of a session that is yet to be created."""
@@ -90,11 +94,23 @@ class Ledger(Reader):
         *,
         create: Owner | None = None,
         routes: Routes | None = None,
+        guess: bool = False,
     ) -> tuple[Any, list[Commit]]:
-        """`commit`, for a caller that follows up on what landed, and so may let it start runs."""
+        """`commit`, for a caller that follows up on what landed, and so may let it start runs.
+
+        With `guess`, the first try is on the record that this process last wrote, which spares a
+        read. Only a write vouches for it: any other outcome is worked out again from the store.
+        """
         check_session_id(session_id)
+        drafts: list[Commit] = []
         # Writers in this process take turns, which is cheaper than losing races to one another.
         async with self._turnstiles.setdefault(tree_of(session_id), asyncio.Lock()):
+            if guess and (latest := self._written.pop(session_id, None)):
+                with suppress(HelixError):
+                    value, commit = await self._draft(latest, rule, Facts(), routes)
+                    drafts = [] if commit.is_empty else _changed(commit)
+                if drafts and await self.apply(drafts):
+                    return value, drafts
             for attempt in range(COMMIT_ATTEMPTS):
                 if create:
                     session = await self.find(session_id) or self.blank(session_id, *create)
@@ -107,7 +123,7 @@ class Ledger(Reader):
                     if error.retryable or await self._was_consistent(session, facts, attempt):
                         raise
                     continue
-                if not (drafts := [draft for draft in commit.tree.values() if not draft.is_empty]):
+                if not (drafts := _changed(commit)):
                     if await self._was_consistent(session, facts, attempt):
                         return value, []
                 elif await self.apply(drafts):
@@ -154,6 +170,7 @@ class Ledger(Reader):
         if not await guarded(self.backend.commit(writes)):
             return False
         for commit, write in zip(commits, writes, strict=True):
+            self._remember(commit)
             for run in commit.ended_runs:
                 tracing.send_run(commit.session, run)
             if commit.deletes:
@@ -165,6 +182,13 @@ class Ledger(Reader):
                 await self.wake(keys.status_topic(commit.session.id))
         return True
 
+    def _remember(self, commit: Commit) -> None:
+        self._written.pop(commit.session.id, None)
+        if commit.session.is_executing and not commit.deletes:
+            self._written[commit.session.id] = commit.session
+        if len(self._written) > REMEMBERED:
+            del self._written[next(iter(self._written))]
+
     async def wake(self, topic: str) -> None:
         """Send a wake-up. If it is lost, its watchers only find out later."""
         await self._quietly(self.stream.wake(topic))
@@ -175,6 +199,10 @@ class Ledger(Reader):
             await guarded(call)
         except StoreUnavailableError as error:
             logger.debug("The stream is unavailable: %s", error)
+
+
+def _changed(commit: Commit) -> list[Commit]:
+    return [draft for draft in commit.tree.values() if not draft.is_empty]
 
 
 def _status(session: SessionRecord) -> tuple[object, ...]:

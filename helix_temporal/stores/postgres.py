@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager
-from dataclasses import astuple, replace
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 import asyncpg
@@ -11,7 +11,8 @@ import asyncpg
 from helix_temporal.stores import migrations
 from helix_temporal.stores.backend import DELTA_RETENTION, Delete, Put, Query, Stored
 from helix_temporal.stores.examination import Examination, Finding
-from helix_temporal.stores.postgres_listener import CHANNEL, CONNECT_TIMEOUT, Listener
+from helix_temporal.stores.postgres_listener import CONNECT_TIMEOUT, Listener
+from helix_temporal.stores.postgres_notifier import Notifier
 from helix_temporal.stores.postgres_pool import Pool
 from helix_temporal.stores.sql import Sweeps, conditions, unbroken
 
@@ -87,9 +88,11 @@ class PostgresBackend:
             self.pooled = await _is_pooled(first)
             await _migrate(first)
         self._pool = await Pool.open(self._url, self._max_connections, pooled=self.pooled)
-        self._listener = Listener(self._url, polls=self.pooled)
+        self._notifier = Notifier(self._pool)
+        self._listener = Listener(self._url, polls=self.pooled, own=self._notifier.name)
 
     async def close(self) -> None:
+        await self._notifier.close()
         await self._listener.close()
         await self._pool.close()
 
@@ -169,9 +172,7 @@ class PostgresBackend:
 
     async def wake(self, topic: str) -> None:
         self._listener.watchers.wake(topic)
-        # Not in the commit itself: NOTIFY holds a database-wide lock until its transaction is
-        # on disk, which would make all commits wait for one another.
-        await self._pool.fetch("SELECT pg_notify($1, $2)", CHANNEL, topic)
+        self._notifier.send(topic)
 
     def watch(self, topic: str) -> AbstractContextManager[asyncio.Event]:
         return self._listener.watchers.watch(topic)
@@ -272,7 +273,7 @@ def _statement(write: Put | Delete) -> tuple[Any, ...]:
     return (
         _PUT.format(claim=_CREATE if write.expected is None else _UPDATE),
         *(write.key, write.expected, write.stored.revision, write.stored.record),
-        *astuple(write.index),
+        *vars(write.index).values(),
         *([entry[column] for entry in write.entries] for column in range(3)),
         *([record[column] for record in write.records] for column in range(3)),
     )

@@ -16,10 +16,11 @@ class Listener:
     A transaction pooler accepts LISTEN and then delivers nothing, so there it must poll.
     """
 
-    def __init__(self, url: str, *, polls: bool) -> None:
+    def __init__(self, url: str, *, polls: bool, own: str) -> None:
         self.watchers = Watchers()
         self._url = url
         self._polls = polls
+        self._own = own
         self._task = asyncio.create_task(self.watchers.keep_listening(self._listen))
 
     async def close(self) -> None:
@@ -34,12 +35,15 @@ class Listener:
         try:
             dropped = asyncio.Event()
             connection.add_termination_listener(lambda _: dropped.set())
-            await connection.add_listener(
-                CHANNEL, lambda _connection, _pid, _channel, topic: self.watchers.wake(str(topic))
-            )
+            await connection.add_listener(CHANNEL, self._hear)
             self.watchers.wake_all()
             while not connection.is_closed():
                 await connection.execute("SELECT 1", timeout=CONNECT_TIMEOUT)
                 await woken(dropped, KEEPALIVE_INTERVAL)
         finally:
             connection.terminate()
+
+    def _hear(self, _connection: object, _pid: int, _channel: str, payload: object) -> None:
+        topic, _, sender = str(payload).partition("\t")
+        if sender != self._own:
+            self.watchers.wake(topic)

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from helix_temporal.core import facts, previews
@@ -167,11 +168,13 @@ def check_session_id(session_id: object) -> None:
 def parse_session(data: bytes, what: str = "A session") -> SessionRecord:
     """Read a session's record, unless a later release wrote it."""
     try:
-        fields = json.loads(data)
-        refuse_newer(what, fields["format"], FORMAT)
-        return SessionRecord.model_validate(fields)
-    except (ValueError, KeyError, TypeError, RecursionError):
+        session = decode(SessionRecord, data)
+    except (ValueError, TypeError):
+        with suppress(ValueError, KeyError, TypeError, RecursionError):
+            refuse_newer(what, json.loads(data)["format"], FORMAT)
         raise InvalidStoredStateError(f"{what} has a record that doesn't parse.") from None
+    refuse_newer(what, session.format, FORMAT)
+    return session
 
 
 def _parse(kind: type[F], data: bytes, what: str) -> F:

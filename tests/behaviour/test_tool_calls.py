@@ -287,6 +287,19 @@ async def test_a_call_waits_for_a_busy_queue_but_not_for_an_empty_one(serve, ser
 
 @needs_temporal
 @on("sqlite")
+async def test_a_local_agent_s_step_is_one_local_activity(serve):
+    helix = await serve(agent_that_calls(*[call("where")] * 3, tools=[where], local=True))
+    run = await helix.execute("a", "go", session_id="s")
+
+    [history] = await histories(helix, run.workflow_id)
+
+    assert [result.value[0] for result in await results(helix)] == [True] * 3
+    assert (local_activities(history), scheduled(history)) == (2, [])
+    await replay(history)
+
+
+@needs_temporal
+@on("sqlite")
 async def test_a_local_call_runs_beside_an_ordinary_one(serve):
     gate = Gate()
     tools = [tool(gate.pass_through, name="near", local=True), tool(gate.pass_through, name="far")]

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from helix_temporal.core.data import decode, encode, well_formed
 from helix_temporal.core.messages import TextPart
+from helix_temporal.core.records import StateEntry
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -26,3 +27,11 @@ def test_anything_else_is_a_value_error(data):
 
 def test_only_lone_surrogates_are_replaced_for_the_wire():
     assert well_formed("\x00é\U0001f600 \ud800 \udc00") == "\x00é\U0001f600 \ufffd \ufffd"
+
+
+@pytest.mark.parametrize("text", ["\ud800", "\N{REPLACEMENT CHARACTER}", "plain"])
+def test_any_key_and_any_number_come_back_from_the_stored_form(text):
+    entry = StateEntry(value={text: [2**80, 0.1 + 0.2, 1e-320, float("inf"), None, {"in": text}]})
+
+    assert decode(StateEntry, encode(entry)) == entry
+    assert decode(StateEntry, encode(StateEntry(value={text: 1}))).value == {text: 1}

@@ -1,0 +1,38 @@
+"""What a step asks of the store, and that the record of the last commit can't mislead."""
+
+from helix_temporal import Agent
+from helix_temporal.testing import ScriptedModel, call
+from tests.support.looking import transcript, turn
+from tests.support.stores import Faulty
+from tests.support.waiting import Gate
+
+
+def wave() -> str:
+    return "hello"
+
+
+async def test_a_further_step_costs_four_commits_and_one_read(helix_serve):
+    async def calls_for(steps):
+        backend = Faulty("memory")
+        model = ScriptedModel(*[call("wave")] * steps, "done")
+        await turn(await helix_serve(Agent("a", model=model, tools=[wave]), store=backend), "a")
+        return backend.calls
+
+    more = await calls_for(21) - await calls_for(1)
+
+    per_step = {name: round(count / 20) for name, count in more.items() if count >= 10}
+    assert per_step == {"commit": 4, "read_log": 1, "wake": 3}
+
+
+async def test_a_worker_sees_what_another_process_wrote_since_its_last_commit(serve, client):
+    gate = Gate()
+    helix = await serve(Agent("a", model=ScriptedModel(gate.then("one"), "two")))
+    run = await helix.execute("a", "go", session_id="s")
+    await gate.reached()
+
+    await (other := await client())._link.commit("s", lambda commit: commit.update(title="Theirs"))
+    gate.open()
+    await run.result()
+
+    assert (await other.session("s").info()).title == "Theirs"
+    assert await transcript(other) == ["user: go", "assistant: one"]
