@@ -88,6 +88,8 @@ def _typed(prompt: str) -> Iterator[str]:
 
 def _piped() -> Iterator[str]:
     text, limits = _text(), Settings.resolve().limits
+    # A line that is read to its end is refused as any message is, and the next one follows.
+    limits = max(limits, InputLimits(), key=lambda each: each.message_bytes)
     while line := _bounded("A line of the input", text.readline, limits):
         yield line.removesuffix("\n")
 
