@@ -71,7 +71,7 @@ async def test_a_turn_of_two_hundred_steps_keeps_every_history_small(serve, loca
     assert (await run.result()).output == "done"
     assert [len(request.messages) for request in model.requests] == list(range(1, 402, 2))
     chain = await histories(helix, run.workflow_id)
-    assert len(chain) > 1
+    assert len(chain) == (1 if local else 2)  # A local step is one activity, and others are two.
     for history in chain:
         assert len(history.events) <= 4096
         assert len(stored_bytes(history)) <= 4 * 2**20

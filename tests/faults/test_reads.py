@@ -1,7 +1,5 @@
 """Whichever read of the history goes wrong, and however, the model gets all of it or nothing."""
 
-from itertools import count
-
 import pytest
 
 from helix_temporal import Agent
@@ -26,9 +24,9 @@ async def test_a_bad_read_at_any_step_fails_the_run_and_a_retry_mends_it(
     helix = await helix_serve(Agent("a", model=model, tools=[wave]), store=backend)
 
     for step in range(STEPS):
-        session_id, reads = f"s{step}", count()
-        backend.after["read_log"] = lambda rows, key, log, *span, reads=reads, step=step: (
-            SPOILED[how](rows) if log == Log.ROWS and next(reads) == step else rows
+        session_id = f"s{step}"
+        backend.after["read_log"] = lambda rows, key, log, *span, step=step: (
+            SPOILED[how](rows) if log == Log.ROWS and len(model.requests) == step else rows
         )
         model.requests.clear()
 
@@ -36,6 +34,7 @@ async def test_a_bad_read_at_any_step_fails_the_run_and_a_retry_mends_it(
 
         assert result.error and result.error.code == "state_history_incomplete"
         assert len(model.requests) == step
+        backend.after.clear()
         assert (await (await helix.session(session_id).retry()).result()).output == "done"
         whole = await transcript(helix, session_id)
         assert [outline(r.messages) for r in model.requests] == [

@@ -8,7 +8,8 @@ import socket
 import stat
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, build_opener
 
@@ -20,6 +21,7 @@ from temporalio.client import Client
 
 from helix_temporal.core.errors import HelixError, InvalidInputError
 from helix_workers.embedded import embedded, server_pid, temporal_ui
+from tests.support.waiting import eventually
 
 SERVICES = ["temporal", "postgres", "redis"]
 
@@ -91,6 +93,13 @@ async def test_data_survives_a_crash_and_a_stop_in_an_awkward_private_folder(ser
     assert stat.S_IMODE(tmp_path.stat().st_mode) == 0o700
 
 
+def namespace_shown_by(ui):
+    """The UI may have dialled the server before that listened, and says 503 until it redials."""
+    url = f"{ui}/api/v1/namespaces/default"
+    with suppress(HTTPError), build_opener(ProxyHandler({})).open(url) as reply:
+        return json.load(reply)["namespaceInfo"]["name"]
+
+
 async def test_temporal_moves_when_its_port_is_taken_and_serves_its_ui(tmp_path):
     assert temporal_ui(tmp_path) is None
     async with embedded("temporal", tmp_path):
@@ -100,8 +109,7 @@ async def test_temporal_moves_when_its_port_is_taken_and_serves_its_ui(tmp_path)
         async with embedded("temporal", tmp_path):
             ui = temporal_ui(tmp_path)
             assert ui != first_ui
-            with build_opener(ProxyHandler({})).open(f"{ui}/api/v1/namespaces/default") as reply:
-                assert json.load(reply)["namespaceInfo"]["name"] == "default"
+            assert await eventually(lambda: namespace_shown_by(ui)) == "default"
     assert temporal_ui(tmp_path) is None
 
 
