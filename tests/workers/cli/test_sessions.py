@@ -49,7 +49,7 @@ def test_pending_lists_the_apps_paused_sessions_without_temporal(
         await store.create_session("idle", "agent")
 
     on_store(arrange)
-    monkeypatch.setattr("helix_workers.cli.sessions.listing.PAGE", 1)
+    monkeypatch.setattr("helix_workers.cli.sessions.finding.PAGE", 1)
     monkeypatch.setenv("HELIX_TEMPORAL", closed_port)
 
     def listed(*arguments):

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import sys
 from collections.abc import AsyncIterator
 from dataclasses import asdict
 from typing import Annotated
@@ -27,7 +26,7 @@ from helix_temporal.stores.reader import guarded
 from helix_workers.cli.exits import FAILED, OK
 from helix_workers.cli.options import FROM_ENVIRONMENT, Connection
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import Terminal, one_line
+from helix_workers.cli.terminal import one_line, standard_terminal
 
 
 def doctor(
@@ -36,7 +35,7 @@ def doctor(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> int:
     """Check without changing anything, and exit 1 if a check fails. A warning is no failure."""
-    terminal, findings = Terminal(sys.stdout, sys.stderr), []
+    terminal, findings = standard_terminal(), []
     logging.getLogger("helix").addHandler(logging.NullHandler())  # The findings say it all.
 
     async def report() -> None:

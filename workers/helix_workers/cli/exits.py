@@ -2,7 +2,6 @@
 
 import logging
 import signal
-import sys
 from collections.abc import Callable
 
 from cyclopts import CycloptsError
@@ -11,7 +10,7 @@ from helix_temporal import HelixError
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.secrets import describe, redact
 from helix_workers.cli.signals import SignalledError, status_of
-from helix_workers.cli.terminal import Terminal
+from helix_workers.cli.terminal import standard_terminal
 
 logger = logging.getLogger("helix.cli")
 
@@ -43,5 +42,5 @@ def exit_status(command: Callable[[], int]) -> int:
 
 
 def _report(error: HelixError) -> int:
-    Terminal(sys.stdout, sys.stderr).error(error.failure)
+    standard_terminal().error(error.failure)
     return BAD_USAGE if isinstance(error, UsageError) else FAILED

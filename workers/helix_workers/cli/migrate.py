@@ -1,7 +1,5 @@
 """`helix migrate`: brings the store up to this release's format, ahead of the workers."""
 
-import sys
-
 from helix_temporal.core.errors import StoreUnavailableError
 from helix_temporal.core.secrets import redact
 from helix_temporal.services import settings_of, store_url
@@ -10,7 +8,7 @@ from helix_temporal.stores.examination import Examinable
 from helix_temporal.stores.reader import guarded
 from helix_workers.cli.options import FROM_ENVIRONMENT, Connection
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import Terminal
+from helix_workers.cli.terminal import standard_terminal
 
 
 def migrate(*, connection: Connection = FROM_ENVIRONMENT) -> None:
@@ -31,4 +29,4 @@ def migrate(*, connection: Connection = FROM_ENVIRONMENT) -> None:
             return f"The store {redact(url)} is up to date, at format {before.known}."
         return f"Migrated {redact(url)} from format {before.found} to {before.known}."
 
-    Terminal(sys.stdout, sys.stderr).write(f"{until_signalled(apply())}\n")
+    standard_terminal().write(f"{until_signalled(apply())}\n")

@@ -3,7 +3,6 @@
 import asyncio
 import ipaddress
 import os
-import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -22,7 +21,7 @@ from helix_workers.cli.logs import show_log
 from helix_workers.cli.loops import loops_for
 from helix_workers.cli.options import FROM_ENVIRONMENT, AppSpec, Connection, Verbose
 from helix_workers.cli.signals import SignalledError, until_signalled
-from helix_workers.cli.terminal import Terminal
+from helix_workers.cli.terminal import standard_terminal
 from helix_workers.embedded import temporal_ui
 from helix_workers.listening import PortError, listening
 from helix_workers.server import Authenticate, create_app
@@ -106,7 +105,7 @@ def serve(
     agents = load_agents(source)
     authenticate = _hook(source, agents)
     serving.check(authenticate)
-    terminal = Terminal(sys.stdout, sys.stderr)
+    terminal = standard_terminal()
     show_log(terminal, verbose=verbose)
 
     async def run() -> None:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
 
@@ -46,6 +46,13 @@ def one_line(text: str, limit: int | None = None) -> str:
     return line if limit is None or len(line) <= limit else f"{line[: limit - 3]}..."
 
 
+def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    """Columns in which no cell is cut, so that ids can be copied. With no rows it is empty."""
+    lines = [[visible(str(cell)) for cell in row] for row in ([headings, *rows] if rows else [])]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
 class Terminal:
     """Answers go to `out` as they come. Everything else is a note, on a line of its own."""
 
@@ -85,6 +92,11 @@ class Terminal:
     def error(self, failure: Failure) -> None:
         """Report a failure in one line, with its code."""
         self.note(f"error: {one_line(failure.message)} ({failure.code})", "red")
+
+
+def standard_terminal() -> Terminal:
+    """Results go to stdout, and notes to stderr."""
+    return Terminal(sys.stdout, sys.stderr)
 
 
 @contextmanager

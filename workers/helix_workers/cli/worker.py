@@ -1,7 +1,6 @@
 """`helix worker`: serves agents until a signal stops it."""
 
 import logging
-import sys
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -24,7 +23,7 @@ from helix_workers.cli.logs import show_whole_log
 from helix_workers.cli.loops import loops_for
 from helix_workers.cli.options import FROM_ENVIRONMENT, AppSpec, Connection, ModelName, Verbose
 from helix_workers.cli.signals import SignalledError, until_signalled
-from helix_workers.cli.terminal import Terminal
+from helix_workers.cli.terminal import Terminal, standard_terminal
 from helix_workers.metrics import Metrics
 from helix_workers.readiness import Readiness
 from helix_workers.worker import DEFAULT_CONCURRENCY
@@ -88,7 +87,7 @@ def worker(
     operation: Operation = BY_DEFAULT,
 ) -> int:
     """Serve until SIGTERM or SIGINT, then finish the running activities and exit 0."""
-    terminal = Terminal(sys.stdout, sys.stderr)
+    terminal = standard_terminal()
     lines = JsonLines(version=version) if operation.log_format == "json" else None
     level = logging.getLevelNamesMapping()["DEBUG" if verbose else operation.log_level.upper()]
     try:

@@ -16,7 +16,7 @@ from helix_workers.cli.exits import FAILED, OK
 from helix_workers.cli.logs import show_warnings
 from helix_workers.cli.options import ModelName
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import Terminal, counted
+from helix_workers.cli.terminal import Terminal, counted, standard_terminal
 from helix_workers.cli.transcript import Transcript
 
 KILL_AFTER_CHARACTERS = 30
@@ -28,7 +28,7 @@ def demo(*, model: ModelName = None) -> int:
     if model is not None:
         resolve_model(model)
     _forget_settings()
-    show_warnings(Terminal(sys.stdout, sys.stderr))
+    show_warnings(standard_terminal())
     return until_signalled(_demo(model, Terminal(sys.stdout, sys.stdout)), must_clean_up=True)
 
 

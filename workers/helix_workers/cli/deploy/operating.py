@@ -1,7 +1,6 @@
 """What every deploy command does: connect, make one call, and report in words or as JSON."""
 
-import sys
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from json import dumps
 from typing import TypeVar
 
@@ -12,7 +11,7 @@ from helix_temporal.client.diagnosis import LiveRun
 from helix_workers.cli.logs import show_warnings
 from helix_workers.cli.options import Connection
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import Terminal, visible
+from helix_workers.cli.terminal import Terminal, standard_terminal, visible
 
 T = TypeVar("T")
 
@@ -28,11 +27,6 @@ def operate(connection: Connection, call: Callable[[Helix], Awaitable[T]]) -> T:
     return until_signalled(connected())
 
 
-def standard_terminal() -> Terminal:
-    """Results go to stdout, and progress to stderr."""
-    return Terminal(sys.stdout, sys.stderr)
-
-
 def report(
     data: object, lines: Iterable[str], *, json: bool, terminal: Terminal | None = None
 ) -> None:
@@ -45,8 +39,3 @@ def describe_run(run: LiveRun) -> str:
     """Enough to find a run, and to see how old it is."""
     since = f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S %Z}"
     return f"session {run.session_id} (agent {run.agent}, version {run.version}, since {since})"
-
-
-def count_runs(runs: Sequence[object]) -> str:
-    """Such as `1 run` or `2 runs`."""
-    return f"{len(runs)} run{'' if len(runs) == 1 else 's'}"

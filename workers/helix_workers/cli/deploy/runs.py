@@ -8,17 +8,11 @@ from cyclopts import Parameter
 from helix_temporal import Failure, Helix, HelixError
 from helix_temporal.client.diagnosis import LiveRun
 from helix_workers import check_replay
-from helix_workers.cli.deploy.operating import (
-    count_runs,
-    describe_run,
-    operate,
-    report,
-    standard_terminal,
-)
+from helix_workers.cli.deploy.operating import describe_run, operate, report
 from helix_workers.cli.exits import NEEDS_ATTENTION, OK, UsageError
 from helix_workers.cli.loops import workflows_in
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
-from helix_workers.cli.terminal import answers_only, one_line
+from helix_workers.cli.terminal import answers_only, counted, one_line, standard_terminal
 
 
 def stuck(*, json: AsJson = False, connection: Connection = FROM_ENVIRONMENT) -> int:
@@ -77,6 +71,6 @@ def check(
         runs = operate(connection, lambda helix: check_replay(helix, workflows=workflows))
         lines = [f"{describe_run(r.run)}: {one_line(r.error)}" for r in runs if r.error]
         is_ok = not lines
-        lines.append(f"Replayed {count_runs(runs)}, of which {len(lines)} failed.")
+        lines.append(f"Replayed {counted(len(runs), 'run')}, of which {len(lines)} failed.")
         report({"ok": is_ok, "replayed": runs}, lines, json=json, terminal=terminal)
     return OK if is_ok else NEEDS_ATTENTION

@@ -6,16 +6,10 @@ from cyclopts import Parameter, validators
 
 from helix_temporal import Helix
 from helix_temporal.client.deploys import DeployStatus, Drain
-from helix_workers.cli.deploy.operating import (
-    count_runs,
-    describe_run,
-    operate,
-    report,
-    standard_terminal,
-)
+from helix_workers.cli.deploy.operating import describe_run, operate, report
 from helix_workers.cli.exits import NEEDS_ATTENTION, OK
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
-from helix_workers.cli.terminal import visible
+from helix_workers.cli.terminal import counted, standard_terminal, table, visible
 
 NAMED_IN_PROGRESS = 5
 
@@ -71,7 +65,7 @@ def drain(
     )
     lines = [f"{version} is drained. Its workers can stop."]
     if left.runs:
-        lines = [f"{version} still has {count_runs(left.runs)}. Keep its workers running."]
+        lines = [f"{version} still has {counted(len(left.runs), 'run')}. Keep its workers running."]
         lines += [f"  {describe_run(run)}" for run in left.runs]
     report({"version": version, "drained": left.is_done, "runs": left.runs}, lines, json=json)
     return OK if left.is_done else NEEDS_ATTENTION
@@ -105,16 +99,13 @@ def _show_progress(drain: Drain) -> None:
     if drain.runs:
         names = [visible(run.session_id) for run in drain.runs[:NAMED_IN_PROGRESS]]
         more = ", ..." if len(drain.runs) > len(names) else ""
-        standard_terminal().note(
-            f"Waiting for {count_runs(drain.runs)} on {drain.version}: {', '.join(names)}{more}"
-        )
+        runs = counted(len(drain.runs), "run")
+        standard_terminal().note(f"Waiting for {runs} on {drain.version}: {', '.join(names)}{more}")
 
 
 def _table(found: DeployStatus) -> list[str]:
-    rows = [["VERSION", "STAGE", "WORKERS", "RUNS", "BACKLOG", "AGENTS"]]
-    for version in found.versions:
-        stage = "current" if version.is_current else version.stage
-        counts = map(str, (version.workers, version.runs, version.backlog))
-        rows.append([version.name, stage, *counts, ", ".join(version.agents)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    rows = []
+    for v in found.versions:
+        stage = "current" if v.is_current else v.stage
+        rows.append((v.name, stage, v.workers, v.runs, v.backlog, ", ".join(v.agents)))
+    return table(("VERSION", "STAGE", "WORKERS", "RUNS", "BACKLOG", "AGENTS"), rows).split("\n")

@@ -1,6 +1,5 @@
 """`helix dev`: holds the services, and replaces its worker whenever the code changes."""
 
-import sys
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -18,7 +17,7 @@ from helix_workers.cli.logs import show_log
 from helix_workers.cli.options import FROM_ENVIRONMENT, AppSpec, Connection, ModelName, Verbose
 from helix_workers.cli.serve import DEFAULTS, Serving
 from helix_workers.cli.signals import SignalledError, until_signalled
-from helix_workers.cli.terminal import Terminal
+from helix_workers.cli.terminal import standard_terminal
 from helix_workers.embedded import temporal_ui
 
 
@@ -36,7 +35,7 @@ def dev(
     if settings.store == "memory":
         raise UsageError("A reload would empty the memory store. Use another --store.")
     serving.check()
-    terminal = Terminal(sys.stdout, sys.stderr)
+    terminal = standard_terminal()
     show_log(terminal, verbose=verbose)
     data_dir = settings.data_dir.resolve()
 

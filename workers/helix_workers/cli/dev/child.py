@@ -15,7 +15,7 @@ from helix_workers.cli.exits import OK, exit_status
 from helix_workers.cli.logs import show_whole_log
 from helix_workers.cli.loops import loops_for
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import Terminal
+from helix_workers.cli.terminal import standard_terminal
 
 logger = logging.getLogger("helix.worker")
 
@@ -31,7 +31,7 @@ def serve(line: socket.socket) -> int:
     agents = load_agents(orders.source, model=orders.model)
     loops = loops_for(orders.source, agents)
     level = logging.DEBUG if orders.verbose else logging.INFO
-    show_whole_log(Terminal(sys.stdout, sys.stderr), level, None)
+    show_whole_log(standard_terminal(), level, None)
 
     async def work() -> None:
         options = orders.connection.options

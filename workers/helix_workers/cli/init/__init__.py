@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import sys
 from importlib.metadata import distribution
 from importlib.resources import files
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from helix_temporal.core.errors import InvalidInputError
-from helix_workers.cli.terminal import Terminal
+from helix_workers.cli.terminal import standard_terminal
 
 FILES = "app.py", "test_app.py", "pyproject.toml", "README.md"
 DISTRIBUTION = "helix-temporal"
@@ -32,7 +31,7 @@ def init(folder: Annotated[Path, Parameter(help="Default: the current one.")] = 
     texts = {name: (templates / f"{name}.tmpl").read_text("utf-8") for name in FILES}
     _write(folder, {name: Template(text).substitute(values) for name, text in texts.items()})
     go = "" if folder == Path() else f"  cd {shlex.quote(str(folder))}\n"
-    Terminal(sys.stdout, sys.stderr).write(
+    standard_terminal().write(
         f"Wrote {', '.join(FILES)}. The tests need no key:\n\n{go}  uv run pytest\n\n"
         "README.md has the next steps, also for pip.\n"
     )

@@ -1,19 +1,20 @@
-"""Reaches the session that a command names."""
+"""Reaches the sessions that a command names."""
 
-import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from helix_temporal import Session, SessionStore, connect
+from helix_temporal import Session, SessionStatus, SessionStore, connect
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.services import open_store, settings_of
-from helix_temporal.stores.views import SessionInfo
+from helix_temporal.stores.views import SessionInfo, SessionSummary
 from helix_workers.cli.logs import show_warnings
 from helix_workers.cli.options import Connection
-from helix_workers.cli.terminal import Terminal
+from helix_workers.cli.terminal import standard_terminal
+
+PAGE = 200
 
 SessionId = Annotated[str, Parameter(help="The session's id.")]
 CheckpointId = Annotated[str, Parameter(help="Its id, as `helix sessions checkpoints` shows it.")]
@@ -33,7 +34,7 @@ async def acting_on(
     session_id: str, connection: Connection
 ) -> AsyncIterator[tuple[SessionStore, Session]]:
     """The store and a handle. A mistyped id doesn't wait for an embedded Temporal to start."""
-    show_warnings(Terminal(sys.stdout, sys.stderr))
+    show_warnings(standard_terminal())
     async with looking_at(session_id, connection) as (store, _):
         options = connection.options
         options["store"] = store
@@ -50,3 +51,14 @@ async def find_session(store: SessionStore, app: str, session_id: str) -> Sessio
             "--app."
         )
     return session
+
+
+async def each_session(
+    store: SessionStore, app: str, status: SessionStatus | None = None
+) -> AsyncIterator[SessionSummary]:
+    """All of an app's sessions, newest first, read a page at a time."""
+    after = None
+    while page := await store.list_sessions(app=app, status=status, limit=PAGE, after=after):
+        for listed in page:
+            yield listed
+        after = page[-1].cursor

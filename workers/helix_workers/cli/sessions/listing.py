@@ -13,12 +13,10 @@ from helix_temporal.stores.views import SessionInfo, SessionSummary
 from helix_workers.cli.calls import call_as_data, describe_call
 from helix_workers.cli.costs import cost_of
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
-from helix_workers.cli.sessions.finding import find_session
-from helix_workers.cli.sessions.reports import note, report, table, when
+from helix_workers.cli.sessions.finding import each_session, find_session
+from helix_workers.cli.sessions.reports import note, report, when
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import visible
-
-PAGE = 100
+from helix_workers.cli.terminal import table, visible
 
 
 def list_(
@@ -84,14 +82,9 @@ def pending(
 
 
 async def _paused(store: SessionStore, app: str) -> AsyncIterator[SessionInfo]:
-    after = None
-    while page := await store.list_sessions(
-        app=app, status=SessionStatus.PAUSED, limit=PAGE, after=after
-    ):
-        for listed in page:
-            with suppress(SessionNotFoundError):
-                yield await store.get_session(listed.id)
-        after = page[-1].cursor
+    async for listed in each_session(store, app, SessionStatus.PAUSED):
+        with suppress(SessionNotFoundError):
+            yield await store.get_session(listed.id)
 
 
 def _describe(session: SessionInfo) -> str:

@@ -1,32 +1,24 @@
 """How a `helix sessions` command says what it found or did: in words, or as JSON."""
 
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime
 from json import dumps
 
 from pydantic import BaseModel
 
-from helix_workers.cli.terminal import Terminal, visible
+from helix_workers.cli.terminal import standard_terminal
 
 
 def report(json: bool, data: Mapping[str, object], words: str) -> None:
     """Write one or the other to stdout. `data` may hold models and times."""
-    terminal = Terminal(sys.stdout, sys.stderr)
+    terminal = standard_terminal()
     terminal.write(dumps(data, default=_plain) if json else words)
     terminal.end_line()
 
 
 def note(text: str) -> None:
     """Say something on stderr."""
-    Terminal(sys.stdout, sys.stderr).note(text)
-
-
-def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """Columns in which no cell is cut, so that ids can be copied. With no rows it is empty."""
-    lines = [[visible(str(cell)) for cell in row] for row in ([headings, *rows] if rows else [])]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    standard_terminal().note(text)
 
 
 def when(moment: datetime) -> str:

@@ -1,11 +1,10 @@
 """Whether a worker is there for a run that a command has started, and what to do if not."""
 
 import shlex
-import sys
 
 from helix_temporal import ErrorCode, Run, SessionStore
 from helix_workers.cli.options import Connection
-from helix_workers.cli.terminal import Terminal, visible
+from helix_workers.cli.terminal import standard_terminal, visible
 
 
 async def has_worker(store: SessionStore, run: Run) -> bool:
@@ -27,7 +26,7 @@ async def how_to_serve(store: SessionStore, run: Run, connection: Connection) ->
 
 def say_nobody_serves(remedy: str) -> None:
     """In one line."""
-    Terminal(sys.stdout, sys.stderr).warn(
+    standard_terminal().warn(
         f"No worker is there to go on with the turn, so it waits. Run {remedy}. "
         f"({ErrorCode.FRAMEWORK_NO_WORKER})"
     )

@@ -15,9 +15,9 @@ from helix_workers.cli.calls import call_as_data, describe_call
 from helix_workers.cli.costs import cost_of, describe_usage
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
 from helix_workers.cli.sessions.finding import SessionId, looking_at
-from helix_workers.cli.sessions.reports import report, table, when
+from helix_workers.cli.sessions.reports import report, when
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import one_line, visible
+from helix_workers.cli.terminal import one_line, table, visible
 
 EXCERPT_LENGTH = 100
 

@@ -11,9 +11,9 @@ from helix_temporal.stores.usage import UsageReport, usage_report
 from helix_workers.cli.costs import cost_of
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
 from helix_workers.cli.sessions.finding import SessionId, looking_at
-from helix_workers.cli.sessions.reports import note, report, table
+from helix_workers.cli.sessions.reports import note, report
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import counted
+from helix_workers.cli.terminal import counted, table
 
 HEADINGS = "WHAT", "REQUESTS", "INPUT", "CACHED", "OUTPUT", "CALLS", "COST"
 

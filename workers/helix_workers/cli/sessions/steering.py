@@ -1,7 +1,6 @@
 """`helix sessions stop`, `resume` and `retry`: end a session's run, or start its next."""
 
 import asyncio
-import sys
 from collections.abc import Awaitable, Callable
 from typing import Annotated, TypeAlias
 
@@ -18,7 +17,7 @@ from helix_workers.cli.sessions.finding import SessionId, acting_on
 from helix_workers.cli.sessions.reports import report
 from helix_workers.cli.sessions.serving import has_worker, how_to_serve, say_nobody_serves
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import Terminal
+from helix_workers.cli.terminal import standard_terminal
 from helix_workers.cli.transcript import Transcript
 
 Text = Annotated[
@@ -93,7 +92,7 @@ def _text(message: str | None, command: str) -> str | None:
 
 
 async def _follow(session_id: str, start: Start, json: bool, connection: Connection) -> int:
-    terminal = Terminal(sys.stdout, sys.stderr)
+    terminal = standard_terminal()
     shown = terminal.aside() if json else terminal
     async with acting_on(session_id, connection) as (store, session):
         before = await session.info()

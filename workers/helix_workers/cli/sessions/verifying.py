@@ -9,12 +9,12 @@ from cyclopts import Parameter
 from helix_temporal import SessionNotFoundError, SessionStore
 from helix_temporal.core.invariants import Violation
 from helix_temporal.services import open_store, settings_of
+from helix_workers.cli.exits import FAILED, OK
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
+from helix_workers.cli.sessions.finding import each_session
 from helix_workers.cli.sessions.reports import report
 from helix_workers.cli.signals import until_signalled
 from helix_workers.cli.terminal import counted, visible
-
-PAGE = 200
 
 
 def verify(
@@ -36,13 +36,10 @@ def verify(
     lines.append(f"{counted(len(verdicts), 'session')} checked, {counted(len(found), 'problem')}.")
     data = {"checked": len(verdicts), "violations": [each.model_dump() for each in found]}
     report(json, data, "\n".join(lines))
-    return 1 if found else 0
+    return FAILED if found else OK
 
 
 async def _all(store: SessionStore, app: str) -> AsyncIterator[list[Violation]]:
-    after = None
-    while page := await store.list_sessions(app=app, limit=PAGE, after=after):
-        for session in page:
-            with suppress(SessionNotFoundError):
-                yield await store.verify_session(session.id)
-        after = page[-1].cursor
+    async for listed in each_session(store, app):
+        with suppress(SessionNotFoundError):
+            yield await store.verify_session(listed.id)
