@@ -17,7 +17,7 @@ from pydantic import (
 
 from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
 from helix_temporal.core.limits import InputLimits
-from helix_temporal.values import from_data, to_data
+from helix_temporal.values import STATE, from_data, to_data
 
 Upgrade: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -66,7 +66,7 @@ class StateSchema:
 
     def dump(self, state: object, limits: InputLimits) -> dict[str, Any]:
         """The data to store for `state`, with the defaults filled in."""
-        given = to_data("The state", state, limits, by_alias=False)
+        given = to_data(STATE, state, limits, by_alias=False)
         is_loose = not isinstance(state, BaseModel) and "extra" not in self._kind.model_config
         try:
             valid = from_data(
@@ -76,7 +76,7 @@ class StateSchema:
             raise InvalidInputError(
                 f"The state is not a valid {self._kind.__name__} ({error})."
             ) from None
-        data: dict[str, Any] = to_data("The state", valid, limits, by_alias=False)
+        data: dict[str, Any] = to_data(STATE, valid, limits, by_alias=False)
         limits.check_state(data)
         return data
 
