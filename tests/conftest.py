@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from helix_workers import Timing, local
+from tests.support import servers
 from tests.support.services import LoopThread, fresh_prefix, fresh_schema, server
 from tests.support.stores import STORES
 
@@ -91,6 +92,13 @@ def sqlite_url(tmp_path: Path) -> str:
 def store_url(request: pytest.FixtureRequest) -> str:
     """The URL of an empty store of each kind, which other processes can open too."""
     return str(request.getfixturevalue(f"{request.param}_url"))
+
+
+@pytest.fixture
+def closed_port() -> Iterator[str]:
+    """`host:port` where connections are refused."""
+    with servers.closed_port() as address:
+        yield address
 
 
 @pytest.fixture

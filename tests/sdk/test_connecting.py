@@ -1,6 +1,5 @@
 """Settings, and what `connect` says when a service isn't there."""
 
-import socket
 import subprocess
 import sys
 
@@ -8,13 +7,6 @@ import pytest
 
 from helix_temporal import HelixError, connect
 from helix_temporal.settings import Settings
-
-
-@pytest.fixture
-def closed_port():
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        yield reserved.getsockname()[1]
 
 
 async def refusal(**options):
@@ -43,10 +35,10 @@ async def test_a_bad_setting_is_named(monkeypatch):
 
 
 async def test_an_unreachable_temporal_is_named(sqlite_url, closed_port):
-    error = await refusal(temporal=f"127.0.0.1:{closed_port}", store=sqlite_url)
+    error = await refusal(temporal=closed_port, store=sqlite_url)
 
     assert error.code == "framework_temporal_unavailable"
-    assert f"127.0.0.1:{closed_port}" in error.message
+    assert closed_port in error.message
 
 
 async def test_temporal_s_own_variables_are_honoured(monkeypatch, sqlite_url, temporal_address):
@@ -57,10 +49,10 @@ async def test_temporal_s_own_variables_are_honoured(monkeypatch, sqlite_url, te
 
 
 async def test_an_unreachable_store_is_named_without_its_password(closed_port):
-    error = await refusal(store=f"postgresql://me:hunter2@127.0.0.1:{closed_port}/db")
+    error = await refusal(store=f"postgresql://me:hunter2@{closed_port}/db")
 
     assert (error.code, error.retryable) == ("state_store_unavailable", True)
-    assert f"me:***@127.0.0.1:{closed_port}" in error.message
+    assert f"me:***@{closed_port}" in error.message
     assert "hunter2" not in error.message
 
 

@@ -37,3 +37,15 @@ def ask(deltas):
         )
 
     return ask
+
+
+@pytest.fixture
+def send(wire, ask):
+    """The conversation that the provider got, and accepted."""
+
+    async def send(model, *history, **request):
+        wire.script("Fine")
+        await ask(model, *history, **request)
+        return wire.requests[-1].conversation
+
+    return send

@@ -10,18 +10,6 @@ from tests.support.samples import CHART, NOTES, PHOTO, REPORT, png
 from tests.support.wire import ANTHROPIC, CHAT, HttpError
 
 
-@pytest.fixture
-def send(wire, ask):
-    """The conversation that the provider got, and accepted."""
-
-    async def send(model, *history):
-        wire.script("Fine")
-        await ask(model, *history)
-        return wire.requests[-1].conversation
-
-    return send
-
-
 def files_in(rows):
     return [file for row in rows for file in row.files]
 

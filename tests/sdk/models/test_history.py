@@ -30,18 +30,6 @@ def result(call_id="c1", text="3", name="add", **fields):
     return Message.tool(ToolResultPart(call_id=call_id, name=name, text=text, **fields))
 
 
-@pytest.fixture
-def send(wire, ask):
-    """The conversation that the provider got, and accepted."""
-
-    async def send(model, *history, **request):
-        wire.script("Fine")
-        await ask(model, *history, **request)
-        return wire.requests[-1].conversation
-
-    return send
-
-
 @pytest.mark.parametrize("name", [RESPONSES, ANTHROPIC])
 async def test_signatures_and_redacted_thinking_go_back_byte_for_byte(wire, ask, send, name):
     thinking = [Thinking("Hmm", SIGNATURE), Thinking("", "sealed")]

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import socket
 import sys
 import textwrap
 
@@ -67,14 +66,6 @@ def wire(bare_project):
     with Wire() as wire:
         bare_project.env.update(wire.env)
         yield wire
-
-
-@pytest.fixture
-def closed_port():
-    """Bound but not listening, so that nothing else can take it."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{held.getsockname()[1]}"
 
 
 @pytest.fixture
