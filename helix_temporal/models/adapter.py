@@ -1,8 +1,9 @@
 """A Helix `Model` on top of Pydantic AI's model layer."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -21,21 +22,30 @@ from helix_temporal.models.interface import Model, ModelReply, ModelRequest, OnD
 from helix_temporal.models.redaction import Redactor
 from helix_temporal.models.replies import sendable, store
 from helix_temporal.models.settings import RequestSettings
+from helix_temporal.models.side_loop import run_aside
 from helix_temporal.models.stops import ended_early, stop_of
 from helix_temporal.models.usage import preload_prices, usage_of
 
-LONG_HISTORY = 100
-"""From this many messages on, a history is converted in a thread."""
+LONG_HISTORY = 250
+"""From this many messages on, as much of a request as can be is kept off the caller's loop."""
 
 
 class PydanticAIModel(Model):
-    """Makes one request for each call of `stream`, and leaves the model that it wraps unchanged."""
+    """Makes one request for each call of `stream`, and leaves the model that it wraps unchanged.
+
+    An HTTP client belongs to one event loop, so requests on the side loop need a `twin` of `model`.
+    """
 
     def __init__(
-        self, model: models.Model[Any], name: str, settings: RequestSettings | None = None
+        self,
+        model: models.Model[Any],
+        name: str,
+        settings: RequestSettings | None = None,
+        twin: Callable[[], models.Model[Any]] | None = None,
     ) -> None:
         self.name = name
         self._model = model
+        self._twin = twin
         self._members = list(_members(model))
         self._streams = all(_can_stream(member) for member in self._members)
         self._prepares = any(_needs_preparing(member) for member in self._members)
@@ -48,7 +58,8 @@ class PydanticAIModel(Model):
         """Raises `InvalidInputError` for a setting that the model doesn't have."""
         if not settings and not prompt_cache:
             return self
-        return PydanticAIModel(self._model, self.name, self._settings.under(settings, prompt_cache))
+        combined = self._settings.under(settings, prompt_cache)
+        return PydanticAIModel(self._model, self.name, combined, self._twin)
 
     async def stream(self, request: ModelRequest, on_delta: OnDelta) -> ModelReply:
         """Make exactly one request. With a fallback, that is one to each model that it tries."""
@@ -62,18 +73,38 @@ class PydanticAIModel(Model):
         raise failure
 
     async def _request(self, request: ModelRequest, on_delta: OnDelta) -> ai.ModelResponse:
+        if len(request.messages) < LONG_HISTORY:
+            messages = self._convert(request)
+        elif self._twin:
+            return await run_aside(partial(self._ask_twin, request), on_delta)
+        else:
+            messages = await asyncio.to_thread(self._convert, request)
+        return await self._send(self._model, messages, request, on_delta)
+
+    async def _ask_twin(self, request: ModelRequest, on_delta: OnDelta) -> ai.ModelResponse:
+        assert self._twin
+        # Only here is it certain that no code of the user's gets the messages, and changes them.
+        messages = self._convert(request, shared=True)
+        return await self._send(self._twin(), messages, request, on_delta)
+
+    def _convert(self, request: ModelRequest, *, shared: bool = False) -> list[ai.ModelMessage]:
+        turns = conversation(request.messages, shared=shared)
+        if self._prepares:
+            return self._model.prepare_messages(turns, _parameters(request))
+        return turns
+
+    async def _send(
+        self,
+        model: models.Model[Any],
+        messages: list[ai.ModelMessage],
+        request: ModelRequest,
+        on_delta: OnDelta,
+    ) -> ai.ModelResponse:
         parameters = _parameters(request)
         settings = self._settings.of(request)
-
-        def convert() -> list[ai.ModelMessage]:
-            turns = conversation(request.messages)
-            return self._model.prepare_messages(turns, parameters) if self._prepares else turns
-
-        is_long = len(request.messages) >= LONG_HISTORY
-        messages = await asyncio.to_thread(convert) if is_long else convert()
         if not self._streams:
             response = await direct.model_request(
-                self._model,
+                model,
                 messages,
                 model_settings=settings,
                 model_request_parameters=parameters,
@@ -82,7 +113,7 @@ class PydanticAIModel(Model):
                 _forward(part, on_delta)
             return response
         async with direct.model_request_stream(
-            self._model,
+            model,
             messages,
             model_settings=settings,
             model_request_parameters=parameters,

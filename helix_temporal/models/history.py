@@ -6,9 +6,12 @@ is sent the same way every time and providers' prompt caches keep working.
 
 import json
 import re
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
 from hashlib import sha256
 from itertools import groupby
+from typing import Any, TypeVar
 
 from pydantic_ai import messages as ai
 
@@ -26,19 +29,37 @@ _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _MAX_NAME_LENGTH = 64
 
+T = TypeVar("T")
 
-def conversation(messages: Sequence[Message]) -> list[ai.ModelMessage]:
-    """Every row of `messages`, in order. Rows between two replies form one request."""
+_converted: dict[int, tuple[weakref.ref[Message], Any]] = {}
+"""What each row became, by the row's `id`. An entry goes when its row does."""
+
+
+def conversation(messages: Sequence[Message], *, shared: bool = False) -> list[ai.ModelMessage]:
+    """Every row of `messages`, in order. Rows between two replies form one request.
+
+    With `shared`, each row is converted once for all requests, so nothing may change the result.
+    """
+    reply = partial(_once, _reply) if shared else _reply
+    request_part = partial(_once, _request_part) if shared else _request_part
     turns: list[ai.ModelMessage] = []
     for is_reply, rows in groupby(messages, lambda row: row.role == "assistant"):
         if is_reply:
-            turns.extend(_reply(row) for row in rows)
+            turns.extend(map(reply, rows))
         else:
-            turns.append(ai.ModelRequest([_request_part(row) for row in rows]))
+            turns.append(ai.ModelRequest([request_part(row) for row in rows]))
     if turns and isinstance(turns[-1], ai.ModelResponse):
         # Anthropic would take a final reply for a prefill, which its newer models refuse.
         turns.append(ai.ModelRequest([ai.UserPromptPart(CONTINUE)]))
     return turns
+
+
+def _once(convert: Callable[[Message], T], row: Message) -> T:
+    key = id(row)
+    if key not in _converted:
+        _converted[key] = weakref.ref(row, partial(_converted.pop, key)), convert(row)
+    converted: T = _converted[key][1]
+    return converted
 
 
 def _request_part(row: Message) -> ai.ModelRequestPart:

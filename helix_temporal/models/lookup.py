@@ -2,16 +2,19 @@
 
 import os
 import re
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from pydantic_ai.models import Model, infer_model
+from pydantic_ai.models import Model, create_async_httpx2_client, infer_model
 from pydantic_ai.providers import Provider, infer_provider, infer_provider_class
 
 from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError, ProviderError
 from helix_temporal.models.redaction import Redactor
 
 _EXAMPLES = "such as 'openai:NAME', 'openai-chat:NAME' or 'anthropic:NAME'"
+_OPENAI = ("openai", "openai-chat", "openai-responses")
 
 
 def look_up(model: object) -> Model[Any]:
@@ -36,8 +39,40 @@ def look_up(model: object) -> Model[Any]:
     raise failure
 
 
+def twin_of(choice: object, model: Model[Any]) -> Callable[[], Model[Any]] | None:
+    """Gives a second instance of the `model` that `choice` named, with connections of its own.
+
+    It is made on first use. There is none of a user's object, or for an untested provider.
+    """
+    if isinstance(choice, str) and choice.partition(":")[0] in (*_OPENAI, "anthropic"):
+        return cache(partial(infer_model, choice, partial(_twin_provider, model)))
+    return None
+
+
+def _twin_provider(model: Model[Any], prefix: str) -> Provider[Any]:
+    assert model.provider
+    client, http_client = model.provider.client, create_async_httpx2_client()
+    if prefix == "anthropic":
+        from pydantic_ai.providers.anthropic import AnthropicProvider
+
+        return AnthropicProvider(anthropic_client=client.with_options(http_client=http_client))
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    from helix_temporal.models.openai_client import LongHistoryClient
+
+    return OpenAIProvider(
+        openai_client=LongHistoryClient(
+            base_url=client.base_url,
+            api_key=client.api_key,
+            organization=client.organization,
+            project=client.project,
+            http_client=http_client,
+        )
+    )
+
+
 def _provider(prefix: str) -> Provider[Any]:
-    if prefix in ("openai", "openai-chat", "openai-responses"):
+    if prefix in _OPENAI:
         from pydantic_ai.providers.openai import OpenAIProvider
 
         url = _base_url("OPENAI_BASE_URL")

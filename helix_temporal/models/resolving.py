@@ -36,6 +36,7 @@ def _adapted(model: ModelChoice) -> Model:
         return model
     with _importing:
         from helix_temporal.models.adapter import PydanticAIModel
-        from helix_temporal.models.lookup import look_up
+        from helix_temporal.models.lookup import look_up, twin_of
 
-        return PydanticAIModel(look_up(model), name_of(model))
+        found = look_up(model)
+        return PydanticAIModel(found, name_of(model), twin=twin_of(model, found))

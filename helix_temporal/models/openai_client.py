@@ -1,0 +1,64 @@
+"""OpenAI's client, without its walk through the types of every message.
+
+That walk is half of the cost of a long request, and it leaves plain JSON data as it is. The SDK
+skips it for `extra_body`, whose fields take the place of those with the same name.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from openai import AsyncOpenAI
+from openai.resources.chat import AsyncChat, AsyncCompletions
+from openai.resources.responses import AsyncResponses
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+
+
+class _Responses(AsyncResponses):
+    async def create(self, **arguments: Any) -> Any:
+        return await super().create(**_as_extra_body("input", arguments))
+
+
+class _Completions(AsyncCompletions):
+    async def create(self, **arguments: Any) -> Any:
+        return await super().create(**_as_extra_body("messages", arguments))
+
+
+class _Chat(AsyncChat):
+    @cached_property
+    def completions(self) -> AsyncCompletions:
+        return _Completions(self._client)
+
+
+class LongHistoryClient(AsyncOpenAI):
+    """Sends the same bytes as `AsyncOpenAI`."""
+
+    @cached_property
+    def responses(self) -> AsyncResponses:
+        return _Responses(self)
+
+    @cached_property
+    def chat(self) -> AsyncChat:
+        return _Chat(self)
+
+
+def _as_extra_body(field: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    messages, extra = arguments.get(field), arguments.get("extra_body") or {}
+    if not (isinstance(messages, list) and isinstance(extra, Mapping) and _is_plain(messages)):
+        return arguments
+    # The empty list keeps the field's place among the others.
+    return arguments | {field: [], "extra_body": {field: messages, **extra}}
+
+
+def _is_plain(data: object) -> bool:
+    """Whether it is JSON data throughout, with none of the SDK's objects or omitted values."""
+    pending = [data]
+    for value in pending:
+        if type(value) is dict:
+            pending.extend(value.values())
+        elif type(value) is list:
+            pending.extend(value)
+        elif type(value) not in _SCALARS:
+            return False
+    return True
