@@ -1,0 +1,49 @@
+"""Helix on the Postgres store, with the default placement or with `local=True`."""
+
+import asyncio
+import json
+
+from benchmarks.contenders.workload import earlier, filler, next_move, setting, take_orders
+from helix_temporal import Agent, Message, tool
+from helix_temporal.core.messages import ToolCallPart
+from helix_temporal.testing import ScriptedModel
+from helix_workers import local
+
+
+@tool
+async def fetch(size: int) -> str:
+    """Get some text."""
+    return filler(size)
+
+
+def script(request):
+    model.requests.clear()
+    match next_move(request.messages):
+        case call_id, arguments:
+            return ToolCallPart(call_id=call_id, name="fetch", text=json.dumps(arguments))
+        case words:
+            return words
+
+
+model = ScriptedModel(script)
+
+
+async def main():
+    is_local = setting("VARIANT") == "local"
+    agent = Agent("contender", model=model, tools=[fetch], max_steps=1000, local=is_local)
+    async with local([agent], temporal=setting("TEMPORAL"), store=setting("POSTGRES")) as helix:
+
+        async def prepare(work, id):
+            if work.history:
+                messages = [getattr(Message, role)(text) for role, text in earlier(work.history)]
+                await helix.store.create_session(id, agent.name, messages=messages)
+
+        async def turn(work, id):
+            run = await helix.execute(agent, "Go.", session_id=id)
+            return (await run.result()).output
+
+        await take_orders(turn, prepare)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
