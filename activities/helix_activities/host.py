@@ -122,6 +122,7 @@ class Host:
     ) -> Any:
         """Apply `rule`, and call the hooks that are then due.
 
+        `rule` may first see a stale record, so it must keep nothing that it reads.
         By default it waits out a store that has gone away: what it records can't be redone.
         """
         hooks: HookCaller | None = None

@@ -23,7 +23,7 @@ from helix_temporal.core.ids import new_session_id
 from helix_temporal.core.rules.messaging import IfBusy
 from helix_temporal.services import ConnectOptions, open_store, open_temporal, settings_of
 from helix_temporal.stores.views import SessionSummary
-from helix_temporal.values import to_data
+from helix_temporal.values import STATE, to_data
 from helix_temporal.workspaces.transfers import FolderName
 
 
@@ -75,7 +75,7 @@ class Helix:
             initial = (
                 schema.dump(state, limits)
                 if schema
-                else to_data("The state", state, limits, by_alias=False)
+                else to_data(STATE, state, limits, by_alias=False)
             )
         if workspace is not None and isinstance(agent, Agent) and not agent.workspace:
             raise InvalidInputError(f"Agent {name!r} has no workspace. Give it workspace=True.")

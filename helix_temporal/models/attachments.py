@@ -14,6 +14,7 @@ from pydantic_ai import messages as ai
 from helix_temporal.core import media
 from helix_temporal.core.limits import MIB
 from helix_temporal.core.messages import AttachmentPart
+from helix_temporal.text import UTF16_MARKS
 
 logger = logging.getLogger("helix.models")
 
@@ -64,7 +65,7 @@ def _png_sides(data: bytes) -> tuple[int, ...]:
 def _text(part: AttachmentPart) -> str | None:
     """The beginning of a file that is text, whatever its type says."""
     assert part.data
-    is_wide = part.data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    is_wide = part.data.startswith(UTF16_MARKS)
     errors = "replace" if part.media_type.startswith("text/") else "strict"
     decoder = codecs.getincrementaldecoder("utf-16" if is_wide else "utf-8-sig")(errors)
     try:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from helix_temporal.core.errors import MAX_MESSAGE_LENGTH, ErrorCode, ProviderError
 from helix_temporal.models.interface import Model, ModelReply, ModelRequest, OnDelta, name_of
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("helix.models")
 
 _UNAVAILABLE = (
     ErrorCode.PROVIDER_AUTHENTICATION,

@@ -93,7 +93,7 @@ class HelixPlugin(SimplePlugin):
         async with AsyncExitStack() as stack:
             store = await stack.enter_async_context(open_store(self._options))
             await stack.enter_async_context(host.opened())
-            served = None if queue in host.tool_queues else self._describe(queue)
+            served = None if queue in host.tool_queues else self._describe(queue, store.limits)
             # A named version's runs go on wherever the operator has cut over to.
             pinned = served.routes if served and not served.named else None
             host.link = Link(TemporalEngine(worker.client), store, self._app, pinned)
@@ -132,9 +132,9 @@ class HelixPlugin(SimplePlugin):
         async with worker:
             yield
 
-    def _describe(self, queue: str) -> Version:
+    def _describe(self, queue: str, limits: InputLimits) -> Version:
         if self._version_name is not None:
-            InputLimits().check_id("A version", self._version_name)
+            limits.check_id("A version", self._version_name)
             return describe_version(self.host, self._version_name, queue, named=True)
         name = f"{code_version(self.host.agents.values())}-{short_hash(queue, 6)}"
         return describe_version(self.host, name, queue, named=False)

@@ -145,3 +145,18 @@ async def test_undo_edit_and_retry_go_back_and_a_mistyped_command_is_not_sent(pr
         "/edit [N] TEXT",
     ):
         assert words in chat.err
+
+
+async def test_retry_sends_the_attachments_of_the_last_message_again(project, tmp_path):
+    project.write_app("""
+        def reply(request):
+            return f"{request.messages[-1].text} {request.messages[-1].attachments[0].data}"
+
+        agent = Agent("a", model=ScriptedModel(reply))
+    """)
+    (note := tmp_path / "note.txt").write_text("hello")
+
+    first = await project.helix("run", "app.py", "Read", "--attach", str(note), "--session", "s")
+    again = await project.helix("chat", "app.py", "--session", "s", stdin="/retry\n")
+
+    assert first.out == again.out == "Read b'hello'\n"

@@ -1,7 +1,9 @@
 """A chat's ways of going back: `/undo`, `/edit` and `/retry`."""
 
-from helix_temporal import SessionStatus
+from helix_temporal import Attachment, Message, SessionStatus
+from helix_temporal.attachments import Prompt
 from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.messages import AttachmentPart
 from helix_temporal.stores.views import SessionInfo
 from helix_workers.cli.conversation import Conversation
 from helix_workers.cli.slash import EDIT, split_command
@@ -17,9 +19,9 @@ async def undo(talk: Conversation, terminal: Terminal) -> None:
     target = [c for c in await talk.session.checkpoints() if c.message_count <= last][-1]
     redo = await talk.session.rewind(target.id, expected_version=seen.version)
     # A failure writes no checkpoint, so a message that got no reply goes with the next one.
-    for index, text in sent.items():
+    for index, message in sent.items():
         if index >= target.message_count:
-            terminal.note(f'Took back "{one_line(text, EXCERPT_LENGTH)}".')
+            terminal.note(f'Took back "{one_line(message.text, EXCERPT_LENGTH)}".')
     terminal.note(f"To undo that: {talk.connection.suggest('rewind', seen.id, redo)}")
 
 
@@ -32,7 +34,7 @@ async def edit(talk: Conversation, arguments: str, terminal: Terminal) -> None:
         number, text = str(len(sent)), arguments
     if not text:
         for number, index in indexes.items():
-            terminal.note(f"{number:>3}  {one_line(sent[index], EXCERPT_LENGTH)}")
+            terminal.note(f"{number:>3}  {one_line(sent[index].text, EXCERPT_LENGTH)}")
         terminal.note(f"{EDIT} N TEXT runs TEXT in place of one of these.")
     elif number in indexes:
         await talk.start(talk.session.edit(indexes[number], text, expected_version=seen.version))
@@ -52,13 +54,23 @@ async def retry(talk: Conversation, text: str | None) -> None:
     elif seen.status is SessionStatus.INTERRUPTED:
         await talk.start(session.resume(text, expected_version=seen.version))
     else:
-        await talk.start(session.edit(last, text or sent[last], expected_version=seen.version))
+        prompt = text or _prompt_of(sent[last])
+        await talk.start(session.edit(last, prompt, expected_version=seen.version))
 
 
-async def _look(talk: Conversation) -> tuple[SessionInfo, dict[int, str]]:
+def _prompt_of(message: Message) -> Prompt:
+    return [
+        Attachment(part.data or b"", part.media_type, part.name)
+        if isinstance(part, AttachmentPart)
+        else part.text
+        for part in message.parts
+    ]
+
+
+async def _look(talk: Conversation) -> tuple[SessionInfo, dict[int, Message]]:
     """The session, and what the user has sent in it, by index."""
     if talk.is_stored:
         seen, messages = await talk.session.info(), await talk.session.messages()
-        if sent := {n: m.text for n, m in enumerate(messages) if m.role == "user" and not m.hidden}:
+        if sent := {n: m for n, m in enumerate(messages) if m.role == "user" and not m.hidden}:
             return seen, sent
     raise InvalidInputError("There is no message of yours to go back to.")

@@ -25,7 +25,7 @@ _DYNAMIC_CONFIG = (
 _ENVIRONMENT = {
     "USER": "helix",  # It needs a user name, which the uid of a container may lack.
     "TEMPORAL_VERSION_CHECK_DISABLED": "1",
-    "GOGC": "300",
+    "GOGC": "300",  # More memory, for less time in its garbage collector.
 }
 _DATABASE = "temporal.db"
 # SQLite's own limit, past which it reports being out of memory.
