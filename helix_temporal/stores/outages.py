@@ -19,13 +19,18 @@ PATIENCE = 5.0
 
 
 async def persistently(call: Callable[[], Awaitable[T]], patience: float = math.inf) -> T:
-    """Repeat `call` while it fails retryably. A commit that failed may have landed all the same."""
-    deadline, delay = time.monotonic() + patience, FIRST_DELAY
+    """Repeat `call` while it fails retryably. A commit that failed may have landed all the same.
+
+    `patience` counts from the first failure, so a call that was merely slow doesn't use it up.
+    """
+    deadline, delay = math.inf, FIRST_DELAY
     while True:
         try:
             return await call()
         except HelixError as error:
-            if not error.retryable or time.monotonic() > deadline:
+            now = time.monotonic()
+            deadline = min(deadline, now + patience)
+            if not error.retryable or now >= deadline:
                 raise
         await asyncio.sleep(delay * random.uniform(0.5, 1))
         delay = min(delay * 2, LONGEST_DELAY)
