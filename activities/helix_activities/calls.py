@@ -1,12 +1,12 @@
 """A tool call: commit its start, run its body, and stage its result with its changes."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 from uuid import uuid4
 
 from pydantic import BaseModel
@@ -64,13 +64,30 @@ class _Started:
     seconds_left: float
 
 
-async def run_calls(host: Host, request: CallsInput) -> CallsResult:
+@dataclass(frozen=True)
+class HeadStart:
+    """Lets the commit of a reply start its calls too, when one activity is to run them."""
+
+    watch: Watch
+    nonce: str = field(default_factory=lambda: uuid4().hex)
+    started: Mapping[str, _Started | None] = field(default_factory=dict)
+
+    def taken(self, host: Host, commit: Commit, request: CallsInput) -> Self:
+        """Start the first call of each lane."""
+        firsts = [lane[0].call_id for lane in lanes_of(request.calls)]
+        started = {each: _start(host, request.fence, each, self.nonce, commit) for each in firsts}
+        return replace(self, started=started)
+
+
+async def run_calls(host: Host, request: CallsInput, ahead: HeadStart | None = None) -> CallsResult:
     """Run calls side by side, and those that take the state one after another."""
 
     async def in_order(lane: Sequence[PendingToolCall]) -> list[RunStatus]:
-        return [await _run_call(host, request.fence, call.call_id) for call in lane]
+        return [await _run_call(host, request.fence, call.call_id, ahead) for call in lane]
 
-    tasks = [asyncio.create_task(in_order(lane)) for lane in lanes_of(request.calls)]
+    if len(lanes := lanes_of(request.calls)) == 1:
+        return CallsResult.of(await in_order(lanes[0]))
+    tasks = [asyncio.create_task(in_order(lane)) for lane in lanes]
     try:
         statuses = [status for lane in await asyncio.gather(*tasks) for status in lane]
     finally:
@@ -105,18 +122,14 @@ async def expire_call(host: Host, request: ExpireInput) -> None:
         await host.commit(request.session_id, expire)
 
 
-async def _run_call(host: Host, fence: Fence, call_id: str) -> RunStatus:
-    nonce = uuid4().hex
-
-    def start(commit: Commit) -> _Started | None:
-        budget = host.budget(commit)
-        call = budget.enforce_time() and calls.start_call(commit, fence, call_id, nonce)
-        return _prepare(host, commit, call, budget.seconds_left) if call else None
-
-    with Watch(host, fence) as watch:
-        started, status = await _while_live(host, fence, start)
+async def _run_call(host: Host, fence: Fence, call_id: str, ahead: HeadStart | None) -> RunStatus:
+    nonce, started = (ahead.nonce, ahead.started.get(call_id)) if ahead else (uuid4().hex, None)
+    with Watch(host, fence, ahead.watch if ahead and started else None) as watch:
         if started is None:
-            return status
+            start = partial(_start, host, fence, call_id, nonce)
+            started, status = await _while_live(host, fence, start)
+            if started is None:
+                return status
         emitter = Emitter(host.store, fence, call_id, nonce)
         try:
             # If the run is stopped there is no result, and `finish` is not applied.
@@ -130,6 +143,12 @@ async def _run_call(host: Host, fence: Fence, call_id: str) -> RunStatus:
         calls.finish_call(commit, fence, nonce, result, change, files)
 
     return (await _while_live(host, fence, finish))[1]
+
+
+def _start(host: Host, fence: Fence, call_id: str, nonce: str, commit: Commit) -> _Started | None:
+    budget = host.budget(commit)
+    call = budget.enforce_time() and calls.start_call(commit, fence, call_id, nonce)
+    return _prepare(host, commit, call, budget.seconds_left) if call else None
 
 
 def _prepare(host: Host, commit: Commit, call: Call, seconds_left: float) -> _Started:

@@ -10,7 +10,7 @@ from functools import partial
 from helix_activities.asking import Attempt, agent_for_step, ask, whole_request
 from helix_activities.boundary import RetryLaterError, RunFailedError, standing
 from helix_activities.bounds import apply_bounds
-from helix_activities.calls import run_calls
+from helix_activities.calls import HeadStart, run_calls
 from helix_activities.compacting import Compactor
 from helix_activities.host import Host, Timing
 from helix_activities.verdicts import as_validated, judge_call, terms_of, unusable
@@ -56,20 +56,22 @@ class _UnvettedError(Exception):
 
 async def run_llm_step(host: Host, step: StepInput) -> StepResult:
     """Make the step's model request, unless the store already has its outcome."""
-    session_id, reply, outcome = step.fence.session_id, None, None
-    with Watch(host, step.fence) as watch, suppress(RunSupersededError):
-        if attempt := await host.commit(session_id, partial(_begin, host, step), patience=0):
-            async with watch.until_stopped(attempt.seconds_left):
-                attempt = replace(attempt, agent=await agent_for_step(host, attempt.agent))
-                reply = await _ask(host, attempt)
-        if attempt and reply:
-            outcome = await _keep(host, step, attempt, reply, watch)
-    outcome = outcome or await host.commit(session_id, partial(_stored_outcome, step), patience=0)
-    if isinstance(outcome, Failure):
-        raise RunFailedError(outcome)
-    if attempt and _can_run_calls_here(attempt.agent, outcome):
-        ran = await run_calls(host, CallsInput(fence=step.fence, calls=outcome.calls))
-        return outcome.model_copy(update={"calls": (), "status": ran.status})
+    session_id, attempt, reply, outcome = step.fence.session_id, None, None, None
+    with Watch(host, step.fence) as watch:
+        ahead = HeadStart(watch)
+        with suppress(RunSupersededError):
+            if attempt := await host.commit(session_id, partial(_begin, host, step), patience=0):
+                async with watch.until_stopped(attempt.seconds_left):
+                    attempt = replace(attempt, agent=await agent_for_step(host, attempt.agent))
+                    reply = await _ask(host, attempt)
+            if attempt and reply:
+                outcome, ahead = await _keep(host, step, attempt, reply, ahead)
+        outcome = outcome or await host.commit(session_id, partial(_stored_outcome, step), 0)
+        if isinstance(outcome, Failure):
+            raise RunFailedError(outcome)
+        if attempt and _can_run_calls_here(attempt.agent, outcome):
+            ran = await run_calls(host, CallsInput(fence=step.fence, calls=outcome.calls), ahead)
+            return outcome.model_copy(update={"calls": (), "status": ran.status})
     return outcome
 
 
@@ -153,13 +155,13 @@ def _backoff(error: ProviderError, attempts: int, timing: Timing) -> float:
 
 
 async def _keep(
-    host: Host, step: StepInput, attempt: Attempt, reply: ModelReply, watch: Watch
-) -> StepResult | Failure:
+    host: Host, step: StepInput, attempt: Attempt, reply: ModelReply, ahead: HeadStart
+) -> tuple[StepResult | Failure, HeadStart]:
     """Commit the reply. Hooks are asked about the calls that would go on, outside the commit."""
     hooks, denials = host.hooks(attempt.agent), dict[str, ToolResultPart | None]()
     is_guarded = hooks.has("before_tool")
 
-    def accept(commit: Commit) -> StepResult | Failure:
+    def accept(commit: Commit) -> tuple[StepResult | Failure, HeadStart]:
         unvetted = []
 
         def judge(call: ToolCallPart) -> Verdict:
@@ -173,13 +175,19 @@ async def _keep(
         _accept(host, step, attempt, reply, judge, commit)
         if unvetted:
             raise _UnvettedError(unvetted)
-        return _stored_outcome(step, commit)
+        outcome = _stored_outcome(step, commit)
+        # Hooks that are due run first, and a call must not count as started while they do.
+        if isinstance(outcome, Failure) or commit.session.backlog:
+            return outcome, ahead
+        if not _can_run_calls_here(attempt.agent, outcome):
+            return outcome, ahead
+        return outcome, ahead.taken(host, commit, CallsInput(fence=step.fence, calls=outcome.calls))
 
     while True:
         try:
             return await host.commit(step.fence.session_id, accept)
         except _UnvettedError as error:
-            async with watch.until_stopped(0):
+            async with ahead.watch.until_stopped(0):
                 for call in error.calls:
                     shown = as_validated(attempt.agent, host.store.limits, call)
                     denials[call.call_id] = await hooks.before_tool(attempt.session, shown)

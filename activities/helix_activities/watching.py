@@ -16,15 +16,21 @@ SHORTEST_WAIT = 0.05
 
 
 class Watch:
-    """Listens from before the commit that starts the work, so that no stop falls in between."""
+    """Listens from before the commit that starts the work, so that no stop falls in between.
 
-    def __init__(self, host: Host, fence: Fence) -> None:
+    If that commit has been made, `earlier` is the watch that was open for it, and still is.
+    """
+
+    def __init__(self, host: Host, fence: Fence, earlier: "Watch | None" = None) -> None:
+        self._earlier = earlier
         self._host = host
         self._fence = fence
         self._listening = host.store.ledger.stream.watch(keys.status_topic(fence.session_id))
 
     def __enter__(self) -> "Watch":
-        self._wake_up = self._listening.__enter__()
+        self._wake_up: asyncio.Event = self._listening.__enter__()
+        if self._earlier and self._earlier._wake_up.is_set():
+            self._wake_up.set()
         return self
 
     def __exit__(self, *error: object) -> None:

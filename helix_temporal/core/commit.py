@@ -233,7 +233,9 @@ class Commit(Draft):
 
     def _due_times(self) -> Iterator[datetime]:
         if self.session.is_executing:
-            yield self.now + QUIET_PERIOD
+            # A time that is nearly right is kept, so that a busy run seldom rewrites the index.
+            due, last = self.now + QUIET_PERIOD, self.before.due_at
+            yield last if last and due - QUIET_PERIOD / 10 < last < due else due
         if backlog := self.session.backlog:
             yield max(backlog.until or self.now, self.now + QUIET_PERIOD)
         yield from (deadline + TIMER_GRACE for deadline in self.head.deadlines.values())

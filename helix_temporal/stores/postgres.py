@@ -39,22 +39,19 @@ _UPDATE = """
         position = $8, updated_at = $9, due_at = $10, owner = $11
     WHERE key = $1 AND revision = $2 RETURNING key
 """
-_PUT = """
-    WITH won AS ({claim}),
-    entries AS (
-        INSERT INTO helix_entries
-        SELECT key, e.* FROM won, unnest($12::text[], $13::bigint[], $14::bytea[]) e
-        ON CONFLICT (key, log, position) DO UPDATE SET data = excluded.data),
-    given AS (
-        SELECT key, r.*
-        FROM won, unnest($15::text[], $16::text[], $17::bytea[]) r (kind, name, data)),
-    kept AS (
-        INSERT INTO helix_records SELECT * FROM given WHERE data IS NOT NULL
-        ON CONFLICT (key, kind, name) DO UPDATE SET data = excluded.data),
-    removed AS (
-        DELETE FROM helix_records r USING given g
-        WHERE g.data IS NULL AND (r.key, r.kind, r.name) = (g.key, g.kind, g.name))
-    SELECT key FROM won
+_ENTRIES = """
+    INSERT INTO helix_entries
+    SELECT key, e.* FROM won, unnest(${}::text[], ${}::bigint[], ${}::bytea[]) e
+    ON CONFLICT (key, log, position) DO UPDATE SET data = excluded.data
+"""
+_RECORDS = """
+    INSERT INTO helix_records
+    SELECT key, r.* FROM won, unnest(${}::text[], ${}::text[], ${}::bytea[]) r
+    ON CONFLICT (key, kind, name) DO UPDATE SET data = excluded.data
+"""
+_REMOVALS = """
+    DELETE FROM helix_records r USING won, unnest(${}::text[], ${}::text[]) g (kind, name)
+    WHERE (r.key, r.kind, r.name) = (won.key, g.kind, g.name)
 """
 _DELETE = """
     WITH won AS (DELETE FROM helix_sessions WHERE key = $1 AND revision = $2 RETURNING key),
@@ -62,6 +59,7 @@ _DELETE = """
     records AS (DELETE FROM helix_records WHERE key = (SELECT key FROM won))
     SELECT key FROM won
 """
+_GET_RECORD = "SELECT name, data FROM helix_records WHERE key = $1 AND kind = $2 AND name = $3"
 # One probe of the index for each name. With `name = any($3)`, a plan made while the table looked
 # small compares every record of the session with every name.
 _GET_RECORDS = """
@@ -138,7 +136,8 @@ class PostgresBackend:
         )
 
     async def get_records(self, key: str, kind: str, names: Sequence[str]) -> dict[str, bytes]:
-        rows = await self._pool.fetch(_GET_RECORDS, key, kind, names)
+        sql, wanted = (_GET_RECORD, names[0]) if len(names) == 1 else (_GET_RECORDS, names)
+        rows = await self._pool.fetch(sql, key, kind, wanted)
         return {name: data for name, data in rows if data is not None}
 
     async def list_records(self, key: str, kind: str) -> dict[str, bytes]:
@@ -270,10 +269,15 @@ def _pieces(write: Put | Delete) -> Iterator[Put | Delete]:
 def _statement(write: Put | Delete) -> tuple[Any, ...]:
     if isinstance(write, Delete):
         return _DELETE, write.key, write.expected
-    return (
-        _PUT.format(claim=_CREATE if write.expected is None else _UPDATE),
-        *(write.key, write.expected, write.stored.revision, write.stored.record),
-        *vars(write.index).values(),
-        *([entry[column] for entry in write.entries] for column in range(3)),
-        *([record[column] for record in write.records] for column in range(3)),
-    )
+    sql = f"WITH won AS ({_CREATE if write.expected is None else _UPDATE})"
+    values: list[object] = [write.key, write.expected, write.stored.revision, write.stored.record]
+    values += vars(write.index).values()
+    kept = [record for record in write.records if record[2] is not None]
+    removed = [record[:2] for record in write.records if record[2] is None]
+    parts: list[tuple[str, Sequence[tuple[object, ...]]]]
+    parts = [(_ENTRIES, write.entries), (_RECORDS, kept), (_REMOVALS, removed)]
+    for part, rows in parts:
+        if rows:  # Even a part with nothing to do would take time.
+            sql += f", part{len(values)} AS ({part.format(*(len(values) + n for n in (1, 2, 3)))})"
+            values += zip(*rows, strict=True)
+    return f"{sql} SELECT key FROM won", *values
