@@ -25,9 +25,9 @@ class Event:
 
 
 EVENTS = {
-    "turn": Event(Work(0), laps=31),
-    "w20": Event(Work(20, 1000), laps=9),
-    "crowd": Event(Work(5, 1000), laps=3, at_once=50),
+    "turn": Event(Work(0), laps=63),
+    "w20": Event(Work(20, 1000), laps=27),
+    "crowd": Event(Work(5, 1000), laps=5, at_once=50),
     "w200": Event(Work(200, 2000), laps=3),
 }
 

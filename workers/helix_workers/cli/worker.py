@@ -1,5 +1,6 @@
 """`helix worker`: serves agents until a signal stops it."""
 
+import gc
 import logging
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass
@@ -120,6 +121,7 @@ async def _serve(
 ) -> None:
     readiness = Readiness()
     async with _probes(operation, readiness) as url, worker:
+        gc.freeze()  # A full collection stalls every session, so spare it the imported code.
         work = f"version {worker.version}" if worker.version else "tool calls only"
         ready = f"{READY}: {names} (app {worker.app}, {work}, task queue {worker.task_queue})"
         ready += f" on {url}" if url else ""
