@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any, Self, Unpack
 
 import temporalio.worker
+from temporalio.worker import FixedSizeSlotSupplier, WorkerTuner
 
 from helix_activities import Host, Timing
 from helix_temporal import Agent, Helix, HelixError
@@ -18,6 +19,7 @@ from helix_temporal.core.secrets import describe
 from helix_temporal.services import ConnectOptions, open_store, open_temporal, settings_of
 from helix_workers.plugin import HelixPlugin
 from helix_workers.presence import in_background
+from helix_workers.slots import ActivitySlots
 from helix_workers.versions import code_version, private_queue
 
 DEFAULT_CONCURRENCY = 1000
@@ -115,9 +117,12 @@ class Worker:
             plugins=[self._plugin],
             workflows=self._workflows,
             activities=self._activities,
-            max_concurrent_activities=self._concurrency,
-            max_concurrent_local_activities=self._concurrency,
-            max_concurrent_workflow_tasks=max(self._concurrency, 100),
+            tuner=WorkerTuner.create_composite(
+                workflow_supplier=FixedSizeSlotSupplier(max(self._concurrency, 100)),
+                activity_supplier=ActivitySlots(self._concurrency),
+                local_activity_supplier=FixedSizeSlotSupplier(self._concurrency),
+                nexus_supplier=FixedSizeSlotSupplier(self._concurrency),
+            ),
             graceful_shutdown_timeout=timedelta(seconds=self._host.timing.grace),
         )
         self._running = asyncio.create_task(worker.run())
