@@ -16,6 +16,7 @@ from helix_temporal.stores.watchers import woken
 
 BATCH_INTERVAL = 0.015
 LAST_WRITE_TIMEOUT = 2.0
+"""For a separate stream, which may hang while the store is well, and for a reply cut short."""
 
 
 class DeltaWriter:
@@ -49,8 +50,10 @@ class DeltaWriter:
     ) -> None:
         self._ending.set()
         if self._writer:
+            # A store that is slow to take the last fragments would be as slow to take the reply.
+            is_patient = kind is None and self._ledger.stream is self._ledger.backend
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._writer, LAST_WRITE_TIMEOUT)
+                await asyncio.wait_for(self._writer, None if is_patient else LAST_WRITE_TIMEOUT)
 
     async def _write(self) -> None:
         while self._fragments:

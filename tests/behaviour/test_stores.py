@@ -1,5 +1,6 @@
 """Whole turns on each store, and on stores and streams that fail."""
 
+import asyncio
 import os
 import signal
 
@@ -8,7 +9,7 @@ import pytest
 from redis.asyncio import Redis
 
 from helix_temporal import Agent, Message
-from helix_temporal.stores import feed, keys
+from helix_temporal.stores import deltas, feed, keys
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers.embedded import server_pid
 from tests.support.looking import events, transcript, turn
@@ -140,6 +141,21 @@ async def test_a_stream_carries_deltas_and_wake_ups_in_place_of_the_store(
 
     assert await live_text(run) == "All done."
     assert store.calls["wake"] == store.calls["append_deltas"] == 0
+
+
+@on("postgres")
+async def test_a_slow_store_still_gets_the_last_of_the_live_text(serve, store_url, monkeypatch):
+    monkeypatch.setattr(deltas, "LAST_WRITE_TIMEOUT", 0)
+    store = Faulty(store_url)
+
+    async def append_slowly(*arguments):
+        await asyncio.sleep(0.1)
+        await store.real.append_deltas(*arguments)
+
+    store.append_deltas = append_slowly
+    run = await (await serve(pinger(), store=store)).execute("a", "go")
+
+    assert await live_text(run) == "All done."
 
 
 @on("sqlite")
