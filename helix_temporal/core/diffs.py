@@ -4,7 +4,7 @@ A patch is all that is stored of a change, so it has to give back the very same 
 `1`, and keys keep their order. The diff in `jsonpatch` promises neither.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from helix_temporal.core.data import to_json
@@ -43,8 +43,8 @@ def _objects(old: dict[str, Any], new: dict[str, Any], path: str) -> Operations:
 
 def _arrays(old: list[Any], new: list[Any], path: str) -> Operations:
     before, after = [to_json(item) for item in old], [to_json(item) for item in new]
-    first = _shared(before, after)
-    last = _shared(before[first:][::-1], after[first:][::-1])
+    first = common_length(before, after)
+    last = common_length(before[first:][::-1], after[first:][::-1])
     before, after = before[first : len(old) - last], after[first : len(new) - last]
     dropped = _slid_by(before, after)
     for _ in range(dropped):
@@ -58,7 +58,7 @@ def _arrays(old: list[Any], new: list[Any], path: str) -> Operations:
         yield {"op": "add", "path": f"{path}/{index}", "value": new[index]}
 
 
-def _shared(left: list[str], right: list[str]) -> int:
+def common_length(left: Sequence[str], right: Sequence[str]) -> int:
     """How many items both begin with."""
     differing = (index for index, (a, b) in enumerate(zip(left, right, strict=False)) if a != b)
     return next(differing, min(len(left), len(right)))

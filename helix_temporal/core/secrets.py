@@ -4,19 +4,20 @@ import os
 import re
 
 MAX_DETAIL_LENGTH = 2000
+SECRET_NAMES = ("_KEY", "_KEYS", "_TOKEN", "_SECRET", "PASSWORD")
+"""How the names of the variables that hold keys end."""
+SHORTEST_KEY = 12
 
 # A user name may hold an `@`, as Azure's do.
 _USERINFO = re.compile(r"(://[^/:\s]*:)\S*@")
 _PARAMETER = re.compile(r"((?:password|secret|token|api[_-]?key)=)[^&\s]+", re.IGNORECASE)
 _BEARER = re.compile(r"(Bearer\s+)[\w.~+/=-]{12,}")
-_SECRET_NAMES = ("_KEY", "_KEYS", "_TOKEN", "_SECRET", "PASSWORD")
-_SHORTEST_KEY = 12
 
 
 def redact(text: str) -> str:
     """`text` without the passwords of its URLs, bearer tokens, and this process's keys."""
     for name, value in os.environ.items():
-        if name.endswith(_SECRET_NAMES) and len(value) >= _SHORTEST_KEY:
+        if name.endswith(SECRET_NAMES) and len(value) >= SHORTEST_KEY:
             text = text.replace(value, "***")
     text = _BEARER.sub(r"\1***", text)
     return _PARAMETER.sub(r"\1***", _USERINFO.sub(r"\1***@", text))

@@ -44,8 +44,7 @@ class Deployments:
 
     async def load(self, app: str) -> Deployment:
         """An app's deploy record."""
-        name = f"deploy:{keys.escape(app)}"
-        deployment, _ = await self._read(name, Deployment(app=app))
+        deployment, _ = await self._read(_deploy_key(app), Deployment(app=app))
         refuse_newer(f"The deploy record of app {app!r}", deployment.format, FORMAT)
         return deployment
 
@@ -60,7 +59,7 @@ class Deployments:
     async def change(self, app: str, change: Callable[[Deployment], Deployment]) -> Deployment:
         """Change an app's deploy record atomically."""
         await self.load(app)  # Refuses a newer format.
-        return await self._change(f"deploy:{keys.escape(app)}", Deployment(app=app), change)
+        return await self._change(_deploy_key(app), Deployment(app=app), change)
 
     async def manifest(self, app: str, version: str) -> Manifest:
         """A named version's code. It is empty for any other."""
@@ -80,7 +79,7 @@ class Deployments:
 
     async def workers(self, task_queue: str) -> int:
         """How many live workers poll `task_queue`."""
-        presence, _ = await self._read(f"workers:{keys.escape(task_queue)}", _Presence())
+        presence, _ = await self._read(_workers_key(task_queue), _Presence())
         return sum(until > self._ledger.clock() for until in presence.leases.values())
 
     async def is_served(self, task_queue: str) -> bool:
@@ -92,7 +91,7 @@ class Deployments:
 
         An outage of the store ends every lease, so they count only once all have had time to renew.
         """
-        presence, _ = await self._read(f"workers:{keys.escape(task_queue)}", _Presence())
+        presence, _ = await self._read(_workers_key(task_queue), _Presence())
         (since, latest), now = self._reported, time.monotonic()
         if presence.leases and not now - latest < _RENEWAL_SECONDS < now - since:
             return False
@@ -106,7 +105,7 @@ class Deployments:
             leases = {**presence.leases, worker: now + LEASE if live else now}
             return _Presence(leases={name: until for name, until in leases.items() if until > now})
 
-        await self._change(f"workers:{keys.escape(task_queue)}", _Presence(), renew)
+        await self._change(_workers_key(task_queue), _Presence(), renew)
         (since, latest), now = self._reported, time.monotonic()
         self._reported = (since if now - latest < _RENEWAL_SECONDS else now, now)
 
@@ -126,6 +125,14 @@ class Deployments:
                 self._ledger.backend.swap_value(name, data, changed)
             ):
                 return value
+
+
+def _deploy_key(app: str) -> str:
+    return f"deploy:{keys.escape(app)}"
+
+
+def _workers_key(task_queue: str) -> str:
+    return f"workers:{keys.escape(task_queue)}"
 
 
 def _manifest_key(app: str, version: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from helix_temporal.core.data import well_formed
-from helix_temporal.core.secrets import redact
+from helix_temporal.core.secrets import SECRET_NAMES, SHORTEST_KEY, redact
 from helix_temporal.models import ModelRequest
 
 _WORD = re.compile(r"[\w-]{8,}")
@@ -15,7 +15,6 @@ _GENERATED_ID = re.compile(
     r"|(call|toolu)_[A-Za-z0-9]{24,}"  # A sub-agent's call, which this history doesn't have.
 )
 _REFERENCE = re.compile(r"<varies (\d{1,9})>")
-_SECRET_VARIABLE = re.compile(r"(_KEYS?|_TOKEN|_SECRET|PASSWORD)$")
 
 
 class Masks:
@@ -32,7 +31,7 @@ class Masks:
         self._keys = [
             value.strip()
             for name, value in os.environ.items()
-            if _SECRET_VARIABLE.search(name) and len(value.strip()) >= 12
+            if name.endswith(SECRET_NAMES) and len(value.strip()) >= SHORTEST_KEY
         ]
 
     def in_request(self, data: Any) -> Any:

@@ -2,12 +2,12 @@
 
 import json
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from hashlib import sha256
 from typing import Any, Self
 
+from helix_temporal.core.diffs import common_length
 from helix_temporal.core.messages import AttachmentPart, Message, ToolCallPart
 from helix_temporal.models import ModelRequest
 from helix_temporal.testing.recording.masks import Masks
@@ -36,12 +36,6 @@ class Question:
     def shared_with(self, other: "Question") -> int:
         """How many messages both begin with."""
         return common_length(self.messages, other.messages)
-
-
-def common_length(one: Sequence[str], other: Sequence[str]) -> int:
-    """The length of the beginning that both have."""
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(one), len(other)))
 
 
 def comparable(data: Any) -> str:

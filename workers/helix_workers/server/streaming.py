@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Header
 from sse_starlette import EventSourceResponse, ServerSentEvent
@@ -15,12 +15,14 @@ from helix_workers.server.wire import Problem, dumps
 router = APIRouter(tags=["events"])
 
 PING_SECONDS = 15
+EVENT_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
+"""What the OpenAPI document says of a route that streams."""
 
 
 @router.get(
     "/sessions/{session_id}/events",
     response_class=EventSourceResponse,
-    responses={200: {"content": {"text/event-stream": {}}}},
+    responses=EVENT_STREAM,
 )
 async def stream_events(
     record: Record,

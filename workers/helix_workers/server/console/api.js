@@ -10,7 +10,7 @@ export class ApiError extends Error {
 }
 
 /** An id as one path segment. A lone surrogate goes as the three bytes that the server expects. */
-export function segment(id) {
+function segment(id) {
   return [...id].map((character) => {
     const n = character.codePointAt(0);
     if (n < 0xd800 || n > 0xdfff) return encodeURIComponent(character);

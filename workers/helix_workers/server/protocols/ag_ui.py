@@ -23,6 +23,7 @@ from helix_workers.server.attachments import Links, from_base64, from_url
 from helix_workers.server.protocols import intents, telling
 from helix_workers.server.protocols.ag_ui_writer import AgUiWriter, history
 from helix_workers.server.protocols.intents import Answer, Intent, Said
+from helix_workers.server.streaming import EVENT_STREAM
 from helix_workers.server.wire import Json
 
 router = APIRouter(prefix="/ag-ui", tags=["AG-UI"])
@@ -35,11 +36,7 @@ class Thread(BaseModel):
     state: dict[str, Any]
 
 
-@router.post(
-    "/{agent}",
-    response_class=EventSourceResponse,
-    responses={200: {"content": {"text/event-stream": {}}}},
-)
+@router.post("/{agent}", response_class=EventSourceResponse, responses=EVENT_STREAM)
 async def run_ag_ui(
     agent: str, body: RunAgentInput, access: Asking, request: Request
 ) -> EventSourceResponse:

@@ -17,12 +17,12 @@ from helix_workers.server.protocols import intents, telling
 from helix_workers.server.protocols.ai_sdk_writer import AiSdkWriter, history, reply_id
 from helix_workers.server.protocols.intents import Answer, Intent, Said
 from helix_workers.server.protocols.transcripts import Line, Transcript
+from helix_workers.server.streaming import EVENT_STREAM
 from helix_workers.server.wire import Json
 
 router = APIRouter(prefix="/ai-sdk", tags=["AI SDK"])
 
 HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
-STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
 
 
 class Sent(BaseModel):
@@ -71,7 +71,7 @@ class Chat(BaseModel):
     state: dict[str, Any]
 
 
-@router.post("/{agent}", response_class=EventSourceResponse, responses=STREAM)
+@router.post("/{agent}", response_class=EventSourceResponse, responses=EVENT_STREAM)
 async def run_ai_sdk(agent: str, body: ChatRequest, access: Asking, request: Request) -> Response:
     """Send, edit or regenerate a message, or answer calls."""
     last = body.messages[-1] if body.messages else None
@@ -93,7 +93,7 @@ async def run_ai_sdk(agent: str, body: ChatRequest, access: Asking, request: Req
 @router.get(
     "/{agent}/{session_id}/stream",
     response_class=EventSourceResponse,
-    responses=STREAM | {204: {"description": "The chat has not begun."}},
+    responses=EVENT_STREAM | {204: {"description": "The chat has not begun."}},
 )
 async def resume_ai_sdk(agent: str, session_id: str, access: Asking, request: Request) -> Response:
     """The latest reply from its start, also if it ended while the client was away."""
