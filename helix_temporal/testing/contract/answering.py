@@ -7,12 +7,13 @@ from functools import partial
 import pytest
 
 from helix_temporal.core.commit import Commit
-from helix_temporal.core.events import RunPaused
+from helix_temporal.core.events import RunStopped
 from helix_temporal.core.head import Answer, SessionStatus
 from helix_temporal.core.records import RunStatus
 from helix_temporal.core.rules import ending
 from helix_temporal.stores import SessionStore
 from helix_temporal.testing.contract.arranging import (
+    RIVALS,
     end_run,
     overtaken,
     race,
@@ -30,8 +31,6 @@ from helix_temporal.testing.contract.pausing import (
     time_out,
 )
 
-RIVALS = 4
-
 STALE_WRITES: dict[str, Callable[[SessionStore], Awaitable[object]]] = {
     "a checkpoint": lambda store: store.create_checkpoint("s"),
     "a late answer": lambda store: store.record_late_answer("s", "earlier", result="late"),
@@ -42,9 +41,9 @@ STALE_WRITES: dict[str, Callable[[SessionStore], Awaitable[object]]] = {
 
 
 def stop(commit: Commit, status: RunStatus) -> None:
-    """End the live run as stopped."""
+    """End the live run as stopped, but leave its step open, as no real stop does."""
     commit.update_run(status=status)
-    ending.end_run(commit, SessionStatus.INTERRUPTED, RunPaused(status=status, pending=()))
+    ending.end_run(commit, SessionStatus.INTERRUPTED, RunStopped(status=status))
 
 
 class AnswerContract(Fixtures):

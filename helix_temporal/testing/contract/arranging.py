@@ -21,6 +21,9 @@ T = TypeVar("T")
 PATIENCE = 20.0
 """Seconds after which something that a test waits for counts as never coming."""
 
+RIVALS = 4
+"""How many connections take part in a race."""
+
 ROUTE = Route(version="v1", task_queue="queue")
 
 ODD_STRINGS = (

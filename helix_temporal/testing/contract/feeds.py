@@ -13,7 +13,6 @@ from helix_temporal.core.errors import (
     StoreUnavailableError,
 )
 from helix_temporal.core.events import Event, MessageAdded, TextDelta, ThinkingDelta
-from helix_temporal.core.head import Placement
 from helix_temporal.core.messages import Message, Usage
 from helix_temporal.core.records import Fence, Log, SessionRecord
 from helix_temporal.core.rules import replies
@@ -65,9 +64,7 @@ async def _reply(store: SessionStore, fence: Fence, attempt: int = 1) -> None:
     reply = Message.assistant("Hello")
     await store.ledger.commit(
         "s",
-        lambda c: replies.accept_reply(
-            c, fence, attempt, reply, Usage(), lambda _: Admission(Placement())
-        ),
+        lambda c: replies.accept_reply(c, fence, attempt, reply, Usage(), lambda _: Admission()),
     )
 
 

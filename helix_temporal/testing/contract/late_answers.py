@@ -10,6 +10,7 @@ from helix_temporal.core.rules import editing, late, rewinding
 from helix_temporal.stores import SessionStore
 from helix_temporal.testing.contract.arranging import (
     ODD_STRINGS,
+    RIVALS,
     contents,
     end_run,
     overtaken,
@@ -22,7 +23,6 @@ from helix_temporal.testing.contract.arranging import (
 from helix_temporal.testing.contract.fixtures import Connect, Fixtures
 from helix_temporal.testing.contract.pausing import answer, set_clock, timed_out_turn
 
-RIVALS = 4
 NOTICE = Message.user("It came late.", hidden=True)
 
 

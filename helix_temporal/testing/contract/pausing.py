@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.facts import RouteNeed
-from helix_temporal.core.head import Placement, Wait, WaitKind
+from helix_temporal.core.head import Wait, WaitKind
 from helix_temporal.core.messages import Message, ToolCallPart, Usage
 from helix_temporal.core.records import Fence, Route
 from helix_temporal.core.rules import answers, replies, waits
@@ -30,9 +30,9 @@ async def pause(store: SessionStore, *call_ids: str, kind: WaitKind = "client") 
 
     def judge(call: ToolCallPart) -> Admission:
         if call.call_id == SERVER_CALL:
-            return Admission(Placement())
+            return Admission()
         schema = {"type": "string"} if kind == "client" else None
-        return Admission(Placement(), Wait(kind=kind, timeout=TIMEOUT), schema)
+        return Admission(wait=Wait(kind=kind, timeout=TIMEOUT), result_schema=schema)
 
     def reply(commit: Commit) -> None:
         attempt = replies.begin_attempt(commit, fence, 0, None)
