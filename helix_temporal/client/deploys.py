@@ -125,6 +125,7 @@ class Deploys:
 
     async def retire(self, version: str) -> None:
         """Take a drained version out of use."""
+        # A dry run, so that the current version is refused as such, and not for its runs.
         (await self._records.load(self._link.app)).wind_down(version, "retired")
         if runs := await self.runs(version):
             sessions = ", ".join(repr(run.session_id) for run in runs[:5])

@@ -243,7 +243,7 @@ class Head(Frozen):
 
     @property
     def digests(self) -> list[str]:
-        """The blobs that it refers to, besides those of its rows."""
+        """The blobs of its staged results, outputs and schemas. Attachments are left out."""
         refs = [call.result.ref for call in self.calls if call.result]
         refs.append(self.step.output.ref if self.step and self.step.output else None)
         refs.append(self.turn.output.ref if self.turn.output else None)

@@ -58,7 +58,7 @@ class Window:
 
     @property
     def tokens(self) -> int:
-        """About how many tokens is sent."""
+        """About how many tokens are sent."""
         return sum(map(weight, self.messages))
 
     def next_stretch(self, keep: int, most: int, room: int) -> tuple[list[Message], int]:

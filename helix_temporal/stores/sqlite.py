@@ -30,7 +30,7 @@ _VALUE = "SELECT CAST(data AS BLOB) FROM helix_values WHERE name = ?"
 
 
 class SqliteBackend:
-    """Runs every statement on a thread of its own, so the event loop never waits for the disk."""
+    """Has one thread for all its statements, so the event loop never waits for the disk."""
 
     def __init__(self, path: str | Path) -> None:
         self._path = Path(path)

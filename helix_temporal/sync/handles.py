@@ -28,7 +28,7 @@ class ResultTimeoutError(HelixError, TimeoutError):
 
 
 class Handle:
-    """Finds its async twin anew for each call, so that it outlasts a change of connection."""
+    """Finds its async twin at each call, so that it can be made before the client connects."""
 
     def __init__(self, portal: Callable[[], Portal], twin: Callable[[client.Helix], Any]) -> None:
         self._portal = portal

@@ -47,10 +47,8 @@ def cut_to(draft: Draft, head: Head, count: int) -> Head:
     """`head` with the first `count` live messages, for a moment that nothing has kept."""
     last = [row.message for row in draft.rows(count - 1, count)]
     turn = Progress(is_complete=all(m.role == "assistant" and not m.partial for m in last))
-    rows, companions = (
-        spans.cut(draft.head.rows, 0, count),
-        tuple(c for c in head.children if c.name),
-    )
+    rows = spans.cut(draft.head.rows, 0, count)
+    companions = tuple(c for c in head.children if c.name)
     return replace(head, rows=rows, step=None, turn=turn, children=companions)
 
 

@@ -65,11 +65,8 @@ def drain(commit: Commit) -> None:
     """A turn that this commit has ended is followed by the next. After a stop, the queue waits."""
     session = commit.session
     ended = commit.ended_runs[-1].status if commit.ended_runs else None
-    if (
-        ended in (RunStatus.COMPLETED, RunStatus.FAILED)
-        and session.queue
-        and not session.is_executing
-    ):
+    is_turn_over = ended in (RunStatus.COMPLETED, RunStatus.FAILED)
+    if is_turn_over and session.queue and not session.is_executing:
         start_next(commit)
 
 

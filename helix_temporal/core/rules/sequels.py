@@ -7,7 +7,7 @@ from helix_temporal.core import events
 from helix_temporal.core.commit import Commit
 from helix_temporal.core.data import replace
 from helix_temporal.core.events import Origin, StoredEvent, SubagentEnd, SubagentStart
-from helix_temporal.core.records import CallRecord, Log, Parent, Side
+from helix_temporal.core.records import CallRecord, Log, Parent, SessionRecord, Side
 from helix_temporal.core.rules import stopping
 from helix_temporal.core.rules.family import UNFINISHED, look_at_children, resolve_calls
 from helix_temporal.core.rules.queueing import drain
@@ -52,14 +52,13 @@ def _dismiss_orphans(commit: Commit) -> None:
         stopping.dismiss(orphan)
 
 
+def _seen_by_parent(session: SessionRecord) -> tuple[object, ...]:
+    return session.lengths, session.head, session.usage, session.queue
+
+
 def _report(child: Commit, link: Parent) -> None:
     now, was = child.session, child.reported
-    if (now.lengths, now.head, now.usage, now.queue) == (
-        was.lengths,
-        was.head,
-        was.usage,
-        was.queue,
-    ):
+    if _seen_by_parent(now) == _seen_by_parent(was):
         return
     parent = child.parent
     assert parent
