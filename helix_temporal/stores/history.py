@@ -28,7 +28,7 @@ PARSED_ROW_OVERHEAD = 1200
 
 @dataclass
 class _Prefix:
-    """The messages at `rows`, parsed. Rows are immutable, so this is never stale."""
+    """The messages at `rows`, parsed. Rows are immutable, so only a loss makes this stale."""
 
     rows: Spans = ()
     messages: list[Message] = field(default_factory=list)
@@ -55,7 +55,13 @@ class History:
         self._cached_bytes -= known.size
         if spans.cut(rows, 0, len(known.messages)) != known.rows:
             known = _Prefix()
-        tail = await self.read(session, len(known.messages))
+        # A failover can lose rows, whose positions others then take. So the last is read again.
+        last = known.messages[-1:]
+        tail = await self.read(session, len(known.messages) - len(last))
+        if tail[: len(last)] == last:
+            del tail[: len(last)]
+        else:
+            known, tail = _Prefix(), await self.read(session)
         size = sum(map(_weight, tail))
         messages = known.messages + tail
         self._remember(session.incarnation, _Prefix(rows, messages, known.size + size))

@@ -4,9 +4,10 @@ import pytest
 
 from helix_temporal.core import spans
 from helix_temporal.core.commit import Commit
+from helix_temporal.core.data import encode
 from helix_temporal.core.errors import HistoryIncompleteError, InvalidInputError
 from helix_temporal.core.messages import Message
-from helix_temporal.core.records import Side
+from helix_temporal.core.records import Row, Side
 from helix_temporal.stores import Backend, SessionStore
 from helix_temporal.stores.history import PAGE
 from helix_temporal.testing.contract.arranging import contents, overwrite, said
@@ -58,7 +59,7 @@ class HistoryContract(Fixtures):
         assert await _load(store) == said(*"abxyz")
         assert await store.get_messages("s", offset=1, limit=2) == said(*"bx")
 
-    async def test_the_next_load_reads_only_the_new_rows(self, backend: Backend) -> None:
+    async def test_the_next_load_reads_on_from_the_last_row(self, backend: Backend) -> None:
         reads = []
 
         async def read_log(key: str, log: str, start: int, stop: int) -> list[bytes]:
@@ -71,7 +72,18 @@ class HistoryContract(Fixtures):
         await store.append_messages("s", said("d"))
 
         assert await _load(store) == said(*"abcd")
-        assert reads == [(0, 3), (3, 4)]
+        assert reads == [(0, 3), (2, 4)]
+
+    async def test_rows_that_took_the_place_of_lost_ones_are_loaded(
+        self, store: SessionStore
+    ) -> None:
+        await store.create_session("s", "agent", messages=said(*"abc"))
+        await _load(store)
+        rows = [encode(Row(position=n, message=m)) for n, m in enumerate(said(*"axy"))]
+
+        await overwrite(store, entries=[("rows", n, row) for n, row in enumerate(rows)])
+
+        assert await _load(store) == said(*"axy")
 
     async def test_an_id_that_is_used_again_never_loads_its_old_rows(
         self, store: SessionStore
