@@ -28,7 +28,7 @@ from helix_temporal.core.errors import (
     LimitExceededError,
     SessionNotFoundError,
 )
-from helix_temporal.core.head import Call
+from helix_temporal.core.head import Call, Head
 from helix_temporal.core.ids import short_hash
 from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
 from helix_temporal.core.payloads import (
@@ -77,6 +77,10 @@ class HeadStart:
         firsts = [lane[0].call_id for lane in lanes_of(request.calls)]
         started = {each: _start(host, request.fence, each, self.nonce, commit) for each in firsts}
         return replace(self, started=started)
+
+    def found_in(self, head: Head) -> Self:
+        """With the calls that it did start, though the commit's acknowledgement was lost."""
+        return replace(self, started={c.id: None for c in head.calls if c.nonce == self.nonce})
 
 
 async def run_calls(host: Host, request: CallsInput, ahead: HeadStart | None = None) -> CallsResult:

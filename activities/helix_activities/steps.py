@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from temporalio.activity import is_worker_shutdown
+
 from helix_activities.asking import Attempt, agent_for_step, ask, whole_request
 from helix_activities.boundary import RetryLaterError, RunFailedError, standing
 from helix_activities.bounds import apply_bounds
@@ -66,20 +68,24 @@ async def run_llm_step(host: Host, step: StepInput) -> StepResult:
                     reply = await _ask(host, attempt)
             if attempt and reply:
                 outcome, ahead = await _keep(host, step, attempt, reply, ahead)
-        outcome = outcome or await host.commit(session_id, partial(_stored_outcome, step), 0)
+        if not outcome:
+            outcome, ahead = await host.commit(session_id, partial(_catch_up, step, ahead), 0)
         if isinstance(outcome, Failure):
             raise RunFailedError(outcome)
-        if attempt and _can_run_calls_here(attempt.agent, outcome):
+        if ahead.started:
             ran = await run_calls(host, CallsInput(fence=step.fence, calls=outcome.calls), ahead)
             return outcome.model_copy(update={"calls": (), "status": ran.status})
     return outcome
 
 
-def _can_run_calls_here(agent: Agent, step: StepResult) -> bool:
+def _can_start_calls(agent: Agent, step: StepResult, commit: Commit) -> bool:
     """A local agent's plain step is one local activity. A loop of your own plans its calls."""
     is_plain = not (step.launches or step.awaited or step.finish_call_id or agent.workflow)
     are_local = bool(step.calls) and all(call.placement.local for call in step.calls)
-    return agent.local and is_plain and are_local
+    # Hooks and timers follow the commit, and a call must not count as started while they do.
+    is_delayed = commit.session.backlog or commit.head.deadlines
+    # What is left of a stopping worker's grace may be too little for a call.
+    return agent.local and is_plain and are_local and not (is_delayed or is_worker_shutdown())
 
 
 async def _begin(host: Host, step: StepInput, commit: Commit) -> Attempt | None:
@@ -176,10 +182,7 @@ async def _keep(
         if unvetted:
             raise _UnvettedError(unvetted)
         outcome = _stored_outcome(step, commit)
-        # Hooks that are due run first, and a call must not count as started while they do.
-        if isinstance(outcome, Failure) or commit.session.backlog:
-            return outcome, ahead
-        if not _can_run_calls_here(attempt.agent, outcome):
+        if isinstance(outcome, Failure) or not _can_start_calls(attempt.agent, outcome, commit):
             return outcome, ahead
         return outcome, ahead.taken(host, commit, CallsInput(fence=step.fence, calls=outcome.calls))
 
@@ -210,6 +213,12 @@ def _accept(
         terms = terms_of(attempt.agent, step.gates)
         replies.accept_reply(commit, fence, number, message, reply.usage, judge, terms, not breach)
     budget.end_for(breach)
+
+
+def _catch_up(
+    step: StepInput, ahead: HeadStart, draft: Commit
+) -> tuple[StepResult | Failure, HeadStart]:
+    return _stored_outcome(step, draft), ahead.found_in(draft.head)
 
 
 def _stored_outcome(step: StepInput, draft: Commit) -> StepResult | Failure:

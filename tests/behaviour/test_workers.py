@@ -17,7 +17,7 @@ from helix_workers import HelixPlugin, Timing, Worker, local
 from tests.support.looking import transcript, turn
 from tests.support.starts import Starts
 from tests.support.stores import on
-from tests.support.waiting import Gate
+from tests.support.waiting import Gate, eventually
 
 pytestmark = on("sqlite")
 
@@ -104,6 +104,24 @@ async def test_a_stopping_worker_hands_a_local_step_over_after_its_grace(service
     gate.open()
     async with Worker([agent], **services):
         assert (await run.result()).output == "done"
+
+
+async def test_a_stopping_worker_leaves_a_local_step_s_calls_to_the_next(services, client):
+    async def call_once_stopping(request):
+        await activity.wait_for_worker_shutdown()
+        return call("pass_through")
+
+    gate, model, helix = Gate(), ScriptedModel(call_once_stopping, "done"), await client()
+    agent = Agent("a", model=model, tools=[gate.pass_through], local=True)
+    async with Worker([agent], timing=Timing(grace=10), **services):
+        run = await helix.execute("a", "go", session_id="s")
+        await eventually(lambda: model.requests)
+
+    assert gate.arrivals == 0
+    gate.open()
+    async with Worker([agent], **services):
+        await run.result()
+    assert (await transcript(helix))[2:] == ["pass_through -> null", "assistant: done"]
 
 
 async def test_a_closed_client_says_so(services):

@@ -1,7 +1,7 @@
 """Fails just before and just after each commit of a story, with an error and with a death.
 
-Each disturbed telling must end as the undisturbed one does. Only a death may leave one call's
-outcome unknown. The tellings of one story run side by side, each in a session of its own.
+Each disturbed telling must end as the undisturbed one does. Only a death may leave an outcome
+unknown. The tellings of one story run side by side, each in a session of its own.
 """
 
 import asyncio
@@ -137,7 +137,7 @@ def with_hooks(shop):
 CALLS = [charge("tea"), charge("jam"), call("reserve"), call("mail", item="receipt")]
 STORIES = {
     "tools": (lambda shop: shop.agent(CALLS, "done"), one_turn),
-    "local tools": (lambda shop: shop.agent(CALLS[:2], call("close"), local=True), one_turn),
+    "local tools": (lambda shop: shop.agent(CALLS, call("close"), local=True), one_turn),
     "finish": (
         lambda shop: shop.agent([call("__finish__"), charge("tea"), call("ask")], output=Basket),
         answered,
@@ -191,8 +191,8 @@ async def tell(helix, store, shop, story, fault):
     )
 
 
-def check(fault, ending, expected):
-    assert len(ending.unknown) <= fault.dies, fault
+def check(fault, ending, expected, calls_at_once=1):
+    assert len(ending.unknown) <= fault.dies * calls_at_once, fault
     assert expected.charged - Counter(ending.unknown) <= ending.charged <= expected.charged, fault
     lines = [
         usual if ending.unknown and line.endswith("-> outcome_unknown") else line
@@ -226,7 +226,8 @@ async def test_a_story_ends_the_same_wherever_it_fails(story, store_url, request
 
     assert (expected.status, expected.unknown) == ("completed", [])
     for fault, ending in zip(faults, endings, strict=True):
-        check(fault, ending, expected)
+        # One local activity runs `charge` and `mail` side by side, and both die with it.
+        check(fault, ending, expected, calls_at_once=2 if story == "local tools" else 1)
 
 
 async def test_a_migration_ends_the_same_wherever_it_fails(postgres_url, temporal_address, stack):
