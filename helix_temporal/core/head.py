@@ -221,6 +221,13 @@ class Head(Frozen):
             yield from child.head.pending(child.session_id)
 
     @property
+    def descendants(self) -> Iterator[Child]:
+        """Its children, and theirs."""
+        for child in self.children:
+            yield child
+            yield from child.head.descendants
+
+    @property
     def runnable(self) -> tuple[Call, ...]:
         """The calls that a worker may run now. A finish tool comes after all its siblings."""
         step = self.step
@@ -243,8 +250,9 @@ class Head(Frozen):
 
     @property
     def digests(self) -> list[str]:
-        """The blobs of its staged results, outputs and schemas. Attachments are left out."""
-        refs = [call.result.ref for call in self.calls if call.result]
+        """The blobs of its staged results, outputs and schemas."""
+        results = [call.result for call in self.calls if call.result]
+        refs = [part.ref for result in results for part in (result, *result.attachments)]
         refs.append(self.step.output.ref if self.step and self.step.output else None)
         refs.append(self.turn.output.ref if self.turn.output else None)
         schemas = [call.wait.result_schema for call in self.calls if call.wait]

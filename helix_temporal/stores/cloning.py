@@ -62,8 +62,6 @@ class Copy:
         self._state = await ledger.state(source.id, head.state)
         digests = {digest for message in self._messages for digest in previews.digests(message)}
         digests.update(digest for each in heads for digest in each.digests)
-        staged = (call.result for each in heads for call in each.calls if call.result)
-        digests.update(d for result in staged for d in previews.digests(Message.tool(result)))
         numbers = {str(queued.number) for view in self._views for queued in view.queue}
         self._queued = await ledger.named_records(source.id, Side.QUEUED, Message, numbers)
         digests.update(d for message in self._queued.values() for d in previews.digests(message))

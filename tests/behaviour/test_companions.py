@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -152,6 +153,22 @@ async def test_a_companion_s_approval_is_answered_at_the_root(helix, waits):
     if waits:
         await answered.run.result()
     assert (await do(helix, WAIT))["result"] == "risk"
+
+
+async def test_retention_keeps_a_tree_while_a_companion_s_companion_waits(serve, team):
+    order = call("companion__spawnAgent", agent="a", name="al", message=json.dumps([spawn("risk")]))
+    helix = await serve(Agent("top", model=ScriptedModel(order, "ok"), companions=[team.agent]))
+    session = helix.session("s")
+    await turn(helix, "top")
+
+    async def only_the_grandchild_waits():
+        return await statuses(session) == ["completed"] and (await session.info()).pending
+
+    await eventually(only_the_grandchild_waits)
+
+    assert await helix.store.delete_sessions(older_than=timedelta(0)) == 0
+    await session.cancel()
+    assert await helix.store.delete_sessions(older_than=timedelta(0)) == 1
 
 
 async def test_a_rewind_takes_companions_back_and_stops_those_born_later(helix, team):

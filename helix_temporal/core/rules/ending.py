@@ -62,7 +62,7 @@ def delete(commit: Commit) -> None:
 def expire(commit: Commit, cutoff: datetime) -> bool:
     """Remove a tree if it has been idle since before `cutoff`, and waits for nobody."""
     session = commit.session
-    statuses = [session.status, *(child.status for child in session.head.children)]
+    statuses = [session.status, *(child.status for child in session.head.descendants)]
     if session.updated_at < cutoff and not session.parent and not set(statuses) & set(UNFINISHED):
         delete(commit)
     return commit.deletes

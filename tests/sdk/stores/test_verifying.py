@@ -3,7 +3,7 @@
 import pytest
 from pydantic import BaseModel
 
-from helix_temporal import Agent, ToolContext
+from helix_temporal import Agent, Attachment, ToolContext, tool
 from helix_temporal.core.data import replace
 from helix_temporal.core.events import RunStarted, StatePatch, ToolStart
 from helix_temporal.core.head import SessionStatus
@@ -99,6 +99,23 @@ async def test_damage_is_found(store, damage):
     await store.ledger.commit("s", rule)
 
     assert check in {violation.check for violation in await store.verify_session("s")}
+
+
+async def test_the_loss_of_a_staged_result_s_file_is_found(helix_serve):
+    def draw():
+        return Attachment(b"a picture", "text/plain")
+
+    model = ScriptedModel([call("draw"), call("print")])
+    tools = [draw, tool(draw, name="print", approval=True)]
+    helix = await helix_serve(Agent("a", model=model, tools=tools))
+    await turn(helix, "a")
+
+    def lose_picture(commit):
+        lose_blob(commit, commit.head.calls[0].result.attachments[0].ref.digest)
+
+    await helix.store.ledger.commit("s", lose_picture)
+
+    assert [violation.check for violation in await helix.store.verify_session("s")] == ["blobs"]
 
 
 async def test_damage_to_a_child_is_found_from_its_root(store):
