@@ -130,7 +130,7 @@ class Deploys:
         if runs := await self.runs(version):
             sessions = ", ".join(repr(run.session_id) for run in runs[:5])
             raise deploy_refused(
-                f"Version {version!r} has {len(runs)} runs ({sessions}). Drain it."
+                f"Version {version!r} still has runs: {len(runs)} ({sessions}). Drain it."
             )
         await self._records.change(self._link.app, lambda d: d.wind_down(version, "retired"))
 

@@ -39,6 +39,9 @@ async def test_each_excess_is_refused_by_name_under_a_memory_cap(
     assert program.status == 0, program
     outcomes = list(map(json.loads, (tmp_path / "report").read_text().splitlines()))
     assert {way for way, *_ in outcomes} == CODES.keys()
+    assert {limit for _, _, limit, *_ in outcomes} >= InputLimits.model_fields.keys() - {
+        "marker_days"
+    }
     assert [
         (way, name, code, message)
         for way, name, limit, code, message in outcomes

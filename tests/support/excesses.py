@@ -29,9 +29,10 @@ from helix_workers.server import create_app
 from helix_workers.server.app import MAX_BODY_BYTES
 from helix_workers.testing import in_process
 from tests.support.looking import results, turn
+from tests.support.waiting import Gate
 
 MEMORY, CPU_SECONDS = 1024 * MIB, 60
-MOST = InputLimits(workspace_files=100)
+MOST = InputLimits(workspace_files=100, children=8)
 FULL = "x" * MOST.message_bytes
 TERABYTE = 2**40
 
@@ -116,6 +117,13 @@ def fill(ctx: ToolContext[None], size: int) -> None:
     sparse(ctx.workspace / "f", size)
 
 
+def pass_on(request):
+    result = request.messages[-1].result
+    if result.is_error:
+        report("call", "an agent that calls itself", "child_depth", result.error_code, result.text)
+    return "ok"
+
+
 def report(way, name, limit, code, message):
     with Path("report").open("a") as file:
         print(json.dumps([way, name, limit, code, message[:1000]]), file=file)
@@ -182,6 +190,8 @@ REPLIES = {
     "calls": ("calls_per_step", [call("captions")] * (MOST.calls_per_step + 1)),
     "parts": ("parts_per_message", ["x"] * MOST.parts_per_message + [call("captions")]),
 }
+DELEGATION, CHORE = call("subagent__nesting", message="go"), call("subagent__leaf", message="go")
+LEAF = Agent("leaf", model=ScriptedModel("ok"))
 AGENTS = [
     Agent(
         "a",
@@ -196,6 +206,9 @@ AGENTS = [
         workspace=True,
     ),
     *(Agent(name, model=ScriptedModel(reply)) for name, (_, reply) in REPLIES.items()),
+    Agent("stuck", model=ScriptedModel(Gate().then("never"))),
+    Agent("nesting", model=ScriptedModel(DELEGATION, pass_on), subagents=["nesting"]),
+    Agent("crowding", model=ScriptedModel([CHORE] * (MOST.children + 1), "ok"), subagents=[LEAF]),
 ]
 
 
@@ -209,6 +222,19 @@ async def through_a_run(helix):
     for name, (limit, _) in REPLIES.items():
         error = (await turn(helix, name, session_id=name)).error
         report("reply", name, limit, error.code, error.message)
+
+
+async def through_many_runs(helix):
+    async def queue_for_ever():
+        while True:
+            await helix.execute("stuck", "go", session_id="stuck", if_busy="queue")
+
+    await attempt("sdk", "endless messages", "queued_messages", queue_for_ever)
+    await helix.session("stuck").cancel()
+    assert (await turn(helix, "nesting", session_id="nesting")).output == "ok"
+    assert (await turn(helix, "crowding", session_id="crowding")).output == "ok"
+    last = (await results(helix, "crowding"))[-1]
+    report("call", "one child too many", "children", last.error_code, last.text)
 
 
 async def through_http(helix):
@@ -280,6 +306,7 @@ async def in_this_process():
         await through_http(helix)
         assert await helix.sessions() == []
         await through_a_run(helix)
+        await through_many_runs(helix)
 
 
 if __name__ == "__main__":
