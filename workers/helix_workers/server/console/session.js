@@ -34,7 +34,7 @@ export function sessionView({ path, about, signal }) {
   };
 
   const [header, waiting, notices] = [h("header.bar"), h("div.stack"), h("div.stack")];
-  const offline = h("div.offline", { role: "status", hidden: true }, "Connection lost. Reconnecting…");
+  const offline = h("div.offline", { role: "status", hidden: true });
   const transcript = new Transcript(path, {
     edit: (index, text) => act("edit", { message_index: index, text }),
     branch: (index) => branch({ message_index: index }),
@@ -73,7 +73,8 @@ export function sessionView({ path, about, signal }) {
     show(snapshot.session);
   }, (error) => error.status && error.status !== 404 && toast(error));
 
-  function onConnected(isConnected) {
+  function onConnected(isConnected, trouble = "Connection lost. Reconnecting…") {
+    offline.textContent = trouble;
     offline.hidden = isConnected;
     if (isConnected) refresh();
   }
@@ -98,8 +99,7 @@ export function sessionView({ path, about, signal }) {
         if (error.status >= 400 && error.status < 500 && !(session && error.status === 422)) {
           return fill(root, empty("This session can't be opened", error.message, h("a", { href: "#/" }, "Start a new one")));
         }
-        offline.hidden = false;
-        if (error.status === 500) offline.textContent = `${error.message} Trying again…`;
+        onConnected(false, error.status === 500 ? `${error.message} Trying again…` : undefined);
         await pause(2000);
       }
     }
