@@ -27,7 +27,7 @@ async def main(*parts: Literal[*PARTS], out: Path = Path("build/benchmarks")):
     """Measure Helix, its peers and bare Temporal on the same servers.
 
     Args:
-        parts: Default: all, which takes about half an hour on two cores.
+        parts: Default: all, which takes about 35 minutes on two cores.
         out: The folder for `figures.json` and `step-cost.svg`.
     """
     out.mkdir(parents=True, exist_ok=True)
