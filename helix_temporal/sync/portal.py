@@ -67,6 +67,10 @@ class Portal:
                 raise InvalidInputError(CLOSED)
             future = asyncio.run_coroutine_threadsafe(self._tracked(function), self._loop)
         try:
+            # A signal that comes just before a thread blocks is handled only when it wakes.
+            while not future.done():
+                with suppress(TimeoutError):
+                    future.exception(timeout=1)
             return future.result()
         except CancelledError:
             raise InvalidInputError(CLOSED) from None

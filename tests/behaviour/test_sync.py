@@ -105,7 +105,16 @@ def test_threads_share_one_connection(start):
     assert names.count("helix-sync") == 1
 
 
+@pytest.fixture
+def _ctrl_c():
+    """A suite that a shell runs in the background inherits SIGINT ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
 @on("sqlite")
+@pytest.mark.usefixtures("_ctrl_c")
 def test_a_timeout_ctrl_c_and_a_dropped_iterator_end_the_wait_and_not_the_run(start, services):
     gate, main = Gate(), threading.get_ident()
     agent = Agent("a", model=ScriptedModel(gate.then("done")))
