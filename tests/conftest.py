@@ -1,4 +1,4 @@
-"""The services that tests run against, and an environment without the developer's settings."""
+"""The services that tests run against, and an environment without the machine's own settings."""
 
 import gc
 import os
@@ -16,7 +16,8 @@ from tests.support.services import LoopThread, fresh_prefix, fresh_schema, serve
 from tests.support.stores import STORES
 
 _SETTING = re.compile(
-    r"HELIX_(?!TEST_|PROGRAMS_DIR$).*|(TEMPORAL|OPENAI|ANTHROPIC)_.*|.*_(API_KEY|BASE_URL)"
+    r"HELIX_(?!TEST_|PROGRAMS_DIR$).*|(TEMPORAL|OPENAI|ANTHROPIC|OTEL)_.*|.*_(API_KEY|BASE_URL)"
+    r"|CI|GITHUB_ACTIONS|FORCE_COLOR|NO_COLOR|COLUMNS"
 )
 
 

@@ -1,6 +1,5 @@
 """Settings, fallbacks, prices and recordings, in whole runs."""
 
-import os
 import sys
 
 import pytest
@@ -18,8 +17,7 @@ pytestmark = on("sqlite")
 
 @pytest.fixture
 def env(services):
-    settings = {"HELIX_TEMPORAL": services["temporal"], "HELIX_STORE": services["store"]}
-    return {name: value for name, value in os.environ.items() if name != "CI"} | settings
+    return {"HELIX_TEMPORAL": services["temporal"], "HELIX_STORE": services["store"]}
 
 
 async def test_a_misspelt_setting_stops_the_worker_from_starting(serve, wire):
@@ -68,16 +66,19 @@ async def test_a_tree_of_agents_replays_under_other_ids_until_it_diverges(serve,
 async def test_the_how_to_on_models_falls_back_and_prices_the_answer(wire, env, tmp_path):
     wire.script(HttpError(529), HttpError(503), Reply("Hi.", input_tokens=2000, output_tokens=500))
 
-    assert await run_howto("models.md", tmp_path, env | wire.env) == "Hi. $0.0020\n"
+    assert await run_howto("models.md", tmp_path, env) == "Hi. $0.0020\n"
 
 
-async def test_the_how_to_on_recording_replays_with_no_key_and_no_sdk(wire, env, tmp_path):
+async def test_the_how_to_on_recording_replays_with_no_key_and_no_sdk(
+    wire, env, tmp_path, monkeypatch
+):
     wire.script(Reply(Call("stock", {"item": "kettle"})), "Twelve.")
-    assert await run_howto("recording.md", tmp_path, env | wire.env) == "Twelve.\n"
+    assert await run_howto("recording.md", tmp_path, env) == "Twelve.\n"
 
     loaded = "print({'pydantic_ai', 'openai', 'anthropic'} & set(__import__('sys').modules))"
     (tmp_path / "howto.py").write_text(python_blocks("recording.md")[0] + loaded)
-    keyless = {name: value for name, value in env.items() if name not in wire.env}
-    replay = await finished(sys.executable, "howto.py", cwd=tmp_path, env=keyless)
+    for name in wire.env:
+        monkeypatch.delenv(name)
+    replay = await finished(sys.executable, "howto.py", cwd=tmp_path, env=env)
 
     assert replay.out == "Twelve.\nset()\n", replay

@@ -16,8 +16,7 @@ NOBODY = "nobody:at-all"
 
 
 @pytest.fixture
-def path(tmp_path, monkeypatch):
-    monkeypatch.delenv("CI", raising=False)
+def path(tmp_path):
     return tmp_path / "recordings" / "talk.json"
 
 
