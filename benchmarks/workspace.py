@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from helix_temporal import Agent
-from helix_temporal.core.records import Side
+from helix_temporal.core.session.records import Side
 from helix_temporal.stores import keys
 from helix_temporal.testing import ScriptedModel, call
 from helix_temporal.workspaces import write_file

@@ -1,12 +1,7 @@
 """Helix Temporal's SDK: what an application imports."""
 
-from helix_temporal.agent import Agent
-from helix_temporal.attachments import Attachment
 from helix_temporal.client import Answered, Helix, Run, RunResult, Session, connect
 from helix_temporal.client.files import SessionFiles
-from helix_temporal.compaction import Compaction
-from helix_temporal.context import ToolContext
-from helix_temporal.core.budget import Limits
 from helix_temporal.core.errors import (
     AgentAlreadyRunningError,
     CommitStoppedError,
@@ -18,9 +13,7 @@ from helix_temporal.core.errors import (
     RunSupersededError,
     SessionNotFoundError,
 )
-from helix_temporal.core.events import Event, PendingCall
-from helix_temporal.core.head import SessionStatus
-from helix_temporal.core.limits import InputLimits
+from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.messages import AttachmentPart, Message, Usage
 from helix_temporal.core.planner import (
     DeferredCalls,
@@ -33,16 +26,23 @@ from helix_temporal.core.planner import (
     is_not_executed_tool_result,
     plan_step_processing,
 )
-from helix_temporal.core.records import Checkpoint, RunStatus
 from helix_temporal.core.rules.answers import AnswerStatus
-from helix_temporal.hooks import Deny, HookContext, Hooks
+from helix_temporal.core.session.events import Event, PendingCall
+from helix_temporal.core.session.head import SessionStatus
+from helix_temporal.core.session.records import Checkpoint, RunStatus
+from helix_temporal.core.session.usage_limits import Limits
+from helix_temporal.definitions.agent import Agent
+from helix_temporal.definitions.attachments import Attachment
+from helix_temporal.definitions.compaction import Compaction
+from helix_temporal.definitions.hooks import Deny, HookContext, Hooks
+from helix_temporal.definitions.stop_when import Step
+from helix_temporal.definitions.tool_context import ToolContext
+from helix_temporal.definitions.tool_source import ToolSource
+from helix_temporal.definitions.tools import OutcomeUnknownError, Tool, ToolError, tool
 from helix_temporal.mcp import MCPServer
 from helix_temporal.models import priced
-from helix_temporal.progress import Step
-from helix_temporal.sources import ToolSource
 from helix_temporal.stores import SessionStore
-from helix_temporal.stores.usage import RunUsage, StepUsage, UsageReport
-from helix_temporal.tools import OutcomeUnknownError, Tool, ToolError, tool
+from helix_temporal.stores.queries.usage import RunUsage, StepUsage, UsageReport
 from helix_temporal.workspaces.changes import FileChange, FileInfo
 
 __all__ = [

@@ -17,10 +17,10 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanContext, SpanKind, StatusCode, TraceFlags, Tracer
 
 from helix_temporal.core import ids
-from helix_temporal.core.data import well_formed
 from helix_temporal.core.errors import HelixError
-from helix_temporal.core.head import Trace
-from helix_temporal.core.records import RunRecord, SessionRecord
+from helix_temporal.core.serialization import well_formed
+from helix_temporal.core.session.head import Trace
+from helix_temporal.core.session.records import RunRecord, SessionRecord
 
 CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 

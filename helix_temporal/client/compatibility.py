@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from helix_temporal.client.link import Link
-from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import ErrorCode, HelixError
-from helix_temporal.core.head import Call
+from helix_temporal.core.session.head import Call
+from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.engine.dispatcher import Link
 
 
 async def check_resumable(link: Link, draft: Commit, calls: Sequence[Call]) -> None:
@@ -32,7 +32,7 @@ async def check_resumable(link: Link, draft: Commit, calls: Sequence[Call]) -> N
             ErrorCode.STATE_TOOL_GONE,
         )
     if agent.state_schema and draft.head.state:
-        from helix_temporal.stores.schemas import misfit  # It is slow to import.
+        from helix_temporal.json_schema import misfit  # It is slow to import.
 
         if problem := misfit(agent.state_schema, draft.state(draft.head.state)):
             raise HelixError(

@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 
 from helix_temporal.client.diagnosis import LiveRun, StuckRun, diagnose
-from helix_temporal.client.launching import reaching_temporal
-from helix_temporal.client.link import Link
-from helix_temporal.core.data import Frozen
 from helix_temporal.core.deployment import Deployment, Stage, Version, deploy_refused
+from helix_temporal.core.serialization import Frozen
+from helix_temporal.engine.dispatcher import Link
+from helix_temporal.engine.temporal import reaching_temporal
 
 POLL_INTERVAL = 0.25
 

@@ -5,11 +5,11 @@ from typing import Literal, Self
 
 from temporalio.client import WorkflowExecutionDescription
 
-from helix_temporal.client.link import Link
-from helix_temporal.core.commit import QUIET_PERIOD
-from helix_temporal.core.data import Frozen
-from helix_temporal.core.records import SessionRecord
-from helix_temporal.core.secrets import redact
+from helix_temporal.core.redaction import redact
+from helix_temporal.core.serialization import Frozen
+from helix_temporal.core.session.records import SessionRecord
+from helix_temporal.core.transaction.commit import QUIET_PERIOD
+from helix_temporal.engine.dispatcher import Link
 
 FAILING_ATTEMPTS = 3
 

@@ -6,19 +6,19 @@ from contextlib import suppress
 from functools import partial
 from pathlib import PurePosixPath
 
-from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import (
     ErrorCode,
     HelixError,
     InvalidInputError,
     InvalidStoredStateError,
 )
-from helix_temporal.core.records import SessionRecord
-from helix_temporal.core.rules.moments import find_checkpoint
+from helix_temporal.core.rules.checkpoints import find_checkpoint
+from helix_temporal.core.session.records import SessionRecord
+from helix_temporal.core.transaction.commit import Commit
 from helix_temporal.stores import SessionStore
-from helix_temporal.workspaces import transfers
+from helix_temporal.workspaces import import_export
 from helix_temporal.workspaces.changes import FileChange, FileInfo, compare
-from helix_temporal.workspaces.fetching import Fetch, load_manifest
+from helix_temporal.workspaces.fetch import Fetch, load_manifest
 from helix_temporal.workspaces.manifest import Manifest
 
 
@@ -58,9 +58,11 @@ class SessionFiles:
         new, fetch = await self._workspace(to_checkpoint_id, near=old)
         return await compare(old.entries, new.entries, fetch)
 
-    async def export(self, folder: transfers.FolderName, checkpoint_id: str | None = None) -> None:
+    async def export(
+        self, folder: import_export.FolderName, checkpoint_id: str | None = None
+    ) -> None:
         """Write the files to a folder, which must be new or empty."""
-        await transfers.export(folder, *await self._workspace(checkpoint_id))
+        await import_export.export(folder, *await self._workspace(checkpoint_id))
 
     async def _workspace(
         self, checkpoint_id: str | None, near: Manifest | None = None

@@ -9,22 +9,22 @@ from pydantic import BaseModel
 from temporalio.client import Client
 
 from helix_temporal import tracing
-from helix_temporal.agent import Agent, OutputT
-from helix_temporal.attachments import Prompt
-from helix_temporal.client import turns
 from helix_temporal.client.deploys import Deploys
-from helix_temporal.client.launching import TemporalEngine
-from helix_temporal.client.link import Link
 from helix_temporal.client.run import Run
+from helix_temporal.client.send import send
+from helix_temporal.client.services import ConnectOptions, open_store, open_temporal, settings_of
 from helix_temporal.client.session import Session
 from helix_temporal.core.errors import InvalidInputError
-from helix_temporal.core.head import SessionStatus
 from helix_temporal.core.ids import new_session_id
-from helix_temporal.core.rules.messaging import IfBusy
-from helix_temporal.services import ConnectOptions, open_store, open_temporal, settings_of
-from helix_temporal.stores.views import SessionSummary
-from helix_temporal.values import STATE, to_data
-from helix_temporal.workspaces.transfers import FolderName
+from helix_temporal.core.rules.inbox import IfBusy
+from helix_temporal.core.session.head import SessionStatus
+from helix_temporal.definitions.agent import Agent, OutputT
+from helix_temporal.definitions.attachments import Prompt
+from helix_temporal.engine.dispatcher import Link
+from helix_temporal.engine.temporal import TemporalEngine
+from helix_temporal.json_values import STATE, to_data
+from helix_temporal.stores.queries.views import SessionSummary
+from helix_temporal.workspaces.import_export import FolderName
 
 
 class Helix:
@@ -82,7 +82,7 @@ class Helix:
         session_id = new_session_id() if session_id is None else session_id
         about = {"gen_ai.agent.name": name, "gen_ai.conversation.id": session_id}
         with tracing.span(f"execute {name}", SpanKind.PRODUCER, about):
-            return await turns.send(
+            return await send(
                 self._link,
                 session_id,
                 name,

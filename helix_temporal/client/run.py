@@ -5,18 +5,18 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any, Generic, Self
 
-from helix_temporal.agent import OutputT
-from helix_temporal.client.link import Link
-from helix_temporal.client.stops import stop
+from helix_temporal.client.stop import stop
 from helix_temporal.core import ids
 from helix_temporal.core.errors import ErrorCode, Failure, HelixError, StoreUnavailableError
-from helix_temporal.core.events import Event, PendingCall
 from helix_temporal.core.messages import Output, Usage
-from helix_temporal.core.records import RunRecord, RunStatus, SessionRecord
-from helix_temporal.core.rules import stopping
+from helix_temporal.core.rules import run_stop
+from helix_temporal.core.session.events import Event, PendingCall
+from helix_temporal.core.session.records import RunRecord, RunStatus, SessionRecord
+from helix_temporal.definitions.agent import OutputT
+from helix_temporal.engine.dispatcher import Link
 from helix_temporal.stores import keys
-from helix_temporal.stores.feed import Cursor, Feed, changes
-from helix_temporal.stores.views import RunInfo, pending_calls
+from helix_temporal.stores.queries.event_feed import Cursor, Feed, changes
+from helix_temporal.stores.queries.views import RunInfo, pending_calls
 
 
 @dataclass(frozen=True)
@@ -76,11 +76,11 @@ class Run(Generic[OutputT]):
 
     async def interrupt(self) -> bool:
         """Stop this run, so that the session can be resumed. False if it isn't executing."""
-        return await stop(self._link, self.session_id, stopping.interrupt, self.id)
+        return await stop(self._link, self.session_id, run_stop.interrupt, self.id)
 
     async def cancel(self) -> bool:
         """End this run's turn, also if it is suspended. False if the session has moved on."""
-        return await stop(self._link, self.session_id, stopping.cancel, self.id)
+        return await stop(self._link, self.session_id, run_stop.cancel, self.id)
 
     async def _until(self, reached: Callable[[RunRecord], bool]) -> tuple[SessionRecord, RunRecord]:
         ledger, topic = self._link.store.ledger, keys.status_topic(self.session_id)

@@ -8,45 +8,37 @@ from datetime import timedelta
 from typing import Generic
 from uuid import uuid4
 
-from helix_temporal.agent import OutputT
-from helix_temporal.attachments import Prompt
-from helix_temporal.awaiting import settled
-from helix_temporal.client import turns
 from helix_temporal.client.compatibility import check_resumable
 from helix_temporal.client.files import SessionFiles
-from helix_temporal.client.launching import reaching_temporal, start_workflow
-from helix_temporal.client.link import Link
 from helix_temporal.client.run import Run
-from helix_temporal.client.stops import stop
+from helix_temporal.client.send import send, started, user_message
+from helix_temporal.client.stop import stop
 from helix_temporal.core import ids
-from helix_temporal.core.budget import Limits
-from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import (
     ErrorCode,
     HelixError,
     InvalidInputError,
     SessionNotFoundError,
 )
-from helix_temporal.core.events import Event
-from helix_temporal.core.head import SessionStatus
 from helix_temporal.core.ids import RunKind
 from helix_temporal.core.messages import Message
-from helix_temporal.core.records import Checkpoint, Log, RequestRecord, SessionRecord, Side
-from helix_temporal.core.rules import (
-    answers,
-    ending,
-    queueing,
-    restarting,
-    rewinding,
-    starting,
-    stopping,
-)
+from helix_temporal.core.rules import answers, inbox, rewind, run_end, run_start, run_stop
 from helix_temporal.core.rules.answers import AnswerStatus, Submission
-from helix_temporal.core.rules.sequels import conclude
-from helix_temporal.stores.feed import Cursor, Feed
-from helix_temporal.stores.submissions import check_fit, submission
-from helix_temporal.stores.usage import UsageReport, usage_report
-from helix_temporal.stores.views import QueuedMessage, RunInfo, SessionInfo, SessionSummary
+from helix_temporal.core.rules.propagation import conclude
+from helix_temporal.core.session.events import Event
+from helix_temporal.core.session.head import SessionStatus
+from helix_temporal.core.session.records import Checkpoint, Log, RequestRecord, SessionRecord, Side
+from helix_temporal.core.session.usage_limits import Limits
+from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.definitions.agent import OutputT
+from helix_temporal.definitions.attachments import Prompt
+from helix_temporal.engine.dispatcher import Link
+from helix_temporal.engine.temporal import reaching_temporal, start_workflow
+from helix_temporal.maybe_await import settled
+from helix_temporal.stores.answer_validation import check_fit, submission
+from helix_temporal.stores.queries.event_feed import Cursor, Feed
+from helix_temporal.stores.queries.usage import UsageReport, usage_report
+from helix_temporal.stores.queries.views import QueuedMessage, RunInfo, SessionInfo, SessionSummary
 
 CLAIM_GRACE = timedelta(seconds=1)
 """How long after a claim its caller counts as alive, and about to start the workflow."""
@@ -138,7 +130,7 @@ class Session(SessionFiles, Generic[OutputT]):
                     id=ids.run_id(draft.session, queued.number),
                     mode=queued.mode,
                     at=queued.at,
-                    text=queueing.queued_message(draft, queued).text,
+                    text=inbox.queued_message(draft, queued).text,
                 )
                 for queued in draft.session.queue
             ]
@@ -147,15 +139,15 @@ class Session(SessionFiles, Generic[OutputT]):
 
     async def withdraw(self, message_id: str) -> bool:
         """Take a message out of the queue. False if it has been delivered."""
-        return await self._link.commit(self.id, lambda c: queueing.withdraw(c, message_id))
+        return await self._link.commit(self.id, lambda c: inbox.withdraw(c, message_id))
 
     async def interrupt(self) -> bool:
         """Stop the run that is executing, and leave the session resumable. False if none is."""
-        return await stop(self._link, self.id, stopping.interrupt_tree)
+        return await stop(self._link, self.id, run_stop.interrupt_tree)
 
     async def cancel(self) -> bool:
         """End the turn, a paused one too, and leave the session failed. False if there is none."""
-        return await stop(self._link, self.id, stopping.cancel_tree)
+        return await stop(self._link, self.id, run_stop.cancel_tree)
 
     async def resume(
         self,
@@ -174,16 +166,16 @@ class Session(SessionFiles, Generic[OutputT]):
         if from_checkpoint is not None:
             said = self._message(message)
             return await self._restart(
-                version, lambda c: restarting.resume_from(c, from_checkpoint, said)
+                version, lambda c: rewind.resume_from(c, from_checkpoint, said)
             )
         if message is not None:
             kind: RunKind = "resume" if is_interrupted else "turn"
-            return await turns.send(
+            return await send(
                 self._link, self.id, session.agent, message, kind=kind, expected_version=version
             )
         if session.is_executing and await self._start_if_abandoned(session):
             return await self._latest(session)
-        _, run = await self._once(_unless_moved(version, restarting.resume), undo=True)
+        _, run = await self._once(_unless_moved(version, rewind.resume), undo=True)
         return run or await self._latest(session)
 
     async def retry(
@@ -195,9 +187,7 @@ class Session(SessionFiles, Generic[OutputT]):
     ) -> Run[OutputT]:
         """Try a failed session's turn again. `message` replaces the user's, if that is resent."""
         said = self._message(message)
-        return await self._restart(
-            expected_version, lambda c: restarting.retry(c, checkpoint_id, said)
-        )
+        return await self._restart(expected_version, lambda c: rewind.retry(c, checkpoint_id, said))
 
     async def edit(
         self,
@@ -209,18 +199,18 @@ class Session(SessionFiles, Generic[OutputT]):
         message_id: str | None = None,
     ) -> Run[OutputT]:
         """Go back to just before a user's message, and run `text` in its place."""
-        said = turns.user_message(text, self._store.limits, message_id)
+        said = user_message(text, self._store.limits, message_id)
         key = None
         if idempotency_key is not None:
             self._store.limits.check_id("An idempotency key", idempotency_key)
             key = ids.short_hash(repr((idempotency_key, message_index, text)), 32)
         return await self._restart(
-            expected_version, lambda c: restarting.edit(c, message_index, said), key
+            expected_version, lambda c: rewind.edit(c, message_index, said), key
         )
 
     async def rewind(self, checkpoint_id: str, *, expected_version: int | None = None) -> str:
         """Restore a checkpoint, and run nothing. Gives the checkpoint that undoes this."""
-        rule = _unless_moved(expected_version, lambda c: rewinding.rewind(c, checkpoint_id))
+        rule = _unless_moved(expected_version, lambda c: rewind.rewind(c, checkpoint_id))
         return (await self._once(rule))[0]
 
     async def branch(
@@ -247,13 +237,13 @@ class Session(SessionFiles, Generic[OutputT]):
     async def delete(self) -> bool:
         """Remove the session with all that it stores, ending its run. False if there was none."""
         try:
-            await self._link.commit(self.id, ending.delete)
+            await self._link.commit(self.id, run_end.delete)
         except SessionNotFoundError:
             return False
         return True
 
     def _message(self, text: Prompt | None) -> Message | None:
-        return None if text is None else turns.user_message(text, self._store.limits)
+        return None if text is None else user_message(text, self._store.limits)
 
     async def _answer(self, call_id: str, answer: Submission) -> Answered[OutputT]:
         self._store.limits.check_id("A call id", call_id)
@@ -302,7 +292,7 @@ class Session(SessionFiles, Generic[OutputT]):
             return commit, request
 
         commit, request = await self._link.commit(self.id, apply, undo=undo)
-        run = await turns.started(self._link, commit, request.run_id) if request.run_id else None
+        run = await started(self._link, commit, request.run_id) if request.run_id else None
         return request.outcome, run
 
     async def _latest(self, session: SessionRecord) -> Run[OutputT]:
@@ -332,7 +322,7 @@ def _unless_moved(
     def checked(commit: Commit) -> str | None:
         nonlocal version
         version = commit.session.version if version is None else version
-        starting.refuse_if_moved(commit.session, version)
+        run_start.refuse_if_moved(commit.session, version)
         return rule(commit)
 
     return checked

@@ -4,9 +4,9 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import Field
 
-from helix_temporal.core.data import Frozen, replace
 from helix_temporal.core.errors import ErrorCode, HelixError
-from helix_temporal.core.records import FORMAT, Route
+from helix_temporal.core.serialization import Frozen, replace
+from helix_temporal.core.session.records import FORMAT, Route
 
 MAX_UNNAMED_VERSIONS = 50
 MAX_RETIRED_VERSIONS = 20

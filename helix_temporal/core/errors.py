@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import ClassVar
 
-from helix_temporal.core.data import Frozen, well_formed
+from helix_temporal.core.serialization import Frozen, well_formed
 
 
 class ErrorCode(StrEnum):

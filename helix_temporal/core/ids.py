@@ -5,9 +5,9 @@ from hashlib import sha256
 from typing import Literal, TypeAlias
 from uuid import uuid4
 
-from helix_temporal.core.data import to_bytes
 from helix_temporal.core.errors import ErrorCode, HelixError
-from helix_temporal.core.records import Log, SessionRecord
+from helix_temporal.core.serialization import to_bytes
+from helix_temporal.core.session.records import Log, SessionRecord
 
 RunKind: TypeAlias = Literal["turn", "resume", "retry", "rewind", "branch"]
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from helix_temporal.core.activity_payloads import PendingToolCall, StepResult
 from helix_temporal.core.messages import (
     CallError,
     Message,
@@ -11,8 +12,7 @@ from helix_temporal.core.messages import (
     ToolCallPart,
     ToolResultPart,
 )
-from helix_temporal.core.payloads import PendingToolCall, StepResult
-from helix_temporal.core.records import RunStatus
+from helix_temporal.core.session.records import RunStatus
 
 FINISH = "__finish__"
 WRAPPED_OUTPUT = "__output__"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from helix_temporal.core.secrets import redact
+from helix_temporal.core.redaction import redact
 
 Word: TypeAlias = str | os.PathLike[str]
 

@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from helix_temporal.core.errors import HelixError
+from helix_temporal.definitions.tools import OutcomeUnknownError, Tool, ToolError
 from helix_temporal.mcp.addresses import Address
-from helix_temporal.mcp.catalogue import Catalogue, Entry
-from helix_temporal.mcp.line import Line
-from helix_temporal.mcp.link import Link
 from helix_temporal.mcp.options import Options, seconds
+from helix_temporal.mcp.reconnect import Link
 from helix_temporal.mcp.results import error_text, value_of
+from helix_temporal.mcp.session import Line
+from helix_temporal.mcp.tool_list import Catalogue, Entry
 from helix_temporal.mcp.transports import RequestError
-from helix_temporal.tools import OutcomeUnknownError, Tool, ToolError
 
 MOST_SENDS = 3
 DID_NOT_RUN = "The call did not run."

@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any, Self, TypeAlias, TypedDict
 
 from helix_temporal.core.errors import InvalidInputError
-from helix_temporal.tools import LONGEST_TIMEOUT
+from helix_temporal.definitions.tools import LONGEST_TIMEOUT
 
 Duration: TypeAlias = float | timedelta
 Guard: TypeAlias = bool | Callable[..., bool]

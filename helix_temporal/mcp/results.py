@@ -6,11 +6,11 @@ from typing import Any
 
 from mcp import types
 
-from helix_temporal.attachments import Attachment
-from helix_temporal.core import media
-from helix_temporal.core.data import to_json
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.messages import MAX_NAME_LENGTH
+from helix_temporal.core.serialization import to_json
+from helix_temporal.core.session import media_types
+from helix_temporal.definitions.attachments import Attachment
 
 Piece = str | Attachment
 
@@ -51,7 +51,7 @@ def _piece(block: types.ContentBlock) -> Piece:
     if isinstance(resource, types.TextResourceContents):
         return f"[Resource {resource.uri}]\n{resource.text}"
     name = resource.uri.rstrip("/").rpartition("/")[2][-MAX_NAME_LENGTH:]
-    return _file(resource.blob, resource.mime_type or media.UNKNOWN, name)
+    return _file(resource.blob, resource.mime_type or media_types.UNKNOWN, name)
 
 
 def _file(encoded: str, media_type: str, name: str = "") -> Piece:

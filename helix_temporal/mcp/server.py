@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Self, Unpack
 
 from helix_temporal.core.errors import InvalidInputError
-from helix_temporal.core.limits import InputLimits
+from helix_temporal.core.input_limits import InputLimits
+from helix_temporal.definitions.tool_source import Connection, ToolSource
 from helix_temporal.mcp.addresses import Address, Endpoint, Program, Word
 from helix_temporal.mcp.options import Options, ServerOptions
-from helix_temporal.sources import Connection, ToolSource
 
 
 @dataclass(eq=False)

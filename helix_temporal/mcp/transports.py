@@ -15,8 +15,8 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types import CONNECTION_CLOSED, PARSE_ERROR, REQUEST_TIMEOUT
 
-from helix_temporal.core.limits import MIB
-from helix_temporal.core.secrets import describe
+from helix_temporal.core.input_limits import MIB
+from helix_temporal.core.redaction import describe
 from helix_temporal.mcp.addresses import Address, Endpoint, Program
 
 LARGEST_EVENT = 64 * MIB

@@ -10,7 +10,7 @@ from helix_temporal.models.interface import (
     ToolSchema,
 )
 from helix_temporal.models.prices import priced
-from helix_temporal.models.resolving import resolve_model
+from helix_temporal.models.resolve import resolve_model
 
 __all__ = [
     "Model",

@@ -14,16 +14,16 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.tools import ToolDefinition
 
-from helix_temporal.core.data import well_formed
 from helix_temporal.core.errors import HelixError
+from helix_temporal.core.serialization import well_formed
+from helix_temporal.models.background_loop import run_aside
 from helix_temporal.models.failures import StreamEndedEarlyError, provider_error
+from helix_temporal.models.finish_reason import ended_early, stop_of
 from helix_temporal.models.history import conversation
 from helix_temporal.models.interface import Model, ModelReply, ModelRequest, OnDelta
 from helix_temporal.models.redaction import Redactor
 from helix_temporal.models.replies import sendable, store
 from helix_temporal.models.settings import RequestSettings
-from helix_temporal.models.side_loop import run_aside
-from helix_temporal.models.stops import ended_early, stop_of
 from helix_temporal.models.usage import preload_prices, usage_of
 
 LONG_HISTORY = 250

@@ -11,10 +11,10 @@ from functools import lru_cache
 
 from pydantic_ai import messages as ai
 
-from helix_temporal.core import media
-from helix_temporal.core.limits import MIB
+from helix_temporal.config.text_files import UTF16_MARKS
+from helix_temporal.core.input_limits import MIB
 from helix_temporal.core.messages import AttachmentPart
-from helix_temporal.text import UTF16_MARKS
+from helix_temporal.core.session import media_types
 
 logger = logging.getLogger("helix.models")
 
@@ -31,7 +31,9 @@ def content_of(part: AttachmentPart) -> list[str | ai.BinaryContent]:
     assert part.data
     if problem := _problem(part):
         return [_note(part.label, problem)]
-    if kind := media.sniff(part.data):  # Anthropic refuses an image whose stated type is wrong.
+    if kind := media_types.sniff(
+        part.data
+    ):  # Anthropic refuses an image whose stated type is wrong.
         return [part.label, ai.BinaryContent(part.data, media_type=kind)]
     text = f"{part.label}\n<file>\n{_text(part)}\n</file>"
     if part.size <= MAX_TEXT_BYTES:
@@ -42,12 +44,12 @@ def content_of(part: AttachmentPart) -> list[str | ai.BinaryContent]:
 
 def _problem(part: AttachmentPart) -> str | None:
     assert part.data
-    match media.sniff(part.data):
+    match media_types.sniff(part.data):
         case None if _text(part) is None:
             return "it is not text, a PDF, or a PNG, JPEG, GIF or WebP image"
         case None:
             return None
-        case media.PDF:
+        case media_types.PDF:
             too_large = part.size > MAX_PDF_BYTES
             return f"a PDF can have at most {MAX_PDF_BYTES:,} bytes" if too_large else None
         case _ if part.size > MAX_IMAGE_BYTES:

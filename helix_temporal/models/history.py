@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 
 from pydantic_ai import messages as ai
 
-from helix_temporal.core.data import to_bytes, well_formed
 from helix_temporal.core.messages import AttachmentPart, Message
+from helix_temporal.core.serialization import to_bytes, well_formed
 from helix_temporal.models.attachments import content_of
 from helix_temporal.models.replies import restore
 

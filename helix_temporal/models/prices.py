@@ -6,9 +6,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from helix_temporal.core.data import replace
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.messages import Usage
+from helix_temporal.core.serialization import replace
 from helix_temporal.models.interface import (
     Model,
     ModelChoice,
@@ -17,7 +17,7 @@ from helix_temporal.models.interface import (
     OnDelta,
     name_of,
 )
-from helix_temporal.models.resolving import resolve_model
+from helix_temporal.models.resolve import resolve_model
 
 
 def priced(

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from pydantic_ai.models import Model
 
-from helix_temporal.core.data import to_bytes, well_formed
+from helix_temporal.core.serialization import to_bytes, well_formed
 
 MAX_LINE_LENGTH = 500
 

@@ -13,7 +13,6 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 from pydantic_ai import messages as ai
 
-from helix_temporal.core.data import to_json, well_formed
 from helix_temporal.core.messages import (
     Message,
     Part,
@@ -22,6 +21,7 @@ from helix_temporal.core.messages import (
     ThinkingPart,
     ToolCallPart,
 )
+from helix_temporal.core.serialization import to_json, well_formed
 
 MAX_MESSAGE_DATA = 1024
 """Characters of JSON in `Message.provider`. More than that moves to a part of its own."""

@@ -5,10 +5,10 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeAlias
 
-from helix_temporal.awaiting import settled
-from helix_temporal.core.data import to_json
 from helix_temporal.core.errors import ErrorCode, ProviderError
 from helix_temporal.core.messages import Message, Part, TextPart, ThinkingPart, ToolCallPart, Usage
+from helix_temporal.core.serialization import to_json
+from helix_temporal.maybe_await import settled
 from helix_temporal.models.interface import Model, ModelReply, ModelRequest, OnDelta
 
 Line: TypeAlias = str | Part | Sequence[str | Part]

@@ -2,14 +2,14 @@
 
 from datetime import datetime
 
-from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import CommitStoppedError, SessionNotFoundError
-from helix_temporal.core.head import Answer
-from helix_temporal.core.records import Marker, RunStatus, Side
-from helix_temporal.core.rules import answers, editing, late, waits
-from helix_temporal.stores.ledger import Ledger
-from helix_temporal.stores.submissions import check_fit, submission
-from helix_temporal.stores.views import LateAnswer
+from helix_temporal.core.rules import answers, append_messages, late_answers, waits
+from helix_temporal.core.session.head import Answer
+from helix_temporal.core.session.records import Marker, RunStatus, Side
+from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.stores.answer_validation import check_fit, submission
+from helix_temporal.stores.queries.views import LateAnswer
+from helix_temporal.stores.transactor import Ledger
 
 
 class AnswerStore:
@@ -46,7 +46,7 @@ class AnswerStore:
             ):
                 raise CommitStoppedError(f"Run {run.id} of session {session_id!r} was stopped.")
             if fence_run_id is not None:
-                editing.hold_or_idle(commit, fence_run_id)
+                append_messages.hold_or_idle(commit, fence_run_id)
             check_fit(commit, call_id, answer)
             return answers.replace_timeout(commit, call_id, answer, expect_submitted_at)
 
@@ -66,9 +66,11 @@ class AnswerStore:
 
         def record(commit: Commit) -> bool:
             check_fit(commit, call_id, answer)
-            row = late.result_row(commit, call_id)
+            row = late_answers.result_row(commit, call_id)
             name = row.message.result.name if row and row.message.result else "a tool"
-            return late.record_late_answer(commit, answer.kind, answer.result_for(call_id, name))
+            return late_answers.record_late_answer(
+                commit, answer.kind, answer.result_for(call_id, name)
+            )
 
         return await self.ledger.commit(session_id, record)
 
@@ -82,9 +84,9 @@ class AnswerStore:
                     kind=record.kind,
                     at=record.at,
                     result=draft.whole(record.result),
-                    notice_index=late.notice_index(draft, record),
+                    notice_index=late_answers.notice_index(draft, record),
                 )
-                for record in late.late_answers(draft)
+                for record in late_answers.late_answers(draft)
             ]
 
         try:
@@ -100,7 +102,7 @@ class AnswerStore:
         """What is left of a call that waited and has its result."""
 
         def read(draft: Commit) -> Marker | None:
-            row = late.result_row(draft, call_id)
+            row = late_answers.result_row(draft, call_id)
             return draft.record(Side.MARKER, Marker, str(row.position)) if row else None
 
         return await self.ledger.commit(session_id, read)

@@ -5,14 +5,14 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Literal, Self
 
-from helix_temporal.core.data import decode, encode
 from helix_temporal.core.errors import StoreUnavailableError
-from helix_temporal.core.events import Delta
-from helix_temporal.core.records import SessionRecord
+from helix_temporal.core.serialization import decode, encode
+from helix_temporal.core.session.events import Delta
+from helix_temporal.core.session.records import SessionRecord
 from helix_temporal.stores import keys
-from helix_temporal.stores.ledger import Ledger
+from helix_temporal.stores.backends.watchers import woken
 from helix_temporal.stores.reader import guarded
-from helix_temporal.stores.watchers import woken
+from helix_temporal.stores.transactor import Ledger
 
 BATCH_INTERVAL = 0.015
 LAST_WRITE_TIMEOUT = 2.0

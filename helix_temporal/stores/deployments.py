@@ -8,14 +8,14 @@ from uuid import uuid4
 
 from pydantic import Field
 
-from helix_temporal.core.data import Frozen, decode, encode
 from helix_temporal.core.deployment import Deployment, Manifest, Version
 from helix_temporal.core.errors import InvalidStoredStateError
-from helix_temporal.core.records import FORMAT
+from helix_temporal.core.serialization import Frozen, decode, encode
+from helix_temporal.core.session.records import FORMAT
 from helix_temporal.stores import keys
-from helix_temporal.stores.ledger import Ledger
 from helix_temporal.stores.migrations import refuse_newer
 from helix_temporal.stores.reader import guarded
+from helix_temporal.stores.transactor import Ledger
 
 F = TypeVar("F", bound=Frozen)
 

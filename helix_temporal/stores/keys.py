@@ -4,9 +4,9 @@ import re
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote, unquote
 
-from helix_temporal.core.data import to_bytes
 from helix_temporal.core.ids import short_hash, tree_of
-from helix_temporal.core.records import SessionRecord
+from helix_temporal.core.serialization import to_bytes
+from helix_temporal.core.session.records import SessionRecord
 
 MAX_ESCAPED_LENGTH = 600
 """Room for an id of 200 bytes, whichever they are."""

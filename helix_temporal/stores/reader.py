@@ -6,8 +6,6 @@ from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from helix_temporal.core import facts, previews
-from helix_temporal.core.data import Frozen, decode
 from helix_temporal.core.errors import (
     HelixError,
     InvalidInputError,
@@ -15,15 +13,18 @@ from helix_temporal.core.errors import (
     SessionNotFoundError,
     StoreUnavailableError,
 )
-from helix_temporal.core.facts import Facts, Need
-from helix_temporal.core.head import StateRef
 from helix_temporal.core.messages import Content
-from helix_temporal.core.records import FORMAT, Log, SessionRecord, Side, StateEntry
-from helix_temporal.core.secrets import describe
+from helix_temporal.core.redaction import describe
+from helix_temporal.core.serialization import Frozen, decode
+from helix_temporal.core.session import blob_refs
+from helix_temporal.core.session.head import StateRef
+from helix_temporal.core.session.records import FORMAT, Log, SessionRecord, Side, StateEntry
+from helix_temporal.core.transaction import reads
+from helix_temporal.core.transaction.reads import Facts, Need
 from helix_temporal.stores import keys
 from helix_temporal.stores.backend import Backend
 from helix_temporal.stores.migrations import refuse_newer
-from helix_temporal.stores.states import rebuild_state
+from helix_temporal.stores.queries.state import rebuild_state
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Frozen)
@@ -114,7 +115,7 @@ class Reader:
         """Blobs, each checked against its digest."""
         found = await self.raw_records(session_id, Side.BLOB, digests)
         for digest in dict.fromkeys(digests):
-            if digest not in found or previews.digest_of(found[digest]) != digest:
+            if digest not in found or blob_refs.digest_of(found[digest]) != digest:
                 raise InvalidStoredStateError(
                     f"Blob {digest} of session {session_id!r} is missing or damaged."
                 )
@@ -123,7 +124,7 @@ class Reader:
     async def whole(self, session_id: str, part: C) -> C:
         """`part`, or what it is a preview of."""
         blobs = await self.blobs(session_id, [part.ref.digest] if part.ref else [])
-        return previews.restore_part(part, blobs)
+        return blob_refs.restore_part(part, blobs)
 
     async def state(self, session_id: str, ref: StateRef | None) -> dict[str, Any]:
         """The state that `ref` names. A session that has none has `{}`."""
@@ -136,7 +137,7 @@ class Reader:
         """Read what a rule asked for. Side records of one kind take one request."""
         batches = defaultdict(list)
         for need in needs:
-            if isinstance(need, facts.RecordNeed):
+            if isinstance(need, reads.RecordNeed):
                 batches[need.session_id, need.side, need.kind].append(need)
             else:
                 into[need] = await self._fact(need)
@@ -146,15 +147,15 @@ class Reader:
 
     async def _fact(self, need: Need) -> object:
         match need:
-            case facts.SessionNeed(session_id):
+            case reads.SessionNeed(session_id):
                 return await self.find(session_id)
-            case facts.RecordsNeed(session_id, side, kind):
+            case reads.RecordsNeed(session_id, side, kind):
                 return await self.records(session_id, side, kind)
-            case facts.EntriesNeed(session_id, log, kind, start, stop):
+            case reads.EntriesNeed(session_id, log, kind, start, stop):
                 return await self.entries(session_id, log, kind, start, stop)
-            case facts.BlobNeed(session_id, digest):
+            case reads.BlobNeed(session_id, digest):
                 return (await self.blobs(session_id, [digest]))[digest]
-            case facts.StateNeed(session_id, ref):
+            case reads.StateNeed(session_id, ref):
                 return await self.state(session_id, ref)
         raise AssertionError(need)
 

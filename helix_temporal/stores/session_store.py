@@ -7,9 +7,6 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self
 
-from helix_temporal.core import spans
-from helix_temporal.core.commit import Commit, Snapshot, StateChange
-from helix_temporal.core.data import replace
 from helix_temporal.core.errors import (
     ErrorCode,
     HelixError,
@@ -18,25 +15,35 @@ from helix_temporal.core.errors import (
     InvalidStoredStateError,
     SessionNotFoundError,
 )
-from helix_temporal.core.head import SessionStatus
-from helix_temporal.core.invariants import Violation
-from helix_temporal.core.limits import InputLimits
+from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.messages import Message, ToolResultPart
-from helix_temporal.core.records import Checkpoint, ChildRecord, Log, RunRecord, SessionRecord, Side
-from helix_temporal.core.rules import editing, ending, late, rewinding, starting
-from helix_temporal.core.rules.moments import find_checkpoint, head_at
+from helix_temporal.core.rules import append_messages, late_answers, rewind, run_end, run_start
+from helix_temporal.core.rules.checkpoints import find_checkpoint, head_at
+from helix_temporal.core.serialization import replace
+from helix_temporal.core.session import ranges
+from helix_temporal.core.session.head import SessionStatus
+from helix_temporal.core.session.invariants import Violation
+from helix_temporal.core.session.records import (
+    Checkpoint,
+    ChildRecord,
+    Log,
+    RunRecord,
+    SessionRecord,
+    Side,
+)
+from helix_temporal.core.transaction.commit import Commit, Snapshot, StateChange
 from helix_temporal.stores import keys
 from helix_temporal.stores.answer_store import AnswerStore
 from helix_temporal.stores.backend import Backend, Query, Stream, require_methods
-from helix_temporal.stores.cloning import Copy
+from helix_temporal.stores.clone import Copy
 from helix_temporal.stores.deployments import Deployments
-from helix_temporal.stores.history import History
-from helix_temporal.stores.ledger import Ledger
-from helix_temporal.stores.outages import PATIENCE, persistently
+from helix_temporal.stores.queries.history import History
+from helix_temporal.stores.queries.verify import verify
+from helix_temporal.stores.queries.views import RunInfo, SessionInfo, SessionSummary, pending_calls
 from helix_temporal.stores.reader import guarded, parse_session
-from helix_temporal.stores.verifying import verify
-from helix_temporal.stores.views import RunInfo, SessionInfo, SessionSummary, pending_calls
-from helix_temporal.workspaces.transfers import FolderName, read_seed
+from helix_temporal.stores.retry import PATIENCE, persistently
+from helix_temporal.stores.transactor import Ledger
+from helix_temporal.workspaces.import_export import FolderName, read_seed
 
 DEFAULT_APP = "default"
 _PAGE = 200
@@ -98,11 +105,11 @@ class SessionStore(AnswerStore):
         files = await self.initial_files(session_id, workspace)
 
         def create(commit: Commit) -> Commit:
-            starting.refuse_if_stored(commit.session)
+            run_start.refuse_if_stored(commit.session)
             commit.update(owner=owner)
-            starting.create(commit, initial, files)
+            run_start.create(commit, initial, files)
             if messages:
-                editing.append_messages(commit, messages)
+                append_messages.append_messages(commit, messages)
                 commit.checkpoint("manual")
             return commit
 
@@ -190,9 +197,9 @@ class SessionStore(AnswerStore):
         messages = self._checked(messages)
 
         def append(commit: Commit) -> int:
-            editing.hold_or_idle(commit, fence_run_id)
-            rows = editing.append_messages(commit, messages)
-            late.mark_delivered(commit, deliver_late_answers, rows)
+            append_messages.hold_or_idle(commit, fence_run_id)
+            rows = append_messages.append_messages(commit, messages)
+            late_answers.mark_delivered(commit, deliver_late_answers, rows)
             return commit.head.message_count
 
         return await self.ledger.commit(session_id, append)
@@ -214,7 +221,7 @@ class SessionStore(AnswerStore):
 
     async def truncate_messages(self, session_id: str, count: int) -> None:
         """Keep the first `count` messages. The rest stay stored, for earlier checkpoints."""
-        await self.ledger.commit(session_id, lambda commit: rewinding.truncate(commit, count))
+        await self.ledger.commit(session_id, lambda commit: rewind.truncate(commit, count))
 
     async def create_checkpoint(
         self, session_id: str, *, fence_run_id: str | None = None
@@ -222,7 +229,7 @@ class SessionStore(AnswerStore):
         """Keep the present moment. While a run executes, only it may do so."""
 
         def keep(commit: Commit) -> Checkpoint:
-            editing.hold_or_idle(commit, fence_run_id)
+            append_messages.hold_or_idle(commit, fence_run_id)
             return commit.checkpoint("manual")
 
         return await self.ledger.commit(session_id, keep)
@@ -260,9 +267,9 @@ class SessionStore(AnswerStore):
 
         def create(commit: Commit) -> None:
             if commit.session.incarnation not in tried:  # Or else an acknowledgement was lost.
-                starting.refuse_if_stored(commit.session)
+                run_start.refuse_if_stored(commit.session)
                 copy.write(commit)
-                rewinding.begin_branch(commit)
+                rewind.begin_branch(commit)
                 tried.add(commit.session.incarnation)
 
         owner = source.app, source.agent
@@ -272,7 +279,7 @@ class SessionStore(AnswerStore):
     async def delete_session(self, session_id: str) -> bool:
         """Remove a session with all that it stores, ending its run. False if there was none."""
         try:
-            await self.ledger.commit(session_id, ending.delete)
+            await self.ledger.commit(session_id, run_end.delete)
         except SessionNotFoundError:
             return False
         return True
@@ -287,7 +294,7 @@ class SessionStore(AnswerStore):
         count = 0
         async for session in self._scan(query):
             with suppress(SessionNotFoundError):
-                count += await self.ledger.commit(session.id, lambda c: ending.expire(c, cutoff))
+                count += await self.ledger.commit(session.id, lambda c: run_end.expire(c, cutoff))
         return count
 
     async def list_checkpoints(
@@ -296,7 +303,7 @@ class SessionStore(AnswerStore):
         """The checkpoints of the live history, oldest first. With `rolled_back`, the others too."""
 
         def read(draft: Commit) -> list[Checkpoint]:
-            every = spans.leading(draft.session.lengths[Log.CHECKPOINTS])
+            every = ranges.leading(draft.session.lengths[Log.CHECKPOINTS])
             return draft.read(
                 Log.CHECKPOINTS, Checkpoint, every if rolled_back else draft.head.checkpoints
             )

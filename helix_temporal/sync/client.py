@@ -8,14 +8,14 @@ from typing import Any, Self, TypeVar, Unpack
 from pydantic import BaseModel
 
 from helix_temporal import client
-from helix_temporal.agent import Agent, OutputT
-from helix_temporal.attachments import Prompt
+from helix_temporal.client.services import ConnectOptions, settings_of
 from helix_temporal.core.errors import InvalidInputError
-from helix_temporal.core.rules.messaging import IfBusy
-from helix_temporal.services import ConnectOptions, settings_of
+from helix_temporal.core.rules.inbox import IfBusy
+from helix_temporal.definitions.agent import Agent, OutputT
+from helix_temporal.definitions.attachments import Prompt
 from helix_temporal.sync.handles import Deploys, Handle, Run, Session, blocking
 from helix_temporal.sync.portal import CLOSED, Opening, Portal, refuse_if_forked, was_forked
-from helix_temporal.workspaces.transfers import FolderName
+from helix_temporal.workspaces.import_export import FolderName
 
 T = TypeVar("T")
 

@@ -8,12 +8,12 @@ from functools import wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from helix_temporal import client
-from helix_temporal.agent import Agent, OutputT
-from helix_temporal.attachments import Prompt
 from helix_temporal.client import deploys
 from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
-from helix_temporal.core.events import Event
 from helix_temporal.core.rules.answers import AnswerStatus
+from helix_temporal.core.session.events import Event
+from helix_temporal.definitions.agent import Agent, OutputT
+from helix_temporal.definitions.attachments import Prompt
 from helix_temporal.sync.portal import Portal
 
 P = ParamSpec("P")

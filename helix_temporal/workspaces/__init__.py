@@ -1,6 +1,5 @@
 """Workspaces: a session's files, and ready-made tools that work on them."""
 
-from helix_temporal.workspaces.commands import shell
 from helix_temporal.workspaces.file_tools import (
     FILE_TOOLS,
     edit_file,
@@ -9,6 +8,7 @@ from helix_temporal.workspaces.file_tools import (
     search_files,
     write_file,
 )
+from helix_temporal.workspaces.shell_tool import shell
 
 __all__ = [
     "FILE_TOOLS",

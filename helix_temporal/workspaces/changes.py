@@ -7,8 +7,8 @@ import os
 from collections.abc import Mapping
 from typing import Literal, Self
 
-from helix_temporal.core.data import Frozen
-from helix_temporal.workspaces.fetching import Fetch, batches
+from helix_temporal.core.serialization import Frozen
+from helix_temporal.workspaces.fetch import Fetch, batches
 from helix_temporal.workspaces.manifest import Entries, Entry, Kind
 
 MAX_DIFFED_BYTES = 1024 * 1024

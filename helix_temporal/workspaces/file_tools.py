@@ -13,8 +13,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from helix_temporal.context import ToolContext
-from helix_temporal.tools import tool
+from helix_temporal.definitions.tool_context import ToolContext
+from helix_temporal.definitions.tools import tool
 
 MAX_OUTPUT = 30_000
 MAX_LINE = 2_000
@@ -168,7 +168,7 @@ def _walk(ctx: ToolContext[None], top: Path, glob: str) -> Iterator[Path]:
 
 def _check_growth(size: int) -> None:
     """Two small texts can multiply to more than fits in memory, before the folder is measured."""
-    from helix_temporal.settings import Settings  # It imports the stores, which import this.
+    from helix_temporal.config.settings import Settings  # It imports the stores, which import this.
 
     Settings.resolve().limits.check_workspace(1, size)
 

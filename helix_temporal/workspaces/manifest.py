@@ -12,7 +12,7 @@ from hashlib import sha256
 from typing import Literal, NamedTuple, Self, TypeAlias
 
 from helix_temporal.core.errors import InvalidStoredStateError
-from helix_temporal.core.previews import digest_of
+from helix_temporal.core.session.blob_refs import digest_of
 
 LEAF_ENTRIES = 32
 

@@ -9,8 +9,8 @@ from functools import partial
 import pytest
 
 from helix_temporal import Helix, connect
-from helix_temporal.client.link import Link
-from helix_temporal.services import open_store, settings_of
+from helix_temporal.client.services import open_store, settings_of
+from helix_temporal.engine.dispatcher import Link
 from helix_workers import local
 from helix_workers.testing import InProcessEngine, in_process
 from tests.support.apps.effects import Effects

@@ -6,7 +6,7 @@ import pytest
 
 from helix_temporal import Agent, Attachment, HelixError, Message, tool
 from helix_temporal.core.errors import ErrorCode, ProviderError
-from helix_temporal.stores import history
+from helix_temporal.stores.queries import history
 from helix_temporal.testing import ScriptedModel, call
 from tests.support.samples import CHART, NOTES, PHOTO, REPORT
 from tests.support.stores import needs_temporal, on

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from temporalio import workflow
 
 from helix_temporal import Agent, HelixError, ToolContext, tool
-from helix_temporal.client.routing import Router
+from helix_temporal.engine.routing import Router
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, Worker, check_replay
 from helix_workers.reconciler import Reconciler

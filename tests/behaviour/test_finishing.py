@@ -11,7 +11,7 @@ from temporalio import workflow
 
 from helix_temporal import Agent, ToolContext, tool
 from helix_temporal.testing import ScriptedModel, call
-from helix_workflows.gates import FINISH_SIBLINGS
+from helix_workflows.patches import FINISH_SIBLINGS
 from tests.support.looking import events, pause, results, transcript, turn
 from tests.support.stores import needs_temporal, on
 from tests.support.wire import MODELS, Call, Reply

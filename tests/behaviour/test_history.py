@@ -4,7 +4,7 @@ import pytest
 from temporalio.api.enums.v1 import EventType
 
 from helix_temporal import Agent, Message
-from helix_temporal.core.payloads import StepResult
+from helix_temporal.core.activity_payloads import StepResult
 from helix_temporal.testing import ScriptedModel, call
 from tests.support.engines import ended
 from tests.support.looking import events, histories, replay, stored_bytes, turn

@@ -10,7 +10,7 @@ from temporalio.service import RPCStatusCode
 from helix_temporal import Agent, AgentAlreadyRunningError, HelixError, ToolContext, tool
 from helix_temporal.core.errors import ErrorCode, ProviderError
 from helix_temporal.core.rules import waits
-from helix_temporal.core.rules.editing import check_conversation
+from helix_temporal.core.rules.append_messages import check_conversation
 from helix_temporal.testing import ScriptedModel, call
 from tests.support.engines import ended
 from tests.support.looking import events, outline, snapshot, transcript, turn

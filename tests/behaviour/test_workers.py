@@ -11,7 +11,7 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.service import RPCStatusCode
 
 from helix_temporal import Agent, HelixError
-from helix_temporal.core.payloads import TURN_WORKFLOW, TurnInput
+from helix_temporal.core.activity_payloads import TURN_WORKFLOW, TurnInput
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import HelixPlugin, Timing, Worker, local
 from tests.support.looking import transcript, turn

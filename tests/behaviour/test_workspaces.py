@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
-from helix_activities import folders
+from helix_activities.tool_call import workspace_cache
 from helix_temporal import Agent, HelixError, InputLimits, ToolContext, tool
-from helix_temporal.core.previews import digest_of
-from helix_temporal.core.records import Side
+from helix_temporal.core.session.blob_refs import digest_of
+from helix_temporal.core.session.records import Side
 from helix_temporal.testing import ScriptedModel, call
 from helix_temporal.testing.contract.arranging import contents
 from helix_temporal.workspaces import FILE_TOOLS, shell
@@ -196,8 +196,8 @@ async def test_a_cached_folder_is_reused_and_put_right(serve, disk):
 
 @on("sqlite")
 async def test_the_cache_is_bounded_and_a_dead_worker_s_is_swept(serve, disk, monkeypatch):
-    monkeypatch.setattr(folders, "IDLE_FOLDERS", 2)
-    dead = plant(disk / f"{folders.PREFIX}dead", {"old/file": ""})
+    monkeypatch.setattr("helix_activities.tool_call.workspace_cache.IDLE_FOLDERS", 2)
+    dead = plant(disk / f"{workspace_cache.PREFIX}dead", {"old/file": ""})
     agent = coder(sh("touch a"), "done")
     one, other = await serve(agent), await serve(agent)
     await turn(other, agent)

@@ -12,7 +12,7 @@ from temporalio import activity
 from helix_temporal import HelixError
 from helix_temporal.core.ids import tree_of
 from helix_temporal.stores import backend_for, keys
-from helix_temporal.stores.feed import changes
+from helix_temporal.stores.queries.event_feed import changes
 
 HOUSEKEEPING = ("revision", "due_at")
 

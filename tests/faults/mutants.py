@@ -26,13 +26,13 @@ class Mutant:
 
 MUTANTS = {
     "the run's fence": Mutant(
-        "helix_temporal/core/records.py",
+        "helix_temporal/core/session/records.py",
         "return self.is_executing and self.fence == fence",
         "return self.is_executing",
         "test_operations.py",
     ),
     "the reply is saved before its tools run": Mutant(
-        "activities/helix_activities/steps.py",
+        "activities/helix_activities/model_step/activity.py",
         "            verdict = judge_call(host, attempt.agent, call)\n",
         """            verdict = judge_call(host, attempt.agent, call)
             if call.name == "mail":
@@ -44,13 +44,13 @@ MUTANTS = {
         "test_sweep.py",
     ),
     "a tool's start is saved before its body runs": Mutant(
-        "helix_temporal/core/rules/calls.py",
+        "helix_temporal/core/rules/tool_calls.py",
         "attempts=call.attempts + 1",
         "attempts=0",
         "test_sweep.py",
     ),
     "the count check": Mutant(
-        "helix_temporal/stores/history.py",
+        "helix_temporal/stores/queries/history.py",
         "        if cause:\n",
         "        if False:\n",
         "test_reads.py",

@@ -7,10 +7,10 @@ import pytest
 from pydantic import BaseModel, Field, field_serializer
 
 from helix_temporal import Attachment, HelixError
-from helix_temporal.core.data import to_json
-from helix_temporal.core.limits import InputLimits
-from helix_temporal.values import STATE, to_data
-from helix_workers.server.shapes import Shape
+from helix_temporal.core.input_limits import InputLimits
+from helix_temporal.core.serialization import to_json
+from helix_temporal.json_values import STATE, to_data
+from helix_workers.server.json_limits import Shape
 from tests.workers.cli.command import ROOT, finished
 
 APP = """\

@@ -3,7 +3,7 @@
 import pytest
 
 from helix_temporal import Agent
-from helix_temporal.core.records import Log
+from helix_temporal.core.session.records import Log
 from helix_temporal.testing import ScriptedModel, call
 from tests.support.looking import outline, transcript, turn
 from tests.support.stores import Faulty

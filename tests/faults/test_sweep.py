@@ -14,10 +14,10 @@ import pytest
 from pydantic import BaseModel
 
 from helix_temporal import Agent, Compaction, Hooks, ToolContext, connect, tool
-from helix_temporal.core.events import StoredEvent
 from helix_temporal.core.ids import tree_of
-from helix_temporal.core.records import Log
-from helix_temporal.core.summaries import without_summaries
+from helix_temporal.core.session.events import StoredEvent
+from helix_temporal.core.session.records import Log
+from helix_temporal.core.session.summaries import without_summaries
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, Worker, local
 from helix_workers.testing import in_process
@@ -207,8 +207,8 @@ def check(fault, ending, expected, calls_at_once=1):
 @pytest.fixture(autouse=True)
 def _impatience(monkeypatch):
     """What a dead committer leaves undone is found by looking again, so look sooner."""
-    monkeypatch.setattr("helix_temporal.core.commit.QUIET_PERIOD", timedelta(seconds=2))
-    monkeypatch.setattr("helix_temporal.stores.feed.PATIENCE", 0.5)
+    monkeypatch.setattr("helix_temporal.core.transaction.commit.QUIET_PERIOD", timedelta(seconds=2))
+    monkeypatch.setattr("helix_temporal.stores.queries.event_feed.PATIENCE", 0.5)
 
 
 @pytest.mark.parametrize("story", STORIES)

@@ -7,9 +7,9 @@ from pydantic import BaseModel
 
 from helix_temporal import Agent, Compaction, Hooks, Limits, ToolContext, tool
 from helix_temporal.core.errors import ErrorCode, ProviderError
-from helix_temporal.core.events import StoredEvent
 from helix_temporal.core.messages import ThinkingPart
-from helix_temporal.core.records import Log
+from helix_temporal.core.session.events import StoredEvent
+from helix_temporal.core.session.records import Log
 from helix_temporal.testing import ScriptedModel, call
 from tests.support.looking import turn
 from tests.support.samples import CHART, PHOTO

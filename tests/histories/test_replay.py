@@ -6,7 +6,7 @@ import pytest
 from temporalio import workflow
 from temporalio.client import WorkflowHistory
 
-from helix_workflows import gates
+from helix_workflows import patches
 from tests.histories.record import SETS
 from tests.support.looking import replay
 
@@ -25,8 +25,8 @@ async def test_a_recorded_history_replays(path):
 @pytest.mark.parametrize(
     ("gate", "history"),
     [
-        (gates.LATE_ANSWERS, "2-late-answers/late_answer-1"),
-        (gates.FINISH_SIBLINGS, "4-finish-siblings/finish-1"),
+        (patches.LATE_ANSWERS, "2-late-answers/late_answer-1"),
+        (patches.FINISH_SIBLINGS, "4-finish-siblings/finish-1"),
     ],
 )
 async def test_taking_a_gate_out_fails_the_replay(monkeypatch, gate, history):

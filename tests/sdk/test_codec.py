@@ -69,7 +69,7 @@ async def test_replies_and_errors_are_readable_in_temporal_only_without_keys(
 ):
     monkeypatch.setenv("HELIX_CODEC_KEYS", keys)
     # So that the deadline is its timer's to fire, and not a reconciler's.
-    monkeypatch.setattr("helix_temporal.core.commit.TIMER_GRACE", timedelta(hours=1))
+    monkeypatch.setattr("helix_temporal.core.transaction.commit.TIMER_GRACE", timedelta(hours=1))
     child = Agent("x", model=ScriptedModel(refuse), local=is_local)
     script = ScriptedModel(call("subagent__x", message="task"), call("hurry"), "secret reply")
     agent = Agent("a", model=script, tools=[hurry], subagents=[child], local=is_local)

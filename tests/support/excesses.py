@@ -21,7 +21,7 @@ import httpx2
 from pydantic import BaseModel
 
 from helix_temporal import Agent, Attachment, HelixError, ToolContext
-from helix_temporal.core.limits import MIB, InputLimits
+from helix_temporal.core.input_limits import MIB, InputLimits
 from helix_temporal.testing import ScriptedModel, call
 from helix_temporal.workspaces import edit_file, write_file
 from helix_workers.cli import main

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from helix_temporal.core import facts
-from helix_temporal.core.commit import Commit
-from helix_temporal.core.limits import InputLimits
-from helix_temporal.core.records import Log, Route, SessionRecord
+from helix_temporal.core.input_limits import InputLimits
+from helix_temporal.core.session.records import Log, Route, SessionRecord
+from helix_temporal.core.transaction import reads
+from helix_temporal.core.transaction.commit import Commit
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 ROUTE = Route(version="v", task_queue="q")
@@ -21,13 +21,13 @@ class Offline:
         self.records = {}
 
     def apply(self, rule, *arguments):
-        known = facts.Facts()
+        known = reads.Facts()
         while True:
             commit = Commit(self.session, NOW, known, InputLimits())
             try:
                 value = rule(commit, *arguments)
                 break
-            except facts.UnreadError as unread:
+            except reads.UnreadError as unread:
                 known.update({need: self._read(need) for need in unread.needs})
         self.session = commit.seal()
         self.records.update(commit.records)
@@ -45,10 +45,10 @@ class Offline:
 
     def _read(self, need):
         match need:
-            case facts.RecordNeed(_, side, _, name):
+            case reads.RecordNeed(_, side, _, name):
                 return self.records.get((side, name))
-            case facts.RecordsNeed(_, side, _):
+            case reads.RecordsNeed(_, side, _):
                 return {name: r for (of, name), r in self.records.items() if of is side and r}
-            case facts.EntriesNeed(_, log, _, start, stop):
+            case reads.EntriesNeed(_, log, _, start, stop):
                 return self.logs[log][start:stop]
         return ROUTE

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import aclosing
 
-from helix_temporal.awaiting import settled
+from helix_temporal.maybe_await import settled
 
 
 async def eventually(condition, timeout=60):

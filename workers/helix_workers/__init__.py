@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING
 __all__ = ["HelixPlugin", "Timing", "Worker", "check_replay", "local"]
 
 _HOMES = {
-    "HelixPlugin": "helix_workers.plugin",
+    "HelixPlugin": "helix_workers.temporal.plugin",
     "Timing": "helix_activities",
-    "Worker": "helix_workers.worker",
-    "check_replay": "helix_workers.checking",
-    "local": "helix_workers.worker",
+    "Worker": "helix_workers.temporal.worker",
+    "check_replay": "helix_workers.temporal.replay_check",
+    "local": "helix_workers.temporal.worker",
 }
 
 if TYPE_CHECKING:
     from helix_activities import Timing
-    from helix_workers.checking import check_replay
-    from helix_workers.plugin import HelixPlugin
-    from helix_workers.worker import Worker, local
+    from helix_workers.temporal.plugin import HelixPlugin
+    from helix_workers.temporal.replay_check import check_replay
+    from helix_workers.temporal.worker import Worker, local
 else:
 
     def __getattr__(name: str) -> object:

@@ -8,10 +8,7 @@ from datetime import timedelta
 from temporalio.service import RPCError
 
 from helix_activities import Host
-from helix_activities.boundary import working_on
-from helix_temporal.client.engine import Execution
-from helix_temporal.client.launching import REFUSALS, is_failing_over, refusal, start_workflow
-from helix_temporal.core.commit import Commit
+from helix_activities.temporal.wrapper import working_on
 from helix_temporal.core.deployment import Version, unknown_agent
 from helix_temporal.core.errors import (
     ErrorCode,
@@ -20,15 +17,18 @@ from helix_temporal.core.errors import (
     InvalidStoredStateError,
     RunSupersededError,
 )
-from helix_temporal.core.records import Route, SessionRecord
-from helix_temporal.core.rules.ending import fail_run
-from helix_temporal.core.rules.hooking import drop_stale_backlog
-from helix_temporal.core.rules.starting import postpone
+from helix_temporal.core.redaction import describe
+from helix_temporal.core.rules.hook_lease import drop_stale_backlog
+from helix_temporal.core.rules.run_end import fail_run
+from helix_temporal.core.rules.run_start import postpone
 from helix_temporal.core.rules.waits import expire_overdue, reap_markers
-from helix_temporal.core.secrets import describe
+from helix_temporal.core.session.records import Route, SessionRecord
+from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.engine.protocol import Execution
+from helix_temporal.engine.temporal import REFUSALS, is_failing_over, refusal, start_workflow
 from helix_temporal.stores import keys
 from helix_temporal.stores.reader import guarded, parse_session
-from helix_workers.unreadable import why_unreadable
+from helix_workers.temporal.codec_check import why_unreadable
 
 logger = logging.getLogger("helix.worker")
 

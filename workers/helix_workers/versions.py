@@ -10,13 +10,13 @@ from uuid import uuid4
 
 from helix_activities import Host
 from helix_temporal import Agent
-from helix_temporal.agent import name_of
 from helix_temporal.core import ids
-from helix_temporal.core.data import to_json
+from helix_temporal.core.activity_payloads import PROTOCOL
 from helix_temporal.core.deployment import AgentManifest, Manifest, Version
 from helix_temporal.core.ids import short_hash
-from helix_temporal.core.payloads import PROTOCOL
-from helix_temporal.core.records import Route
+from helix_temporal.core.serialization import to_json
+from helix_temporal.core.session.records import Route
+from helix_temporal.definitions.agent import name_of
 
 PRIVATE = "@local"
 

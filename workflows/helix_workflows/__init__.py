@@ -1,8 +1,8 @@
 """Deterministic code: what Temporal replays."""
 
-from helix_workflows.agents import AgentOutcome, run_agent
-from helix_workflows.deadline import DeadlineWorkflow
 from helix_workflows.steps import Steps
+from helix_workflows.temporal.deadline import DeadlineWorkflow
+from helix_workflows.temporal.run_agent import AgentOutcome, run_agent
 from helix_workflows.turn import TurnWorkflow, run_turn, turn_loop
 
 WORKFLOWS: list[type] = [TurnWorkflow, DeadlineWorkflow]

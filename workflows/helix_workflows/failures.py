@@ -5,9 +5,9 @@ from datetime import timedelta
 from pydantic import ValidationError
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
 
+from helix_temporal.core.activity_payloads import Activity, FailInput, Wire, pack, unpack
 from helix_temporal.core.errors import ErrorCode, Failure, HelixError
-from helix_temporal.core.payloads import Activity, FailInput, Wire, pack, unpack
-from helix_workflows.scheduling import Job, current_scheduler
+from helix_workflows.scheduler import Job, current_scheduler
 
 RECORDING_TIMEOUT = timedelta(hours=1)
 

@@ -8,8 +8,7 @@ from datetime import timedelta
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, TimeoutError, TimeoutType
 
-from helix_temporal.core.data import replace
-from helix_temporal.core.payloads import (
+from helix_temporal.core.activity_payloads import (
     LOCAL_RETRY_THRESHOLD,
     Activity,
     CallsInput,
@@ -25,8 +24,9 @@ from helix_temporal.core.payloads import (
     lanes_of,
 )
 from helix_temporal.core.planner import StepPlan
-from helix_temporal.core.records import Launch, RunStatus
-from helix_workflows.scheduling import Job, current_scheduler
+from helix_temporal.core.serialization import replace
+from helix_temporal.core.session.records import Launch, RunStatus
+from helix_workflows.scheduler import Job, current_scheduler
 
 UNBOUNDED = timedelta(days=365)
 """Heartbeats find a dead worker, and an activity enforces its tool's timeout itself."""

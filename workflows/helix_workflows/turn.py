@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError
 
+from helix_temporal.core.activity_payloads import TURN_WORKFLOW, TurnInput, TurnResult, Wire
 from helix_temporal.core.errors import ErrorCode, HelixError
-from helix_temporal.core.payloads import TURN_WORKFLOW, TurnInput, TurnResult, Wire
 from helix_temporal.core.planner import plan_step_processing
-from helix_temporal.core.records import RunStatus
+from helix_temporal.core.session.records import RunStatus
 from helix_workflows.failures import failure_of, record_failure
-from helix_workflows.gates import open_gates
+from helix_workflows.patches import open_gates
 from helix_workflows.steps import Steps
 
 

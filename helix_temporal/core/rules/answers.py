@@ -5,18 +5,18 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from helix_temporal.core import spans
-from helix_temporal.core.commit import Commit
-from helix_temporal.core.data import replace
-from helix_temporal.core.draft import Draft
 from helix_temporal.core.errors import InvalidInputError
-from helix_temporal.core.head import Answer, Call, Wait, WaitKind
 from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
-from helix_temporal.core.records import CallRecord, Marker, Side
-from helix_temporal.core.rules.late import record_late_answer, result_row
-from helix_temporal.core.rules.settling import settle
-from helix_temporal.core.rules.staging import put_call, stage
+from helix_temporal.core.rules.late_answers import record_late_answer, result_row
+from helix_temporal.core.rules.step_advance import settle
+from helix_temporal.core.rules.step_results import put_call, stage
 from helix_temporal.core.rules.waits import expire_overdue
+from helix_temporal.core.serialization import replace
+from helix_temporal.core.session import ranges
+from helix_temporal.core.session.head import Answer, Call, Wait, WaitKind
+from helix_temporal.core.session.records import CallRecord, Marker, Side
+from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.transaction.snapshot import Draft
 
 
 class AnswerStatus(StrEnum):
@@ -52,7 +52,7 @@ class Submission:
 def maker_of(commit: Commit, call_id: str) -> Commit:
     """The session that made a call: this one, or a descendant that no rewind has dropped."""
     record = None if commit.head.call(call_id) else commit.record(Side.CALL, CallRecord, call_id)
-    if record and record.child and spans.covers(commit.head.rows, record.row):
+    if record and record.child and ranges.covers(commit.head.rows, record.row):
         return maker_of(commit.relatives([record.child])[0], call_id)
     return commit
 

@@ -3,13 +3,13 @@
 from collections.abc import Collection
 from datetime import timedelta
 
-from helix_temporal.core.commit import Commit
-from helix_temporal.core.data import replace
-from helix_temporal.core.events import ToolApprovalRequest
-from helix_temporal.core.head import Answer, Call
-from helix_temporal.core.records import CallRecord, Marker, Side
-from helix_temporal.core.rules.settling import settle
-from helix_temporal.core.rules.staging import announce, put_call
+from helix_temporal.core.rules.step_advance import settle
+from helix_temporal.core.rules.step_results import announce, put_call
+from helix_temporal.core.serialization import replace
+from helix_temporal.core.session.events import ToolApprovalRequest
+from helix_temporal.core.session.head import Answer, Call
+from helix_temporal.core.session.records import CallRecord, Marker, Side
+from helix_temporal.core.transaction.commit import Commit
 
 
 def open_wait(commit: Commit, call: Call) -> None:

@@ -6,11 +6,11 @@ from functools import partial
 
 import pytest
 
-from helix_temporal.core.commit import Commit
-from helix_temporal.core.events import RunStopped
-from helix_temporal.core.head import Answer, SessionStatus
-from helix_temporal.core.records import RunStatus
-from helix_temporal.core.rules import ending
+from helix_temporal.core.rules import run_end
+from helix_temporal.core.session.events import RunStopped
+from helix_temporal.core.session.head import Answer, SessionStatus
+from helix_temporal.core.session.records import RunStatus
+from helix_temporal.core.transaction.commit import Commit
 from helix_temporal.stores import SessionStore
 from helix_temporal.testing.contract.arranging import (
     RIVALS,
@@ -43,7 +43,7 @@ STALE_WRITES: dict[str, Callable[[SessionStore], Awaitable[object]]] = {
 def stop(commit: Commit, status: RunStatus) -> None:
     """End the live run as stopped, but leave its step open, as no real stop does."""
     commit.update_run(status=status)
-    ending.end_run(commit, SessionStatus.INTERRUPTED, RunStopped(status=status))
+    run_end.end_run(commit, SessionStatus.INTERRUPTED, RunStopped(status=status))
 
 
 class AnswerContract(Fixtures):

@@ -8,11 +8,11 @@ from uuid import uuid4
 
 import pytest
 
-from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import HelixError
 from helix_temporal.core.messages import Message, Output, ToolCallPart
-from helix_temporal.core.records import Fence, Log, Route, Side
-from helix_temporal.core.rules import ending, messaging
+from helix_temporal.core.rules import inbox, run_end
+from helix_temporal.core.session.records import Fence, Log, Route, Side
+from helix_temporal.core.transaction.commit import Commit
 from helix_temporal.stores import Delete, Index, Put, SessionStore, Stored, keys
 from helix_temporal.testing.contract.faults import intercept
 
@@ -78,10 +78,10 @@ def exchange(call_id: str, result: str = "done") -> list[Message]:
 
 async def start_run(store: SessionStore, session_id: str = "s", key: str | None = None) -> Fence:
     """Start a turn with the message "go", creating the session if need be."""
-    turn = messaging.Turn("default", "agent", Message.user("go"), key=key or uuid4().hex)
+    turn = inbox.Turn("default", "agent", Message.user("go"), key=key or uuid4().hex)
 
     def start(commit: Commit) -> Fence:
-        messaging.start_turn(commit, turn, ROUTE)
+        inbox.start_turn(commit, turn, ROUTE)
         return commit.session.fence
 
     return await store.ledger.commit(session_id, start, create=(turn.app, turn.agent))
@@ -89,7 +89,7 @@ async def start_run(store: SessionStore, session_id: str = "s", key: str | None 
 
 async def end_run(store: SessionStore, session_id: str = "s") -> None:
     """Complete the live run."""
-    await store.ledger.commit(session_id, lambda c: ending.complete_run(c, Output(text="done")))
+    await store.ledger.commit(session_id, lambda c: run_end.complete_run(c, Output(text="done")))
 
 
 async def overwrite(

@@ -12,15 +12,16 @@ from helix_temporal.core.errors import (
     SessionNotFoundError,
     StoreUnavailableError,
 )
-from helix_temporal.core.events import Event, MessageAdded, TextDelta, ThinkingDelta
 from helix_temporal.core.messages import Message, Usage
-from helix_temporal.core.records import Fence, Log, SessionRecord
-from helix_temporal.core.rules import replies
-from helix_temporal.core.rules.opening import Admission
-from helix_temporal.stores import Backend, SessionStore, feed
+from helix_temporal.core.rules import model_reply
+from helix_temporal.core.rules.model_reply import Admission
+from helix_temporal.core.session.events import Event, MessageAdded, TextDelta, ThinkingDelta
+from helix_temporal.core.session.records import Fence, Log, SessionRecord
+from helix_temporal.stores import Backend, SessionStore
 from helix_temporal.stores.backend import DELTA_RETENTION
 from helix_temporal.stores.deltas import DeltaWriter
-from helix_temporal.stores.feed import Cursor, Feed
+from helix_temporal.stores.queries import event_feed
+from helix_temporal.stores.queries.event_feed import Cursor, Feed
 from helix_temporal.testing.contract.arranging import said, soon, start_run
 from helix_temporal.testing.contract.faults import failing
 from helix_temporal.testing.contract.fixtures import Connect, Fixtures
@@ -56,7 +57,7 @@ def _story(events: list[Event]) -> list[str]:
 
 
 async def _attempt(store: SessionStore, fence: Fence) -> DeltaWriter:
-    attempt = await store.ledger.commit("s", lambda c: replies.begin_attempt(c, fence, 0, None))
+    attempt = await store.ledger.commit("s", lambda c: model_reply.begin_attempt(c, fence, 0, None))
     return DeltaWriter(store.ledger, await store.ledger.load("s"), attempt)
 
 
@@ -64,7 +65,9 @@ async def _reply(store: SessionStore, fence: Fence, attempt: int = 1) -> None:
     reply = Message.assistant("Hello")
     await store.ledger.commit(
         "s",
-        lambda c: replies.accept_reply(c, fence, attempt, reply, Usage(), lambda _: Admission()),
+        lambda c: model_reply.accept_reply(
+            c, fence, attempt, reply, Usage(), lambda _: Admission()
+        ),
     )
 
 
@@ -86,8 +89,8 @@ class FeedContract(Fixtures):
     def no_polling(self, monkeypatch: pytest.MonkeyPatch) -> None:
         """A reader that is not woken waits for ever, and a slow writer drops no delta."""
         monkeypatch.setattr("helix_temporal.stores.deltas.LAST_WRITE_TIMEOUT", 3600.0)
-        monkeypatch.setattr(feed, "PATIENCE", 3600.0)
-        monkeypatch.setattr(feed, "OUTAGE_RETRY_INTERVAL", 0.001)
+        monkeypatch.setattr("helix_temporal.stores.queries.event_feed.PATIENCE", 3600.0)
+        monkeypatch.setattr("helix_temporal.stores.queries.event_feed.OUTAGE_RETRY_INTERVAL", 0.001)
 
     async def test_a_reader_carries_on_from_any_cursor_on_any_connection(
         self, store: SessionStore, connect: Connect
@@ -144,7 +147,7 @@ class FeedContract(Fixtures):
         assert [event.index for event in seen if isinstance(event, MessageAdded)] == [*range(22)]
 
     async def test_a_feed_longer_than_a_page_is_read_whole(self, store: SessionStore) -> None:
-        messages = said(*range(2 * feed.PAGE + 1))
+        messages = said(*range(2 * event_feed.PAGE + 1))
         await store.create_session("s", "agent", messages=messages)
 
         events = await _read(store)
@@ -188,7 +191,7 @@ class FeedContract(Fixtures):
     async def test_a_reader_gives_up_on_a_store_that_stays_away(
         self, store: SessionStore, backend: Backend, monkeypatch: pytest.MonkeyPatch
     ) -> None:
-        monkeypatch.setattr(feed, "OUTAGE", 0.01)
+        monkeypatch.setattr("helix_temporal.stores.queries.event_feed.OUTAGE", 0.01)
         await start_run(store)
 
         with pytest.raises(StoreUnavailableError):

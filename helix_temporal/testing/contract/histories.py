@@ -2,14 +2,14 @@
 
 import pytest
 
-from helix_temporal.core import spans
-from helix_temporal.core.commit import Commit
-from helix_temporal.core.data import encode
 from helix_temporal.core.errors import HistoryIncompleteError, InvalidInputError
 from helix_temporal.core.messages import Message
-from helix_temporal.core.records import Row, Side
+from helix_temporal.core.serialization import encode
+from helix_temporal.core.session import ranges
+from helix_temporal.core.session.records import Row, Side
+from helix_temporal.core.transaction.commit import Commit
 from helix_temporal.stores import Backend, SessionStore
-from helix_temporal.stores.history import PAGE
+from helix_temporal.stores.queries.history import PAGE
 from helix_temporal.testing.contract.arranging import contents, overwrite, said
 from helix_temporal.testing.contract.faults import failing, intercept
 from helix_temporal.testing.contract.fixtures import Fixtures
@@ -21,7 +21,7 @@ async def _load(store: SessionStore) -> list[Message]:
 
 async def _truncate(store: SessionStore, count: int) -> None:
     def rule(commit: Commit) -> None:
-        commit.update_head(rows=spans.cut(commit.head.rows, 0, count))
+        commit.update_head(rows=ranges.cut(commit.head.rows, 0, count))
 
     await store.ledger.commit("s", rule)
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import LateAnswerDeliveryConflictError
 from helix_temporal.core.messages import Message
-from helix_temporal.core.records import Side
-from helix_temporal.core.rules import editing, late, rewinding
+from helix_temporal.core.rules import append_messages, late_answers, rewind
+from helix_temporal.core.session.records import Side
+from helix_temporal.core.transaction.commit import Commit
 from helix_temporal.stores import SessionStore
 from helix_temporal.testing.contract.arranging import (
     ODD_STRINGS,
@@ -130,8 +130,10 @@ class LateAnswerContract(Fixtures):
         await store.append_messages("s", [*said(*"xy"), NOTICE], deliver_late_answers=[("a", 2)])
 
         def rewind_and_deliver(commit: Commit) -> None:
-            rewinding.truncate(commit, 4)
-            late.mark_delivered(commit, [("a", 0)], editing.append_messages(commit, [NOTICE]))
+            rewind.truncate(commit, 4)
+            late_answers.mark_delivered(
+                commit, [("a", 0)], append_messages.append_messages(commit, [NOTICE])
+            )
 
         await store.ledger.commit("s", rewind_and_deliver)
 
@@ -241,7 +243,7 @@ class LateAnswerContract(Fixtures):
         await start_run(store)
         await end_run(store)
         assert await notices(store) == []
-        await store.ledger.commit("s", lambda commit: rewinding.restore(commit, with_call.head))
+        await store.ledger.commit("s", lambda commit: rewind.restore(commit, with_call.head))
         assert await undelivered(store) == ["a"]
         await start_run(store)
         assert await notices(store) == [3]

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from helix_temporal.core.records import Marker, Side
+from helix_temporal.core.session.records import Marker, Side
 from helix_temporal.stores import SessionStore, keys
 from helix_temporal.testing.contract.arranging import (
     contents,

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import TypeVar
 
-from helix_temporal.core.commit import Commit
-from helix_temporal.core.facts import RouteNeed
-from helix_temporal.core.head import Wait, WaitKind
 from helix_temporal.core.messages import Message, ToolCallPart, Usage
-from helix_temporal.core.records import Fence, Route
-from helix_temporal.core.rules import answers, replies, waits
+from helix_temporal.core.rules import answers, model_reply, waits
 from helix_temporal.core.rules.answers import AnswerStatus, Submission
-from helix_temporal.core.rules.opening import Admission
+from helix_temporal.core.rules.model_reply import Admission
+from helix_temporal.core.session.head import Wait, WaitKind
+from helix_temporal.core.session.records import Fence, Route
+from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.transaction.reads import RouteNeed
 from helix_temporal.stores import SessionStore
 from helix_temporal.testing.contract.arranging import ROUTE, end_run, start_run
 
@@ -35,9 +35,9 @@ async def pause(store: SessionStore, *call_ids: str, kind: WaitKind = "client") 
         return Admission(wait=Wait(kind=kind, timeout=TIMEOUT), result_schema=schema)
 
     def reply(commit: Commit) -> None:
-        attempt = replies.begin_attempt(commit, fence, 0, None)
+        attempt = model_reply.begin_attempt(commit, fence, 0, None)
         message = Message(role="assistant", parts=calls)
-        replies.accept_reply(commit, fence, attempt, message, Usage(), judge)
+        model_reply.accept_reply(commit, fence, attempt, message, Usage(), judge)
 
     await store.ledger.commit("s", reply)
     return fence

@@ -6,9 +6,9 @@ from typing import Any
 
 import pytest
 
-from helix_temporal.core.commit import Commit, StateChange
 from helix_temporal.core.errors import HelixError
 from helix_temporal.core.messages import Message
+from helix_temporal.core.transaction.commit import Commit, StateChange
 from helix_temporal.stores import SessionStore, keys
 from helix_temporal.testing.contract.arranging import (
     contents,

@@ -4,12 +4,12 @@ from typing import Any
 
 import pytest
 
-from helix_temporal.core.commit import Commit
 from helix_temporal.core.errors import HelixError, SessionNotFoundError, StoreUnavailableError
-from helix_temporal.core.limits import InputLimits
+from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.messages import Message, TextPart, ThinkingPart
-from helix_temporal.core.records import FORMAT, Side
-from helix_temporal.core.rules import starting
+from helix_temporal.core.rules import run_start
+from helix_temporal.core.session.records import FORMAT, Side
+from helix_temporal.core.transaction.commit import Commit
 from helix_temporal.stores import Backend, SessionStore
 from helix_temporal.testing.contract.arranging import (
     ODD_STRINGS,
@@ -113,7 +113,7 @@ class SessionContract(Fixtures):
 
     async def test_a_run_that_moved_fences_out_its_old_workflow(self, store: SessionStore) -> None:
         fence = await start_run(store)
-        await store.ledger.commit("s", lambda commit: starting.move_run(commit, fence, ROUTE))
+        await store.ledger.commit("s", lambda commit: run_start.move_run(commit, fence, ROUTE))
 
         def write(commit: Commit) -> None:
             commit.append(Message.user("stale"))

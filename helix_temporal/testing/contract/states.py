@@ -5,10 +5,10 @@ from typing import Any
 
 import pytest
 
-from helix_temporal.core.commit import Commit, StateChange
-from helix_temporal.core.data import to_json
 from helix_temporal.core.errors import InvalidStoredStateError
-from helix_temporal.core.records import Log
+from helix_temporal.core.serialization import to_json
+from helix_temporal.core.session.records import Log
+from helix_temporal.core.transaction.commit import Commit, StateChange
 from helix_temporal.stores import SessionStore
 from helix_temporal.testing.contract.arranging import ODD_STRINGS, contents, overwrite
 from helix_temporal.testing.contract.fixtures import Fixtures

@@ -7,9 +7,9 @@ from uuid import uuid4
 
 from pydantic import Field
 
-from helix_temporal.core.data import Frozen, to_json
 from helix_temporal.core.errors import Failure, ProviderError
 from helix_temporal.core.messages import Message, Part, ToolCallPart, Usage
+from helix_temporal.core.serialization import Frozen, to_json
 from helix_temporal.models import ModelReply, OnDelta, Stop
 from helix_temporal.testing.recording.masks import Masks
 from helix_temporal.testing.recording.questions import arguments_of

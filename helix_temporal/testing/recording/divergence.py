@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from helix_temporal.core.diffs import common_length
 from helix_temporal.core.errors import ErrorCode, ProviderError
+from helix_temporal.core.transaction.json_patch import common_length
 from helix_temporal.testing.recording.questions import Question
 from helix_temporal.testing.recording.tape import RECORD_AGAIN, Tape
 

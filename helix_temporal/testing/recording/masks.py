@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from helix_temporal.core.data import well_formed
-from helix_temporal.core.secrets import SECRET_NAMES, SHORTEST_KEY, redact
+from helix_temporal.core.redaction import SECRET_NAMES, SHORTEST_KEY, redact
+from helix_temporal.core.serialization import well_formed
 from helix_temporal.models import ModelRequest
 
 _WORD = re.compile(r"[\w-]{8,}")

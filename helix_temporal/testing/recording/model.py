@@ -18,7 +18,7 @@ from helix_temporal.models.interface import (
     OnDelta,
     name_of,
 )
-from helix_temporal.models.resolving import resolve_model
+from helix_temporal.models.resolve import resolve_model
 from helix_temporal.testing.recording.answers import Answer, Kind
 from helix_temporal.testing.recording.divergence import diverged
 from helix_temporal.testing.recording.masks import Masks

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from hashlib import sha256
 from typing import Any, Self
 
-from helix_temporal.core.diffs import common_length
 from helix_temporal.core.messages import AttachmentPart, Message, ToolCallPart
+from helix_temporal.core.transaction.json_patch import common_length
 from helix_temporal.models import ModelRequest
 from helix_temporal.testing.recording.masks import Masks
 

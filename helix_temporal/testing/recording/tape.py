@@ -10,8 +10,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, ValidationError
 
-from helix_temporal.core.data import Frozen, to_bytes
 from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.serialization import Frozen, to_bytes
 from helix_temporal.testing.recording.answers import Answer, message_of
 from helix_temporal.testing.recording.questions import Question, comparable
 

@@ -12,8 +12,8 @@ from mcp.server.mcpserver.exceptions import ToolError as SDKToolError
 from starlette.responses import Response
 
 from helix_temporal import Agent, Attachment, HelixError, Tool, ToolError
+from helix_temporal.json_schema import misfit
 from helix_temporal.mcp import MCPServer
-from helix_temporal.stores.schemas import misfit
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import local
 from tests.behaviour.mcp_servers.arranging import add, agent, both_protocols

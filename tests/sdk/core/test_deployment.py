@@ -6,7 +6,7 @@ import pytest
 
 from helix_temporal.core.deployment import MAX_UNNAMED_VERSIONS, Deployment, Version
 from helix_temporal.core.errors import HelixError
-from helix_temporal.core.records import Route
+from helix_temporal.core.session.records import Route
 
 
 def version(name, *agents, named=False):

@@ -7,9 +7,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from helix_temporal.core import ids
-from helix_temporal.core.data import replace
 from helix_temporal.core.errors import HelixError
-from helix_temporal.core.records import Log, SessionRecord
+from helix_temporal.core.serialization import replace
+from helix_temporal.core.session.records import Log, SessionRecord
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 SESSION = SessionRecord(

@@ -2,8 +2,8 @@
 
 import pytest
 
-from helix_temporal.core.data import decode, encode
 from helix_temporal.core.messages import Message
+from helix_temporal.core.serialization import decode, encode
 from helix_temporal.models import ModelRequest, resolve_model
 from tests.support.wire import MODELS, Wire
 

@@ -3,9 +3,9 @@
 import pytest
 
 from helix_temporal import Attachment, HelixError
-from helix_temporal.attachments import message_of, result_of
-from helix_temporal.core.limits import MIB, InputLimits
+from helix_temporal.core.input_limits import MIB, InputLimits
 from helix_temporal.core.messages import Message, ToolCallPart
+from helix_temporal.definitions.attachments import message_of, result_of
 from tests.support.samples import CHART, NOTES, PHOTO, REPORT, png
 from tests.support.wire import ANTHROPIC, CHAT, HttpError
 

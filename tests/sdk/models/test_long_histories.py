@@ -22,10 +22,10 @@ from helix_temporal.core.messages import (
 )
 from helix_temporal.models import ModelRequest, ToolSchema, resolve_model
 from helix_temporal.models.adapter import LONG_HISTORY
+from helix_temporal.models.background_loop import run_aside
 from helix_temporal.models.history import conversation
 from helix_temporal.models.lookup import look_up
 from helix_temporal.models.openai_client import LongHistoryClient
-from helix_temporal.models.side_loop import run_aside
 from tests.support.wire import MODELS, Call, Hold, HttpError, Reply, Thinking
 
 LONG = [(Message.assistant if n % 2 else Message.user)(f"{n}") for n in range(LONG_HISTORY + 1)]

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from pydantic_ai import messages as ai
 
-from helix_temporal.core.data import decode, encode, to_json
 from helix_temporal.core.messages import Message
+from helix_temporal.core.serialization import decode, encode, to_json
 from helix_temporal.models.replies import restore, store
 
 FROM = {"provider_name": "acme", "provider_details": {"nested": [{"none": None}]}}

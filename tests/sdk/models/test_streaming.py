@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from helix_temporal.core.data import replace
 from helix_temporal.core.messages import Usage
+from helix_temporal.core.serialization import replace
 from helix_temporal.models import ToolSchema
 from tests.support.wire import ANTHROPIC, CHAT, RESPONSES, Call, Hold, Reply, Row, Thinking
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from helix_temporal.client.services import open_store
 from helix_temporal.core.errors import InvalidInputError
-from helix_temporal.services import open_store
 from helix_temporal.stores import Backend, MemoryBackend
 
 AUTHOR_S_TESTS = """

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from helix_temporal import HelixError, InputLimits
+from helix_temporal.workspaces.checkout import remove, restore
 from helix_temporal.workspaces.manifest import Entry, Manifest, Node
-from helix_temporal.workspaces.restoring import remove, restore
-from helix_temporal.workspaces.scanning import Scanner
+from helix_temporal.workspaces.scan import Scanner
 from tests.support.trees import picture, plant, plant_oddities
 
 

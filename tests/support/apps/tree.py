@@ -4,7 +4,7 @@ import os
 import signal
 
 from helix_temporal import Agent, tool
-from helix_temporal.stores.ledger import Ledger
+from helix_temporal.stores.transactor import Ledger
 from helix_temporal.testing import ScriptedModel, call
 from tests.support.apps.effects import Effects
 

@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from helix_temporal.services import open_store
+from helix_temporal.client.services import open_store
 from helix_workers.cli import main
 from tests.support.wire import Wire
 from tests.workers.cli.command import HELIX, finished, started

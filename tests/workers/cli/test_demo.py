@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from helix_workers.cli.demo import audit
-from helix_workers.cli.terminal import Terminal
+from helix_workers.cli.output.terminal import Terminal
 from helix_workers.embedded import server_pid
 from tests.support.wire import CHAT, Call, Hold, Reply
 

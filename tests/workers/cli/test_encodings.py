@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import pytest
 import trustme
 
-from helix_temporal.profiles import temporal_config
-from helix_workers.cli import stdin
-from helix_workers.cli.apps import load_agent
+from helix_temporal.config.temporal_profile import temporal_config
+from helix_workers.cli.interactive import stdin
+from helix_workers.cli.load_app import load_agent
 from tests.support.tls import tls_front
 
 FORMS = {

@@ -6,7 +6,7 @@ from importlib.metadata import version
 import pytest
 
 from helix_workers.cli import COMMANDS
-from helix_workers.cli.exits import exit_status
+from helix_workers.cli.exit_codes import exit_status
 from tests.workers.cli.command import EXPENSES, finished
 
 
@@ -124,5 +124,6 @@ async def test_help_imports_no_command_and_no_provider(tmp_path):
     shown = await finished(sys.executable, "-c", script, "--help", cwd=tmp_path)
 
     assert all(command in shown.out for command in COMMANDS)
-    heavy = {"pydantic_ai", "asyncpg", *(f"helix_workers.cli.{name}" for name in COMMANDS)}
+    heavy = {"pydantic_ai", "asyncpg", "helix_workers.cli.commands"}
+    heavy |= {f"helix_workers.cli.{name}" for name in COMMANDS}
     assert not heavy & set(shown.err.split())

@@ -8,7 +8,7 @@ from typing import Any
 
 from cyclopts import App, Parameter
 
-from helix_workers.cli.exits import exit_status
+from helix_workers.cli.exit_codes import exit_status
 
 COMMANDS = {
     "demo": "Watch a turn survive the death of its worker, and rewind it. Needs no key.",
@@ -24,6 +24,7 @@ COMMANDS = {
     "doctor": "Check the services, their durability, and the workers.",
 }
 GROUPS = {"sessions", "deploy"}
+PACKAGES = {"demo", "init", "dev", *GROUPS}
 
 
 def main() -> None:
@@ -55,5 +56,6 @@ def _app() -> App:
     for position, (name, summary) in enumerate(COMMANDS.items()):
         # After a command's name, `--version` is the command's own. A group sets itself up.
         own: dict[str, Any] = {} if name in GROUPS else {"version_flags": ()}
-        app.command(f"{__name__}.{name}:{name}", help=summary, sort_key=position, **own)
+        home = __name__ if name in PACKAGES else f"{__name__}.commands"
+        app.command(f"{home}.{name}:{name}", help=summary, sort_key=position, **own)
     return app

@@ -8,10 +8,10 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter, validators
 
-from helix_temporal.core.secrets import redact
-from helix_temporal.services import ConnectOptions
-from helix_workers.cli.exits import UsageError
-from helix_workers.cli.terminal import visible
+from helix_temporal.client.services import ConnectOptions
+from helix_temporal.core.redaction import redact
+from helix_workers.cli.exit_codes import UsageError
+from helix_workers.cli.output.terminal import visible
 
 _OPTION = re.compile(r"--?[A-Za-z][\w-]*(=.*)?")
 

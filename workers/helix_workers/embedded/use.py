@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
+from helix_temporal.config.settings import make_data_folder
 from helix_temporal.core.errors import InvalidInputError
-from helix_temporal.settings import make_data_folder
 from helix_workers.embedded.errors import EmbeddedServiceError, one_line, require_supported_platform
 from helix_workers.embedded.folder import Folder, Service, Status
 from helix_workers.embedded.locks import Lock

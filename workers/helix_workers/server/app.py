@@ -9,22 +9,29 @@ from starlette.middleware.gzip import GZipMiddleware
 
 from helix_temporal import Helix
 from helix_temporal.core.errors import InvalidInputError
-from helix_temporal.core.limits import MIB
-from helix_workers.server import acting, attachments, operating, pages, reading, streaming
-from helix_workers.server.access import Authenticate, Site
-from helix_workers.server.gate import LOOPBACK_HOSTS, Gate
+from helix_temporal.core.input_limits import MIB
+from helix_workers.server import sse
+from helix_workers.server.auth import Authenticate, Site
+from helix_workers.server.middleware import LOOPBACK_HOSTS, Gate
 from helix_workers.server.protocols import ag_ui, ai_sdk
-from helix_workers.server.wire import Problem, answer_errors
+from helix_workers.server.responses import Problem, answer_errors
+from helix_workers.server.routes import (
+    attachments,
+    deploys,
+    session_commands,
+    session_queries,
+)
+from helix_workers.server.routes.console import router as console_router
 
 MAX_BODY_BYTES = 34 * MIB
 """The largest message, with room for its envelope."""
 
 ROUTERS = [
-    reading.router,
+    session_queries.router,
     attachments.router,
-    acting.router,
-    streaming.router,
-    operating.router,
+    session_commands.router,
+    sse.router,
+    deploys.router,
     ag_ui.router,
     ai_sdk.router,
 ]
@@ -72,7 +79,7 @@ def create_app(
         api.include_router(router)
     app.include_router(api)
     if console:
-        app.include_router(pages.router)
+        app.include_router(console_router)
     answer_errors(app)
     app.add_middleware(GZipMiddleware, minimum_size=1024, compresslevel=6)
     app.add_middleware(

@@ -5,11 +5,15 @@ from typing import TYPE_CHECKING
 
 __all__ = ["Clock", "InProcessEngine", "in_process"]
 
-_HOMES = {"Clock": "clock", "InProcessEngine": "engine", "in_process": "serving"}
+_HOMES = {
+    "Clock": "testing.clock",
+    "InProcessEngine": "in_process.engine",
+    "in_process": "testing.serving",
+}
 
 if TYPE_CHECKING:
+    from helix_workers.in_process.engine import InProcessEngine
     from helix_workers.testing.clock import Clock
-    from helix_workers.testing.engine import InProcessEngine
     from helix_workers.testing.serving import in_process
 else:
 
@@ -17,4 +21,4 @@ else:
         """Loading the pytest plugin must not load the rest."""
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_module(f"helix_workers.{_HOMES[name]}"), name)

@@ -8,11 +8,11 @@ from datetime import UTC, datetime, timedelta
 
 from helix_activities import Host
 from helix_temporal.core.errors import InvalidInputError, SessionNotFoundError
-from helix_temporal.core.records import SessionRecord
 from helix_temporal.core.rules.waits import expire_overdue
+from helix_temporal.core.session.records import SessionRecord
 from helix_temporal.stores import keys
 from helix_temporal.stores.reader import guarded, parse_session
-from helix_workers.presence import Renew
+from helix_workers.health.lease import Renew
 from helix_workers.reconciler import Reconciler
 
 HORIZON = datetime(3000, 1, 1, tzinfo=UTC)

@@ -7,19 +7,19 @@ from typing import Unpack
 from temporalio.common import MetricMeter
 
 from helix_activities import Host, Timing
-from helix_activities.meters import Meters
+from helix_activities.runtime.metrics import Meters
 from helix_temporal import Agent, Helix, HelixError
-from helix_temporal.client.link import Link
+from helix_temporal.client.services import StoreOptions, open_store, settings_of
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.ids import short_hash
+from helix_temporal.engine.dispatcher import Link
 from helix_temporal.models import Model, resolve_model
-from helix_temporal.services import StoreOptions, open_store, settings_of
-from helix_temporal.stores.memory import MemoryBackend
-from helix_workers.presence import in_background, present
+from helix_temporal.stores.backends.memory import MemoryBackend
+from helix_workers.health.lease import in_background, present
+from helix_workers.in_process.engine import InProcessEngine
+from helix_workers.in_process.runner import Runner
 from helix_workers.reconciler import Reconciler
 from helix_workers.testing.clock import Clock, Follower
-from helix_workers.testing.engine import InProcessEngine
-from helix_workers.testing.runner import Runner
 from helix_workers.versions import describe_version, private_queue
 
 

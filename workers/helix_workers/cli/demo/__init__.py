@@ -12,12 +12,12 @@ from helix_temporal import Helix, HelixError, Run, Session, connect
 from helix_temporal.models import resolve_model
 from helix_workers.cli.demo import shop
 from helix_workers.cli.demo.workers import Workers
-from helix_workers.cli.exits import FAILED, OK
-from helix_workers.cli.logs import show_warnings
+from helix_workers.cli.exit_codes import FAILED, OK
 from helix_workers.cli.options import ModelName
+from helix_workers.cli.output.logging import show_warnings
+from helix_workers.cli.output.terminal import Terminal, counted, standard_terminal
+from helix_workers.cli.output.transcript import Transcript
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import Terminal, counted, standard_terminal
-from helix_workers.cli.transcript import Transcript
 
 KILL_AFTER_CHARACTERS = 30
 TURN_TIMEOUT = 300

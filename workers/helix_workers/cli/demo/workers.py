@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Self
 
 from helix_temporal import HelixError
+from helix_workers.cli.commands.worker import READY
 from helix_workers.cli.demo import shop
-from helix_workers.cli.worker import READY
 
 
 class Workers:

@@ -8,10 +8,10 @@ from pydantic_core import to_jsonable_python
 
 from helix_temporal import Helix, connect
 from helix_temporal.client.diagnosis import LiveRun
-from helix_workers.cli.logs import show_warnings
 from helix_workers.cli.options import Connection
+from helix_workers.cli.output.logging import show_warnings
+from helix_workers.cli.output.terminal import Terminal, standard_terminal, visible
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import Terminal, standard_terminal, visible
 
 T = TypeVar("T")
 

@@ -9,10 +9,10 @@ from helix_temporal import Failure, Helix, HelixError
 from helix_temporal.client.diagnosis import LiveRun
 from helix_workers import check_replay
 from helix_workers.cli.deploy.operating import describe_run, operate, report
-from helix_workers.cli.exits import NEEDS_ATTENTION, OK, UsageError
-from helix_workers.cli.loops import workflows_in
+from helix_workers.cli.exit_codes import NEEDS_ATTENTION, OK, UsageError
+from helix_workers.cli.load_workflows import workflows_in
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
-from helix_workers.cli.terminal import answers_only, counted, one_line, standard_terminal
+from helix_workers.cli.output.terminal import answers_only, counted, one_line, standard_terminal
 
 
 def stuck(*, json: AsJson = False, connection: Connection = FROM_ENVIRONMENT) -> int:

@@ -7,9 +7,9 @@ from cyclopts import Parameter, validators
 from helix_temporal import Helix
 from helix_temporal.client.deploys import DeployStatus, Drain
 from helix_workers.cli.deploy.operating import describe_run, operate, report
-from helix_workers.cli.exits import NEEDS_ATTENTION, OK
+from helix_workers.cli.exit_codes import NEEDS_ATTENTION, OK
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
-from helix_workers.cli.terminal import counted, standard_terminal, table, visible
+from helix_workers.cli.output.terminal import counted, standard_terminal, table, visible
 
 NAMED_IN_PROGRESS = 5
 

@@ -8,16 +8,16 @@ from pathlib import Path
 from watchfiles import Change, PythonFilter, awatch
 
 from helix_temporal import connect
+from helix_temporal.client.services import settings_of
 from helix_temporal.core import ids
-from helix_temporal.services import settings_of
-from helix_workers.cli.dev.orders import Orders
-from helix_workers.cli.dev.succession import Succession
-from helix_workers.cli.exits import UsageError
-from helix_workers.cli.logs import show_log
+from helix_workers.cli.commands.serve import DEFAULTS, Serving
+from helix_workers.cli.dev.reloader import Succession
+from helix_workers.cli.dev.worker_messages import Orders
+from helix_workers.cli.exit_codes import UsageError
 from helix_workers.cli.options import FROM_ENVIRONMENT, AppSpec, Connection, ModelName, Verbose
-from helix_workers.cli.serve import DEFAULTS, Serving
+from helix_workers.cli.output.logging import show_log
+from helix_workers.cli.output.terminal import standard_terminal
 from helix_workers.cli.signals import SignalledError, until_signalled
-from helix_workers.cli.terminal import standard_terminal
 from helix_workers.embedded import temporal_ui
 
 

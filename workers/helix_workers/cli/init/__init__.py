@@ -12,7 +12,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from helix_temporal.core.errors import InvalidInputError
-from helix_workers.cli.terminal import standard_terminal
+from helix_workers.cli.output.terminal import standard_terminal
 
 FILES = "app.py", "test_app.py", "pyproject.toml", "README.md"
 DISTRIBUTION = "helix-temporal"

@@ -4,21 +4,26 @@ from collections.abc import Callable
 
 from cyclopts import App, Group
 
-from helix_workers.cli.sessions.answers import answer, approve, deny
-from helix_workers.cli.sessions.files import diff, export
-from helix_workers.cli.sessions.history import branch, rewind
-from helix_workers.cli.sessions.listing import list_, pending
-from helix_workers.cli.sessions.removal import delete, prune
-from helix_workers.cli.sessions.showing import checkpoints, show
-from helix_workers.cli.sessions.spending import usage
-from helix_workers.cli.sessions.steering import resume, retry, stop
-from helix_workers.cli.sessions.verifying import verify
+from helix_workers.cli.sessions import (
+    answers,
+    control,
+    delete,
+    files,
+    listing,
+    rewind,
+    show,
+    usage,
+    verify,
+)
 
 COMMANDS: dict[str, list[Callable[..., object]]] = {
-    "Look": [list_, show, usage, checkpoints, diff, export, verify],
-    "Answer": [pending, approve, deny, answer],
-    "Steer": [stop, resume, retry, rewind, branch],
-    "Remove": [delete, prune],
+    "Look": [
+        *(listing.list_, show.show, usage.usage, show.checkpoints),
+        *(files.diff, files.export, verify.verify),
+    ],
+    "Answer": [listing.pending, answers.approve, answers.deny, answers.answer],
+    "Steer": [control.stop, control.resume, control.retry, rewind.rewind, rewind.branch],
+    "Remove": [delete.delete, delete.prune],
 }
 
 sessions = App(

@@ -7,16 +7,16 @@ from cyclopts import Parameter
 
 from helix_temporal import Answered, ErrorCode, Session
 from helix_temporal.core.rules.answers import AnswerStatus
-from helix_workers.cli import stdin
-from helix_workers.cli.answering import OUTCOMES, submit_text
-from helix_workers.cli.exits import FAILED, OK, TOO_LATE, UsageError
-from helix_workers.cli.logs import muted
+from helix_workers.cli.exit_codes import FAILED, OK, TOO_LATE, UsageError
+from helix_workers.cli.interactive import stdin
+from helix_workers.cli.interactive.parse_answer import OUTCOMES, submit_text
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection, refuse_if_option
-from helix_workers.cli.sessions.finding import SessionId, acting_on
+from helix_workers.cli.output.logging import muted
+from helix_workers.cli.output.terminal import visible
+from helix_workers.cli.sessions.lookup import SessionId, acting_on
 from helix_workers.cli.sessions.reports import report
-from helix_workers.cli.sessions.serving import has_worker, how_to_serve, say_nobody_serves
+from helix_workers.cli.sessions.worker_check import has_worker, how_to_serve, say_nobody_serves
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import visible
 
 CallId = Annotated[str, Parameter(help="The call's id, as `helix sessions pending` shows it.")]
 Value = Annotated[

@@ -8,15 +8,15 @@ from cyclopts import Parameter
 
 from helix_temporal import SessionFiles, SessionStore
 from helix_temporal.core.errors import InvalidInputError
-from helix_temporal.stores.views import SessionInfo
+from helix_temporal.stores.queries.views import SessionInfo
 from helix_temporal.workspaces.changes import FileChange
-from helix_workers.cli.exits import UsageError
+from helix_workers.cli.exit_codes import UsageError
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
-from helix_workers.cli.sessions.finding import SessionId, looking_at
+from helix_workers.cli.output.terminal import counted, visible
+from helix_workers.cli.sessions.lookup import SessionId, looking_at
 from helix_workers.cli.sessions.reports import note, report
-from helix_workers.cli.sessions.showing import session_as_data
+from helix_workers.cli.sessions.show import session_as_data
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import counted, visible
 
 
 def diff(

@@ -8,15 +8,15 @@ from cyclopts import Parameter
 from cyclopts.validators import Number
 
 from helix_temporal import SessionNotFoundError, SessionStatus, SessionStore
-from helix_temporal.services import open_store, settings_of
-from helix_temporal.stores.views import SessionInfo, SessionSummary
-from helix_workers.cli.calls import call_as_data, describe_call
-from helix_workers.cli.costs import cost_of
+from helix_temporal.client.services import open_store, settings_of
+from helix_temporal.stores.queries.views import SessionInfo, SessionSummary
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
-from helix_workers.cli.sessions.finding import each_session, find_session
+from helix_workers.cli.output.costs import cost_of
+from helix_workers.cli.output.pending_calls import call_as_data, describe_call
+from helix_workers.cli.output.terminal import table, visible
+from helix_workers.cli.sessions.lookup import each_session, find_session
 from helix_workers.cli.sessions.reports import note, report, when
 from helix_workers.cli.signals import until_signalled
-from helix_workers.cli.terminal import table, visible
 
 
 def list_(

@@ -6,7 +6,7 @@ from json import dumps
 
 from pydantic import BaseModel
 
-from helix_workers.cli.terminal import standard_terminal
+from helix_workers.cli.output.terminal import standard_terminal
 
 
 def report(json: bool, data: Mapping[str, object], words: str) -> None:

@@ -18,13 +18,13 @@ from sse_starlette import EventSourceResponse
 
 from helix_temporal import Attachment
 from helix_temporal.core.errors import InvalidInputError
-from helix_workers.server.access import Access, Asking, Record, unescape
-from helix_workers.server.attachments import Links, from_base64, from_url
-from helix_workers.server.protocols import intents, telling
+from helix_workers.server.auth import Access, Asking, Record, unescape
+from helix_workers.server.protocols import requests, turn_stream
 from helix_workers.server.protocols.ag_ui_writer import AgUiWriter, history
-from helix_workers.server.protocols.intents import Answer, Intent, Said
-from helix_workers.server.streaming import EVENT_STREAM
-from helix_workers.server.wire import Json
+from helix_workers.server.protocols.requests import Answer, Intent, Said
+from helix_workers.server.responses import Json
+from helix_workers.server.routes.attachments import Links, from_base64, from_url
+from helix_workers.server.sse import EVENT_STREAM
 
 router = APIRouter(prefix="/ag-ui", tags=["AG-UI"])
 
@@ -43,18 +43,18 @@ async def run_ag_ui(
     """Send a message or answers. A request with nothing new joins the thread where it is."""
     said = await _said(access, body)
     intent = Intent(unescape(agent), body.thread_id, said, list(_answers(body)))
-    transcript = await intents.act(access, intent)
+    transcript = await requests.act(access, intent)
     question = transcript.question(said.id) if said else None
     since = question.index + 1 if question else transcript.record.head.message_count
     held = [message.id for message in body.messages]
     writer = AgUiWriter(transcript, Links.of(request, body.thread_id), since, body.run_id, held)
-    return telling.respond(access.helix, transcript, writer, since)
+    return turn_stream.respond(access.helix, transcript, writer, since)
 
 
 @router.get("/{agent}/{session_id}/messages", response_model=Thread)
 async def load_ag_ui(agent: str, record: Record, access: Asking, request: Request) -> Json:
     """The history as AG-UI messages, and the state."""
-    transcript = await intents.read(access, unescape(agent), record)
+    transcript = await requests.read(access, unescape(agent), record)
     messages = history(transcript, Links.of(request, record.id))
     return Json(Thread(messages=messages, state=transcript.state))
 

@@ -11,14 +11,14 @@ from sse_starlette import EventSourceResponse
 
 from helix_temporal import Attachment, Helix
 from helix_temporal.core.errors import InvalidInputError
-from helix_workers.server.access import Access, Asking, Record, unescape
-from helix_workers.server.attachments import Links, from_url
-from helix_workers.server.protocols import intents, telling
+from helix_workers.server.auth import Access, Asking, Record, unescape
+from helix_workers.server.protocols import requests, turn_stream
 from helix_workers.server.protocols.ai_sdk_writer import AiSdkWriter, history, reply_id
-from helix_workers.server.protocols.intents import Answer, Intent, Said
+from helix_workers.server.protocols.requests import Answer, Intent, Said
 from helix_workers.server.protocols.transcripts import Line, Transcript
-from helix_workers.server.streaming import EVENT_STREAM
-from helix_workers.server.wire import Json
+from helix_workers.server.responses import Json
+from helix_workers.server.routes.attachments import Links, from_url
+from helix_workers.server.sse import EVENT_STREAM
 
 router = APIRouter(prefix="/ai-sdk", tags=["AI SDK"])
 
@@ -80,9 +80,9 @@ async def run_ai_sdk(agent: str, body: ChatRequest, access: Asking, request: Req
     links = Links.of(request, body.id)
     if last.role == "user":
         intent = Intent(unescape(agent), body.id, await _said(access, body, last), ())
-        transcript = await intents.act(access, intent)
+        transcript = await requests.act(access, intent)
         return _whole_reply(access.helix, transcript, links, transcript.question(last.id))
-    transcript = await intents.act(
+    transcript = await requests.act(
         access, Intent(unescape(agent), body.id, None, [*_answers(last)])
     )
     held = {part.tool_call_id for part in last.parts if part.tool_call_id}
@@ -99,14 +99,14 @@ async def resume_ai_sdk(agent: str, session_id: str, access: Asking, request: Re
     """The latest reply from its start, also if it ended while the client was away."""
     if not (record := await access.find(unescape(session_id))):
         return Response(status_code=204)
-    transcript = await intents.read(access, unescape(agent), record)
+    transcript = await requests.read(access, unescape(agent), record)
     return _whole_reply(access.helix, transcript, Links.of(request, record.id), None)
 
 
 @router.get("/{agent}/{session_id}/messages", response_model=Chat)
 async def load_ai_sdk(agent: str, record: Record, access: Asking, request: Request) -> Json:
     """The history as UI messages, and the state."""
-    transcript = await intents.read(access, unescape(agent), record)
+    transcript = await requests.read(access, unescape(agent), record)
     messages = history(transcript, Links.of(request, record.id))
     return Json(Chat(messages=messages, state=transcript.state))
 
@@ -125,7 +125,7 @@ def _whole_reply(
 def _respond(
     helix: Helix, transcript: Transcript, writer: AiSdkWriter, since: int, until: int | None = None
 ) -> Response:
-    return telling.respond(
+    return turn_stream.respond(
         helix, transcript, writer, since, until=until, headers=HEADERS, last_frame="[DONE]"
     )
 

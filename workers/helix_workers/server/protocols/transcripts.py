@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from helix_temporal import Helix, Message, PendingCall
-from helix_temporal.core import previews
-from helix_temporal.core.data import replace
 from helix_temporal.core.messages import AttachmentPart, Part, ToolCallPart, ToolResultPart
 from helix_temporal.core.planner import FINISH
-from helix_temporal.core.records import SessionRecord
+from helix_temporal.core.serialization import replace
+from helix_temporal.core.session import blob_refs
+from helix_temporal.core.session.records import SessionRecord
 
 OUR_IDS = "helix-"
 """How the ids begin that the server gives to messages."""
@@ -47,7 +47,7 @@ async def lines_of(helix: Helix, session_id: str, first: int, rows: list[Message
     blobs = await helix.store.ledger.blobs(session_id, wanted)
 
     def whole(part: Part) -> Part:
-        return previews.restore_part(part, blobs) if _is_shown_whole(part) else part
+        return blob_refs.restore_part(part, blobs) if _is_shown_whole(part) else part
 
     return [Line(n, replace(row, parts=tuple(map(whole, row.parts)))) for n, row in shown.items()]
 

@@ -1,0 +1,1 @@
+"""The activity that gets the model's next reply."""

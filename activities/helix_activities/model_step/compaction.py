@@ -1,0 +1,115 @@
+"""Asks the model of an agent with `context=`, summarising older messages until the request fits."""
+
+import math
+from dataclasses import asdict, replace
+
+from helix_activities.model_step.request import Attempt, ask, send
+from helix_activities.model_step.validate_calls import unusable
+from helix_activities.runtime.worker_context import Host
+from helix_temporal import Compaction, Message
+from helix_temporal.core.errors import ErrorCode, ProviderError, RunSupersededError
+from helix_temporal.core.messages import TextPart, Usage
+from helix_temporal.core.rules.model_reply import account
+from helix_temporal.core.serialization import to_json
+from helix_temporal.core.session.summaries import BYTES_PER_TOKEN, Window, tokens_in, transcript
+from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.models import ModelReply, ModelRequest
+
+SHRINKS = 4
+"""How often the window is halved for a provider that finds the request too long all the same."""
+
+PREAMBLE = "This summary stands in for the earlier part of the conversation.\n\n"
+
+
+class Compactor:
+    """Each summary is committed as it is written, so a crash repeats one at most."""
+
+    def __init__(self, host: Host, attempt: Attempt, settings: Compaction) -> None:
+        self._host = host
+        self._attempt = attempt
+        self._settings = settings
+        self._history = list(attempt.history)
+        self._room = settings.max_tokens
+
+    async def ask(self, whole: ModelRequest) -> ModelReply:
+        """The reply to `whole`, sent with as much of its history as there is room for."""
+        fixed = tokens_in(whole.instructions + to_json([asdict(tool) for tool in whole.tools]))
+        if fixed >= self._room:
+            raise ProviderError(
+                f"The instructions and tools alone take about {fixed:,} tokens. Raise the agent's "
+                f"Compaction(max_tokens={self._room}).",
+                ErrorCode.PROVIDER_CONTEXT_OVERFLOW,
+            )
+        refused = None
+        for _ in range(SHRINKS + 1):
+            try:
+                if fixed + Window.on(self._history).tokens > self._room:
+                    await self._compact(max(self._room - fixed, 0))
+                window = Window.on(self._history)
+                self._room = min(self._room, fixed + window.tokens)
+                if refused != len(self._history):  # There is a summary that it hasn't seen.
+                    refused = len(self._history)
+                    omitted = window.omitted_replies
+                    request = replace(whole, messages=window.messages, omitted_replies=omitted)
+                    return await ask(self._host, self._attempt, request)
+            except ProviderError as error:
+                if error.code is not ErrorCode.PROVIDER_CONTEXT_OVERFLOW:
+                    raise
+            self._room //= 2
+        raise ProviderError(
+            "The request is too long for the model even with the older messages summarised. Edit "
+            "the latest message to shorten it, or give the agent fewer instructions and tools.",
+            ErrorCode.PROVIDER_CONTEXT_OVERFLOW,
+        )
+
+    async def _compact(self, room: int) -> None:
+        keep, most = int(room * self._settings.kept_share), self._room * 2 // 3
+        # Going on down to `keep` would spend a request on the few messages that one left over.
+        while (window := Window.on(self._history)).tokens > room * 2 // 3:
+            stretch, cut = window.next_stretch(keep, most, room)
+            if not stretch:
+                return
+            summary = window.summary.text.removeprefix(PREAMBLE) if window.summary else ""
+            record, size = transcript(stretch), max(self._room * 3 // 4, 50) * BYTES_PER_TOKEN
+            for start in range(0, max(len(record), 1), size):  # One result may not fit a request.
+                is_last = start + size >= len(record)
+                piece = record[start : start + size]
+                summary = await self._summarise(summary, piece, cut if is_last else None)
+
+    async def _summarise(self, earlier: str, record: str, cut: int | None) -> str:
+        """With `cut`, the summary is complete, and stands in for that many messages."""
+        host, attempt = self._host, self._attempt
+        prompt = f"<summary>\n{earlier}\n</summary>\n" if earlier else ""
+        request = ModelRequest(
+            [Message.user(f"{prompt}<record>\n{record}\n</record>")],
+            f"{self._settings.instructions} Use {min(self._room // 8, 2000)} words at most.",
+            attempt=attempt.session.run.attempts if attempt.session.run else 1,
+            session_id=attempt.session.id,
+        )
+        reply = await send(host, attempt, host.summariser(attempt.agent), request, lambda *_: None)
+        text, error = reply.message.text.strip(), unusable(reply, host.store.limits)
+        if not error and not text:
+            error = ProviderError("The summary is empty.", ErrorCode.PROVIDER_UNEXPECTED_STOP)
+        parts = (TextPart(text=PREAMBLE + text),)
+        row = Message(role="user", parts=parts, hidden=True, summarises=cut)
+        await self._commit(reply.usage, None if error or cut is None else row)
+        if error:
+            raise error
+        return text
+
+    async def _commit(self, usage: Usage, row: Message | None) -> None:
+        fence, count = self._attempt.session.fence, len(self._history)
+
+        def add(commit: Commit) -> bool:
+            if commit.head.message_count == count:  # Or else an acknowledgement was lost.
+                account(commit, fence, self._attempt.number, usage)
+                if row:
+                    commit.append(row, usage)
+            commit.hold(fence)
+            budget = self._host.budget(commit)
+            return budget.end_for(budget.breach_by_price(usage)) and budget.enforce()
+
+        # Not `host.commit`: this is cut short when the run ends, and so would its hooks be.
+        if not await self._host.link.commit(fence.session_id, add, patience=math.inf):
+            raise RunSupersededError("The run has reached a limit.")
+        self._history += filter(None, [row])

@@ -1,0 +1,1 @@
+"""What every activity runs with, on any engine."""

@@ -1,0 +1,147 @@
+"""Calls an agent's hooks, so that nothing they do can harm a run."""
+
+import asyncio
+import dataclasses
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from copy import deepcopy
+from datetime import timedelta
+from typing import Any
+from uuid import uuid4
+
+from helix_activities.runtime.user_code import Raised, log_traceback, run_body
+from helix_temporal import Agent, Deny, HookContext, Hooks
+from helix_temporal.core.errors import HelixError
+from helix_temporal.core.ids import short_hash
+from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
+from helix_temporal.core.rules.hook_lease import advance_backlog, take_backlog
+from helix_temporal.core.serialization import replace
+from helix_temporal.core.session import blob_refs
+from helix_temporal.core.session.events import (
+    Envelope,
+    Event,
+    MessageAdded,
+    RunCompleted,
+    StoredEvent,
+    ToolEnd,
+    hook_for,
+)
+from helix_temporal.core.session.records import Log, SessionRecord
+from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.engine.dispatcher import Link
+from helix_temporal.models import ModelRequest
+
+PAGE = 200
+LONGEST_REASON = 10_000
+
+
+class HookCaller:
+    """The hooks of one agent, for one piece of work on one session."""
+
+    def __init__(self, link: Link, agent: Agent, deps: Any) -> None:
+        self._link = link
+        self._ledger = link.store.ledger
+        self._agent = agent
+        self._deps = deps
+        self._holder = uuid4().hex[:12]
+        self._patience = sum(hooks.timeout for hooks in agent.all_hooks)
+        # A batch takes no new event after `_patience`, and one event takes no longer than that.
+        self._lease = timedelta(seconds=2 * self._patience + 1)
+
+    def has(self, name: str) -> bool:
+        """Whether the agent has such a hook."""
+        return any(self._having(name))
+
+    async def before_model(self, session: SessionRecord, request: ModelRequest) -> None:
+        """Show the hooks a request that is about to be made."""
+        for hooks in self._having("before_model"):
+            copy = dataclasses.replace(
+                request, messages=tuple(request.messages), tools=deepcopy(request.tools)
+            )
+            await self._call(hooks, "before_model", session, f"r{session.streaming}", copy)
+
+    async def before_tool(
+        self, session: SessionRecord, call: ToolCallPart
+    ) -> ToolResultPart | None:
+        """The result of a call that a hook refuses. One that breaks has not allowed it."""
+        for hooks in self._having("before_tool"):
+            answer = await self._call(hooks, "before_tool", session, f"c{call.call_id}", call)
+            if answer is not None:
+                is_denial = isinstance(answer, Deny)
+                reason = str(answer.reason) if is_denial else "The check on it failed."
+                text = f"The call was denied, so it did not run. {reason[:LONGEST_REASON]}"
+                if not is_denial and not isinstance(answer, Raised):
+                    problem = TypeError(
+                        f"It must return Deny or None, not {type(answer).__name__}."
+                    )
+                    log_traceback(f"Hook before_tool of agent {self._agent.name!r} failed", problem)
+                return call.error(CallError.DENIED, text)
+        return None
+
+    def take_backlog(self, commit: Commit) -> None:
+        """In the commit that adds to the backlog, which spares a commit of its own."""
+        take_backlog(commit, self._holder, self._lease)
+
+    async def clear_backlog(self, session: SessionRecord) -> None:
+        """Show the hooks their events, if the lease was won. What is left goes to a reconciler."""
+        with suppress(HelixError):
+            while session.backlog and session.backlog.holder == self._holder:
+                position = await self._show(session, session.backlog.position)
+
+                def advance(commit: Commit, position: int = position) -> SessionRecord:
+                    advance_backlog(commit, self._holder, position, self._lease)
+                    return commit.session
+
+                session = await self._link.commit(session.id, advance)
+
+    async def _show(self, session: SessionRecord, position: int) -> int:
+        stop, began = min(session.lengths[Log.EVENTS], position + PAGE), time.monotonic()
+        for stored in await self._ledger.entries(
+            session.id, Log.EVENTS, StoredEvent, position, stop
+        ):
+            name = hook_for(stored.event) or ""
+            for hooks in self._having(name):
+                event = await self._whole(session, stored.event)
+                await self._call(hooks, name, session, f"e{position}", event)
+            position += 1
+            if time.monotonic() - began > self._patience:
+                break
+        return position
+
+    def _having(self, name: str) -> Iterable[Hooks]:
+        return (hooks for hooks in self._agent.all_hooks if getattr(hooks, name, None))
+
+    async def _call(
+        self, hooks: Hooks, name: str, session: SessionRecord, occasion: str, subject: object
+    ) -> Any:
+        run_id = subject.run_id if isinstance(subject, Envelope) else session.fence.run_id
+        key = short_hash(f"{session.incarnation}:hook:{occasion}", 32)
+        state = await self._state(session)
+        context = HookContext(session.agent, session.id, run_id, key, state, self._deps)
+        try:
+            async with asyncio.timeout(hooks.timeout):
+                answer = await run_body(getattr(hooks, name), context, subject)
+        except TimeoutError:
+            answer = Raised(TimeoutError(f"It took more than {hooks.timeout:g} s."))
+        if isinstance(answer, Raised):
+            log_traceback(f"Hook {name} raised in session {session.id!r}", answer.error)
+        return answer
+
+    async def _state(self, session: SessionRecord) -> Any:
+        if schema := self._agent.state_schema:
+            stored = await self._ledger.state(session.id, session.head.state)
+            with suppress(HelixError):  # That it doesn't fit may be the failure to report.
+                return schema.load(stored)
+        return None
+
+    async def _whole(self, session: SessionRecord, event: Event) -> Event:
+        match event:
+            case ToolEnd():
+                return replace(event, result=await self._ledger.whole(session.id, event.result))
+            case RunCompleted():
+                return replace(event, output=await self._ledger.whole(session.id, event.output))
+            case MessageAdded():
+                blobs = await self._ledger.blobs(session.id, blob_refs.digests(event.message))
+                return replace(event, message=blob_refs.restore(event.message, blobs))
+        return event

@@ -1,0 +1,79 @@
+"""Helix's own metrics, recorded with the Temporal runtime's, and so exported wherever those are."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from temporalio.common import MetricMeter
+
+from helix_temporal import Agent
+from helix_temporal.core.errors import HelixError
+from helix_temporal.core.messages import Usage
+from helix_temporal.core.session.events import ToolEnd
+from helix_temporal.core.transaction.commit import Commit
+
+OK = "ok"
+OTHER = "other"
+"""Stands for a name that the worker's code doesn't define, so that no input can add a series."""
+
+
+class Meters:
+    """What one worker has done."""
+
+    def __init__(self, meter: MetricMeter, agents: Mapping[str, Agent]) -> None:
+        counter, histogram = meter.create_counter, meter.create_histogram_float
+        self._tools = {name: {s.name for s in each.tool_schemas} for name, each in agents.items()}
+        self._requests = counter("helix_model_requests", "Requests to models")
+        self._request_time = histogram("helix_model_request_seconds", "Time to a reply's end")
+        self._tokens = counter("helix_model_tokens", "Tokens that models have reported")
+        self._calls = counter("helix_tool_calls", "Calls that got their result")
+        self._call_time = histogram("helix_tool_call_seconds", "Time in a tool's own code")
+        self._runs = counter("helix_runs", "Runs that ended")
+        self._run_time = histogram("helix_run_seconds", "Time from a run's start to its end")
+
+    @contextmanager
+    def model_request(self, agent: Agent) -> Iterator[None]:
+        """Count and time the request that the block makes."""
+        began, outcome = time.monotonic(), "stopped"
+        try:
+            yield
+            outcome = OK
+        except Exception as error:
+            outcome = (
+                error.code if isinstance(error, HelixError) else HelixError.default_code
+            ).value
+            raise
+        finally:
+            labels = {"agent": agent.name, "outcome": outcome}
+            self._requests.add(1, labels)
+            self._request_time.record(time.monotonic() - began, labels)
+
+    def spend(self, agent: Agent, usage: Usage) -> None:
+        """Count a reply's tokens."""
+        for field, tokens in usage:
+            if field.endswith("_tokens") and tokens > 0:
+                labels = {"agent": agent.name, "kind": field.removesuffix("_tokens")}
+                self._tokens.add(tokens, labels)
+
+    @contextmanager
+    def tool_body(self, agent: Agent, tool: str) -> Iterator[None]:
+        """Time the tool that the block runs."""
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self._call_time.record(time.monotonic() - began, {"agent": agent.name, "tool": tool})
+
+    def count(self, commit: Commit) -> None:
+        """Count the calls and the run that a commit has ended. Each lands once, however retried."""
+        agent = commit.session.agent if commit.session.agent in self._tools else OTHER
+        for event in commit.events_since(0):
+            if isinstance(event, ToolEnd):
+                tool = event.name if event.name in self._tools.get(agent, ()) else OTHER
+                outcome = event.error_code.value if event.error_code else OK
+                self._calls.add(1, {"agent": agent, "tool": tool, "outcome": outcome})
+        for run in commit.ended_runs:
+            labels = {"agent": agent, "outcome": run.status.value}
+            self._runs.add(1, labels | {"code": run.error.code.value if run.error else ""})
+            # The run may have started by another machine's clock.
+            self._run_time.record(max((commit.now - run.started_at).total_seconds(), 0.0), labels)

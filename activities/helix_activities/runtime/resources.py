@@ -1,0 +1,69 @@
+"""What agents hold open for as long as their worker runs: dependencies and tool sources."""
+
+import inspect
+from collections.abc import AsyncIterator, Iterable
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
+from functools import partial
+from typing import Any
+
+from helix_temporal import Agent
+from helix_temporal.core.errors import ErrorCode, HelixError
+from helix_temporal.core.redaction import describe
+from helix_temporal.definitions.tool_source import Connection
+from helix_temporal.maybe_await import settled
+
+
+class Resources:
+    """Agents that name the same function or source share what it opens."""
+
+    def __init__(self) -> None:
+        self._open: dict[int, Any] = {}
+
+    @asynccontextmanager
+    async def held_for(self, agents: Iterable[Agent]) -> AsyncIterator[None]:
+        """Open them all, and close them in reverse order after the block."""
+        async with AsyncExitStack() as stack:
+            stack.callback(self._open.clear)
+            for agent in agents:
+                if id(agent.deps) not in self._open:
+                    self._open[id(agent.deps)] = await _make_deps(agent, stack)
+                for source in agent.sources.values():
+                    if id(source) not in self._open:
+                        self._open[id(source)] = await stack.enter_async_context(source.connect())
+            yield
+
+    def deps(self, agent: Agent) -> Any:
+        """What `agent`'s tools and hooks get as `deps`."""
+        return self._open[id(agent.deps)]
+
+    def connections(self, agent: Agent) -> dict[str, Connection]:
+        """The way to each of `agent`'s sources, by its name."""
+        return {name: self._open[id(source)] for name, source in agent.sources.items()}
+
+
+async def _make_deps(agent: Agent, stack: AsyncExitStack) -> Any:
+    make = agent.deps
+    if not (inspect.isroutine(make) or isinstance(make, type | partial)):
+        return make
+    if inspect.isasyncgenfunction(make):
+        make = asynccontextmanager(make)
+    elif inspect.isgeneratorfunction(make):
+        make = contextmanager(make)
+    try:
+        made = make()
+        if isinstance(made, AbstractAsyncContextManager):
+            return await stack.enter_async_context(made)
+        if isinstance(made, AbstractContextManager):
+            return stack.enter_context(made)
+        return await settled(made)
+    except Exception as error:
+        raise HelixError(
+            f"The deps of agent {agent.name!r} can't be made. {describe(error)}",
+            ErrorCode.FRAMEWORK_DEFINITION,
+        ) from None

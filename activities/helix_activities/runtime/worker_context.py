@@ -1,0 +1,173 @@
+"""What a worker's activities work with: its agents, their models, and the store."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar, overload
+
+from helix_activities.runtime.hooks import HookCaller
+from helix_activities.runtime.metrics import Meters
+from helix_activities.runtime.resources import Resources
+from helix_activities.tool_call.workspace_cache import Folders
+from helix_temporal import Agent, SessionStore
+from helix_temporal.core.deployment import unknown_agent
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.rules.usage_limits import Budget
+from helix_temporal.core.session.records import Route
+from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.definitions.agent import name_of
+from helix_temporal.engine.dispatcher import Link
+from helix_temporal.maybe_await import settled
+from helix_temporal.models import Model, resolve_model
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Timing:
+    """How long a worker waits, in seconds, and how often it tries."""
+
+    heartbeat_timeout: float = 6.0
+    """After this much silence a worker counts as dead, and its work goes to another."""
+    queue_timeout: float = 30.0
+    """How long a call waits for a tool's task queue that has no worker."""
+    model_attempts: int = 8
+    """Requests for one reply, the first included."""
+    retry_delay: float = 0.5
+    """The wait before the second request. It doubles, unless the provider names its own."""
+    grace: float = 30.0
+    """How long a worker that is stopping lets its activities finish."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if not isinstance(value, int | float) or not (value > 0 or field.name == "grace"):
+                raise InvalidInputError(f"{field.name} must be above zero, not {value!r}.")
+
+
+class Host:
+    """`link` is set when the worker starts, since an embedded store has no address before."""
+
+    link: Link
+    meters: Meters
+
+    def __init__(self, agents: Sequence[Agent], timing: Timing) -> None:
+        if not isinstance(agents, list | tuple) or not agents:
+            raise InvalidInputError("A worker needs a list of the agents to serve.")
+        self.timing = timing
+        self.folders = Folders()
+        self.resources = Resources()
+        self.agents: dict[str, Agent] = {}
+        self._models: dict[str, Model] = {}
+        self._summarisers: dict[str, Model] = {}
+        self.routes: Mapping[str, Route] = {}
+        """Where this worker's version runs each agent."""
+        self.successors: Mapping[str, Route] = {}
+        """While this version is migrating, where each agent's runs go."""
+        for agent in agents:
+            self._add(agent)
+        for agent in self.agents.values():
+            for child in (*agent.subagents, *agent.companions):
+                self.agent(name_of(child))
+
+    def _add(self, agent: Agent) -> None:
+        if not isinstance(agent, Agent):
+            raise InvalidInputError(f"A worker serves Agents, not {agent!r}.")
+        if agent.name not in self.agents:
+            self.agents[agent.name] = agent
+            for child in (*agent.subagents, *agent.companions):
+                if not isinstance(child, str):
+                    self._add(child)
+        elif self.agents[agent.name] is not agent:
+            raise InvalidInputError(f"Two agents are named {agent.name!r}. Rename one.")
+
+    @property
+    def store(self) -> SessionStore:
+        """The store."""
+        return self.link.store
+
+    @property
+    def tool_queues(self) -> set[str]:
+        """The task queues that tools are placed on."""
+        tools = (tool for agent in self.agents.values() for tool in agent.toolbox.values())
+        return {tool.task_queue for tool in tools if tool.task_queue}
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        """Hold what the agents need, for as long as activities may run."""
+        try:
+            async with self.resources.held_for(self.agents.values()):
+                yield
+        finally:
+            await self.folders.close()
+
+    def agent(self, name: str) -> Agent:
+        """The agent with this name."""
+        if name not in self.agents:
+            raise unknown_agent(name, list(self.agents))
+        return self.agents[name]
+
+    @overload
+    async def commit(
+        self, session_id: str, rule: Callable[[Commit], Awaitable[T]], patience: float = ...
+    ) -> T: ...
+    @overload
+    async def commit(
+        self, session_id: str, rule: Callable[[Commit], T], patience: float = ...
+    ) -> T: ...
+    async def commit(
+        self, session_id: str, rule: Callable[[Commit], Any], patience: float = math.inf
+    ) -> Any:
+        """Apply `rule`, and call the hooks that are then due.
+
+        `rule` may first see a stale record, so it must keep nothing that it reads.
+        By default it waits out a store that has gone away: what it records can't be redone.
+        """
+        hooks: HookCaller | None = None
+
+        async def apply(commit: Commit) -> tuple[Any, Commit]:
+            nonlocal hooks
+            value = await settled(rule(commit))
+            if commit.session.backlog and (agent := self.agents.get(commit.session.agent)):
+                hooks = hooks or self.hooks(agent)
+                hooks.take_backlog(commit)
+            return value, commit
+
+        value, landed = await self.link.commit(session_id, apply, patience=patience, guess=True)
+        if hooks:
+            await hooks.clear_backlog(landed.session)
+        return value
+
+    def hooks(self, agent: Agent) -> HookCaller:
+        """The way to an agent's hooks."""
+        return HookCaller(self.link, agent, self.resources.deps(agent))
+
+    def budget(self, commit: Commit) -> Budget:
+        """The limits that bind a session."""
+        return Budget(commit, {name: agent.limits for name, agent in self.agents.items()})
+
+    def summariser(self, agent: Agent) -> Model:
+        """The model that writes an agent's summaries."""
+        return self._summarisers.get(agent.name) or self.model(agent)
+
+    def model(self, agent: Agent) -> Model:
+        """An agent's model, once `resolve_models` has run."""
+        return self._models[agent.name]
+
+    async def resolve_models(self) -> None:
+        """Find a bad model name or a missing key before any run does."""
+        for name, agent in self.agents.items():
+            if name not in self._models:
+                self._models[name] = await asyncio.to_thread(
+                    resolve_model,
+                    agent.model,
+                    settings=agent.model_settings,
+                    fallbacks=agent.fallbacks,
+                    prompt_cache=agent.prompt_cache,
+                )
+            if agent.context and agent.context.model and name not in self._summarisers:
+                self._summarisers[name] = await asyncio.to_thread(
+                    resolve_model, agent.context.model
+                )

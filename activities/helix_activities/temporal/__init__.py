@@ -1,0 +1,1 @@
+"""The activities, as a Temporal worker registers them."""

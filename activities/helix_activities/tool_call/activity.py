@@ -1,0 +1,266 @@
+"""A tool call: commit its start, run its body, and stage its result with its changes."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from uuid import uuid4
+
+from pydantic import BaseModel
+
+from helix_activities.model_step.validate_calls import bind_call
+from helix_activities.runtime import tracing
+from helix_activities.runtime.cancellation import Watch
+from helix_activities.runtime.user_code import Raised, log_traceback, run_body
+from helix_activities.runtime.worker_context import Host
+from helix_activities.temporal.wrapper import standing
+from helix_activities.tool_call.events import Emitter
+from helix_activities.tool_call.workspace import Outcome, in_workspace
+from helix_temporal import Agent, OutcomeUnknownError, Tool, ToolContext, ToolError
+from helix_temporal.core.activity_payloads import (
+    CallsInput,
+    CallsResult,
+    ExpireInput,
+    PendingToolCall,
+    QueueResult,
+    lanes_of,
+)
+from helix_temporal.core.errors import (
+    HelixError,
+    InvalidInputError,
+    LimitExceededError,
+    SessionNotFoundError,
+)
+from helix_temporal.core.ids import short_hash
+from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
+from helix_temporal.core.redaction import redact
+from helix_temporal.core.rules import tool_calls, waits
+from helix_temporal.core.rules.step_results import cut_short
+from helix_temporal.core.session.head import Call, Head
+from helix_temporal.core.session.records import Fence, RunStatus, SessionRecord
+from helix_temporal.core.transaction.commit import Commit, StateChange
+from helix_temporal.definitions.attachments import result_of
+from helix_temporal.json_values import to_data
+
+T = TypeVar("T")
+
+MAX_ERROR_LENGTH = 10_000
+
+
+@dataclass(frozen=True)
+class _Started:
+    """A call whose body this attempt may run."""
+
+    agent: Agent
+    call: Call
+    part: ToolCallPart
+    key: str
+    stored: dict[str, Any]
+    state: BaseModel | None
+    session: SessionRecord
+    seconds_left: float
+
+
+@dataclass(frozen=True)
+class HeadStart:
+    """Lets the commit of a reply start its calls too, when one activity is to run them."""
+
+    watch: Watch
+    nonce: str = field(default_factory=lambda: uuid4().hex)
+    started: Mapping[str, _Started | None] = field(default_factory=dict)
+
+    def taken(self, host: Host, commit: Commit, request: CallsInput) -> Self:
+        """Start the first call of each lane."""
+        firsts = [lane[0].call_id for lane in lanes_of(request.calls)]
+        started = {each: _start(host, request.fence, each, self.nonce, commit) for each in firsts}
+        return replace(self, started=started)
+
+    def found_in(self, head: Head) -> Self:
+        """With the calls that it did start, though the commit's acknowledgement was lost."""
+        return replace(self, started={c.id: None for c in head.calls if c.nonce == self.nonce})
+
+
+async def run_calls(host: Host, request: CallsInput, ahead: HeadStart | None = None) -> CallsResult:
+    """Run calls side by side, and those that take the state one after another."""
+
+    async def in_order(lane: Sequence[PendingToolCall]) -> list[RunStatus]:
+        return [await _run_call(host, request.fence, call.call_id, ahead) for call in lane]
+
+    if len(lanes := lanes_of(request.calls)) == 1:
+        return CallsResult.of(await in_order(lanes[0]))
+    tasks = [asyncio.create_task(in_order(lane)) for lane in lanes]
+    try:
+        statuses = [status for lane in await asyncio.gather(*tasks) for status in lane]
+    finally:
+        for task in tasks:
+            task.cancel()
+    return CallsResult.of(statuses)
+
+
+async def check_tool_queue(host: Host, request: CallsInput) -> QueueResult:
+    """A call goes on waiting for workers that are busy, but not for workers that aren't there."""
+    [call], fence = request.calls, request.fence
+    queue = call.placement.task_queue or ""
+    is_served = not await host.store.deployments.is_abandoned(queue)
+    cause = f"No worker serves the task queue {queue!r}."
+
+    def give_up(commit: Commit) -> None:
+        if not is_served:
+            tool_calls.give_up_call(commit, fence, call.call_id, CallError.NO_WORKER, cause)
+
+    _, status = await _while_live(host, fence, give_up)
+    return QueueResult(keep_waiting=is_served and status is RunStatus.RUNNING, status=status)
+
+
+async def expire_call(host: Host, request: ExpireInput) -> None:
+    """Time a call out, if this opening of it is still waiting."""
+
+    def expire(commit: Commit) -> None:
+        if commit.session.incarnation == request.incarnation:
+            waits.expire(commit, [request.opening])
+
+    with suppress(SessionNotFoundError):
+        await host.commit(request.session_id, expire)
+
+
+async def _run_call(host: Host, fence: Fence, call_id: str, ahead: HeadStart | None) -> RunStatus:
+    nonce, started = (ahead.nonce, ahead.started.get(call_id)) if ahead else (uuid4().hex, None)
+    with Watch(host, fence, ahead.watch if ahead and started else None) as watch:
+        if started is None:
+            start = partial(_start, host, fence, call_id, nonce)
+            started, status = await _while_live(host, fence, start)
+            if started is None:
+                return status
+        emitter = Emitter(host.store, fence, call_id, nonce)
+        try:
+            # If the run is stopped there is no result, and `finish` is not applied.
+            async with watch.until_stopped(started.seconds_left):
+                result, change, files = await _perform_with_files(host, fence, started, emitter)
+        finally:
+            await emitter.close()
+
+    def finish(commit: Commit) -> None:
+        emitter.drain_into(commit)
+        tool_calls.finish_call(commit, fence, nonce, result, change, files)
+
+    return (await _while_live(host, fence, finish))[1]
+
+
+def _start(host: Host, fence: Fence, call_id: str, nonce: str, commit: Commit) -> _Started | None:
+    budget = host.budget(commit)
+    call = budget.enforce_time() and tool_calls.start_call(commit, fence, call_id, nonce)
+    return _prepare(host, commit, call, budget.seconds_left) if call else None
+
+
+def _prepare(host: Host, commit: Commit, call: Call, seconds_left: float) -> _Started:
+    """Read what the body needs before the start is committed, so a failure costs no attempt."""
+    session = commit.session
+    agent = host.agent(session.agent)
+    stored, state = {}, None
+    if source := host.resources.connections(agent).get(call.placement.source or ""):
+        agent = agent.with_tools({call.placement.source or "": [source.tool(call.part.name)]})
+    tool = agent.toolbox.get(call.part.name)
+    if call.placement.serial and agent.state_schema and tool and tool.signature.wants_state:
+        stored = commit.state(session.head.state)
+        state = agent.state_schema.load(stored)
+    key = short_hash(f"{session.incarnation}:{call.id}", 32)
+    return _Started(agent, call, commit.whole(call.part), key, stored, state, session, seconds_left)
+
+
+async def _perform_with_files(
+    host: Host, fence: Fence, started: _Started, emitter: Emitter
+) -> Outcome:
+    perform = partial(_perform, host, fence, started, emitter)
+    if started.agent.workspace and started.call.placement.serial:
+        return await in_workspace(host, started.session, started.part, perform)
+    return *await perform(None), None
+
+
+async def _perform(
+    host: Host, fence: Fence, started: _Started, emitter: Emitter, folder: Path | None
+) -> tuple[ToolResultPart, StateChange | None]:
+    part = started.part
+    bound = bind_call(started.agent, host.store.limits, part)
+    if isinstance(bound, ToolResultPart):
+        return bound, None
+    tool, arguments = bound
+    deps = host.resources.deps(started.agent)
+    context = ToolContext(
+        fence.session_id, part.call_id, started.key, started.state, emitter.emit, folder, deps
+    )
+    if tool.signature.context:
+        arguments[tool.signature.context] = context
+    with tracing.tool_span(started.session, tool, part) as span:
+        result, change = await _run_tool(host, started, tool, arguments, context)
+        tracing.note_result(span, part, result)
+    return result, change
+
+
+async def _run_tool(
+    host: Host,
+    started: _Started,
+    tool: Tool[..., Any],
+    arguments: dict[str, Any],
+    context: ToolContext,
+) -> tuple[ToolResultPart, StateChange | None]:
+    try:
+        async with asyncio.timeout(None if started.call.wait else tool.seconds):
+            with host.meters.tool_body(started.agent, tool.name):
+                value = await run_body(tool.function, **arguments)
+    except TimeoutError:
+        cause = f"The call timed out after {tool.seconds:g} s."
+        return cut_short(started.call, CallError.TIMEOUT, cause), None
+    if isinstance(value, Raised):
+        return _failure(started, value.error), None
+    try:
+        return _result(host, started, tool.finish, value), _change(host, started, context.state)
+    except HelixError as error:
+        too_large = isinstance(error, LimitExceededError)
+        code = CallError.LIMIT_EXCEEDED if too_large else CallError.TOOL_ERROR
+        return started.part.error(
+            code, f"The call ran, but its outcome can't be kept. {error}"
+        ), None
+
+
+def _failure(started: _Started, error: BaseException) -> ToolResultPart:
+    part, said = started.part, redact(str(error)[:MAX_ERROR_LENGTH])
+    if isinstance(error, OutcomeUnknownError):
+        return cut_short(started.call, CallError.OUTCOME_UNKNOWN, said)
+    if isinstance(error, ToolError) and said:
+        return part.error(CallError.TOOL_ERROR, said)
+    log_traceback(f"Tool {part.name!r} raised in session {started.session.id!r}", error)
+    name = type(error).__name__
+    return part.error(CallError.TOOL_ERROR, f"{name}: {said}" if said else name)
+
+
+def _result(host: Host, started: _Started, finishes: bool, value: object) -> ToolResultPart:
+    limits = host.store.limits
+    if finishes and (output := started.agent.output_schema):
+        try:
+            value = output.check(to_data("The result", value, limits), limits)
+        except ValueError as error:
+            raise InvalidInputError(f"It is not the agent's output type: {error}") from None
+    return result_of(started.part, value, limits)
+
+
+def _change(host: Host, started: _Started, state: object) -> StateChange | None:
+    if started.state is None or not started.agent.state_schema:
+        return None
+    data = started.agent.state_schema.dump(state, host.store.limits)
+    change = StateChange.between(started.stored, data)
+    return change if change.patch else None
+
+
+async def _while_live(
+    host: Host, fence: Fence, rule: Callable[[Commit], T]
+) -> tuple[T | None, RunStatus]:
+    """Apply `rule` if the run is live, and give the run's status."""
+
+    def apply(commit: Commit) -> tuple[T | None, RunStatus]:
+        value = rule(commit) if commit.session.is_live(fence) else None
+        return value, standing(commit, fence).status
+
+    return await host.commit(fence.session_id, apply)

@@ -1,0 +1,91 @@
+"""Lends a call its session's files as a folder, and takes a snapshot of what it leaves there."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias
+
+from helix_activities.runtime.worker_context import Host
+from helix_activities.tool_call.workspace_cache import Folder
+from helix_temporal.core.errors import InvalidInputError, LimitExceededError
+from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
+from helix_temporal.core.session.records import SessionRecord, Side
+from helix_temporal.core.transaction.commit import Snapshot, StateChange
+from helix_temporal.stores.retry import persistently
+from helix_temporal.workspaces.fetch import batches
+
+Perform: TypeAlias = Callable[[Path], Awaitable[tuple[ToolResultPart, StateChange | None]]]
+Outcome: TypeAlias = tuple[ToolResultPart, StateChange | None, Snapshot | None]
+
+BODY_HAS_ENDED = (CallError.TOOL_ERROR, CallError.INVALID_ARGUMENTS, CallError.LIMIT_EXCEEDED)
+"""After any other error, a thread may still be writing to the folder."""
+
+
+async def in_workspace(
+    host: Host, session: SessionRecord, call: ToolCallPart, perform: Perform
+) -> Outcome:
+    """Perform a call in a folder with the files of `session`. One that fails changes nothing."""
+    try:
+        folder = host.folders.take(session.incarnation, host.store.limits)
+    except OSError as error:
+        return _not_run(call, error)
+    loan = _Loan(host, session, folder)
+    try:
+        return await loan.serve(call, perform)
+    finally:
+        if loan.is_reusable:
+            host.folders.keep(session.incarnation, folder)
+        else:
+            host.folders.drop(folder)
+
+
+class _Loan:
+    def __init__(self, host: Host, session: SessionRecord, folder: Folder) -> None:
+        self.is_reusable = False
+        self._ledger = host.store.ledger
+        self._session = session
+        self._folder = folder
+
+    async def serve(self, call: ToolCallPart, perform: Perform) -> Outcome:
+        try:
+            await self._folder.bring_to(self._session.head.workspace, self._fetch)
+        except OSError as error:
+            return _not_run(call, error)
+        result, change = await perform(self._folder.path)
+        if not result.is_error:
+            try:
+                return result, change, await self._snapshot()
+            except (InvalidInputError, OSError) as error:
+                too_large = isinstance(error, LimitExceededError)
+                code = CallError.LIMIT_EXCEEDED if too_large else CallError.WORKSPACE_ERROR
+                text = f"The call ran, but its changes can't be kept, and are dropped. {error}"
+                return call.error(code, text), None, None
+        if result.error_code in BODY_HAS_ENDED:
+            with suppress(InvalidInputError, OSError):
+                await asyncio.to_thread(self._folder.survey)
+                self.is_reusable = True
+        return result, None, None
+
+    async def _snapshot(self) -> Snapshot | None:
+        blobs = await self._folder.capture()
+        self.is_reusable = True
+        root = self._folder.manifest.root
+        if root == self._session.head.workspace:
+            return None
+        # An earlier moment may have had the same content. A damaged copy is written over.
+        for batch in batches({digest: len(data) for digest, data in blobs.items()}):
+            look = partial(self._ledger.raw_records, self._session.id, Side.BLOB, batch)
+            for digest, data in (await persistently(look)).items():
+                if data == blobs[digest]:
+                    del blobs[digest]
+        return Snapshot(root, blobs)
+
+    async def _fetch(self, digests: Sequence[str]) -> dict[str, bytes]:
+        return await persistently(lambda: self._ledger.blobs(self._session.id, digests))
+
+
+def _not_run(call: ToolCallPart, error: OSError) -> Outcome:
+    text = f"The worker can't lay out the workspace: {error.strerror}. The call did not run."
+    return call.error(CallError.WORKSPACE_ERROR, text), None, None

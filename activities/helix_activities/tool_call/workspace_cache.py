@@ -1,0 +1,171 @@
+"""A worker's folders on disk: a bounded cache of the workspaces that it has lately used."""
+
+import asyncio
+import os
+import stat
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from uuid import uuid4
+
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.input_limits import InputLimits
+from helix_temporal.workspaces.checkout import remove, restore
+from helix_temporal.workspaces.fetch import Fetch, load_manifest
+from helix_temporal.workspaces.manifest import Entries, Manifest
+from helix_temporal.workspaces.scan import Listing, Scanner
+
+if sys.platform != "win32":
+    import fcntl
+
+PREFIX = "helix-workspaces-"
+IDLE_FOLDERS = 64
+IDLE_BYTES = 1024**3
+
+
+class Folder:
+    """One workspace on disk. Nothing is assumed of its content: it is looked at before each use."""
+
+    def __init__(self, path: Path, limits: InputLimits) -> None:
+        self.path = path
+        self.manifest = Manifest()
+        """What it was last seen to hold."""
+        self.size = 0
+        self._scanner = Scanner(bytes(path), limits, self._now)
+
+    async def bring_to(self, root: str | None, fetch: Fetch) -> None:
+        """Make it hold the workspace at `root`."""
+        self.manifest = await load_manifest(fetch, root, self.manifest)
+        present = await asyncio.to_thread(self._present)
+        await restore(self.path, present, self.manifest.entries, fetch)
+
+    async def capture(self) -> dict[str, bytes]:
+        """Move `manifest` on to what the folder holds now, and give the blobs that this adds."""
+        listing = await asyncio.to_thread(self.survey)
+        self.manifest, blobs = await asyncio.to_thread(
+            self._scanner.capture, listing, self.manifest
+        )
+        return blobs
+
+    def survey(self) -> Listing:
+        """What it holds. Raises if that can't be a workspace."""
+        if self.path.is_symlink() or not self.path.is_dir():
+            raise InvalidInputError("The workspace's own folder is gone.")
+        self.path.chmod(stat.S_IRWXU)
+        listing = self._scanner.survey()
+        self.size = sum(status.st_size for status in listing.values())
+        return listing
+
+    def _present(self) -> Entries:
+        try:
+            listing = self.survey()
+            entries, _ = self._scanner.read(listing)
+        except InvalidInputError:
+            remove(self.path)
+            self.path.mkdir(stat.S_IRWXU)
+            return {}
+        # Hard links are parted, as they would be on any other worker.
+        for path, status in listing.items():
+            if status.st_nlink > 1 and entries[path].kind == "file":
+                entries[path] = entries[path]._replace(digest="")
+        return entries
+
+    def _now(self) -> int:
+        os.utime(self.path)
+        return self.path.stat().st_ctime_ns
+
+
+class Folders:
+    """Each folder is lent to one call at a time, and one that is dropped never comes back.
+
+    They are in the temporary folder, since `git` in a project's data folder would find the project.
+    """
+
+    def __init__(self) -> None:
+        self._home: _Home | None = None
+        self._idle: dict[str, Folder] = {}
+        """By session, the least lately used first."""
+
+    def take(self, session: str, limits: InputLimits) -> Folder:
+        """The session's folder, or a new one."""
+        if self._home and not self._home.path.is_dir():  # Something cleaned the temporary folder.
+            self._home.close()
+            self._home, self._idle = None, {}
+        self._home = self._home or _Home()
+        return self._idle.pop(session, None) or Folder(self._home.reserve(), limits)
+
+    def keep(self, session: str, folder: Folder) -> None:
+        """Take back a folder that nothing is writing to."""
+        if rival := self._idle.pop(session, None):
+            self.drop(rival)
+        self._idle[session] = folder
+        while len(self._idle) > 1 and (
+            len(self._idle) > IDLE_FOLDERS or sum(f.size for f in self._idle.values()) > IDLE_BYTES
+        ):
+            self.drop(self._idle.pop(next(iter(self._idle))))
+
+    def drop(self, folder: Folder) -> None:
+        """Have a folder deleted, in the background."""
+        if self._home:
+            self._home.release(folder.path)
+
+    async def close(self) -> None:
+        """Delete them all."""
+        home, self._home, self._idle = self._home, None, {}
+        if home:
+            await asyncio.to_thread(home.close)
+
+
+class _Home:
+    """A private folder, locked while its worker lives. Those of dead workers are swept away."""
+
+    def __init__(self) -> None:
+        while True:
+            self.path = Path(tempfile.mkdtemp(prefix=PREFIX)).resolve()
+            with suppress(FileNotFoundError, BlockingIOError):  # A sweep came before the lock.
+                self._lock = _lock(self.path)
+                break
+        self._reserved: set[Path] = set()
+        self._cleaner = ThreadPoolExecutor(1, "helix-workspaces")
+        self._cleaner.submit(self._sweep)
+
+    def reserve(self) -> Path:
+        path = self.path / uuid4().hex[:12]
+        self._reserved.add(path)
+        return path
+
+    def release(self, path: Path) -> None:
+        self._reserved.discard(path)
+        self._cleaner.submit(self._tidy)
+
+    def close(self) -> None:
+        self._cleaner.shutdown()
+        remove(self.path)
+        os.close(self._lock)
+
+    def _tidy(self) -> None:
+        # Not just the latest: a thread that outlived its call may have made its folder again.
+        for path in list(self.path.iterdir()):
+            if path not in self._reserved:
+                remove(path)
+
+    def _sweep(self) -> None:
+        for other in self.path.parent.glob(f"{PREFIX}*"):
+            with suppress(OSError):
+                if other.lstat().st_uid == os.getuid():
+                    lock = _lock(other)
+                    remove(other)
+                    os.close(lock)
+
+
+def _lock(folder: Path) -> int:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        folder.lstat()  # Whoever had the lock before may have removed it.
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor

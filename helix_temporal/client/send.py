@@ -1,0 +1,80 @@
+"""Sends a message: one commit that claims the session, then the start of its workflow."""
+
+from typing import get_args
+from uuid import uuid4
+
+from helix_temporal.client.run import Run
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.ids import RunKind
+from helix_temporal.core.input_limits import InputLimits
+from helix_temporal.core.messages import Message
+from helix_temporal.core.rules.inbox import IfBusy, Turn, start_turn
+from helix_temporal.core.serialization import replace
+from helix_temporal.core.transaction.commit import Commit, Snapshot, StateChange
+from helix_temporal.definitions.attachments import Prompt, message_of
+from helix_temporal.engine.dispatcher import Link
+from helix_temporal.stores.deltas import streamed_text
+
+
+def user_message(prompt: Prompt, limits: InputLimits, message_id: str | None = None) -> Message:
+    """What a caller said, checked."""
+    if isinstance(prompt, list | tuple):  # A part takes far more memory than its place in a list.
+        limits.check_parts("The message", len(prompt))
+    message = message_of(prompt)
+    limits.check_message(message, "The message")
+    if not message.parts:
+        raise InvalidInputError("A message needs content, and this one is empty or blank.")
+    if message_id is not None:
+        limits.check_id("A message id", message_id)
+    return replace(message, id=message_id)
+
+
+async def send(
+    link: Link,
+    session_id: str,
+    agent: str,
+    prompt: Prompt,
+    *,
+    key: str | None = None,
+    message_id: str | None = None,
+    state: StateChange | None = None,
+    kind: RunKind = "turn",
+    if_busy: IfBusy = "error",
+    expected_version: int | None = None,
+    files: Snapshot | None = None,
+    owner: str | None = None,
+) -> Run:
+    """Start a turn, in a new session if there is none."""
+    store = link.store
+    store.limits.check_id("A session id", session_id)
+    if key is not None:
+        store.limits.check_id("An idempotency key", key)
+    if owner is not None:
+        store.limits.check_id("An owner", owner)
+    if if_busy not in get_args(IfBusy):
+        raise InvalidInputError(
+            f"if_busy is one of {', '.join(get_args(IfBusy))}, not {if_busy!r}."
+        )
+    message = user_message(prompt, store.limits, message_id)
+    turn = Turn(link.app, agent, message, key or uuid4().hex, state, kind, if_busy, files, owner)
+    route = await link.router.route(agent)
+
+    async def claim(commit: Commit) -> tuple[Commit, str]:
+        nonlocal expected_version
+        if expected_version is None and if_busy == "error" and commit.session.revision:
+            expected_version = commit.session.version
+        streamed = (
+            await streamed_text(store.ledger, commit.session) if if_busy == "interrupt" else ""
+        )
+        return commit, start_turn(commit, turn, route, version=expected_version, streamed=streamed)
+
+    start, run_id = await link.commit(session_id, claim, create=(link.app, agent), undo=True)
+    return await started(link, start, run_id)
+
+
+async def started(link: Link, start: Commit, run_id: str) -> Run:
+    """The handle on the run of a request, which may have been a repeat."""
+    session = start.session
+    if start.is_empty and session.is_executing and session.fence.run_id == run_id:
+        await link.launch(session)  # Its first sender may have died before it could.
+    return await Run.of(link, session, run_id)

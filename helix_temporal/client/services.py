@@ -1,0 +1,201 @@
+"""Reaches Temporal and the store, running them embedded where none is configured."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from datetime import timedelta
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, TypeAlias, TypedDict
+
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client
+from temporalio.converter import PayloadCodec
+from temporalio.service import GrpcCompression, RPCError, RPCStatusCode, TLSConfig
+
+from helix_temporal.codec import AesGcmCodec, converter_with, require_codec
+from helix_temporal.config.settings import Settings, make_data_folder
+from helix_temporal.config.temporal_profile import temporal_config
+from helix_temporal.core.errors import (
+    ErrorCode,
+    HelixError,
+    InvalidInputError,
+    StoreUnavailableError,
+)
+from helix_temporal.core.input_limits import InputLimits
+from helix_temporal.core.redaction import describe, redact
+from helix_temporal.stores import Backend, SessionStore, Stream, backend_for, stream_for
+from helix_temporal.stores.backend import require_methods
+
+StoreSource: TypeAlias = str | Backend | SessionStore
+
+CONNECT_TIMEOUT = timedelta(seconds=5)
+CREDENTIALS = ("tls", "api_key")
+
+
+class StoreOptions(TypedDict, total=False):
+    """Where sessions are kept. What is left out comes from `Settings`."""
+
+    store: StoreSource | None
+    """A URL, `sqlite`, `postgres`, `redis`, `memory`, a backend, or an open `SessionStore`."""
+    stream: str | Stream | None
+    """What carries deltas and wake-ups in place of the store: a URL, `redis`, or a stream."""
+    app: str | None
+    data_dir: str | Path | None
+    limits: InputLimits | None
+
+
+class ConnectOptions(StoreOptions, total=False):
+    """Where sessions are kept and run."""
+
+    temporal: str | Client | None
+    """`host:port`, or a client of your own, which then has the options below itself."""
+    namespace: str | None
+    tls: bool | TLSConfig | None
+    """`True` trusts the system's authorities. A `TLSConfig` can name others, and an identity."""
+    api_key: str | None
+    """Sent as a bearer token. It turns TLS on, unless `tls` is `False`."""
+    codec: PayloadCodec | None
+    """Encodes payloads and failures. The default is an `AesGcmCodec` of `HELIX_CODEC_KEYS`."""
+
+
+def settings_of(options: StoreOptions) -> Settings:
+    """The settings, with what `options` says in words."""
+    if unknown := set(options) - set(ConnectOptions.__annotations__):
+        raise InvalidInputError(
+            f"There is no option {min(unknown)!r}. Use {', '.join(ConnectOptions.__annotations__)}."
+        )
+    objects = ("temporal", "store", "stream")
+    given = {k: v for k, v in options.items() if k not in objects or isinstance(v, str)}
+    return Settings.resolve(**{k: v for k, v in given.items() if k not in (*CREDENTIALS, "codec")})
+
+
+@asynccontextmanager
+async def open_store(options: StoreOptions) -> AsyncIterator[SessionStore]:
+    """The store, open for the length of the block."""
+    settings, given = settings_of(options), options.get("store")
+    if isinstance(given, SessionStore):
+        given.data_folders.add(settings.data_dir.absolute())
+        yield given
+        return
+    async with AsyncExitStack() as stack:
+        if given is None or isinstance(given, str):
+            where = await stack.enter_async_context(store_url(settings))
+            backend = backend_for(where)
+        else:
+            require_methods(given, Backend)
+            where, backend = type(given).__name__, given
+        stream = options.get("stream")
+        if stream is None or isinstance(stream, str):
+            url = await stack.enter_async_context(stream_url(settings))
+            stream = stream_for(url) if url else None
+        else:
+            require_methods(stream, Stream)
+        store = SessionStore(backend, stream=stream, limits=settings.limits)
+        store.data_folders.add(settings.data_dir.absolute())
+        try:
+            await stack.enter_async_context(store)
+        except StoreUnavailableError as error:
+            raise StoreUnavailableError(
+                f"Can't open the store {redact(where)}. Check HELIX_STORE. {error}"
+            ) from None
+        yield store
+
+
+@asynccontextmanager
+async def open_temporal(options: ConnectOptions) -> AsyncIterator[Client]:
+    """A client whose server and namespace are known to be there."""
+    stated = {name: value for name, value in options.items() if value is not None}
+    if isinstance(given := options.get("temporal"), Client):
+        if misplaced := stated.keys() & {"namespace", "codec", *CREDENTIALS}:
+            raise InvalidInputError(
+                f"{min(misplaced)}= can't change a client of your own. Set it on that client."
+            )
+        require_codec(given)
+        yield given
+        return
+    if not isinstance(given, str | None):
+        raise InvalidInputError(f"temporal= takes host:port or a Temporal client, not {given!r}.")
+    settings = settings_of(options)
+    config = temporal_config()
+    credentials = {name: stated[name] for name in CREDENTIALS if name in stated}
+    ours = _namespace_and_codec(settings, options.get("codec"))
+    if address := settings.temporal or config.get("target_host"):
+        yield await _connect(config | credentials | ours | {"target_host": address})
+        return
+    if any(credentials.values()):
+        raise InvalidInputError("tls= and api_key= need an address: temporal= or HELIX_TEMPORAL.")
+    async with _embedded("temporal", settings.data_dir) as address:
+        yield await _connect(ours | {"target_host": address})
+
+
+def _namespace_and_codec(settings: Settings, codec: PayloadCodec | None) -> dict[str, Any]:
+    config: dict[str, Any] = {"namespace": settings.namespace} if settings.namespace else {}
+    if codec is None and settings.codec_keys:
+        codec = AesGcmCodec.parse(settings.codec_keys.get_secret_value())
+    return config if codec is None else config | {"data_converter": converter_with(codec)}
+
+
+async def _connect(config: dict[str, Any]) -> Client:
+    try:
+        config.setdefault("connect_timeout", CONNECT_TIMEOUT)
+        if config["target_host"].startswith(("127.", "localhost:", "[::1]:")):
+            config.setdefault("grpc_compression", GrpcCompression.NONE)  # It would only cost time.
+        client = await Client.connect(**config)
+        request = DescribeNamespaceRequest(namespace=client.namespace)
+        try:
+            await client.workflow_service.describe_namespace(request, timeout=CONNECT_TIMEOUT)
+        except RPCError as error:
+            # A client may be allowed to start workflows, and not to describe their namespace.
+            if error.status != RPCStatusCode.PERMISSION_DENIED:
+                raise
+    except Exception as error:
+        raise HelixError(
+            f"Can't reach Temporal at {redact(config['target_host'])}. {_diagnosis(error)}",
+            ErrorCode.FRAMEWORK_TEMPORAL_UNAVAILABLE,
+            retryable=True,
+        ) from None
+    return client
+
+
+def _diagnosis(error: Exception) -> str:
+    """The SDK gives a failed handshake as nested Rust values, of which one word matters."""
+    if untrusted := re.search(r"InvalidCertificate\((\w+)", str(error)):
+        return (
+            f"Its TLS certificate is not trusted ({untrusted[1]}). Check "
+            "TEMPORAL_TLS_SERVER_CA_CERT_PATH and TEMPORAL_TLS_SERVER_NAME."
+        )
+    return (
+        "Check HELIX_TEMPORAL with its namespace, TLS settings and API key, or unset it to run one "
+        f"embedded. {describe(error)[:300]}"
+    )
+
+
+@asynccontextmanager
+async def store_url(settings: Settings) -> AsyncIterator[str]:
+    """Where the store is. An embedded one runs for the length of the block."""
+    if settings.store == "sqlite":
+        with suppress(OSError):  # Opening the store then says what is wrong with the path.
+            make_data_folder(settings.data_dir)
+        yield f"sqlite:///{settings.data_dir.absolute() / 'sessions.db'}"
+    elif settings.store in ("postgres", "redis"):
+        async with _embedded(settings.store, settings.data_dir) as url:
+            yield url
+    else:
+        yield settings.store
+
+
+@asynccontextmanager
+async def stream_url(settings: Settings) -> AsyncIterator[str | None]:
+    """The same for the stream, if there is one."""
+    if settings.stream == "redis":
+        async with _embedded("redis", settings.data_dir) as url:
+            yield url
+    else:
+        yield settings.stream
+
+
+def _embedded(service: str, data_dir: Path) -> AbstractAsyncContextManager[str]:
+    embedded = entry_points(group="helix_temporal.services")["embedded"].load()
+    running: AbstractAsyncContextManager[str] = embedded(service, data_dir)
+    return running

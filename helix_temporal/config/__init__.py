@@ -1,0 +1,1 @@
+"""Where settings come from: arguments, environment variables and files."""

@@ -1,0 +1,210 @@
+"""What passes through Temporal: ids and one step's delta, never the transcript.
+
+Payloads travel as plain dicts, so that they suit whatever data converter a user's worker has, and
+so that one which can't be read fails with our code instead of being retried for ever.
+"""
+
+import json
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from typing import Any, Self, TypeAlias
+
+from pydantic import ValidationError
+
+from helix_temporal.core.errors import ErrorCode, Failure, HelixError
+from helix_temporal.core.messages import Message, Output
+from helix_temporal.core.serialization import Frozen, encode
+from helix_temporal.core.session.head import Placement
+from helix_temporal.core.session.records import Fence, Launch, Route, RunStatus
+
+PROTOCOL = 1
+TURN_WORKFLOW = "helix_turn"
+NUDGE_SIGNAL = "helix_nudge"
+"""Has a workflow that waits for children look at the store again."""
+DEADLINE_WORKFLOW = "helix_deadline"
+
+LOCAL_RETRY_THRESHOLD = 1.0
+"""A local activity that is retried after more seconds than this lets go of its worker meanwhile."""
+
+Wire: TypeAlias = Any
+"""A payload as Temporal hands it over: not yet known to be anything."""
+
+
+class Activity(StrEnum):
+    """The names under which the activities are registered."""
+
+    RUN_LLM_STEP = "run_llm_step"
+    RUN_TOOL_CALL = "run_tool_call"
+    RUN_LOCAL_TOOL_CALLS = "run_local_tool_calls"
+    CHECK_TOOL_QUEUE = "check_tool_queue"
+    FAIL_RUN = "fail_run"
+    RUN_AGENT = "run_agent"
+    EXPIRE_CALL = "expire_call"
+
+
+def pack(value: Frozen) -> dict[str, Any]:
+    """`value` as a dict. Data converters refuse or mangle lone surrogates, so those go escaped."""
+    data = encode(value)
+    try:
+        fields: dict[str, Any] = json.loads(data.decode("utf-8"))
+    except UnicodeDecodeError:
+        return {"escaped": b64encode(data).decode()}
+    return fields
+
+
+def unpack(wire: Wire) -> Wire:
+    """What `pack` was given, as plain data."""
+    return json.loads(b64decode(wire["escaped"])) if "escaped" in wire else wire
+
+
+class Payload(Frozen):
+    """A versioned input or result."""
+
+    def to_wire(self) -> dict[str, Any]:
+        """The form that Temporal carries."""
+        return {"protocol": PROTOCOL, **pack(self)}
+
+    @classmethod
+    def from_wire(cls, wire: Wire) -> Self:
+        """Read a payload, or refuse it with `framework_payload_version`."""
+        protocol = wire.get("protocol") if isinstance(wire, dict) else None
+        problem = f"has protocol {protocol!r}, and this worker speaks {PROTOCOL}"
+        if protocol == PROTOCOL:
+            try:
+                return cls.model_validate(unpack(wire))
+            except ValidationError as error:
+                problem = f"has a bad field {error.errors()[0]['loc']}"
+            except (ValueError, TypeError):
+                problem = "is badly escaped"
+        raise HelixError(
+            f"A {cls.__name__} payload {problem}. Run the same Helix release on every worker of "
+            "a task queue.",
+            ErrorCode.FRAMEWORK_PAYLOAD_VERSION,
+        )
+
+
+class TurnInput(Payload):
+    """Starts the turn workflow, and carries it across continue-as-new."""
+
+    fence: Fence
+    route: Route
+    step: int
+
+
+class TurnResult(Payload):
+    """How the turn workflow ended. The output itself is in the store."""
+
+    status: RunStatus | None = None
+    """Missing if the run went on in another workflow."""
+
+
+class Gates(Frozen):
+    """The changes to the loop that a workflow has. One that is left out is closed."""
+
+    late_answers: bool = False
+    """Late answers are delivered at step boundaries."""
+    siblings_first: bool = False
+    """The calls beside `__finish__` run before it takes effect, and are not superseded."""
+
+
+class StepInput(Payload):
+    """Asks for the reply of a run's step, counted from 0."""
+
+    fence: Fence
+    step: int
+    gates: Gates = Gates()
+    task_queue: str | None = None
+    """Where the workflow is, if it can move."""
+
+
+class PendingToolCall(Frozen):
+    """A call for a worker to run. Its arguments are in the store."""
+
+    call_id: str
+    name: str
+    placement: Placement = Placement()
+
+
+def lanes_of(calls: Sequence[PendingToolCall]) -> list[list[PendingToolCall]]:
+    """Lanes run side by side. The serial calls share one, and each other call has its own."""
+    serial = [call for call in calls if call.placement.serial]
+    return [[call] for call in calls if not call.placement.serial] + ([serial] if serial else [])
+
+
+class StepResult(Payload):
+    """A step's delta. The next row's index is `base_message_count + len(new_messages)`."""
+
+    new_messages: tuple[Message, ...]
+    base_message_count: int
+    calls: tuple[PendingToolCall, ...]
+    """What is left for workers to run: no call that has its result, or waits for someone."""
+    finish_call_id: str | None = None
+    """The valid `__finish__` call, or the finish tool's call, that is to complete the run."""
+    launches: tuple[Launch, ...] = ()
+    """The runs that the step has claimed for children."""
+    awaited: tuple[PendingToolCall, ...] = ()
+    """The calls that wait for children."""
+    moves_to: Route | None = None
+    """No step was made: the run is to continue as new on another version."""
+    next_step: int
+    status: RunStatus
+
+
+class CallsInput(Payload):
+    """Names calls of the open step."""
+
+    fence: Fence
+    calls: tuple[PendingToolCall, ...]
+
+
+class CallsResult(Payload):
+    """Where the run stands after some calls."""
+
+    status: RunStatus
+
+    @classmethod
+    def of(cls, statuses: Iterable[RunStatus]) -> Self:
+        """The run has ended if any one of the calls saw it end."""
+        ended = (status for status in statuses if status is not RunStatus.RUNNING)
+        return cls(status=next(ended, RunStatus.RUNNING))
+
+
+class QueueResult(Payload):
+    """Whether a call should go on waiting for its task queue."""
+
+    keep_waiting: bool
+    status: RunStatus
+
+
+class ExpireInput(Payload):
+    """Names one opening of a call, whose deadline has come."""
+
+    session_id: str
+    incarnation: str
+    opening: int
+
+
+class AgentInput(Payload):
+    """Asks for a whole turn, as a step of another workflow."""
+
+    agent: str
+    message: str
+    session_id: str
+    idempotency_key: str
+
+
+class AgentResult(Payload):
+    """How that turn ended."""
+
+    session_id: str
+    status: RunStatus
+    output: Output | None = None
+    error: Failure | None = None
+
+
+class FailInput(Frozen):
+    """Records a failure. It has no version: it must be readable when nothing else was."""
+
+    fence: Fence
+    failure: Failure

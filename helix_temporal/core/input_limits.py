@@ -1,0 +1,182 @@
+"""How large input may be, and the checks that say so."""
+
+import json
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Literal, TypeAlias
+
+from pydantic import Field, PositiveInt
+
+from helix_temporal.core.errors import InvalidInputError, LimitExceededError
+from helix_temporal.core.messages import Message, ToolResultPart
+from helix_temporal.core.serialization import Frozen, to_bytes, to_json
+
+MIB = 1024 * 1024
+
+SizeLimit: TypeAlias = Literal["message_bytes", "state_bytes"]
+Opener: TypeAlias = Callable[[Any], Collection[Any] | None]
+"""Gives what is written inside a value of some other type than JSON's own, if that is known."""
+
+_SCALARS = (str, int, float, bytes, type(None))
+
+
+class InputLimits(Frozen):
+    """Bounds on what is stored. Each can also be set as `HELIX_LIMITS__<NAME>`."""
+
+    message_bytes: PositiveInt = 32 * MIB
+    state_bytes: PositiveInt = 4 * MIB
+    nesting: PositiveInt = 100
+    calls_per_step: PositiveInt = Field(256, le=2000)
+    """Temporal lets a workflow have 2,000 pending activities, and fails its task past that."""
+    parts_per_message: PositiveInt = 2048
+    id_bytes: PositiveInt = 200
+    child_depth: PositiveInt = 5
+    children: PositiveInt = 128
+    queued_messages: PositiveInt = 100
+    workspace_bytes: PositiveInt = 256 * MIB
+    workspace_files: PositiveInt = 50_000
+    """Folders and links count too."""
+    marker_days: PositiveInt = 90
+    """How long a call that has its result is still known to whoever answers it."""
+
+    def _check(self, what: str, size: int, limit: str) -> None:
+        allowed = getattr(self, limit)
+        if size > allowed:
+            raise LimitExceededError(
+                f"{what} is past the limit {limit} ({size:,} > {allowed:,}). "
+                f"Send less, or raise HELIX_LIMITS__{limit.upper()}."
+            )
+
+    def _check_text(self, what: str, text: str, limit: str) -> None:
+        # A character is at least a byte, so a huge string is refused without being encoded.
+        self._check(what, len(text), limit)
+        if not text.isascii():
+            self._check(what, len(to_bytes(text)), limit)
+
+    def check_id(self, what: str, value: str) -> None:
+        """Any non-empty string of a sane length is an id."""
+        if not isinstance(value, str) or not value:
+            raise InvalidInputError(f"{what} must be a non-empty string, not {value!r}.")
+        self._check_text(what, value, "id_bytes")
+
+    def fits_id(self, value: str) -> bool:
+        """Whether `check_id` would accept `value`."""
+        return 0 < len(to_bytes(value[: self.id_bytes + 1])) <= self.id_bytes
+
+    def check_text(self, what: str, text: str) -> None:
+        """A result, or the text of a message."""
+        self._check_text(what, text, "message_bytes")
+
+    def check_size(self, what: str, size: int, limit: SizeLimit = "message_bytes") -> None:
+        """What has been counted so far of something that is not yet read or put together."""
+        self._check(what, size, limit)
+
+    def check_parts(self, what: str, count: int) -> None:
+        """The number of a message's parts."""
+        self._check(f"{what}'s number of parts", count, "parts_per_message")
+
+    def check_result(self, result: ToolResultPart) -> None:
+        """The size of a result with its attachments."""
+        self.check_message(Message.tool(result), "The result")
+
+    def check_message(self, message: Message, what: str = "") -> None:
+        """The size of a message with its attachments, and its number of parts and calls."""
+        what = what or f"The {message.role} message"
+        self._check(f"{what}'s number of calls", len(message.calls), "calls_per_step")
+        self.check_parts(what, len(message.parts))
+        providers = [message.provider, *(part.provider for part in message.parts)]
+        size = self._check_texts(what, [part.text for part in message.parts])
+        for data in filter(None, providers):
+            size += len(to_bytes(self._json(f"{what}'s provider data", data, "message_bytes")))
+            self.check_size(what, size)
+        attached = sum(part.size for part in message.attachments)
+        self.check_size(f"{what} with its attachments", size + attached)
+
+    def _check_texts(self, what: str, texts: Sequence[str]) -> int:
+        self.check_size(what, sum(map(len, texts)))
+        size = sum(len(text if text.isascii() else to_bytes(text)) for text in texts)
+        self.check_size(what, size)
+        return size
+
+    def check_queue(self, length: int) -> None:
+        """The number of messages that wait for a busy session."""
+        self._check("The number of queued messages", length, "queued_messages")
+
+    def check_state(self, state: Any) -> None:
+        """The size and depth of a session's state."""
+        self._check_text("The state", self._json("The state", state, "state_bytes"), "state_bytes")
+
+    def check_workspace(self, files: int, size: int) -> None:
+        """What has been counted of a workspace so far."""
+        self._check("The workspace's number of files", files, "workspace_files")
+        self._check("The workspace's size", size, "workspace_bytes")
+
+    def _json(self, what: str, value: Any, limit: SizeLimit) -> str:
+        self.check_data(what, value, limit)
+        try:
+            return to_json(value)
+        except (TypeError, ValueError) as error:
+            raise InvalidInputError(f"{what} must be JSON data: {error}") from None
+
+    def check_data(
+        self, what: str, value: Any, limit: SizeLimit, opener: Opener = lambda _: None
+    ) -> int:
+        """The depth of data, and the least size that it would have as JSON, which is returned.
+
+        Nothing is written out. What is shared is looked at once a level and counted as often as
+        it occurs, so the work is bounded by the limit however far the data would expand.
+        """
+        size = depth = walked = 0
+        level: list[tuple[Collection[Any], int]] = [([value], 1)]
+        while level:
+            self._check(f"{what}'s depth", depth, "nesting")
+            if depth:  # Brackets and commas
+                size += sum((len(items) + 1) * times for items, times in level)
+                # Only this ends the walk early, so that data which holds itself is called too deep.
+                walked += sum(len(items) for items, _ in level)
+                self._check(what, walked, limit)
+            below: dict[int, tuple[Collection[Any], int]] = {}
+            for items, times in level:
+                if isinstance(items, dict):
+                    size += sum(map(_least_size, items)) * times
+                for item in items.values() if isinstance(items, dict) else items:
+                    if isinstance(item, _SCALARS):
+                        size += _least_size(item) * times
+                    elif known := below.get(id(item)):
+                        below[id(item)] = known[0], known[1] + times
+                    else:
+                        inner = item if isinstance(item, dict | list | tuple) else opener(item)
+                        if inner is not None:
+                            below[id(item)] = inner, times
+            level, depth = list(below.values()), depth + 1
+        self._check(what, size, limit)
+        return size
+
+    def too_deep(self, what: str) -> LimitExceededError:
+        """The error for data whose depth has overflowed the stack."""
+        return LimitExceededError(f"{what}'s depth is far past the limit nesting ({self.nesting}).")
+
+    def check_nesting(self, what: str, value: Any) -> None:
+        """The depth of JSON data, found level by level so that no input overflows the stack."""
+        level, depth = [value], 0
+        while level := [item for item in level if isinstance(item, dict | list | tuple)]:
+            depth += 1
+            self._check(f"{what}'s depth", depth, "nesting")
+            distinct = {id(item): item for item in level}.values()
+            level = [v for i in distinct for v in (i.values() if isinstance(i, dict) else i)]
+
+    def parse_json(self, what: str, text: str) -> Any:
+        """Parse untrusted JSON."""
+        try:
+            value = json.loads(text)
+        except RecursionError:
+            raise self.too_deep(what) from None
+        except ValueError as error:
+            raise InvalidInputError(f"{what} is not valid JSON: {error}") from None
+        self.check_nesting(what, value)
+        return value
+
+
+def _least_size(value: object) -> int:
+    if isinstance(value, str | bytes):
+        return len(value)
+    return value.bit_length() * 3 // 10 or 1 if isinstance(value, int) else 1

@@ -1,0 +1,71 @@
+"""Changes that an application makes to a history itself, such as importing a conversation."""
+
+from collections.abc import Collection, Sequence
+
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.messages import AttachmentPart, Message, TextPart, ToolResultPart
+from helix_temporal.core.rules.children import refuse_if_child
+from helix_temporal.core.rules.run_start import refuse_if_executing
+from helix_temporal.core.session.head import Progress
+from helix_temporal.core.session.records import CallRecord, Fence, Row, Side
+from helix_temporal.core.transaction.commit import Commit
+
+
+def hold_or_idle(commit: Commit, fence_run_id: str | None) -> None:
+    """A write names the live run, or there is none."""
+    session = commit.session
+    if fence_run_id is None:
+        refuse_if_child(session)
+        refuse_if_executing(session)
+    else:
+        epoch = session.run.epoch if session.run else 0
+        commit.hold(Fence(session_id=session.id, run_id=fence_run_id, epoch=epoch))
+
+
+def append_messages(commit: Commit, messages: Sequence[Message]) -> list[Row]:
+    """Add messages that leave the history a request that providers accept."""
+    if commit.head.step:
+        raise InvalidInputError(
+            f"Session {commit.session.id!r} has calls without results, so nothing can follow yet."
+        )
+    call_ids = [call.call_id for message in messages for call in message.calls]
+    check_conversation(messages, commit.named_records(Side.CALL, CallRecord, call_ids))
+    rows = [commit.append(message) for message in messages]
+    if rows and not commit.session.is_executing:
+        commit.update_head(turn=Progress(is_complete=messages[-1].role == "assistant"))
+    return rows
+
+
+def check_conversation(messages: Sequence[Message], used: Collection[str] = ()) -> None:
+    """Each call has a fresh id, and its result follows it before anything else does."""
+    taken, waiting = set(used), set[str]()
+    for index, message in enumerate(messages):
+        if problem := _problem(message, taken, waiting):
+            raise InvalidInputError(f"Message {index} {problem}.")
+    if waiting:
+        raise InvalidInputError(f"Call {min(waiting)!r} has no result. Add its tool message.")
+
+
+def _problem(message: Message, taken: set[str], waiting: set[str]) -> str | None:
+    if any(part.ref for part in message.parts):
+        return "has a preview in place of a part"
+    parts = [part for part in message.parts if not isinstance(part, AttachmentPart)]
+    if message.role == "tool":
+        if len(parts) != 1 or message.parts[0] is not parts[0] or not message.result:
+            return "is a tool message, so it must hold exactly one result"
+        if message.result.call_id not in waiting:
+            return f"answers {message.result.call_id!r}, which is not an open call"
+        waiting.remove(message.result.call_id)
+        return None
+    if waiting:
+        return f"comes between call {min(waiting)!r} and its result"
+    if message.role == "user" and not all(isinstance(p, TextPart) for p in parts):
+        return "is from the user, so it can hold only text and attachments"
+    if any(isinstance(part, ToolResultPart) for part in message.parts):
+        return "holds a result, which belongs in a tool message"
+    for call in message.calls:
+        if not call.call_id or call.call_id in taken:
+            return f"has the call id {call.call_id!r}, which is empty or already used"
+        taken.add(call.call_id)
+        waiting.add(call.call_id)
+    return None

@@ -1,0 +1,105 @@
+"""Holds a run to its agent's limits, and to those of every agent above it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from helix_temporal.core.errors import ErrorCode, Failure, HelixError
+from helix_temporal.core.messages import Usage
+from helix_temporal.core.rules.propagation import conclude
+from helix_temporal.core.rules.run_end import fail_run
+from helix_temporal.core.session.records import SessionRecord
+from helix_temporal.core.session.usage_limits import Limits, Spent
+from helix_temporal.core.transaction.commit import Commit
+
+RAISE_IT = "Raise the limit, on the agent or with set_limits, and retry to carry on."
+
+
+@dataclass(frozen=True)
+class Breach:
+    """A limit that is reached, and the session whose limit it is."""
+
+    failure: Failure
+    owner: str
+
+
+@dataclass(frozen=True)
+class _Account:
+    session: SessionRecord
+    limits: Limits
+    spent: Spent
+
+    def breach(self, limit: str, detail: str, remedy: str = RAISE_IT) -> Breach:
+        agent, per = self.session.agent, self.limits.per
+        message = f"Agent {agent!r} reached its limit on {limit} per {per}: {detail}. {remedy}"
+        return Breach(HelixError(message, ErrorCode.FRAMEWORK_USAGE_LIMIT).failure, self.session.id)
+
+
+class Budget:
+    """The limits that bind a session. `defined` has those of each agent, by its name."""
+
+    def __init__(self, commit: Commit, defined: Mapping[str, Limits | None]) -> None:
+        self._commit = commit
+        self._accounts = list(_accounts(commit, defined))
+
+    @property
+    def seconds_left(self) -> float:
+        """How much longer the run may go on."""
+        return min((a.limits.seconds - a.spent.seconds for a in self._accounts), default=math.inf)
+
+    def enforce(self) -> bool:
+        """Fail the run if it may make no further model request. True if it goes on."""
+        return self.enforce_time() and self.end_for(next(self._exhausted(), None))
+
+    def enforce_time(self) -> bool:
+        """Fail the run if its time is up. True if it goes on."""
+        late = (a for a in self._accounts if a.spent.seconds >= a.limits.seconds)
+        breaches = (a.breach("time", f"it has run for {a.limits.seconds:g} s") for a in late)
+        return self.end_for(next(breaches, None))
+
+    def breach_by_calls(self, calls: int) -> Breach | None:
+        """Why a reply with this many calls may run none of them, if so."""
+        for account in self._accounts:
+            made, limit = account.spent.usage.tool_calls, account.limits.tool_calls
+            if calls and limit is not None and made + calls > limit:
+                detail = f"it has made {made} of {limit}, and asks for {calls} more"
+                return account.breach("tool_calls", detail)
+        return None
+
+    def breach_by_price(self, usage: Usage) -> Breach | None:
+        """A request whose cost is unknown would leave a limit on cost unchecked."""
+        for account in self._accounts:
+            if usage.unpriced_requests and account.limits.cost is not None:
+                remedy = "State it with priced(), or limit tokens instead, and retry."
+                return account.breach("cost", "a model's price is not known", remedy)
+        return None
+
+    def end_for(self, breach: Breach | None) -> bool:
+        """Fail the run, and those above it up to the limit's owner. True if there is no breach."""
+        commit: Commit | None = self._commit
+        while breach and commit:
+            if commit.before.is_executing and commit.session.is_live(commit.before.fence):
+                fail_run(commit, commit.session.fence, breach.failure)
+            if commit.session.id == breach.owner:
+                break
+            conclude(commit)  # The call that waits for it gets its result first.
+            commit = commit.parent
+        return breach is None
+
+    def _exhausted(self) -> Iterator[Breach]:
+        for account in self._accounts:
+            usage, tokens, cost = account.spent.usage, account.limits.tokens, account.limits.cost
+            if tokens is not None and usage.total_tokens >= tokens:
+                yield account.breach("tokens", f"it has used {usage.total_tokens:,} of {tokens:,}")
+            if cost is not None and usage.cost >= cost:
+                yield account.breach("cost", f"it has spent ${usage.cost:.4f} of ${cost:.4f}")
+
+
+def _accounts(commit: Commit | None, defined: Mapping[str, Limits | None]) -> Iterator[_Account]:
+    while commit:
+        session = commit.session
+        if limits := session.limits or defined.get(session.agent):
+            spent = session.spent(commit.now)
+            since = spent - session.spent_before_turn if limits.per == "turn" else spent
+            yield _Account(session, limits, since)
+        commit = commit.parent

@@ -1,0 +1,102 @@
+"""Large parts: the bulk goes in a blob, and rows, events and Temporal carry a preview."""
+
+from hashlib import sha256
+from typing import Any, TypeVar
+
+from helix_temporal.core.messages import AttachmentPart, BlobRef, Content, Message, ToolResultPart
+from helix_temporal.core.serialization import Frozen, decode, encode, replace, to_bytes, to_json
+
+INLINE_PART_BYTES = 4096
+PREVIEW_CHARACTERS = 512
+INLINE_MESSAGE_BYTES = 32 * 1024
+"""Past this, a message's further parts keep next to nothing, so that many can't add up."""
+INLINE_CROWDED_BYTES = 128
+
+_ATTACHMENT = b"attachment "
+"""How an attachment's blob begins. Its type follows, then a newline, then its bytes."""
+
+C = TypeVar("C", bound=Content)
+
+
+class _Bulk(Frozen):
+    """What a blob holds. Call ids and names stay out, so equal results are stored once."""
+
+    text: str
+    provider: dict[str, Any] | None = None
+
+
+def digest_of(data: bytes) -> str:
+    """The name under which `data` is stored."""
+    return sha256(data).hexdigest()
+
+
+def shrink_part(part: C, blobs: dict[str, bytes], *, crowded: bool = False) -> C:
+    """`part` if it is small. Otherwise its preview, with the bulk added to `blobs`."""
+    if isinstance(part, ToolResultPart) and part.attachments:
+        part = replace(part, attachments=tuple(shrink_part(a, blobs) for a in part.attachments))
+    if part.ref:
+        return part
+    if isinstance(part, AttachmentPart):
+        assert part.data
+        blob = b"%b%b\n%b" % (_ATTACHMENT, part.media_type.encode(), part.data)
+        blobs[digest := digest_of(blob)] = blob
+        return replace(part, data=None, ref=BlobRef(digest=digest, size=part.size))
+    bulk = encode(_Bulk(text=part.text, provider=part.provider))
+    if len(bulk) <= (INLINE_CROWDED_BYTES if crowded else INLINE_PART_BYTES):
+        return part
+    ref = BlobRef(digest=digest_of(bulk), size=len(bulk))
+    blobs[ref.digest] = bulk
+    preview = "" if crowded else part.text[:PREVIEW_CHARACTERS]
+    return replace(part, text=preview, provider=None, ref=ref)
+
+
+def shrink(message: Message, blobs: dict[str, bytes]) -> Message:
+    """`message` with previews in place of its large parts."""
+    parts = []
+    inline = 0
+    for part in message.parts:
+        parts.append(shrink_part(part, blobs, crowded=inline > INLINE_MESSAGE_BYTES))
+        inline += len(encode(parts[-1])) if len(message.parts) > 1 else 0
+    return replace(message, parts=tuple(parts))
+
+
+def restore_part(part: C, blobs: dict[str, bytes]) -> C:
+    """The whole part behind a preview."""
+    if not part.ref:
+        return part
+    if isinstance(part, AttachmentPart):
+        return replace(part, data=attachment_in(blobs[part.ref.digest])[1], ref=None)
+    bulk = decode(_Bulk, blobs[part.ref.digest])
+    return replace(part, text=bulk.text, provider=bulk.provider, ref=None)
+
+
+def text_of(blob: bytes) -> str:
+    """The text of the part that a blob stands for. Raises `ValueError` for any other blob."""
+    return decode(_Bulk, blob).text
+
+
+def attachment_in(blob: bytes) -> tuple[str, bytes]:
+    """An attachment's type and bytes. Raises `ValueError` for any other blob."""
+    if not blob.startswith(_ATTACHMENT):
+        raise ValueError("The blob is not an attachment.")
+    head, _, data = blob.partition(b"\n")
+    return head.removeprefix(_ATTACHMENT).decode(), data
+
+
+def fingerprint(message: Message) -> str:
+    """Equal for messages with the same text and files, be those whole or previews."""
+    previews = (shrink_part(part, {}) for part in message.attachments)
+    files = [(a.name, a.ref and a.ref.digest) for a in previews]
+    return digest_of(to_bytes(to_json([message.text, files])))
+
+
+def restore(message: Message, blobs: dict[str, bytes]) -> Message:
+    """The whole message behind its previews."""
+    if not digests(message):
+        return message
+    return replace(message, parts=tuple(restore_part(part, blobs) for part in message.parts))
+
+
+def digests(message: Message) -> list[str]:
+    """The blobs that `message` refers to."""
+    return [part.ref.digest for part in message.parts if part.ref]

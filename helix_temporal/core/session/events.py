@@ -1,0 +1,289 @@
+"""What a reader of a session sees happen. All but the two deltas are durable."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field
+
+from helix_temporal.core.errors import Failure
+from helix_temporal.core.messages import (
+    CallError,
+    Message,
+    Output,
+    ToolCallPart,
+    ToolResultPart,
+    Usage,
+)
+from helix_temporal.core.serialization import Frozen
+from helix_temporal.core.session.head import Pending, SessionStatus, WaitKind
+from helix_temporal.core.session.records import RunStatus
+
+
+class Origin(Frozen):
+    """The child whose event a parent's stream shows."""
+
+    session_id: str
+    agent: str
+    name: str | None = None
+    """A companion's name."""
+    depth: int
+
+
+class Envelope(Frozen):
+    """What all events have. The commit fills it in, and the reader adds the cursor."""
+
+    session_id: str = ""
+    run_id: str | None = None
+    at: datetime = datetime.min.replace(tzinfo=UTC)
+    origin: Origin | None = None
+    cursor: str = ""
+    """Pass it as `after=` to carry on from here."""
+
+
+class RunStarted(Envelope):
+    """A turn began."""
+
+    type: Literal["run_started"] = "run_started"
+    agent: str
+
+
+class RunResumed(Envelope):
+    """A new run took up a turn that had begun."""
+
+    type: Literal["run_resumed"] = "run_resumed"
+    agent: str
+    from_checkpoint_id: str | None = None
+
+
+class TextDelta(Envelope):
+    """A fragment of the reply that is being written."""
+
+    type: Literal["text_delta"] = "text_delta"
+    text: str
+    attempt: int
+
+
+class ThinkingDelta(Envelope):
+    """A fragment of the model's reasoning."""
+
+    type: Literal["thinking_delta"] = "thinking_delta"
+    text: str
+    attempt: int
+
+
+class StepReset(Envelope):
+    """The model is asked again: drop the fragments of `attempt`."""
+
+    type: Literal["step_reset"] = "step_reset"
+    attempt: int
+
+
+class MessageAdded(Envelope):
+    """A row joined the history. Its large parts are previews."""
+
+    type: Literal["message"] = "message"
+    index: int
+    message: Message
+    usage: Usage | None = None
+    """On a model's reply or summary: what it took."""
+
+
+class CallShown(Frozen):
+    """A call, for someone to read."""
+
+    call_id: str
+    name: str
+    call: ToolCallPart
+
+    @property
+    def arguments(self) -> Any:
+        """The parsed arguments, or their text if they are a preview or aren't JSON."""
+        try:
+            return self.call.text if self.call.ref else self.call.arguments
+        except (ValueError, RecursionError):
+            return self.call.text
+
+
+class PendingCall(CallShown):
+    """A call that waits for an answer."""
+
+    session_id: str
+    """The session that made it, which may be a child."""
+    kind: WaitKind
+    deadline: datetime | None = None
+    result_schema: dict[str, Any] | None = None
+    """What a client's result must fit. Events leave it out."""
+
+    @classmethod
+    def of(cls, pending: Pending) -> Self:
+        """The view of a call that is waiting."""
+        part, wait = pending.call.part, pending.call.wait
+        assert wait
+        return cls(
+            call_id=part.call_id,
+            name=part.name,
+            call=part,
+            session_id=pending.session_id,
+            kind=wait.kind,
+            deadline=wait.deadline,
+        )
+
+
+class ToolStart(Envelope, CallShown):
+    """A call began. Its `tool_end` always follows."""
+
+    type: Literal["tool_start"] = "tool_start"
+    client: bool = False
+    """It is for the client to answer."""
+
+
+class ToolApprovalRequest(Envelope, CallShown):
+    """A call runs only if someone approves it."""
+
+    type: Literal["tool_approval_request"] = "tool_approval_request"
+    deadline: datetime | None = None
+
+
+class ToolEnd(Envelope):
+    """A call got its result."""
+
+    type: Literal["tool_end"] = "tool_end"
+    call_id: str
+    name: str
+    result: ToolResultPart
+
+    @property
+    def error_code(self) -> CallError | None:
+        """Why the call has no ordinary result."""
+        return self.result.error_code
+
+
+class StatePatch(Envelope):
+    """The state changed, by this RFC 6902 patch. A session's first patch applies to `{}`."""
+
+    type: Literal["state_patch"] = "state_patch"
+    patch: list[dict[str, Any]]
+
+
+class Custom(Envelope):
+    """A tool called `ctx.emit`."""
+
+    type: Literal["custom"] = "custom"
+    call_id: str
+    name: str
+    data: Any = None
+
+
+class SubagentStart(Envelope):
+    """A child began a turn."""
+
+    type: Literal["subagent_start"] = "subagent_start"
+    call_id: str
+    """The call that spawned it."""
+    child: Origin
+
+
+class SubagentEnd(Envelope):
+    """A child's turn is over."""
+
+    type: Literal["subagent_end"] = "subagent_end"
+    call_id: str
+    child: Origin
+    status: SessionStatus
+
+
+class Rewound(Envelope):
+    """The history is another one now, of `message_count` rows. Read it again."""
+
+    type: Literal["rewound"] = "rewound"
+    checkpoint_id: str | None = None
+    message_count: int
+    undo_checkpoint_id: str
+    """Rewind to this to undo it."""
+
+
+class RunPaused(Envelope):
+    """The run's last event: it waits for answers, and the last of them starts another."""
+
+    type: Literal["run_paused"] = "run_paused"
+    status: RunStatus
+    pending: tuple[PendingCall, ...]
+
+
+class RunCompleted(Envelope):
+    """The run's last event: it has its answer."""
+
+    type: Literal["run_completed"] = "run_completed"
+    output: Output
+    usage: Usage
+
+
+class RunStopped(Envelope):
+    """The run's last event: it was `interrupted` or `cancelled`."""
+
+    type: Literal["run_stopped"] = "run_stopped"
+    status: RunStatus
+
+
+class RunFailed(Envelope):
+    """The run's last event: it can't go on."""
+
+    type: Literal["run_failed"] = "run_failed"
+    error: Failure
+
+
+Event = Annotated[
+    RunStarted
+    | RunResumed
+    | TextDelta
+    | ThinkingDelta
+    | StepReset
+    | MessageAdded
+    | ToolStart
+    | ToolApprovalRequest
+    | ToolEnd
+    | StatePatch
+    | Custom
+    | SubagentStart
+    | SubagentEnd
+    | Rewound
+    | RunPaused
+    | RunCompleted
+    | RunStopped
+    | RunFailed,
+    Field(discriminator="type"),
+]
+
+
+_HOOKS = {
+    "run_started": "on_start",
+    "run_resumed": "on_resume",
+    "run_completed": "on_complete",
+    "run_failed": "on_failure",
+    "tool_end": "after_tool",
+}
+
+
+def hook_for(event: Event) -> str | None:
+    """The name of the hook that `event` is for. A child's events are for the child's hooks."""
+    if event.origin:
+        return None
+    if isinstance(event, MessageAdded):
+        return "after_model" if event.usage and event.message.role == "assistant" else None
+    return _HOOKS.get(event.type)
+
+
+class StoredEvent(Frozen):
+    """A durable event in the log."""
+
+    event: Event
+    after_attempt: int | None = None
+    """The model attempt that this event ends. Its deltas are read out first."""
+
+
+class Delta(Frozen):
+    """A fragment, as it is stored beside the log."""
+
+    kind: Literal["text", "thinking"]
+    text: str
+    at: datetime

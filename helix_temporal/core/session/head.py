@@ -1,0 +1,259 @@
+"""What is live in a session: its rows, its state, its open step and its children."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal, TypeAlias
+
+from helix_temporal.core.errors import Failure
+from helix_temporal.core.messages import Output, ToolCallPart, ToolResultPart
+from helix_temporal.core.serialization import Frozen
+from helix_temporal.core.session import ranges
+from helix_temporal.core.session.ranges import Spans
+
+
+class SessionStatus(StrEnum):
+    """Where a session stands."""
+
+    ACTIVE = "active"
+    PAUSED = "paused"
+    INTERRUPTED = "interrupted"
+    COMPLETED = "completed"
+    FAILED = "failed"
+
+
+class StateRef(Frozen):
+    """A state: the whole value at `start` in the log, and the patches up to `stop`."""
+
+    start: int
+    stop: int
+    headroom: int
+    """How many more bytes of patches are cheaper than storing the whole value again."""
+
+
+WaitKind: TypeAlias = Literal["client", "approval"]
+
+
+class Wait(Frozen):
+    """What a call needs from outside before it has a result, or may run."""
+
+    kind: WaitKind
+    timeout: float | None = None
+    result_schema: str | None = None
+    """The blob with the JSON schema that a client's result must fit."""
+    opening: int = 0
+    """Differs each time a call is opened, so that an earlier timer can't expire it."""
+    deadline: datetime | None = None
+
+
+class Answer(Frozen):
+    """That a wait is over. Until the step closes, a real answer may replace a timeout."""
+
+    submitted_at: datetime
+    timed_out: bool = False
+    replaced_timeout_at: datetime | None = None
+
+
+class Placement(Frozen):
+    """Where and how a call runs."""
+
+    local: bool = False
+    task_queue: str | None = None
+    serial: bool = False
+    """It takes the state or the workspace, so it waits for the serial calls before it."""
+    idempotent: bool = False
+    source: str | None = None
+    """The tool source that offered it."""
+
+
+class Call(Frozen):
+    """One call of the open step."""
+
+    part: ToolCallPart
+    placement: Placement = Placement()
+    wait: Wait | None = None
+    answer: Answer | None = None
+    child: str | None = None
+    """The session whose end gives the call its result."""
+    announced: bool = False
+    """Its `tool_start` is written."""
+    nonce: str | None = None
+    """Names the attempt that may run the body. While it is unset, no body has run."""
+    attempts: int = 0
+    emitted: int = 0
+    """How many custom events that attempt has written."""
+    result: ToolResultPart | None = None
+    """Staged until the step closes."""
+
+    @property
+    def id(self) -> str:
+        """The call id."""
+        return self.part.call_id
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it needs an answer from outside."""
+        return bool(self.wait and not self.answer and not self.result)
+
+    @property
+    def awaits_child(self) -> bool:
+        """Whether it waits for a child's turn to end."""
+        return bool(self.child and not self.result)
+
+    @property
+    def timed_out(self) -> bool:
+        """Whether its answer is a timeout."""
+        return bool(self.answer and self.answer.timed_out)
+
+    @property
+    def is_runnable(self) -> bool:
+        """Whether a worker is to give it its result."""
+        return not (self.result or self.is_waiting or self.timed_out or self.child)
+
+
+class OpenStep(Frozen):
+    """A reply whose calls don't all have their rows yet."""
+
+    calls: tuple[Call, ...]
+    winner: str | None = None
+    """The call that completes the run, once its siblings have their results."""
+    output: Output | None = None
+    """What it completes the run with, if it is `__finish__`."""
+
+
+class Progress(Frozen):
+    """How far a turn has come since the user's message."""
+
+    steps: int = 0
+    """Replies, which `max_steps` bounds."""
+    repairs: int = 0
+    """Outputs that were not valid."""
+    forced: int | None = None
+    """Once the model may do nothing but finish, how often it has failed to."""
+    was_cut_short: bool = False
+    """The last step was closed before all its calls had ended."""
+    too_deep: bool = False
+    """A call was refused for the depth limit."""
+    is_complete: bool = False
+    output: Output | None = None
+    """What a child's turn completed with."""
+
+
+class Trace(Frozen):
+    """Where a run's span belongs."""
+
+    id: str
+    parent: str | None = None
+    sampled: bool | None = None
+    """Missing if no traced caller has decided."""
+
+
+class Queued(Frozen):
+    """A message that waits for a busy session. Its text is in a side record."""
+
+    number: int
+    """Reserved for the run that it may start."""
+    mode: Literal["queue", "steer"]
+    at: datetime
+    trace: Trace | None = None
+
+
+class Child(Frozen):
+    """A child as its parent sees it. Every commit of the child's keeps this up to date."""
+
+    session_id: str
+    agent: str
+    name: str | None = None
+    """Only a companion has one."""
+    terminated: bool = False
+    status: SessionStatus = SessionStatus.ACTIVE
+    error: Failure | None = None
+    queue: tuple[Queued, ...] = ()
+    head: "Head"
+
+
+class Pending(Frozen):
+    """A call that waits, and the session of the tree that made it."""
+
+    session_id: str
+    call: Call
+
+
+class Head(Frozen):
+    """What is live. All that a rewind takes back is here, so a checkpoint is a copy of it."""
+
+    rows: Spans = ()
+    runs: Spans = ()
+    checkpoints: Spans = ()
+    state: StateRef | None = None
+    workspace: str | None = None
+    """The blob at the root of the files' manifest."""
+    step: OpenStep | None = None
+    turn: Progress = Progress()
+    children: tuple[Child, ...] = ()
+    """The companions, and the sub-agents of the open step."""
+
+    @property
+    def message_count(self) -> int:
+        """The live count."""
+        return ranges.count(self.rows)
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        """The calls of the open step."""
+        return self.step.calls if self.step else ()
+
+    @property
+    def waiting(self) -> tuple[Call, ...]:
+        """The calls that need an answer from outside."""
+        return tuple(call for call in self.calls if call.is_waiting)
+
+    @property
+    def awaited(self) -> tuple[Child, ...]:
+        """The children that calls wait for."""
+        wanted = {call.child for call in self.calls if call.awaits_child}
+        return tuple(child for child in self.children if child.session_id in wanted)
+
+    def pending(self, session_id: str) -> Iterator["Pending"]:
+        """The calls that need an answer from outside, in this session and below it."""
+        yield from (Pending(session_id=session_id, call=call) for call in self.waiting)
+        for child in self.children:
+            yield from child.head.pending(child.session_id)
+
+    @property
+    def descendants(self) -> Iterator[Child]:
+        """Its children, and theirs."""
+        for child in self.children:
+            yield child
+            yield from child.head.descendants
+
+    @property
+    def runnable(self) -> tuple[Call, ...]:
+        """The calls that a worker may run now. A finish tool comes after all its siblings."""
+        step = self.step
+        if step is None:
+            return ()
+        siblings = tuple(c for c in step.calls if c.is_runnable and c.id != step.winner)
+        if siblings or self.waiting or self.awaited or step.output:
+            return siblings
+        return tuple(call for call in step.calls if call.is_runnable)
+
+    @property
+    def deadlines(self) -> dict[int, datetime]:
+        """When those calls time out, by opening."""
+        waits = (call.wait for call in self.waiting)
+        return {wait.opening: wait.deadline for wait in waits if wait and wait.deadline}
+
+    def call(self, call_id: str) -> Call | None:
+        """The call of the open step with this id."""
+        return next((call for call in self.calls if call.id == call_id), None)
+
+    @property
+    def digests(self) -> list[str]:
+        """The blobs of its staged results, outputs and schemas."""
+        results = [call.result for call in self.calls if call.result]
+        refs = [part.ref for result in results for part in (result, *result.attachments)]
+        refs.append(self.step.output.ref if self.step and self.step.output else None)
+        refs.append(self.turn.output.ref if self.turn.output else None)
+        schemas = [call.wait.result_schema for call in self.calls if call.wait]
+        return [*(ref.digest for ref in refs if ref), *filter(None, schemas)]

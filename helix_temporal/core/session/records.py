@@ -1,0 +1,327 @@
+"""What is stored about a session: its small record, its logs' entries and its side records."""
+
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any, Literal, TypeAlias
+
+from pydantic import AwareDatetime, ConfigDict, StrictBool
+
+from helix_temporal.core.errors import Failure
+from helix_temporal.core.messages import Message, Output, ToolResultPart, Usage
+from helix_temporal.core.serialization import Frozen
+from helix_temporal.core.session.head import (
+    Head,
+    Pending,
+    Queued,
+    SessionStatus,
+    Trace,
+    Wait,
+    WaitKind,
+)
+from helix_temporal.core.session.usage_limits import Limits, Spent
+
+FORMAT = 1
+"""The version of all that is stored. Data in a newer one is refused."""
+
+
+class RunStatus(StrEnum):
+    """Where a run stands. `rolled_back` is derived from the head, and never stored."""
+
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"
+    CANCELLED = "cancelled"
+    SUSPENDED_CLIENT_TOOL = "suspended_client_tool"
+    SUSPENDED_STEP_PARTIAL = "suspended_step_partial"
+    SUSPENDED_AWAITING_CHILDREN = "suspended_awaiting_children"
+    ROLLED_BACK = "rolled_back"
+
+    @property
+    def is_suspended(self) -> bool:
+        """Whether another run is to take the turn up."""
+        return self.startswith("suspended")
+
+
+class Log(StrEnum):
+    """A session's append-only logs."""
+
+    ROWS = "rows"
+    EVENTS = "events"
+    STATES = "states"
+    CHECKPOINTS = "checkpoints"
+
+
+class Side(StrEnum):
+    """The kinds of keyed side record, which hold what would make the session record grow."""
+
+    RUN = "run"
+    REQUEST = "request"
+    STEP = "step"
+    CALL = "call"
+    MOMENT = "moment"
+    """The head as it was just before a user's message, by that row's position."""
+    MARKER = "marker"
+    """By the position of the call's result, since a rewind may give a call another."""
+    LATE = "late"
+    QUEUED = "queued"
+    CHILD = "child"
+    """Names every child that there has been, for a delete to find."""
+    BLOB = "blob"
+
+
+class Row(Frozen):
+    """A message in the log. It knows its position, so a shifted log can't pass for a whole one."""
+
+    position: int
+    message: Message
+
+
+class StateEntry(Frozen):
+    """A whole state, or a patch on the entry before it."""
+
+    value: dict[str, Any] | None = None
+    patch: list[dict[str, Any]] | None = None
+
+
+class Parent(Frozen):
+    """Where a child comes from."""
+
+    session_id: str
+    call_id: str
+    row: int
+    """The position of the parent's reply that made that call."""
+    name: str | None = None
+    depth: int
+
+
+CheckpointKind: TypeAlias = Literal[
+    "created", "step", "suspension", "stop", "undo", "turn_end", "forced_end", "manual"
+]
+
+
+class Checkpoint(Frozen):
+    """A session at one moment."""
+
+    id: str
+    session_id: str
+    kind: CheckpointKind
+    run_id: str | None = None
+    created_at: datetime
+    head: Head
+    error: Failure | None = None
+    """If a rewind left a failed session here, why it had failed."""
+    next_row: int
+    """The position of the row that was written next."""
+
+    @property
+    def message_count(self) -> int:
+        """How many messages were live."""
+        return self.head.message_count
+
+
+class Route(Frozen):
+    """Where a run's workflow goes, and how it schedules its activities there."""
+
+    version: str
+    task_queue: str
+    origin: str = ""
+    """The file that defines the agent, which tells edited code from another program."""
+    workflow: str | None = None
+    """The type of the application's own workflow, if it has its own loop."""
+    local: bool = False
+    heartbeat_timeout: float = 6.0
+    queue_timeout: float = 30.0
+    hooks: tuple[str, ...] = ()
+    """The agent's hooks that follow events."""
+
+
+class Fence(Frozen):
+    """Names a run. A write that carries it lands only while that run is the live one."""
+
+    session_id: str
+    run_id: str
+    epoch: int = 0
+    """Rises when the run moves to another workflow."""
+
+
+class RunRecord(Frozen):
+    """One execution: from a start until the turn ends, stops or has to wait."""
+
+    id: str
+    number: int
+    status: RunStatus = RunStatus.RUNNING
+    epoch: int = 0
+    workflow_id: str
+    route: Route
+    trace: Trace | None = None
+    started_at: datetime
+    ended_at: datetime | None = None
+    first_event: int
+    end_event: int | None = None
+    """The position after its last event."""
+    steps: int = 0
+    """Replies committed."""
+    attempts: int = 0
+    """Model requests begun for the step under way."""
+    usage: Usage = Usage()
+    output: Output | None = None
+    error: Failure | None = None
+    awaits: bool = False
+    """Its workflow may be waiting to hear of children."""
+    pending: tuple[Pending, ...] = ()
+    """What it was suspended for."""
+    taken_back: bool = False
+    """It never ran: Temporal refused the start, or its message was withdrawn."""
+
+
+class RequestRecord(Frozen):
+    """What an idempotency key was used for."""
+
+    run_id: str | None = None
+    digest: str = ""
+    outcome: str = ""
+
+
+class Launch(Frozen):
+    """A child's run, whose workflow its parent's is to start."""
+
+    workflow_id: str
+    fence: Fence
+    route: Route
+
+
+class ChildRecord(Frozen):
+    """Names a child."""
+
+
+class StepRecord(Frozen):
+    """The outcome of a model step, for an activity whose acknowledgement was lost."""
+
+    row: int | None = None
+    base_message_count: int
+    winner: str | None = None
+    launches: tuple[Launch, ...] = ()
+    usage: Usage
+    """Of the request that gave the reply, with the number of its calls."""
+
+
+class CallRecord(Frozen):
+    """Marks a call id as used."""
+
+    row: int
+    """The position of the reply that made the call."""
+    wait: Wait | None = None
+    child: str | None = None
+    """If a descendant made it, the child that leads there. `row` then is that child's spawn."""
+
+
+class Marker(Frozen):
+    """That a call which waited has its result, kept for a while for answers that still come."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    at: AwareDatetime
+    timed_out: StrictBool
+    """The answer that a run consumed was the timeout."""
+
+
+class LateRecord(Frozen):
+    """An answer that came after a run had consumed its call's timeout."""
+
+    at: datetime
+    kind: WaitKind
+    result: ToolResultPart
+    timeout_row: int | None = None
+    notices: tuple[int, ...] = ()
+    """The rows that have told the model. It is delivered while one of them is live."""
+
+
+class Backlog(Frozen):
+    """The events that the agent's hooks have yet to see, and who is showing them."""
+
+    position: int
+    holder: str | None = None
+    until: datetime | None = None
+
+
+class SessionRecord(Frozen):
+    """All that the rules need to know about a session. It stays small at any age."""
+
+    format: int = FORMAT
+    id: str
+    incarnation: str
+    """Differs each time an id is deleted and used again."""
+    app: str
+    agent: str
+    created_at: datetime
+    updated_at: datetime
+    owner: str | None = None
+    """Whose it is, for a server with several users. Children and branches inherit it."""
+    title: str = ""
+    """How its first message begins."""
+    parent: Parent | None = None
+    is_branch: bool = False
+    revision: int = 0
+    """Moves with every commit."""
+    version: int = 0
+    """Rises on each start, stop, suspension, end and rewind."""
+    status: SessionStatus = SessionStatus.COMPLETED
+    head: Head = Head()
+    lengths: dict[Log, int] = dict.fromkeys(Log, 0)
+    run_count: int = 0
+    run: RunRecord | None = None
+    """The latest run."""
+    error: Failure | None = None
+    """Why it is `failed`."""
+    queue: tuple[Queued, ...] = ()
+    attempt_count: int = 0
+    streaming: int | None = None
+    """The model attempt whose deltas are live."""
+    opening_count: int = 0
+    late_answers: Literal["none", "delivered", "unchecked"] = "none"
+    """Spares most steps the reading of the late answers."""
+    oldest_marker: datetime | None = None
+    has_summaries: bool = False
+    """Spares most steps the search for them."""
+    usage: Usage = Usage()
+    seconds: float = 0.0
+    """How long its ended runs took."""
+    spent_before_turn: Spent = Spent()
+    limits: Limits | None = None
+    """In place of its agent's."""
+    inherited_hooks: tuple[str, ...] = ()
+    """A branch's, until it has a run."""
+    backlog: Backlog | None = None
+    due_at: datetime | None = None
+    """When a reconciler should see that what the session is owed has happened."""
+
+    @property
+    def is_executing(self) -> bool:
+        """Whether a run is live."""
+        return self.status is SessionStatus.ACTIVE
+
+    @property
+    def fence(self) -> Fence:
+        """The fence of the latest run."""
+        assert self.run
+        return Fence(session_id=self.id, run_id=self.run.id, epoch=self.run.epoch)
+
+    @property
+    def steers(self) -> list[Queued]:
+        """The queued messages that go in at the next step boundary."""
+        return [queued for queued in self.queue if queued.mode == "steer"]
+
+    @property
+    def hooks(self) -> tuple[str, ...]:
+        """The names of its agent's hooks."""
+        return self.run.route.hooks if self.run else self.inherited_hooks
+
+    def spent(self, now: datetime) -> Spent:
+        """What it has used in all. Another machine's clock may have started the run."""
+        running = now - self.run.started_at if self.is_executing and self.run else timedelta()
+        return Spent(usage=self.usage, seconds=self.seconds + max(running.total_seconds(), 0))
+
+    def is_live(self, fence: Fence) -> bool:
+        """Whether a write with this fence may land."""
+        return self.is_executing and self.fence == fence

@@ -1,0 +1,256 @@
+"""A commit being drafted: the changes that a rule makes, which land together or not at all."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Self
+
+from helix_temporal.core import ids
+from helix_temporal.core.errors import InvalidInputError, InvalidStoredStateError
+from helix_temporal.core.input_limits import InputLimits
+from helix_temporal.core.messages import Message, Usage
+from helix_temporal.core.serialization import Frozen, replace, to_json
+from helix_temporal.core.session import blob_refs, ranges
+from helix_temporal.core.session.events import (
+    Event,
+    MessageAdded,
+    StatePatch,
+    StoredEvent,
+    hook_for,
+)
+from helix_temporal.core.session.head import StateRef, Trace
+from helix_temporal.core.session.records import (
+    Backlog,
+    CallRecord,
+    Checkpoint,
+    CheckpointKind,
+    Log,
+    Row,
+    RunRecord,
+    SessionRecord,
+    Side,
+    StateEntry,
+)
+from helix_temporal.core.transaction.json_patch import diff
+from helix_temporal.core.transaction.reads import Facts, SessionNeed
+from helix_temporal.core.transaction.snapshot import Draft
+
+QUIET_PERIOD = timedelta(seconds=5)
+"""How long a live run may go without a commit before a reconciler looks at its workflow."""
+
+TIMER_GRACE = timedelta(seconds=2)
+"""How late a deadline's timer may be before a reconciler does its work."""
+
+TITLE_LENGTH = 80
+
+MAX_PATCH_CHAIN = 256
+"""Bounds the work of reading a state."""
+
+
+@dataclass(frozen=True)
+class StateChange:
+    """A new state, and the RFC 6902 patch that leads to it."""
+
+    value: dict[str, Any]
+    patch: list[dict[str, Any]]
+
+    @classmethod
+    def between(cls, old: dict[str, Any], new: dict[str, Any]) -> Self:
+        """The change from `old` to `new`. It shares nothing with either."""
+        # Through JSON, so that the paths are those of the state as it will be read back.
+        old, new = json.loads(to_json([old, new]))
+        return cls(new, list(diff(old, new)))
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A workspace's new manifest, and those of its blobs that aren't stored yet."""
+
+    root: str | None
+    blobs: dict[str, bytes]
+
+
+class Commit(Draft):
+    """A rule reads the draft, then changes it or raises a refusal."""
+
+    def __init__(
+        self,
+        session: SessionRecord,
+        now: datetime,
+        facts: Facts,
+        limits: InputLimits,
+        tree: "dict[str, Commit] | None" = None,
+    ) -> None:
+        super().__init__(session, now, facts, limits)
+        self.tree = {} if tree is None else tree
+        """The drafts that land together with this one, by session id."""
+        self.tree[session.id] = self
+        self.deletes = False
+        self.rewinds = False
+        self.ended_runs: list[RunRecord] = []
+        """The live runs that this commit has ended, but none that was taken back."""
+        self.caller: Trace | None = None
+        """The span that is making this commit."""
+        self.is_launched = False
+        """Its parent's workflow will start that of the run which this commit claims."""
+        self.reported = session
+        """The record, as far as its parent has been told."""
+
+    def relatives(self, session_ids: Iterable[str]) -> list["Commit"]:
+        """Drafts on other sessions of the tree."""
+        wanted = list(session_ids)
+        new = [session_id for session_id in wanted if session_id not in self.tree]
+        for session_id, found in zip(new, self.facts.all(map(SessionNeed, new)), strict=True):
+            if found is None:
+                raise InvalidStoredStateError(
+                    f"Session {self.session.id!r} has lost its relative {session_id!r}."
+                )
+            self.adopt(found)
+        return [self.tree[session_id] for session_id in wanted]
+
+    def adopt(self, session: SessionRecord) -> "Commit":
+        """Add a draft on `session` to this commit."""
+        return Commit(session, self.now, self.facts, self.limits, self.tree)
+
+    @property
+    def parent(self) -> "Commit | None":
+        """The draft on this session's parent."""
+        parent = self.session.parent
+        return self.relatives([parent.session_id])[0] if parent else None
+
+    @property
+    def root(self) -> "Commit":
+        """The draft on the top of the tree."""
+        return parent.root if (parent := self.parent) else self
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether there is nothing to write."""
+        return self.session is self.before and not (self.records or self.blobs or self.deletes)
+
+    def update(self, **changes: object) -> None:
+        """Change the session record."""
+        self.session = replace(self.session, **changes)
+
+    def update_head(self, **changes: object) -> None:
+        """Change what is live."""
+        self.update(head=replace(self.head, **changes))
+
+    def update_run(self, **changes: object) -> None:
+        """Change the latest run."""
+        self.update(run=replace(self.run, **changes))
+
+    def spend(self, usage: Usage) -> None:
+        """Count tokens, for the session and for its run if one is executing."""
+        self.update(usage=self.session.usage + usage)
+        if self.session.is_executing:
+            self.update_run(usage=self.run.usage + usage)
+
+    def emit(self, event: Event, *, ends_attempt: bool = False) -> None:
+        """Write a durable event. With `ends_attempt`, the live deltas end before it."""
+        session = self.session
+        run_id = event.run_id or (self.run.id if session.is_executing else None)
+        event = replace(event, session_id=session.id, run_id=run_id, at=self.now)
+        if not session.backlog and hook_for(event) in session.hooks:
+            self.update(backlog=Backlog(position=session.lengths[Log.EVENTS]))
+        attempt = session.streaming if ends_attempt else None
+        self.write(Log.EVENTS, StoredEvent(event=event, after_attempt=attempt))
+        if ends_attempt:
+            self.update(streaming=None)
+
+    def events_since(self, position: int) -> list[Event]:
+        """The events that this commit has written from `position` on."""
+        return [
+            e.event for _, at, e in self.entries if isinstance(e, StoredEvent) and at >= position
+        ]
+
+    def append(self, message: Message, usage: Usage | None = None) -> Row:
+        """Add a message to the live history. If a model wrote it, that took `usage`."""
+        if not message.has_content:
+            raise InvalidInputError("A message needs content, and this one is empty or blank.")
+        if not self.session.title and message.role == "user" and not message.hidden:
+            self.update(title=" ".join(message.text.strip()[:TITLE_LENGTH].split()))
+        index = self.head.message_count
+        row = self.add_row(blob_refs.shrink(message, self.blobs))
+        added = MessageAdded(index=index, message=row.message, usage=usage)
+        self.emit(added, ends_attempt=message.role == "assistant")
+        return row
+
+    def add_row(self, message: Message) -> Row:
+        """`append` without the event, for a message whose blobs are stored."""
+        row = Row(position=self.session.lengths[Log.ROWS], message=message)
+        self.write(Log.ROWS, row)
+        self.update_head(rows=ranges.add(self.head.rows, row.position))
+        if message.summarises is not None:
+            self.update(has_summaries=True)
+        for call in message.calls:
+            self.records[Side.CALL, call.call_id] = CallRecord(row=row.position)
+        return row
+
+    def change_state(self, change: StateChange) -> None:
+        """Store the patch, or the whole value once the patches have outgrown it."""
+        state, position = self.head.state, self.session.lengths[Log.STATES]
+        cost = len(to_json(change.patch))
+        if (
+            state
+            and state.stop == position
+            and state.stop - state.start <= MAX_PATCH_CHAIN
+            and cost < state.headroom
+        ):
+            self.write(Log.STATES, StateEntry(patch=change.patch))
+            state = replace(state, stop=position + 1, headroom=state.headroom - cost)
+        else:
+            self.write(Log.STATES, StateEntry(value=change.value))
+            state = StateRef(start=position, stop=position + 1, headroom=len(to_json(change.value)))
+        self.update_head(state=state)
+        if change.patch:
+            self.emit(StatePatch(patch=change.patch))
+
+    def change_files(self, snapshot: Snapshot) -> None:
+        """Make `snapshot` the live workspace."""
+        self.blobs.update(snapshot.blobs)
+        self.update_head(workspace=snapshot.root)
+
+    def checkpoint(self, kind: CheckpointKind, *, runs: ranges.Spans | None = None) -> Checkpoint:
+        """Keep the present moment, with `runs` if it comes before the run just claimed."""
+        position = self.session.lengths[Log.CHECKPOINTS]
+        self.update_head(checkpoints=ranges.add(self.head.checkpoints, position))
+        checkpoint = Checkpoint(
+            id=ids.checkpoint_id(self.session, position),
+            session_id=self.session.id,
+            kind=kind,
+            run_id=self.run.id if self.session.is_executing else None,
+            created_at=self.now,
+            head=self.head if runs is None else replace(self.head, runs=runs),
+            error=self.session.error if kind == "undo" else None,
+            next_row=self.session.lengths[Log.ROWS],
+        )
+        self.write(Log.CHECKPOINTS, checkpoint)
+        return checkpoint
+
+    def seal(self) -> SessionRecord:
+        """Finish the draft, and give the record that it leaves."""
+        self.update(
+            revision=self.before.revision + 1,
+            updated_at=self.now if self.entries else self.session.updated_at,
+            due_at=min(self._due_times(), default=None),
+        )
+        return self.session
+
+    def _due_times(self) -> Iterator[datetime]:
+        if self.session.is_executing:
+            # A time that is nearly right is kept, so that a busy run seldom rewrites the index.
+            due, last = self.now + QUIET_PERIOD, self.before.due_at
+            yield last if last and due - QUIET_PERIOD / 10 < last < due else due
+        if backlog := self.session.backlog:
+            yield max(backlog.until or self.now, self.now + QUIET_PERIOD)
+        yield from (deadline + TIMER_GRACE for deadline in self.head.deadlines.values())
+        if oldest := self.session.oldest_marker:
+            yield oldest + timedelta(days=self.limits.marker_days)
+
+    def write(self, log: Log, entry: Frozen) -> None:
+        """Add an entry to a log."""
+        lengths = self.session.lengths
+        self.entries.append((log, lengths[log], entry))
+        self.update(lengths={**lengths, log: lengths[log] + 1})

@@ -1,0 +1,135 @@
+"""A session as a rule sees it: the record and what lies behind it, with the changes so far."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, TypeVar, cast
+
+from helix_temporal.core.deployment import no_worker
+from helix_temporal.core.errors import RunSupersededError
+from helix_temporal.core.input_limits import InputLimits
+from helix_temporal.core.messages import Content, Message
+from helix_temporal.core.serialization import Frozen, replace
+from helix_temporal.core.session import blob_refs, ranges
+from helix_temporal.core.session.head import Head, StateRef
+from helix_temporal.core.session.records import (
+    Fence,
+    Log,
+    Route,
+    Row,
+    RunRecord,
+    SessionRecord,
+    Side,
+)
+from helix_temporal.core.transaction.reads import (
+    BlobNeed,
+    EntriesNeed,
+    Facts,
+    RecordNeed,
+    RecordsNeed,
+    RouteNeed,
+    StateNeed,
+)
+
+F = TypeVar("F", bound=Frozen)
+C = TypeVar("C", bound=Content)
+
+
+class Draft:
+    """The reading half of a `Commit`."""
+
+    def __init__(
+        self, session: SessionRecord, now: datetime, facts: Facts, limits: InputLimits
+    ) -> None:
+        self.before = session
+        self.session = session
+        self.now = now
+        self.facts = facts
+        self.limits = limits
+        self.entries: list[tuple[Log, int, Frozen]] = []
+        self.records: dict[tuple[Side, str], Frozen | None] = {}
+        """`None` removes a record."""
+        self.blobs: dict[str, bytes] = {}
+
+    @property
+    def head(self) -> Head:
+        """What is live."""
+        return self.session.head
+
+    @property
+    def run(self) -> RunRecord:
+        """The latest run."""
+        assert self.session.run
+        return self.session.run
+
+    def hold(self, fence: Fence) -> None:
+        """Refuse, unless `fence` names the live run."""
+        if not self.session.is_live(fence):
+            raise RunSupersededError(
+                f"Run {fence.run_id} is no longer the live run of session {fence.session_id!r}."
+            )
+
+    def record(self, side: Side, kind: type[F], name: str) -> F | None:
+        """A side record."""
+        return self.named_records(side, kind, [name]).get(name)
+
+    def named_records(self, side: Side, kind: type[F], names: Iterable[str]) -> dict[str, F]:
+        """Those of the named side records that exist."""
+        found = {name: self.records.get((side, name)) for name in names}
+        if self.before.revision:
+            stored = [name for name in found if (side, name) not in self.records]
+            needs = [RecordNeed(self.session.id, side, kind, name) for name in stored]
+            found.update(zip(stored, self.facts.all(needs), strict=True))
+        return {name: cast(F, record) for name, record in found.items() if record is not None}
+
+    def all_records(self, side: Side, kind: type[F]) -> dict[str, F]:
+        """All the side records of one kind, by name."""
+        stored = self.facts.one(RecordsNeed(self.session.id, side, kind))
+        found = stored | {name: new for (of, name), new in self.records.items() if of is side}
+        return {name: record for name, record in found.items() if record is not None}
+
+    def route(self) -> Route:
+        """Where a new run goes. If no version serves the agent, it waits where the last one ran."""
+        session = self.session
+        last = session.run.route if session.run else None
+        need = RouteNeed(session.app, session.agent, last.origin if last else None)
+        if route := cast(Route | None, self.facts.one(need)) or last:
+            return route
+        raise no_worker(session.app)
+
+    def read(self, log: Log, kind: type[F], wanted: ranges.Spans) -> list[F]:
+        """The entries of a log at these positions."""
+        stored = self.before.lengths[log]
+        needs = [
+            EntriesNeed(self.session.id, log, kind, start, min(stop, stored))
+            for start, stop in wanted
+            if start < stored
+        ]
+        new = [e for name, at, e in self.entries if name is log and ranges.covers(wanted, at)]
+        return [*(entry for page in self.facts.all(needs) for entry in page), *cast(list[F], new)]
+
+    def rows(self, first: int, last: int) -> list[Row]:
+        """The live rows `[first:last]`, with previews."""
+        return self.read(Log.ROWS, Row, ranges.cut(self.head.rows, max(first, 0), last))
+
+    def new_messages(self) -> list[Message]:
+        """The messages that this commit has appended, whole."""
+        rows = self.rows(self.before.head.message_count, self.head.message_count)
+        return [self.whole_message(row.message) for row in rows]
+
+    def whole_message(self, message: Message) -> Message:
+        """`message` without previews."""
+        return replace(message, parts=tuple(map(self.whole, message.parts)))
+
+    def whole(self, part: C) -> C:
+        """`part`, or what it is a preview of."""
+        if not part.ref:
+            return part
+        return blob_refs.restore_part(part, {part.ref.digest: self.blob(part.ref.digest)})
+
+    def blob(self, digest: str) -> bytes:
+        """A blob's bytes."""
+        return self.blobs.get(digest) or self.facts.one(BlobNeed(self.session.id, digest))
+
+    def state(self, ref: StateRef | None) -> dict[str, Any]:
+        """A state that was stored before this commit. Don't change it."""
+        return cast(dict[str, Any], self.facts.one(StateNeed(self.session.id, ref))) if ref else {}

@@ -1,0 +1,1 @@
+"""What an application declares: agents, tools, state, outputs and hooks."""

@@ -1,0 +1,219 @@
+"""An agent: a model, its instructions, its tools and the shape of its state."""
+
+import inspect
+import traceback
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import KW_ONLY, dataclass, field
+from inspect import iscoroutinefunction
+from pathlib import Path
+from types import NoneType
+from typing import Any, Generic
+
+from pydantic import BaseModel
+from typing_extensions import TypeVar
+
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.input_limits import InputLimits
+from helix_temporal.core.planner import COMPANION, FINISH, SUBAGENT
+from helix_temporal.core.session.head import Placement
+from helix_temporal.core.session.usage_limits import Limits
+from helix_temporal.definitions.child_tools import Described, child_tools
+from helix_temporal.definitions.compaction import Compaction
+from helix_temporal.definitions.hooks import Hooks
+from helix_temporal.definitions.output import OutputSchema
+from helix_temporal.definitions.state import StateSchema, Upgrade
+from helix_temporal.definitions.stop_when import Step
+from helix_temporal.definitions.tool_source import ToolSource
+from helix_temporal.definitions.tools import Tool
+from helix_temporal.models import ModelChoice, ToolSchema
+
+OutputT = TypeVar("OutputT", default=Any)
+
+RESERVED = (FINISH, SUBAGENT, COMPANION)
+
+
+@dataclass(eq=False)
+class Agent(Generic[OutputT]):
+    """A definition. Workers serve it, and clients start it by itself or by its name."""
+
+    name: str
+    _: KW_ONLY
+    model: ModelChoice
+    """A Pydantic AI model string such as `anthropic:claude-sonnet-4-6`, or a model object."""
+    model_settings: Mapping[str, Any] = field(default_factory=dict)
+    """Pydantic AI's, such as `temperature` and `max_tokens`."""
+    fallbacks: Sequence[ModelChoice] = ()
+    """The models to ask, in order, when `model` fails."""
+    prompt_cache: bool = False
+    """Mark each request for the provider's prompt cache."""
+    instructions: str | Callable[[Any], str | Awaitable[str]] = ""
+    """Sent with every request. A function gets the session's state."""
+    tools: Sequence[Callable[..., Any] | ToolSource] = ()
+    deps: Any = field(default=None, repr=False)
+    """What tools get as `ctx.deps`, or a function that each worker calls once to make it."""
+    state: type[BaseModel] | None = None
+    """What each session keeps for its tools."""
+    upgrade_state: Upgrade | None = None
+    """Makes stored state of any age fit `state`. It sees data that already fits, too."""
+    output: type[OutputT] | None = None
+    """The type that a turn ends with, which the model gives by calling `__finish__`."""
+    max_steps: int = 50
+    """How many times the model may reply in one turn."""
+    stop_when: Callable[[Step], bool] | None = None
+    """Asked after each step, to end the turn early."""
+    workspace: bool = False
+    """Each session has files, which tools find in the folder `ctx.workspace`."""
+    subagents: Sequence["Agent | str"] = ()
+    """Agents that it can hand a task to. A name stands for one that the worker serves."""
+    companions: Sequence["Agent | str"] = ()
+    """Agents that it can start under a name, and keep across turns."""
+    hooks: Hooks | Sequence[Hooks] = ()
+    """Functions to call around its runs, model requests and tool calls."""
+    limits: Limits | None = None
+    """What it may use, with its children."""
+    context: Compaction | None = None
+    """Without it, the model gets the whole history or the run fails."""
+    description: str = ""
+    """What a parent's model is told about it."""
+    workflow: str | None = None
+    """The name of your own workflow, to run in place of the turn loop."""
+    local: bool = False
+    """Run every step as a local activity, for the lowest latency."""
+    origin: str = field(default_factory=lambda: _calling_file(), repr=False)
+    """The name of the file that defines it."""
+    toolbox: dict[str, Tool[..., Any]] = field(init=False, repr=False)
+    sources: dict[str, ToolSource] = field(init=False, repr=False)
+    state_schema: StateSchema | None = field(init=False, repr=False)
+    output_schema: OutputSchema | None = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        InputLimits().check_id("An agent's name", self.name)
+        if problem := self._problem():
+            raise InvalidInputError(f"Agent {self.name!r} {problem}.")
+        self.state_schema = (
+            StateSchema(self.name, self.state, self.upgrade_state) if self.state else None
+        )
+        is_typed = self.output not in (None, str)
+        self.output_schema = OutputSchema(self.name, self.output) if is_typed else None
+        self.toolbox, self.sources = {}, {}
+        self._source_of: dict[str, str] = {}
+        for each in self.tools:
+            if not isinstance(each, ToolSource):
+                self._add(each if isinstance(each, Tool) else Tool(each))
+            elif self.sources.setdefault(each.name, each) is not each:
+                raise InvalidInputError(f"Agent {self.name!r} has two sources named {each.name!r}.")
+        child_tools(_described(self.subagents), ())  # Refuses names that no tool can have.
+
+    @property
+    def child_tools(self) -> dict[str, Tool[..., Any]]:
+        """The tools for its sub-agents and companions."""
+        return child_tools(_described(self.subagents), _described(self.companions))
+
+    @property
+    def all_hooks(self) -> Sequence[Hooks]:
+        """Its hooks, in the order in which they are called."""
+        return (self.hooks,) if isinstance(self.hooks, Hooks) else self.hooks
+
+    @property
+    def tool_schemas(self) -> list[ToolSchema]:
+        """All that the model may call."""
+        schemas = [tool.schema for tool in (*self.toolbox.values(), *self.child_tools.values())]
+        return [*schemas, self.output_schema.tool] if self.output_schema else schemas
+
+    def with_tools(self, listed: Mapping[str, Sequence[Tool[..., Any]]]) -> "Agent[OutputT]":
+        """The agent of one step, which also has the tools that each of its sources has listed."""
+        agent = copy(self)
+        agent.toolbox, agent._source_of = dict(self.toolbox), {}
+        for source, tools in listed.items():
+            for tool in tools:
+                agent._add(tool)
+                agent._source_of[tool.name] = source
+        return agent
+
+    def placement(self, tool: Tool[..., Any]) -> Placement:
+        """Where and how this agent runs `tool`."""
+        takes_state = self.state is not None and tool.signature.wants_state
+        takes_files = self.workspace and tool.signature.context is not None
+        return Placement(
+            local=(tool.local or self.local) and not tool.task_queue,
+            task_queue=tool.task_queue,
+            serial=takes_state or takes_files,
+            idempotent=tool.idempotent,
+            source=self._source_of.get(tool.name),
+        )
+
+    def _problem(self) -> str | None:
+        if not self.model:
+            return "needs a model, such as 'anthropic:claude-sonnet-4-6'"
+        if not isinstance(self.model_settings, Mapping):
+            return "needs its model_settings in a dict"
+        if not isinstance(self.fallbacks, list | tuple):
+            return "needs its fallbacks in a list"
+        if not isinstance(self.instructions, str) and not callable(self.instructions):
+            kind = type(self.instructions).__name__
+            return f"needs instructions as a string or a function, not a {kind}"
+        if not isinstance(self.tools, list | tuple):
+            return "needs its tools in a list"
+        if self.state is not None and not _is_model(self.state):
+            return f"needs a pydantic model class as its state, not {self.state!r}"
+        if not isinstance(self.max_steps, int) or self.max_steps < 1:
+            return f"needs max_steps from 1 up, not {self.max_steps!r}"
+        if self.stop_when and (not callable(self.stop_when) or iscoroutinefunction(self.stop_when)):
+            return "needs a plain function as stop_when"
+        if not isinstance(self.workspace, bool):
+            return "needs true or false as workspace. Pass a folder to execute(workspace=)"
+        for kin in (self.subagents, self.companions):
+            if not isinstance(kin, list | tuple) or not all(
+                isinstance(a, Agent | str) for a in kin
+            ):
+                return "needs its subagents and companions as lists of agents or their names"
+        hooks = self.all_hooks
+        if not isinstance(hooks, list | tuple) or not all(isinstance(h, Hooks) for h in hooks):
+            return "needs a Hooks(...), or a list of them, as its hooks"
+        if not isinstance(self.limits, Limits | None):
+            return f"needs a Limits(...) as its limits, not {self.limits!r}"
+        if not isinstance(self.context, Compaction | None):
+            return f"needs a Compaction(...) as its context, not {self.context!r}"
+        if not isinstance(self.workflow, str | None):
+            return f"needs its workflow's name, not {self.workflow!r}"
+        return None
+
+    def _add(self, tool: Tool[..., Any]) -> None:
+        if tool.name in self.toolbox:
+            mend = "Rename one, or give an MCP server a prefix=."
+            raise InvalidInputError(
+                f"Agent {self.name!r} has two tools named {tool.name!r}. {mend}"
+            )
+        if tool.name.startswith(RESERVED):
+            raise InvalidInputError(f"The tool name {tool.name!r} is reserved. Pass name=.")
+        wanted = tool.signature.state
+        if _is_model(wanted) and not (self.state and issubclass(self.state, wanted)):
+            raise InvalidInputError(
+                f"Tool {tool.name!r} takes the state {wanted.__name__}, which agent "
+                f"{self.name!r} doesn't have. Pass state={wanted.__name__}."
+            )
+        if self.deps is None and tool.signature.deps not in (Any, None, NoneType):
+            raise InvalidInputError(
+                f"Tool {tool.name!r} takes dependencies, and agent {self.name!r} has none. "
+                "Pass deps=."
+            )
+        self.toolbox[tool.name] = tool
+
+
+def name_of(agent: Agent | str) -> str:
+    """The name of an agent that may be given by its name."""
+    return agent.name if isinstance(agent, Agent) else agent
+
+
+def _described(agents: Sequence[Agent | str]) -> Described:
+    return tuple((name_of(a), a.description if isinstance(a, Agent) else "") for a in agents)
+
+
+def _calling_file() -> str:
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return Path(next((f for f in files if f != __file__ and not f.startswith("<")), "")).name
+
+
+def _is_model(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, BaseModel)

@@ -1,0 +1,73 @@
+"""Functions of an application's that run on the worker around a run's moments."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any, Generic, TypeAlias
+
+from typing_extensions import TypeVar
+
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.messages import ToolCallPart
+from helix_temporal.core.session import events
+from helix_temporal.definitions.tool_context import DepsT, StateT
+from helix_temporal.models import ModelRequest
+
+E = TypeVar("E")
+
+
+@dataclass(frozen=True)
+class HookContext(Generic[StateT, DepsT]):
+    """Every hook's first argument."""
+
+    agent: str
+    session_id: str
+    run_id: str | None
+    idempotency_key: str
+    """The same when a crash has a hook called again for the same thing."""
+    state: StateT
+    """A copy of the session's latest state."""
+    deps: DepsT = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Deny:
+    """What `before_tool` returns to refuse a call. The model reads the reason."""
+
+    reason: str
+
+
+Hook: TypeAlias = Callable[[HookContext[Any, Any], E], object]
+Guard: TypeAlias = Callable[
+    [HookContext[Any, Any], ToolCallPart], Deny | Awaitable[Deny | None] | None
+]
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """Each is called at least once. One that raises is logged, and the run goes on."""
+
+    _: KW_ONLY
+    on_start: Hook[events.RunStarted] | None = None
+    on_resume: Hook[events.RunResumed] | None = None
+    on_complete: Hook[events.RunCompleted] | None = None
+    on_failure: Hook[events.RunFailed] | None = None
+    before_model: Hook[ModelRequest] | None = None
+    after_model: Hook[events.MessageAdded] | None = None
+    before_tool: Guard | None = None
+    """Asked before a call runs, waits or starts a child. If it raises, the call is denied."""
+    after_tool: Hook[events.ToolEnd] | None = None
+    timeout: float = 10.0
+    """Seconds after which a hook counts as having raised."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.timeout, int | float) or not 0 < self.timeout <= 3600:
+            raise InvalidInputError(f"A hook's timeout is up to 3600 s, not {self.timeout!r}.")
+        for name in self.names:
+            if not callable(hook := getattr(self, name)):
+                raise InvalidInputError(f"The hook {name} must be a function, not {hook!r}.")
+
+    @property
+    def names(self) -> list[str]:
+        """The hooks that are set."""
+        given = (each.name for each in fields(self) if getattr(self, each.name) is not None)
+        return [name for name in given if name != "timeout"]

@@ -1,0 +1,49 @@
+"""An agent's typed output: the `__finish__` tool that takes it, and its way through the store."""
+
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.input_limits import InputLimits
+from helix_temporal.core.planner import FINISH, WRAPPED_OUTPUT
+from helix_temporal.core.redaction import describe
+from helix_temporal.definitions.signatures import UntitledSchema
+from helix_temporal.json_values import from_data, to_data
+from helix_temporal.models import ToolSchema
+
+DESCRIPTION = "End the turn with its final output. Any other calls in the same step run first."
+
+
+class OutputSchema:
+    """Any type that pydantic can validate. An object's fields are the tool's parameters."""
+
+    def __init__(self, agent: str, kind: Any) -> None:
+        try:
+            self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
+            self.json_schema = self._adapter.json_schema(schema_generator=UntitledSchema)
+        except Exception as error:
+            raise InvalidInputError(
+                f"Agent {agent!r} has an output type that JSON can't hold. {describe(error)}"
+            ) from None
+        schema = dict(self.json_schema)
+        shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+        if reference := schema.get("$ref"):  # A recursive model. Providers want the object itself.
+            schema = shared["$defs"][reference.rpartition("/")[2]]
+        if "properties" not in schema:
+            properties = {WRAPPED_OUTPUT: schema}
+            schema = {"type": "object", "properties": properties, "required": [WRAPPED_OUTPUT]}
+        self.tool = ToolSchema(FINISH, DESCRIPTION, schema | shared)
+
+    def load(self, data: Any) -> Any:
+        """The output that `data` stands for. Raises `ValueError` with what is wrong."""
+        return from_data(self._adapter, data, by_name=True)
+
+    def check(self, data: Any, limits: InputLimits) -> Any:
+        """What to store for `data`: with the defaults filled in, if that reads back the same."""
+        output = self.load(data)
+        try:
+            filled = to_data("The output", output, limits)
+            return filled if self.load(filled) == output else data
+        except (ValueError, InvalidInputError):
+            return data

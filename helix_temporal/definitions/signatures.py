@@ -1,0 +1,157 @@
+"""Reads a tool's parameters and description from its signature and docstring."""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+
+import docstring_parser
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
+from pydantic.json_schema import GenerateJsonSchema
+
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.redaction import describe
+from helix_temporal.definitions.tool_context import ToolContext
+from helix_temporal.json_values import from_data
+
+
+class UntitledSchema(GenerateJsonSchema):
+    """Titles only repeat the names, and the model pays for them."""
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class Signature:
+    """How to call a function with what a model wrote."""
+
+    description: str
+    schema: dict[str, Any]
+    bind: Callable[[Any], dict[str, Any]]
+    """Gives the function's keyword arguments. Raises `ValueError` with what is wrong."""
+    context: str | None = None
+    """The parameter that takes the `ToolContext`."""
+    state: Any = None
+    deps: Any = None
+    """The context's type arguments."""
+    returns: Any = Any
+
+    @property
+    def wants_state(self) -> bool:
+        """Whether the function can reach the state."""
+        return self.context is not None and self.state not in (None, NoneType)
+
+
+def read_signature(function: Callable[..., Any], name: str) -> Signature:
+    """Inspect the function behind the tool `name`."""
+    try:
+        return _read(function)
+    except Exception as error:
+        problem = str(error) if isinstance(error, InvalidInputError) else describe(error)
+        raise InvalidInputError(f"Tool {name!r} can't be described: {problem}") from None
+
+
+def given_signature(schema: dict[str, Any], name: str) -> Signature:
+    """The signature of a function that takes whatever object fits `schema`."""
+    from helix_temporal.json_schema import flaw, misfit  # It is slow to import.
+
+    if problem := flaw(schema) if isinstance(schema, dict) else "is not a dict":
+        raise InvalidInputError(f"The schema of tool {name!r} {problem}.")
+
+    def bind(data: Any) -> dict[str, Any]:
+        if not isinstance(data, dict):
+            raise ValueError("They must be a JSON object.")
+        if problem := misfit(schema, data):
+            raise ValueError(problem)
+        return data
+
+    return Signature("", schema, bind)
+
+
+def result_schema(signature: Signature, name: str) -> dict[str, Any]:
+    """The JSON schema of a tool's return type."""
+    try:
+        return TypeAdapter(signature.returns).json_schema(schema_generator=UntitledSchema)
+    except Exception as error:
+        raise InvalidInputError(
+            f"Tool {name!r} has a return type that JSON can't hold. {describe(error)}"
+        ) from None
+
+
+def bind_predicate(
+    predicate: Callable[..., bool], signature: Signature, name: str
+) -> Callable[[dict[str, Any]], bool]:
+    """`predicate`, as a function of a call's keyword arguments."""
+    if inspect.iscoroutinefunction(predicate):
+        raise InvalidInputError(f"The approval of tool {name!r} must be a plain function.")
+    parameters = inspect.signature(predicate).parameters.values()
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return lambda arguments: predicate(**arguments)
+    known = set(signature.schema.get("properties", ()))
+    wanted = [p.name for p in parameters if p.name in known or p.default is p.empty]
+    if known.issuperset(wanted):
+        return lambda arguments: predicate(**_pick(wanted, arguments, signature.schema))
+    if len(wanted) == 1:
+        return predicate
+    raise InvalidInputError(
+        f"The approval of tool {name!r} takes {min(set(wanted) - known)!r}, and the tool doesn't."
+    )
+
+
+def _pick(names: list[str], arguments: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
+    """Under a given schema, nothing has filled in the arguments that a model left out."""
+    picked = {}
+    for name in names:
+        described = schema["properties"][name]
+        if name in arguments:
+            picked[name] = arguments[name]
+        elif isinstance(described, dict) and "default" in described:
+            picked[name] = described["default"]
+    return picked
+
+
+def _read(function: Callable[..., Any]) -> Signature:
+    documented, fixed = function, set[str]()
+    while isinstance(documented, partial):
+        fixed |= set(documented.keywords)
+        documented = documented.func
+    annotated = documented if inspect.isroutine(documented) else type(documented).__call__
+    hints = get_type_hints(annotated, include_extras=True)
+    docstring = docstring_parser.parse(inspect.getdoc(documented) or "")
+    notes = {parameter.arg_name: parameter.description for parameter in docstring.params}
+
+    fields: dict[str, Any] = {}
+    context, state, deps = None, Any, Any
+    for parameter in inspect.signature(function).parameters.values():
+        hint = hints.get(parameter.name, Any)
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise InvalidInputError(f"its parameter `{parameter}` can't be passed by name.")
+        options = get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint]
+        if kind := next((o for o in options if (get_origin(o) or o) is ToolContext), None):
+            context, (state, deps) = parameter.name, (*get_args(kind), Any, Any)[:2]
+        elif parameter.name == "ctx" and parameter.name not in hints:
+            raise InvalidInputError("annotate its parameter `ctx` with ToolContext.")
+        elif parameter.name not in fixed:
+            if note := notes.get(parameter.name):
+                hint = Annotated[hint, Field(description=note)]
+            default = ... if parameter.default is parameter.empty else parameter.default
+            # Aliases let a parameter have a name that a pydantic field can't, such as `schema`.
+            fields[f"field_{len(fields)}"] = (Annotated[hint, Field(alias=parameter.name)], default)
+
+    model = create_model("arguments", __config__=ConfigDict(extra="forbid"), **fields)
+    with warnings.catch_warnings(action="ignore"):  # A default that isn't JSON is just left out.
+        schema = model.model_json_schema(schema_generator=UntitledSchema)
+    del schema["title"]
+    description = (docstring.description or "").strip()
+    bind = partial(_bind, TypeAdapter(model))
+    return Signature(description, schema, bind, context, state, deps, hints.get("return", Any))
+
+
+def _bind(adapter: TypeAdapter[BaseModel], data: Any) -> dict[str, Any]:
+    given = from_data(adapter, data)
+    fields = type(given).model_fields
+    return {str(field.alias): getattr(given, name) for name, field in fields.items()}

@@ -1,0 +1,95 @@
+"""An agent's typed state, to and from the data that the store keeps."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any, TypeAlias, get_args, get_origin
+
+from pydantic import (
+    BaseModel,
+    PydanticInvalidForJsonSchema,
+    Secret,
+    SecretBytes,
+    SecretStr,
+    TypeAdapter,
+)
+
+from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
+from helix_temporal.core.input_limits import InputLimits
+from helix_temporal.json_values import STATE, from_data, to_data
+
+Upgrade: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+class StateSchema:
+    """Only a state that can be read back is ever written. Fields go by name, not by alias."""
+
+    def __init__(self, agent: str, kind: type[BaseModel], upgrade: Upgrade | None = None) -> None:
+        self._upgrade = upgrade
+        self._agent = agent
+        self._kind = kind
+        self._adapter = TypeAdapter(kind)
+        if lost := next(_unstorable(kind, set()), None):
+            raise InvalidInputError(
+                f"The state of agent {agent!r} would lose {lost} between calls: secret and "
+                "excluded fields are not stored. Make it an ordinary field, or keep it elsewhere."
+            )
+
+    def load(self, data: dict[str, Any]) -> BaseModel:
+        """The stored state as the agent's own type."""
+        try:
+            if self._upgrade and data:
+                data = self._upgrade(deepcopy(data))
+            return from_data(self._adapter, data, by_name=True)
+        except Exception as error:  # An application's upgrade may raise anything.
+            raise HelixError(
+                f"The session's state is not a valid {self._kind.__name__} of agent "
+                f"{self._agent!r} ({error}). Give those fields defaults, or give the agent "
+                "upgrade_state=.",
+                ErrorCode.STATE_SCHEMA_MISMATCH,
+            ) from None
+
+    @property
+    def json_schema(self) -> dict[str, Any] | None:
+        """What stored state must fit, if a schema can tell."""
+        with suppress(PydanticInvalidForJsonSchema), warnings.catch_warnings(action="ignore"):
+            return None if self._upgrade else self._adapter.json_schema(by_alias=False)
+        return None
+
+    def default(self, limits: InputLimits) -> dict[str, Any] | None:
+        """A new session's state, unless a field has no default."""
+        try:
+            return self.dump({}, limits)
+        except InvalidInputError:
+            return None
+
+    def dump(self, state: object, limits: InputLimits) -> dict[str, Any]:
+        """The data to store for `state`, with the defaults filled in."""
+        given = to_data(STATE, state, limits, by_alias=False)
+        is_loose = not isinstance(state, BaseModel) and "extra" not in self._kind.model_config
+        try:
+            valid = from_data(
+                self._adapter, given, by_name=True, extra="forbid" if is_loose else None
+            )
+        except ValueError as error:
+            raise InvalidInputError(
+                f"The state is not a valid {self._kind.__name__} ({error})."
+            ) from None
+        data: dict[str, Any] = to_data(STATE, valid, limits, by_alias=False)
+        limits.check_state(data)
+        return data
+
+
+def _unstorable(kind: object, seen: set[type], where: str = "") -> Iterator[str]:
+    origin = get_origin(kind) or kind
+    if isinstance(origin, type) and issubclass(origin, SecretStr | SecretBytes | Secret):
+        yield where
+    elif isinstance(origin, type) and issubclass(origin, BaseModel) and origin not in seen:
+        seen.add(origin)
+        for name, field in origin.model_fields.items():
+            if field.exclude:
+                yield f"{origin.__name__}.{name}"
+            yield from _unstorable(field.annotation, seen, f"{origin.__name__}.{name}")
+    for argument in get_args(kind):
+        yield from _unstorable(argument, seen, where)

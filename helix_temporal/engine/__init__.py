@@ -1,0 +1,1 @@
+"""The seam to whatever runs workflows, as clients and reconcilers use it."""

@@ -1,0 +1,93 @@
+"""Finds the task queue for a run, and says so when no worker polls one."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from helix_temporal.core.deployment import unknown_agent
+from helix_temporal.core.errors import ErrorCode, HelixError, StoreUnavailableError
+from helix_temporal.core.session.records import Route, SessionRecord
+from helix_temporal.core.transaction.reads import RouteNeed
+from helix_temporal.stores.deployments import Deployments
+
+logger = logging.getLogger("helix.client")
+
+REGISTRATION_WAIT = 3.0
+"""Seconds for which a client waits for a worker that may be starting beside it."""
+PRESENCE_TTL = 1.0
+
+
+class Router:
+    """With `pinned`, every run goes to those routes, which are this process's own worker."""
+
+    def __init__(
+        self, deployments: Deployments, app: str, pinned: Mapping[str, Route] | None = None
+    ) -> None:
+        self._deployments = deployments
+        self._app = app
+        self._pinned = pinned
+        self._seen: dict[str, tuple[bool, float]] = {}
+        self._warned: set[str] = set()
+
+    async def route(self, agent: str) -> Route:
+        """Where a new run of `agent` goes."""
+        if self._pinned is not None:
+            if agent not in self._pinned:
+                raise unknown_agent(agent, list(self._pinned))
+            return self._pinned[agent]
+        return await self._best(await self._registered(agent))
+
+    async def find(self, need: RouteNeed) -> Route | None:
+        """`route`, for a run that goes on whether or not a version serves its agent just now."""
+        own = self._pinned.get(need.agent) if self._pinned and need.app == self._app else None
+        if own and need.origin in (None, own.origin):
+            return own
+        deployment = await self._deployments.load(need.app)
+        try:
+            routes = deployment.routes(need.agent)
+        except HelixError:
+            return own
+        return await self._best([r for r in routes if r.origin == need.origin] or routes)
+
+    async def warn_if_unserved(self, session: SessionRecord) -> None:
+        """Waiting for a worker is safe, but it shouldn't be silent."""
+        if not session.is_executing or not session.run:
+            return
+        queues = {call.placement.task_queue for call in session.head.runnable}
+        for queue in filter(None, [session.run.route.task_queue, *queues]):
+            with suppress(StoreUnavailableError):
+                if await self._is_served(queue):
+                    self._warned.discard(queue)
+                elif queue not in self._warned:
+                    self._warned.add(queue)
+                    logger.warning(
+                        "No worker serves task queue %r, so session %r is waiting. Start one with "
+                        "`helix worker`, and its --version if it has one. (%s)",
+                        *(queue, session.id, ErrorCode.FRAMEWORK_NO_WORKER),
+                    )
+
+    async def _best(self, routes: list[Route]) -> Route:
+        for route in routes if len(routes) > 1 else ():
+            if await self._is_served(route.task_queue):
+                return route
+        return routes[0]
+
+    async def _registered(self, agent: str) -> list[Route]:
+        deadline = time.monotonic() + REGISTRATION_WAIT
+        while True:
+            deployment = await self._deployments.load(self._app)
+            try:
+                return deployment.routes(agent)
+            except HelixError:
+                if time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(0.05)
+
+    async def _is_served(self, queue: str) -> bool:
+        served, until = self._seen.get(queue, (False, 0.0))
+        if time.monotonic() >= until:
+            served = await self._deployments.is_served(queue)
+            self._seen[queue] = served, time.monotonic() + PRESENCE_TTL
+        return served

@@ -1,0 +1,130 @@
+"""Between an application's Python values and the JSON data that is stored and sent."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from functools import lru_cache
+from typing import Any, TypeVar, get_args
+
+from pydantic import (
+    BaseModel,
+    PlainSerializer,
+    RootModel,
+    TypeAdapter,
+    ValidationError,
+    WrapSerializer,
+)
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
+
+from helix_temporal.core.errors import InvalidInputError, LimitExceededError
+from helix_temporal.core.input_limits import InputLimits, SizeLimit
+from helix_temporal.core.redaction import describe
+from helix_temporal.core.serialization import to_json, well_formed
+
+T = TypeVar("T")
+
+MAX_PROBLEMS = 10
+STATE = "The state"
+
+
+class Binary:
+    """What is stored beside JSON data, and never in it."""
+
+
+def to_data(what: str, value: object, limits: InputLimits, *, by_alias: bool = True) -> Any:
+    """`value` as JSON data. It may hold whatever pydantic can write.
+
+    What can't fit its limit is refused before it is copied: `STATE` has a limit of its own.
+    """
+    limit: SizeLimit = "state_bytes" if what == STATE else "message_bytes"
+    size = limits.check_data(what, value, limit, _inside)
+
+    def count(item: object) -> None:
+        nonlocal size
+        size += limits.check_data(what, item, limit, _inside) + 1
+        limits.check_size(what, size, limit)
+
+    try:
+        data = _plain(value, by_alias, count)
+    except LimitExceededError:
+        raise
+    except RecursionError:
+        raise limits.too_deep(what) from None
+    except Exception as error:
+        raise InvalidInputError(f"{what} can't be written as JSON. {describe(error)}") from None
+    limits.check_nesting(what, data)
+    return data
+
+
+def from_data(adapter: TypeAdapter[T], data: Any, **options: Any) -> T:
+    """The value that JSON `data` stands for. Raises `ValueError` with what is wrong."""
+    text = to_json(data)
+    try:
+        # Pydantic's JSON parser refuses lone surrogates, and its Python mode refuses strict dates.
+        if text == well_formed(text):
+            return adapter.validate_json(text, **options)
+        return adapter.validate_python(data, **options)
+    except ValidationError as error:
+        problems = [
+            f"{'.'.join(map(str, problem['loc'])) or 'value'}: {problem['msg']}"
+            for problem in error.errors()[:MAX_PROBLEMS]
+        ]
+        raise ValueError("; ".join(problems)) from None
+    except Exception as error:  # An application's validator may raise anything.
+        raise ValueError(describe(error)) from None
+
+
+def _inside(value: object) -> Collection[Any] | None:
+    """What pydantic would write of a value, less whatever the application writes its own way."""
+    if isinstance(value, set | frozenset | deque):
+        return value
+    own = getattr(type(value), "__pydantic_decorators__", None)
+    if own and (own.field_serializers or own.model_serializers):
+        return None
+    if isinstance(value, RootModel):
+        return value.root if isinstance(value.root, dict | list | tuple) else _inside(value.root)
+    if isinstance(value, BaseModel):
+        fields = map(vars(value).get, _plain_fields(type(value)))
+        return [*fields, *(value.model_extra or {}).values()]
+    if dataclasses.is_dataclass(value) and not own and not isinstance(value, type):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _plain_fields(kind: type[BaseModel]) -> list[str]:
+    return [name for name, field in kind.model_fields.items() if _is_as_it_is(field)]
+
+
+def _is_as_it_is(field: FieldInfo) -> bool:
+    is_left_out = field.exclude or getattr(field, "exclude_if", None)
+    return not is_left_out and not _has_serializer([field.annotation, *field.metadata])
+
+
+def _has_serializer(kinds: Collection[object]) -> bool:
+    return any(
+        isinstance(kind, PlainSerializer | WrapSerializer) or _has_serializer(get_args(kind))
+        for kind in kinds
+    )
+
+
+def _plain(value: object, by_alias: bool, count: Callable[[object], None]) -> Any:
+    # Strings and their containers are walked here, since pydantic would refuse lone surrogates.
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if isinstance(value, dict) and all(type(key) is str for key in value):
+        return {key: _plain(item, by_alias, count) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, by_alias, count) for item in value]
+    if isinstance(value, Iterator):  # It may never end, and can only be measured as it is used up.
+        items = []
+        for item in value:
+            count(item)
+            items.append(_plain(item, by_alias, count))
+        return items
+    if isinstance(value, Binary):
+        raise TypeError("Only a message or a tool body's result takes attachments, in a flat list.")
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", by_alias=by_alias, round_trip=True, warnings=False)
+    return to_jsonable_python(value, by_alias=by_alias)

@@ -1,0 +1,130 @@
+"""Turns what a server lists into the tools that a model is offered."""
+
+import inspect
+import logging
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+from mcp import types
+
+from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
+from helix_temporal.core.ids import short_hash
+from helix_temporal.definitions.agent import RESERVED
+from helix_temporal.definitions.tools import Tool
+from helix_temporal.json_schema import flaw
+from helix_temporal.mcp.options import Guard, Options
+
+_PORTABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+logger = logging.getLogger("helix.mcp")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A tool as the server describes it, and as it is offered."""
+
+    listed: types.Tool
+    tool: Tool[..., Any]
+
+
+def offered_name(name: str) -> str:
+    """A name that every provider takes.
+
+    It depends on no other tool, so a call that has waited can't come to mean another one.
+    """
+    if _PORTABLE.fullmatch(name) and not name.startswith(RESERVED):
+        return name
+    stem = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:50]
+    if not _PORTABLE.fullmatch(stem) or f"{stem}_".startswith(RESERVED):
+        stem = f"tool_{stem}"
+    return f"{stem}_{short_hash(name, 8)}"
+
+
+class Catalogue:
+    """Applies a server's options to its list. `body` gives the function for an offered name."""
+
+    def __init__(
+        self, server: str, options: Options, body: Callable[[str], Callable[..., Any]]
+    ) -> None:
+        self._server = server
+        self._options = options
+        self._body = body
+        self._listed: Sequence[types.Tool] | None = None
+        self._entries: dict[str, Entry] = {}
+
+    def read(self, listed: Sequence[types.Tool]) -> dict[str, Entry]:
+        """The entries by offered name. The work, and any warning, comes once for each change."""
+        if listed != self._listed:
+            self._entries, self._listed = self._build(listed), listed
+        return self._entries
+
+    def _build(self, listed: Sequence[types.Tool]) -> dict[str, Entry]:
+        self._check_names({each.name for each in listed})
+        entries: dict[str, Entry] = {}
+        for each in listed:
+            if not self._options.allows(each.name):
+                continue
+            name = offered_name(self._options.prefix + each.name)
+            if name in entries:
+                self._warn(f"lists {each.name!r} twice, so the second is left out")
+            elif problem := flaw(each.input_schema):
+                self._warn(f"has a tool {each.name!r} that is left out: its schema {problem}")
+            else:
+                entries[name] = Entry(each, self._tool(name, each))
+        return entries
+
+    def _check_names(self, names: set[str]) -> None:
+        for name in sorted(self._options.named - names):
+            guess = "".join(f" Is it {close!r}?" for close in get_close_matches(name, names, 1))
+            # Under an allow-list, the tool that was meant isn't offered either.
+            if name in self._options.guarded and self._options.tools is None:
+                raise self._mistake(
+                    f"Its approval names {name!r}, which it doesn't list, so another tool may "
+                    f"be unguarded.{guess} Use the server's own names, without the prefix."
+                )
+            self._warn(f"doesn't list {name!r}, which its options name")
+
+    def _tool(self, name: str, listed: types.Tool) -> Tool[..., Any]:
+        options, hints = self._options, listed.annotations
+        is_hinted = bool(hints and (hints.idempotent_hint or hints.read_only_hint))
+        schema = {"type": "object", "properties": {}} | listed.input_schema
+        guard = options.guard(listed.name)
+        if stray := _stray_parameter(guard, schema):
+            raise self._mistake(
+                f"The approval of {listed.name!r} takes {stray!r}, and the tool doesn't. "
+                "Take some of its parameters by name, or all as `arguments`."
+            )
+        try:
+            return Tool(
+                self._body(name),
+                name=name,
+                description=listed.description or listed.title or "",
+                parameters=schema,
+                approval=guard,
+                timeout=options.approval_timeout,
+                idempotent=options.repeats(listed.name) or (options.trust_hints and is_hinted),
+            )
+        except InvalidInputError as error:
+            raise self._mistake(error.message) from None
+
+    def _warn(self, problem: str) -> None:
+        logger.warning("MCP server %r %s.", self._server, problem)
+
+    def _mistake(self, problem: str) -> HelixError:
+        return HelixError(
+            f"MCP server {self._server!r} doesn't fit its options. {problem}",
+            ErrorCode.FRAMEWORK_TOOL_SOURCE,
+        )
+
+
+def _stray_parameter(guard: Guard, schema: dict[str, Any]) -> str | None:
+    """A parameter that the server has renamed would get all the arguments, and never match."""
+    if isinstance(guard, bool):
+        return None
+    known = {"arguments", *schema["properties"]}
+    parameters = inspect.signature(guard).parameters.values()
+    needed = (p.name for p in parameters if p.default is p.empty and p.kind is not p.VAR_KEYWORD)
+    return next((name for name in needed if name not in known), None)

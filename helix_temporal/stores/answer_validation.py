@@ -1,0 +1,44 @@
+"""Checks what a caller sends as an answer, before any rule applies it."""
+
+import json
+
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.input_limits import InputLimits
+from helix_temporal.core.rules.answers import Submission, wait_of
+from helix_temporal.core.serialization import to_json
+from helix_temporal.core.transaction.snapshot import Draft
+from helix_temporal.json_values import to_data
+
+
+def submission(
+    limits: InputLimits, result: object, error: str | None, approved: bool | None = None
+) -> Submission:
+    """A client's `result` or `error`. With `approved`, an approval, or a denial for `error`."""
+    if error is not None:
+        if not isinstance(error, str):
+            raise InvalidInputError(
+                f"An error or a reason is a string, not {type(error).__name__}."
+            )
+        limits.check_text("The answer", error)
+    if result is not None and (error is not None or approved is not None):
+        raise InvalidInputError("An answer has a result, an error or an approval, and only one.")
+    if approved is not None:
+        return Submission("approval", error=None if approved else error or "")
+    value = to_data("The result", result, limits)
+    limits.check_text("The result", value if isinstance(value, str) else to_json(value))
+    return Submission("client", value, error)
+
+
+def check_fit(draft: Draft, call_id: str, answer: Submission) -> None:
+    """Hold a result to its tool's stored return type: the caller may not have the code."""
+    draft.limits.check_id("A call id", call_id)
+    wait = wait_of(draft, call_id, answer)
+    if not (wait and wait.result_schema) or answer.error is not None:
+        return
+    # It is slow to import, and most processes never need it.
+    from helix_temporal.json_schema import misfit
+
+    if problem := misfit(json.loads(draft.blob(wait.result_schema)), answer.value):
+        raise InvalidInputError(
+            f"The result for call {call_id!r} doesn't fit the tool's return type, {problem}."
+        )

@@ -1,0 +1,1 @@
+"""The databases. Each stores bytes atomically, and knows no rule."""

@@ -1,0 +1,283 @@
+"""The Postgres backend."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager
+from dataclasses import replace
+from typing import Any, Literal, TypeAlias
+
+import asyncpg
+
+from helix_temporal.stores import migrations
+from helix_temporal.stores.backend import DELTA_RETENTION, Delete, Put, Query, Stored
+from helix_temporal.stores.backends.health_checks import Examination, Finding
+from helix_temporal.stores.backends.postgres.listener import CONNECT_TIMEOUT, Listener
+from helix_temporal.stores.backends.postgres.notifier import Notifier
+from helix_temporal.stores.backends.postgres.pool import Pool
+from helix_temporal.stores.backends.sql import Sweeps, conditions, unbroken
+
+_Connection: TypeAlias = "asyncpg.Connection[Any]"
+
+MIGRATION_LOCK = 0x48454C4958
+STATEMENT_BYTES = 8 * 1024 * 1024
+"""A larger write is split. Postgres hangs up at a message of 1 GiB, and copies one many times."""
+
+_LOST_COMMITS = "a crash can lose the latest commits, and a tool may then run twice"
+_POOLED = (
+    "Postgres is behind one, which works. Statements are not cached and LISTEN is not used, so "
+    "readers poll four times a second unless HELIX_STREAM names a Redis."
+)
+
+# A write is one statement, so one round trip. Its first part checks the revision and takes the
+# session's row lock; the other parts write only if that part returned the row.
+_CREATE = """
+    INSERT INTO helix_sessions SELECT $1, $3, $5, $6, $7, $8, $9, $10, $11, $4
+    WHERE $2::text IS NULL ON CONFLICT DO NOTHING RETURNING key
+"""
+_UPDATE = """
+    UPDATE helix_sessions SET revision = $3, record = $4, app = $5, agent = $6, status = $7,
+        position = $8, updated_at = $9, due_at = $10, owner = $11
+    WHERE key = $1 AND revision = $2 RETURNING key
+"""
+_ENTRIES = """
+    INSERT INTO helix_entries
+    SELECT key, e.* FROM won, unnest(${}::text[], ${}::bigint[], ${}::bytea[]) e
+    ON CONFLICT (key, log, position) DO UPDATE SET data = excluded.data
+"""
+_RECORDS = """
+    INSERT INTO helix_records
+    SELECT key, r.* FROM won, unnest(${}::text[], ${}::text[], ${}::bytea[]) r
+    ON CONFLICT (key, kind, name) DO UPDATE SET data = excluded.data
+"""
+_REMOVALS = """
+    DELETE FROM helix_records r USING won, unnest(${}::text[], ${}::text[]) g (kind, name)
+    WHERE (r.key, r.kind, r.name) = (won.key, g.kind, g.name)
+"""
+_DELETE = """
+    WITH won AS (DELETE FROM helix_sessions WHERE key = $1 AND revision = $2 RETURNING key),
+    entries AS (DELETE FROM helix_entries WHERE key = (SELECT key FROM won)),
+    records AS (DELETE FROM helix_records WHERE key = (SELECT key FROM won))
+    SELECT key FROM won
+"""
+_GET_RECORD = "SELECT name, data FROM helix_records WHERE key = $1 AND kind = $2 AND name = $3"
+# One probe of the index for each name. With `name = any($3)`, a plan made while the table looked
+# small compares every record of the session with every name.
+_GET_RECORDS = """
+    SELECT wanted, (SELECT data FROM helix_records WHERE key = $1 AND kind = $2 AND name = wanted)
+    FROM unnest($3::text[]) wanted
+"""
+# The default, pglz, makes a large write of text three times as slow. Not every build has lz4.
+_COMPRESS_QUICKLY = """
+    SELECT set_config(name, 'lz4', true) FROM pg_settings
+    WHERE name = 'default_toast_compression' AND 'lz4' = any(enumvals)
+"""
+
+
+class PostgresBackend:
+    """Keeps its tables, all named `helix_*`, in the connection's default schema."""
+
+    def __init__(self, url: str, *, max_connections: int = 10) -> None:
+        self._url = url
+        self._max_connections = max_connections
+        self._sweeps = Sweeps()
+
+    async def open(self) -> None:
+        async with self._connection() as first:
+            self.pooled = await _is_pooled(first)
+            await _migrate(first)
+        self._pool = await Pool.open(self._url, self._max_connections, pooled=self.pooled)
+        self._notifier = Notifier(self._pool)
+        self._listener = Listener(self._url, polls=self.pooled, own=self._notifier.name)
+
+    async def close(self) -> None:
+        await self._notifier.close()
+        await self._listener.close()
+        await self._pool.close()
+
+    async def examine(self) -> Examination:
+        async with self._connection() as connection:
+            fsync = await connection.fetchval("SHOW fsync")
+            commit = await connection.fetchval("SHOW synchronous_commit")
+            findings = (
+                _unless_off("fsync", fsync, "failed", "a power cut can corrupt the database"),
+                _unless_off("synchronous_commit", commit, "warning", _LOST_COMMITS),
+                Finding("pooler", "warning", _POOLED)
+                if await _is_pooled(connection)
+                else Finding("pooler", "ok", "none"),
+            )
+            known = len(migrations.scripts("postgres"))
+            return Examination(await _format(connection), known, findings)
+
+    async def load(self, key: str) -> Stored | None:
+        sql = "SELECT revision, record FROM helix_sessions WHERE key = $1"
+        rows = await self._pool.fetch(sql, key)
+        return Stored(*rows[0]) if rows else None
+
+    async def commit(self, writes: Sequence[Put | Delete]) -> bool:
+        # Locks are taken in one order everywhere, so commits can't deadlock.
+        in_order = sorted(writes, key=lambda write: write.key)
+        pieces = [piece for write in in_order for piece in _pieces(write)]
+        if len(pieces) == 1:
+            return bool(await self._pool.fetch(*_statement(pieces[0])))
+        async with self._pool.transaction() as connection:
+            if len(pieces) > len(writes):
+                await connection.execute(_COMPRESS_QUICKLY)
+            for piece in pieces:
+                if not await connection.fetch(*_statement(piece)):
+                    await connection.execute("ROLLBACK")
+                    return False
+        return True
+
+    async def read_log(self, key: str, log: str, start: int, stop: int) -> list[bytes]:
+        return await self._column(
+            "SELECT data FROM helix_entries"
+            " WHERE key = $1 AND log = $2 AND position >= $3 AND position < $4 ORDER BY position",
+            *(key, log, start, stop),
+        )
+
+    async def get_records(self, key: str, kind: str, names: Sequence[str]) -> dict[str, bytes]:
+        sql, wanted = (_GET_RECORD, names[0]) if len(names) == 1 else (_GET_RECORDS, names)
+        rows = await self._pool.fetch(sql, key, kind, wanted)
+        return {name: data for name, data in rows if data is not None}
+
+    async def list_records(self, key: str, kind: str) -> dict[str, bytes]:
+        sql = "SELECT name, data FROM helix_records WHERE key = $1 AND kind = $2"
+        return {row[0]: row[1] for row in await self._pool.fetch(sql, key, kind)}
+
+    async def list_sessions(self, query: Query) -> list[bytes]:
+        where, values = conditions(query, "$")
+        sql = f"SELECT record FROM helix_sessions WHERE {where} ORDER BY position DESC"
+        return await self._column(f"{sql} LIMIT {query.limit:d}", *values)
+
+    async def list_due(self, app: str, now: int, limit: int) -> list[bytes]:
+        sql = "SELECT record FROM helix_sessions WHERE app = $1 AND due_at <= $2"
+        return await self._column(f"{sql} ORDER BY due_at LIMIT $3", app, now, limit)
+
+    async def get_value(self, name: str) -> bytes | None:
+        values = await self._column("SELECT data FROM helix_values WHERE name = $1", name)
+        return values[0] if values else None
+
+    async def swap_value(self, name: str, expected: bytes | None, value: bytes | None) -> bool:
+        if expected is None and value is None:
+            return await self.get_value(name) is None
+        if expected is None:
+            sql = "INSERT INTO helix_values VALUES ($1, $2) ON CONFLICT DO NOTHING"
+        elif value is None:
+            sql = "DELETE FROM helix_values WHERE name = $1 AND data = $2"
+        else:
+            sql = "UPDATE helix_values SET data = $3 WHERE name = $1 AND data = $2"
+        given = [data for data in (expected, value) if data is not None]
+        return bool(await self._column(f"{sql} RETURNING name", name, *given))
+
+    async def wake(self, topic: str) -> None:
+        self._listener.watchers.wake(topic)
+        self._notifier.send(topic)
+
+    def watch(self, topic: str) -> AbstractContextManager[asyncio.Event]:
+        return self._listener.watchers.watch(topic)
+
+    async def append_deltas(self, key: str, attempt: int, start: int, items: list[bytes]) -> None:
+        await self._pool.fetch(
+            "INSERT INTO helix_deltas (key, attempt, position, data)"
+            " SELECT $1, $2, $3 + n - 1, data FROM unnest($4::bytea[]) WITH ORDINALITY d (data, n)"
+            " ON CONFLICT DO NOTHING",
+            *(key, attempt, start, items),
+        )
+        if self._sweeps.is_due():
+            await self._pool.fetch(
+                "DELETE FROM helix_deltas WHERE (key, attempt) IN (SELECT key, attempt FROM"
+                " helix_deltas GROUP BY 1, 2 HAVING max(written_at) < now() - $1 * interval '1s')",
+                DELTA_RETENTION,
+            )
+
+    async def read_deltas(self, key: str, attempt: int, start: int) -> list[bytes]:
+        sql = (
+            "SELECT position, data FROM helix_deltas"
+            " WHERE key = $1 AND attempt = $2 AND position >= $3 ORDER BY position"
+        )
+        return unbroken(await self._pool.fetch(sql, key, attempt, start), start)
+
+    async def drop_deltas(self, key: str) -> None:
+        await self._pool.fetch("DELETE FROM helix_deltas WHERE key = $1", key)
+
+    async def _column(self, sql: str, *values: object) -> list[bytes]:
+        return [row[0] for row in await self._pool.fetch(sql, *values)]
+
+    @asynccontextmanager
+    async def _connection(self) -> AsyncIterator[_Connection]:
+        connection = await asyncpg.connect(
+            self._url, timeout=CONNECT_TIMEOUT, statement_cache_size=0
+        )
+        try:
+            yield connection
+        finally:
+            await connection.close()
+
+
+async def _is_pooled(connection: _Connection) -> bool:
+    # A pooler such as PgBouncer makes up the process id that it greets clients with.
+    return bool(connection.get_server_pid() != await connection.fetchval("SELECT pg_backend_pid()"))
+
+
+async def _format(connection: _Connection) -> int:
+    if await connection.fetchval("SELECT to_regclass('helix_migrations') IS NULL"):
+        return 0
+    return await connection.fetchval("SELECT max(version) FROM helix_migrations") or 0
+
+
+async def _migrate(connection: _Connection) -> None:
+    scripts = migrations.scripts("postgres")
+    # Looking first lets a role that may not create tables open a migrated database.
+    if await _format(connection) == len(scripts):
+        return
+    # At a stricter level, it would not see the work of the rival that it waited for.
+    async with connection.transaction(isolation="read_committed"):
+        await connection.execute("SELECT pg_advisory_xact_lock($1)", MIGRATION_LOCK)
+        await connection.execute("CREATE TABLE IF NOT EXISTS helix_migrations (version integer)")
+        found = await _format(connection)
+        migrations.refuse_newer("The Postgres store", found, len(scripts))
+        for version, script in enumerate(scripts[found:], found + 1):
+            await connection.execute(script)
+            await connection.execute("INSERT INTO helix_migrations VALUES ($1)", version)
+
+
+def _unless_off(name: str, value: str, status: Literal["warning", "failed"], risk: str) -> Finding:
+    if value == "off":
+        return Finding(name, status, f"off, so {risk}. Set {name} = on.")
+    return Finding(name, "ok", value)
+
+
+def _pieces(write: Put | Delete) -> Iterator[Put | Delete]:
+    """`write` as a chain of writes, of which each has `STATEMENT_BYTES` at most, or one row."""
+    if isinstance(write, Delete):
+        yield write
+        return
+    expected, size = write.expected, 0
+    entries: list[Any] = []
+    records: list[Any] = []
+    for is_entry, rows in ((True, write.entries), (False, write.records)):
+        for row in rows:
+            weight = len(row[2] or b"")
+            if size and size + weight > STATEMENT_BYTES:
+                yield replace(write, expected=expected, entries=entries, records=records)
+                expected, size, entries, records = write.stored.revision, 0, [], []
+            (entries if is_entry else records).append(row)
+            size += weight
+    yield replace(write, expected=expected, entries=entries, records=records)
+
+
+def _statement(write: Put | Delete) -> tuple[Any, ...]:
+    if isinstance(write, Delete):
+        return _DELETE, write.key, write.expected
+    sql = f"WITH won AS ({_CREATE if write.expected is None else _UPDATE})"
+    values: list[object] = [write.key, write.expected, write.stored.revision, write.stored.record]
+    values += vars(write.index).values()
+    kept = [record for record in write.records if record[2] is not None]
+    removed = [record[:2] for record in write.records if record[2] is None]
+    parts: list[tuple[str, Sequence[tuple[object, ...]]]]
+    parts = [(_ENTRIES, write.entries), (_RECORDS, kept), (_REMOVALS, removed)]
+    for part, rows in parts:
+        if rows:  # Even a part with nothing to do would take time.
+            sql += f", part{len(values)} AS ({part.format(*(len(values) + n for n in (1, 2, 3)))})"
+            values += zip(*rows, strict=True)
+    return f"{sql} SELECT key FROM won", *values

@@ -1,0 +1,1 @@
+"""The Redis backend, for one server or a cluster."""

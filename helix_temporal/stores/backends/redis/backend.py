@@ -1,0 +1,247 @@
+"""The Redis backend, for one server or a cluster."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import aclosing
+from typing import NamedTuple
+from zlib import crc32
+
+from helix_temporal.core.errors import InvalidStoredStateError
+from helix_temporal.stores.backend import Delete, Put, Query, Stored
+from helix_temporal.stores.backends.health_checks import Examination
+from helix_temporal.stores.backends.redis import index
+from helix_temporal.stores.backends.redis.connection import CONNECT_TIMEOUT, Argument
+from helix_temporal.stores.backends.redis.health_checks import examine_server
+from helix_temporal.stores.backends.redis.index import Listed
+from helix_temporal.stores.backends.redis.stream import RedisStream
+from helix_temporal.stores.migrations import refuse_newer
+
+FORMAT = 1
+BUCKETS = 32
+"""Part of the format. A tree shares its bucket's slot, so one script can write it and its index."""
+COMMAND_TIMEOUT = 60.0
+
+# Redis rolls nothing back, so every check comes before the first write. A full server refuses a
+# script only at that write, and only if it adds data: a put begins with HSET, and a delete can't.
+_COMMIT = """
+local sessions, taken = #KEYS / 5, 0
+local function take()
+    taken = taken + 1
+    return ARGV[taken]
+end
+
+for n = 1, sessions do
+    local revision = redis.call('HGET', KEYS[5 * n - 4], 'revision')
+    if (revision and '=' .. revision or '') ~= take() then return 0 end
+end
+
+for n = 1, sessions do
+    local session, entries, records, names, listing = unpack(KEYS, 5 * n - 4, 5 * n)
+    local old_lines, new_lines = redis.call('HGET', session, 'lines') or '', ''
+    if take() == 'delete' then
+        redis.call('UNLINK', session, entries, records, names)
+    else
+        new_lines = take()
+        redis.call('HSET', session, 'lines', new_lines, 'revision', take(), 'record', take())
+        for _ = 1, take() do
+            local field, length = take(), take()
+            if tonumber(length) > tonumber(redis.call('HGET', session, field) or 0) then
+                redis.call('HSET', session, field, length)
+            end
+        end
+        for _ = 1, take() do
+            redis.call('HSET', entries, take(), take())
+        end
+        for _ = 1, take() do
+            local name = take()
+            redis.call('HSET', records, name, take())
+            redis.call('ZADD', names, 0, name)
+        end
+        for _ = 1, take() do
+            local name = take()
+            redis.call('HDEL', records, name)
+            redis.call('ZREM', names, name)
+        end
+    end
+    for line in old_lines:gmatch('[^\\n]+') do redis.call('ZREM', listing, line) end
+    for line in new_lines:gmatch('[^\\n]+') do redis.call('ZADD', listing, 0, line) end
+end
+return 1
+"""
+_READ_LOG = """
+local session, entries, log = KEYS[1], KEYS[2], ARGV[1]
+local length = tonumber(redis.call('HGET', session, 'length\\t' .. log) or 0)
+local found = {}
+for position = tonumber(ARGV[2]), math.min(tonumber(ARGV[3]), length) - 1 do
+    found[#found + 1] = redis.call('HGET', entries, log .. '\\t' .. position) or nil
+end
+return found
+"""
+_LIST_RECORDS = """
+local records, names, kind = KEYS[1], KEYS[2], ARGV[1]
+local first, last = '[' .. kind .. '\\t', '(' .. kind .. '\\n'
+local found = {}
+for n, name in ipairs(redis.call('ZRANGEBYLEX', names, first, last)) do
+    found[n] = {name:sub(#kind + 2), redis.call('HGET', records, name)}
+end
+return found
+"""
+_SWAP = """
+local value = redis.call('GET', KEYS[1])
+if (value and '=' .. value or '') ~= ARGV[1] then return 0 end
+if ARGV[2] then redis.call('SET', KEYS[1], ARGV[2]) else redis.call('UNLINK', KEYS[1]) end
+return 1
+"""
+
+
+class _Keys(NamedTuple):
+    """Where a session is kept. There are always these five, so a delete can name them all."""
+
+    session: str
+    """A hash of its revision, its record, its lines in `listing`, and the length of each log."""
+    entries: str
+    """A hash, by log and position."""
+    records: str
+    """A hash, by kind and name."""
+    names: str
+    """The fields of `records` as a sorted set, to list one kind without reading the others."""
+    listing: str
+    """The bucket's sorted set."""
+
+
+class RedisBackend(RedisStream):
+    """Every key starts with `helix:`, or with the URL's `?prefix=`."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url, timeout=COMMAND_TIMEOUT)
+        self._marker = f"{self._link.prefix}:format"
+        self._indexes = [f"{self._bucket(number)}:index" for number in range(BUCKETS)]
+
+    async def open(self) -> None:
+        try:
+            if not await self._format():
+                await self._link.call("SETNX", self._marker, FORMAT)
+            refuse_newer("The Redis store", await self._format(), FORMAT)
+        except BaseException:
+            await self._link.close()
+            raise
+        self._listen()
+
+    async def examine(self) -> Examination:
+        findings = []
+        try:
+            for host, port in await self._link.primaries():
+                async with asyncio.timeout(CONNECT_TIMEOUT), self._link.server(host, port) as one:
+                    findings += await examine_server(one, f"{host}:{port}")
+            return Examination(await self._format(), FORMAT, tuple(findings))
+        finally:
+            await self._link.close()
+
+    async def load(self, key: str) -> Stored | None:
+        session = self._keys(key).session
+        revision, record = await self._link.call("HMGET", session, "revision", "record")
+        return None if revision is None else Stored(revision.decode(), record or b"")
+
+    async def commit(self, writes: Sequence[Put | Delete]) -> bool:
+        if not writes:
+            return True
+        writes = sorted(writes, key=lambda write: isinstance(write, Delete))
+        keys = [name for write in writes for name in self._keys(write.key)]
+        expected = ["" if write.expected is None else f"={write.expected}" for write in writes]
+        changes = [argument for write in writes for argument in _arguments(write)]
+        return bool(await self._link.run(_COMMIT, keys, *expected, *changes))
+
+    async def read_log(self, key: str, log: str, start: int, stop: int) -> list[bytes]:
+        keys = self._keys(key)
+        return list(await self._link.run(_READ_LOG, [keys.session, keys.entries], log, start, stop))
+
+    async def get_records(self, key: str, kind: str, names: Sequence[str]) -> dict[str, bytes]:
+        if not names:
+            return {}
+        fields = (f"{kind}\t{name}" for name in names)
+        found = await self._link.call("HMGET", self._keys(key).records, *fields)
+        return {name: data for name, data in zip(names, found, strict=True) if data is not None}
+
+    async def list_records(self, key: str, kind: str) -> dict[str, bytes]:
+        keys = self._keys(key)
+        found = await self._link.run(_LIST_RECORDS, [keys.records, keys.names], kind)
+        return {name.decode(): data for name, data in found if data is not None}
+
+    async def list_sessions(self, query: Query) -> list[bytes]:
+        records: list[bytes] = []
+        async with aclosing(index.newest_first(self._link, self._indexes, query)) as listing:
+            async for stretch in listing:
+                while stretch and (room := query.limit - len(records)):
+                    records += await self._still_matching(stretch[:room], query)
+                    del stretch[:room]
+                if len(records) == query.limit:
+                    break
+        return records
+
+    async def list_due(self, app: str, now: int, limit: int) -> list[bytes]:
+        due = await index.longest_due(self._link, self._indexes, app, now, limit)
+        found = await self._link.call_all([("HGET", self._keys(k).session, "record") for k in due])
+        return [record for record in found if record is not None]
+
+    async def get_value(self, name: str) -> bytes | None:
+        value: bytes | None = await self._link.call("GET", self._value(name))
+        return value
+
+    async def swap_value(self, name: str, expected: bytes | None, value: bytes | None) -> bool:
+        old, new = b"" if expected is None else b"=" + expected, [] if value is None else [value]
+        return bool(await self._link.run(_SWAP, [self._value(name)], old, *new))
+
+    async def _still_matching(self, sessions: Sequence[Listed], query: Query) -> list[bytes]:
+        """The records of `sessions`, but for those that a commit has taken out of the listing."""
+        found = await self._link.call_all(
+            [("HMGET", self._keys(each.key).session, "lines", "record") for each in sessions]
+        )
+        return [
+            record or b""
+            for listed, (lines, record) in zip(sessions, found, strict=True)
+            if lines
+            and query.matches(index := Listed.parse(lines).index)
+            and index.position == listed.index.position
+        ]
+
+    async def _format(self) -> int:
+        try:
+            return int(await self._link.call("GET", self._marker) or 0)
+        except ValueError:
+            raise InvalidStoredStateError(
+                f"The Redis key {self._marker} is not Helix's. Add ?prefix=NAME to the URL."
+            ) from None
+
+    def _keys(self, key: str) -> _Keys:
+        tree = key.partition(":")[0]
+        number = crc32(tree.encode()) % BUCKETS
+        own = (f"{self._bucket(number)}:{part}:{key}" for part in _Keys._fields[:-1])
+        return _Keys._make([*own, self._indexes[number]])
+
+    def _bucket(self, number: int) -> str:
+        return f"{self._link.prefix}:{{{number}}}"
+
+    def _value(self, name: str) -> str:
+        return f"{self._link.prefix}:value:{name}"
+
+
+def _arguments(write: Put | Delete) -> Iterator[Argument]:
+    """A write, in the order in which the script takes it. Each list follows its length."""
+    if isinstance(write, Delete):
+        yield "delete"
+        return
+    yield from ("put", index.lines(write.key, write.index))
+    yield from (write.stored.revision, write.stored.record)
+    lengths: dict[str, int] = {}
+    for log, position, _ in write.entries:
+        lengths[log] = max(lengths.get(log, 0), position + 1)
+    lists: list[Sequence[Sequence[Argument]]] = [
+        [(f"length\t{log}", length) for log, length in lengths.items()],
+        [(f"{log}\t{position}", data) for log, position, data in write.entries],
+        [(f"{kind}\t{name}", data) for kind, name, data in write.records if data is not None],
+        [(f"{kind}\t{name}",) for kind, name, data in write.records if data is None],
+    ]
+    for items in lists:
+        yield len(items)
+        for item in items:
+            yield from item

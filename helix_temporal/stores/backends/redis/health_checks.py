@@ -1,0 +1,53 @@
+"""Whether a Redis server is set up to keep what it has acknowledged."""
+
+from redis.asyncio import Redis
+from redis.exceptions import ResponseError
+
+from helix_temporal.stores.backends.health_checks import Finding
+
+
+async def examine_server(server: Redis, name: str) -> list[Finding]:
+    """One finding for each setting. `INFO` has two, and is allowed where `CONFIG` often isn't."""
+    info = await server.info()
+    findings = [_append_only(name, bool(info.get("aof_enabled")))]
+    if info.get("aof_enabled"):
+        findings.append(await _append_fsync(name, server))
+    return [*findings, _eviction(name, str(info.get("maxmemory_policy", "unknown")))]
+
+
+def _append_only(name: str, enabled: bool) -> Finding:
+    if enabled:
+        return Finding("appendonly", "ok", f"yes on {name}")
+    return Finding(
+        "appendonly",
+        "failed",
+        f"no on {name}, so a crash loses every commit since the last snapshot. Set appendonly yes.",
+    )
+
+
+async def _append_fsync(name: str, server: Redis) -> Finding:
+    try:
+        value = (await server.config_get("appendfsync")).get("appendfsync")
+    except ResponseError:
+        value = None
+    if value == "always":
+        return Finding("appendfsync", "ok", f"always on {name}")
+    if value is None:
+        problem = f"unknown on {name}, where CONFIG is not allowed. Check that it is always."
+    else:
+        problem = (
+            f"{value} on {name}, so a crash can lose the latest commits, and a tool may then run "
+            "twice. Set appendfsync always."
+        )
+    return Finding("appendfsync", "warning", problem)
+
+
+def _eviction(name: str, policy: str) -> Finding:
+    # Only deltas expire, so they are all that a volatile policy can evict.
+    if policy == "noeviction" or policy.startswith("volatile-"):
+        return Finding("maxmemory-policy", "ok", f"{policy} on {name}")
+    return Finding(
+        "maxmemory-policy",
+        "failed",
+        f"{policy} on {name}, so a full server may drop sessions. Set maxmemory-policy noeviction.",
+    )

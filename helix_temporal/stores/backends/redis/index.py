@@ -1,0 +1,74 @@
+"""Listings and the due index on Redis: lines of tab-separated fields, sorted byte by byte."""
+
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from helix_temporal.stores.backend import Index, Query
+from helix_temporal.stores.backends.redis.connection import Link
+
+LONGEST_PAGE = 256
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A session, as a listing's line describes it."""
+
+    key: str
+    index: Index
+
+    @classmethod
+    def parse(cls, line: bytes) -> Self:
+        """Read the first of a session's `lines`."""
+        fields = line.decode().split("\n")[0].split("\t")
+        _, position, key, app, agent, status, owner, updated_at = fields
+        return cls(key, Index(app, agent, status, position, int(updated_at), None, owner))
+
+
+def lines(key: str, index: Index) -> str:
+    """What a bucket's sorted set holds for a session. A line's first field names its list."""
+    fields = f"{index.position}\t{key}\t{index.app}\t{index.agent}\t{index.status}"
+    names = ["all", f"is {index.status}", *([f"of {index.owner}"] if index.owner else [])]
+    found = [f"{name}\t{fields}\t{index.owner}\t{index.updated_at}" for name in names]
+    if index.due_at is not None:
+        found.append(f"{_due(index.app, index.due_at)}\t{key}")
+    return "\n".join(found)
+
+
+async def newest_first(
+    link: Link, buckets: Sequence[str], query: Query
+) -> AsyncGenerator[list[Listed]]:
+    """The sessions that match `query`, merged from all buckets, a stretch at a time."""
+    name = "all" if query.status is None else f"is {query.status}"
+    name = f"of {query.owner}" if query.owner else name
+    before, page = query.before, min(query.limit // len(buckets) + 8, LONGEST_PAGE)
+    while True:
+        top = f"({name}\n" if before is None else f"({name}\t{before}"
+        pages = await link.call_all(
+            [("ZREVRANGEBYLEX", each, top, f"[{name}\t", "LIMIT", 0, page) for each in buckets]
+        )
+        # Below the highest point at which a page was cut off, some lines are still unread.
+        horizon = max((found[-1] for found in pages if len(found) == page), default=b"")
+        merged = sorted(
+            (line for found in pages for line in found if line >= horizon), reverse=True
+        )
+        yield [listed for listed in map(Listed.parse, merged) if query.matches(listed.index)]
+        if not horizon:
+            return
+        before, page = Listed.parse(horizon).index.position, min(page * 2, LONGEST_PAGE)
+
+
+async def longest_due(
+    link: Link, buckets: Sequence[str], app: str, now: int, limit: int
+) -> list[str]:
+    """The keys of an app's sessions that are due."""
+    span = f"[{_due(app, 0)}", f"({_due(app, now + 1)}"
+    pages = await link.call_all(
+        [("ZRANGEBYLEX", each, *span, "LIMIT", 0, limit) for each in buckets]
+    )
+    merged = sorted(line for found in pages for line in found)
+    return [line.decode().rpartition("\t")[2] for line in merged[:limit]]
+
+
+def _due(app: str, moment: int) -> str:
+    return f"due {app}\t{max(moment, 0):020d}"

@@ -1,0 +1,265 @@
+"""The SQLite backend: one file, shared by the processes of one machine."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+from helix_temporal.core.serialization import to_json
+from helix_temporal.stores import migrations
+from helix_temporal.stores.backend import DELTA_RETENTION, Delete, Put, Query, Stored
+from helix_temporal.stores.backends.health_checks import Examination
+from helix_temporal.stores.backends.sql import Sweeps, conditions, unbroken
+from helix_temporal.stores.backends.watchers import Watchers
+
+T = TypeVar("T")
+
+BUSY_TIMEOUT = 30.0
+POLL_INTERVAL = 0.02
+"""SQLite can't notify. Asking whether another process wrote reads only shared memory."""
+
+# Any column may hold text after an edit by hand. Every read casts, so that such damage shows as
+# data that doesn't parse, and not as a driver's error that would be retried.
+_SESSIONS = "SELECT CAST(record AS BLOB) FROM helix_sessions"
+_VALUE = "SELECT CAST(data AS BLOB) FROM helix_values WHERE name = ?"
+
+
+class SqliteBackend:
+    """Has one thread for all its statements, so the event loop never waits for the disk."""
+
+    def __init__(self, path: str | Path) -> None:
+        self._path = Path(path)
+        self._watchers = Watchers()
+        self._sweeps = Sweeps()
+
+    async def open(self) -> None:
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="helix-sqlite")
+        try:
+            await self._run(self._connect)
+        except BaseException:
+            self._thread.shutdown(wait=False)
+            raise
+        self._poller = asyncio.create_task(self._poll())
+
+    async def close(self) -> None:
+        self._poller.cancel()
+        await asyncio.wait([self._poller])
+        await self._run(self._db.close)
+        self._thread.shutdown(wait=False)
+
+    async def examine(self) -> Examination:
+        def look() -> int:
+            if not self._path.exists():
+                return 0
+            with closing(sqlite3.connect(self._path, timeout=BUSY_TIMEOUT)) as db:
+                return _format(db)
+
+        return Examination(await asyncio.to_thread(look), len(migrations.scripts("sqlite")))
+
+    async def load(self, key: str) -> Stored | None:
+        sql = "SELECT revision, CAST(record AS BLOB) FROM helix_sessions WHERE key = ?"
+        rows = await self._fetch(sql, key)
+        return Stored(*rows[0]) if rows else None
+
+    async def commit(self, writes: Sequence[Put | Delete]) -> bool:
+        def apply() -> bool:
+            with self._transaction():
+                for write in writes:
+                    sql = "SELECT revision FROM helix_sessions WHERE key = ?"
+                    if self._one(sql, write.key) != write.expected:
+                        return False
+                for write in writes:
+                    if isinstance(write, Put):
+                        self._put(write)
+                    else:
+                        for table in ("helix_sessions", "helix_entries", "helix_records"):
+                            self._db.execute(f"DELETE FROM {table} WHERE key = ?", [write.key])
+                return True
+
+        return await self._run(apply)
+
+    async def read_log(self, key: str, log: str, start: int, stop: int) -> list[bytes]:
+        return await self._column(
+            "SELECT CAST(data AS BLOB) FROM helix_entries"
+            " WHERE key = ? AND log = ? AND position >= ? AND position < ? ORDER BY position",
+            *(key, log, start, stop),
+        )
+
+    async def get_records(self, key: str, kind: str, names: Sequence[str]) -> dict[str, bytes]:
+        sql = (
+            "SELECT name, CAST(data AS BLOB) FROM helix_records"
+            " WHERE key = ? AND kind = ? AND name IN (SELECT value FROM json_each(?))"
+        )
+        return dict(await self._fetch(sql, key, kind, to_json(list(names))))
+
+    async def list_records(self, key: str, kind: str) -> dict[str, bytes]:
+        sql = "SELECT name, CAST(data AS BLOB) FROM helix_records WHERE key = ? AND kind = ?"
+        return dict(await self._fetch(sql, key, kind))
+
+    async def list_sessions(self, query: Query) -> list[bytes]:
+        where, values = conditions(query, "?")
+        sql = f"{_SESSIONS} WHERE {where} ORDER BY position DESC"
+        return await self._column(f"{sql} LIMIT {query.limit:d}", *values)
+
+    async def list_due(self, app: str, now: int, limit: int) -> list[bytes]:
+        sql = f"{_SESSIONS} WHERE app = ? AND due_at <= ? ORDER BY due_at LIMIT ?"
+        return await self._column(sql, app, now, limit)
+
+    async def get_value(self, name: str) -> bytes | None:
+        values = await self._column(_VALUE, name)
+        return values[0] if values else None
+
+    async def swap_value(self, name: str, expected: bytes | None, value: bytes | None) -> bool:
+        def swap() -> bool:
+            with self._transaction():
+                if self._one(_VALUE, name) != expected:
+                    return False
+                self._db.execute("DELETE FROM helix_values WHERE name = ?", [name])
+                if value is not None:
+                    self._db.execute("INSERT INTO helix_values VALUES (?, ?)", [name, value])
+                return True
+
+        return await self._run(swap)
+
+    async def wake(self, topic: str) -> None:
+        def ring() -> None:
+            # Other connections learn only that something was written, so something has to be.
+            with self._unsynced_transaction():
+                self._db.execute("UPDATE helix_wakes SET count = count + 1")
+
+        self._watchers.wake(topic)
+        await self._run(ring)
+
+    def watch(self, topic: str) -> AbstractContextManager[asyncio.Event]:
+        return self._watchers.watch(topic)
+
+    async def append_deltas(self, key: str, attempt: int, start: int, items: list[bytes]) -> None:
+        def append() -> None:
+            with self._unsynced_transaction():
+                self._db.executemany(
+                    "INSERT OR IGNORE INTO helix_deltas (key, attempt, position, data)"
+                    " VALUES (?, ?, ?, ?)",
+                    [(key, attempt, *item) for item in enumerate(items, start)],
+                )
+                if self._sweeps.is_due():
+                    self._db.execute(
+                        "DELETE FROM helix_deltas WHERE (key, attempt) IN (SELECT key, attempt"
+                        " FROM helix_deltas GROUP BY 1, 2 HAVING max(written_at) < ?)",
+                        [time.time() - DELTA_RETENTION],
+                    )
+
+        await self._run(append)
+
+    async def read_deltas(self, key: str, attempt: int, start: int) -> list[bytes]:
+        sql = (
+            "SELECT position, CAST(data AS BLOB) FROM helix_deltas"
+            " WHERE key = ? AND attempt = ? AND position >= ? ORDER BY position"
+        )
+        return unbroken(await self._fetch(sql, key, attempt, start), start)
+
+    async def drop_deltas(self, key: str) -> None:
+        await self._fetch("DELETE FROM helix_deltas WHERE key = ?", key)
+
+    def _connect(self) -> None:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._db = sqlite3.connect(self._path, timeout=BUSY_TIMEOUT, isolation_level=None)
+        try:
+            self._use_write_ahead_log()
+            self._db.execute("PRAGMA synchronous = FULL")
+            self._migrate()
+        except BaseException:
+            self._db.close()
+            raise
+
+    def _use_write_ahead_log(self) -> None:
+        # When processes open a new file at once, this fails without waiting for the busy timeout.
+        deadline = time.monotonic() + BUSY_TIMEOUT
+        while True:
+            try:
+                self._db.execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if "locked" not in str(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(POLL_INTERVAL)
+
+    def _migrate(self) -> None:
+        scripts = migrations.scripts("sqlite")
+        with self._transaction():
+            self._db.execute("CREATE TABLE IF NOT EXISTS helix_migrations (version INTEGER)")
+            found = _format(self._db)
+            migrations.refuse_newer(f"The store {self._path}", found, len(scripts))
+            for version, script in enumerate(scripts[found:], found + 1):
+                # `executescript` would commit first, and let go of the lock.
+                for statement in script.split(";\n"):
+                    self._db.execute(statement)
+                self._db.execute("INSERT INTO helix_migrations VALUES (?)", [version])
+
+    def _put(self, put: Put) -> None:
+        self._db.execute(
+            "INSERT OR REPLACE INTO helix_sessions VALUES (:key, :revision, :app, :agent, :status,"
+            " :position, :updated_at, :due_at, :owner, :record)",
+            {"key": put.key, **asdict(put.stored), **asdict(put.index)},
+        )
+        self._db.executemany(
+            "INSERT OR REPLACE INTO helix_entries VALUES (?, ?, ?, ?)",
+            [(put.key, *entry) for entry in put.entries],
+        )
+        self._db.executemany(
+            "INSERT OR REPLACE INTO helix_records VALUES (?, ?, ?, ?)",
+            [(put.key, *record) for record in put.records if record[2] is not None],
+        )
+        self._db.executemany(
+            "DELETE FROM helix_records WHERE key = ? AND kind = ? AND name = ?",
+            [(put.key, kind, name) for kind, name, data in put.records if data is None],
+        )
+
+    async def _poll(self) -> None:
+        seen = None
+        while True:
+            await self._watchers.wanted()
+            with suppress(sqlite3.Error):
+                if (version := await self._fetch("PRAGMA data_version")) != seen:
+                    seen = version
+                    self._watchers.wake_all()
+            await asyncio.sleep(POLL_INTERVAL)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        self._db.execute("BEGIN IMMEDIATE")
+        with self._db:
+            yield
+
+    @contextmanager
+    def _unsynced_transaction(self) -> Iterator[None]:
+        """For what needn't survive a power cut, and so needn't wait for the disk."""
+        self._db.execute("PRAGMA synchronous = NORMAL")
+        try:
+            with self._transaction():
+                yield
+        finally:
+            self._db.execute("PRAGMA synchronous = FULL")
+
+    def _one(self, sql: str, *values: object) -> Any:
+        rows = self._db.execute(sql, values).fetchall()
+        return rows[0][0] if rows else None
+
+    async def _fetch(self, sql: str, *values: object) -> list[Any]:
+        return await self._run(lambda: self._db.execute(sql, values).fetchall())
+
+    async def _column(self, sql: str, *values: object) -> list[bytes]:
+        return [row[0] for row in await self._fetch(sql, *values)]
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+
+def _format(db: sqlite3.Connection) -> int:
+    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'helix_migrations'").fetchall():
+        return 0
+    return db.execute("SELECT max(version) FROM helix_migrations").fetchall()[0][0] or 0

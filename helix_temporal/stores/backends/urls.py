@@ -1,0 +1,58 @@
+"""From a URL to its backend or stream. A driver is imported only when it is used."""
+
+import re
+
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.redaction import redact
+from helix_temporal.stores.backend import Backend, Stream
+from helix_temporal.stores.backends.memory import MemoryBackend
+
+_REDIS = ("redis", "rediss")
+# Before the last `@` that isn't in an option's value, something that ends a URL's user or host.
+_UNESCAPED = re.compile(r"[^?]*[/#@\[\]\s][^?]*@|[^=]*\?[^=]*@")
+
+
+def backend_for(url: str) -> Backend:
+    """The backend that `url` names, not yet opened."""
+    if url == "memory":
+        return MemoryBackend()
+    scheme, _, rest = url.partition("://")
+    if scheme == "sqlite" and rest.startswith("/") and rest[1:]:
+        from helix_temporal.stores.backends.sqlite import SqliteBackend
+
+        return SqliteBackend(rest[1:])
+    _check_password("store", rest)
+    if scheme in ("postgres", "postgresql") and rest:
+        from helix_temporal.stores.backends.postgres.backend import PostgresBackend
+
+        return PostgresBackend(url)
+    if scheme in _REDIS and rest:
+        from helix_temporal.stores.backends.redis.backend import RedisBackend
+
+        return RedisBackend(url)
+    raise InvalidInputError(
+        f"{redact(url)!r} is not a store. Give sqlite:///PATH, postgresql://HOST/DATABASE or "
+        "redis://HOST, or sqlite, postgres, redis or memory for an embedded one."
+    )
+
+
+def stream_for(url: str) -> Stream:
+    """The stream that `url` names, not yet opened."""
+    scheme, _, rest = url.partition("://")
+    _check_password("stream", rest)
+    if scheme in _REDIS and rest:
+        from helix_temporal.stores.backends.redis.stream import RedisStream
+
+        return RedisStream(url)
+    raise InvalidInputError(
+        f"{redact(url)!r} is not a stream. Give redis://HOST, or redis for an embedded one."
+    )
+
+
+def _check_password(what: str, rest: str) -> None:
+    """A driver would take a piece of such a password for the host or the port, and quote it."""
+    if _UNESCAPED.match(rest):
+        raise InvalidInputError(
+            f"The user or password in the {what}'s URL has a character that must be "
+            "percent-encoded, such as %2F for / and %40 for @."
+        )

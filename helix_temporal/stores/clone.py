@@ -1,0 +1,158 @@
+"""Copies a session as it was at one moment. The copy shares nothing with it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+
+from helix_temporal.core import ids
+from helix_temporal.core.messages import Message
+from helix_temporal.core.rules.children import blank_child
+from helix_temporal.core.serialization import replace
+from helix_temporal.core.session import blob_refs, ranges
+from helix_temporal.core.session.events import StatePatch
+from helix_temporal.core.session.head import Child, Head
+from helix_temporal.core.session.records import (
+    Checkpoint,
+    ChildRecord,
+    Log,
+    SessionRecord,
+    Side,
+    StateEntry,
+)
+from helix_temporal.core.transaction.commit import Commit, StateChange
+from helix_temporal.stores.queries.history import History
+from helix_temporal.stores.transactor import Ledger
+from helix_temporal.workspaces.fetch import fetch_workspaces
+
+
+class Copy:
+    """Reads all that `source.head` needs, to be written to a new session in one commit.
+
+    Its earlier checkpoints come along, so the copy can be rewound too. Runs and events stay behind.
+    """
+
+    def __init__(self, source: SessionRecord, views: Sequence[Child] = ()) -> None:
+        self._views = views
+        """For a child, each view of it that its parent's copy holds."""
+        self._source = source
+        self._children: dict[str, Copy] = {}
+        self._chains: dict[int, list[StateEntry]] = {}
+        """The states that are needed, by where each chain of patches starts."""
+
+    async def read(self, ledger: Ledger, history: History) -> None:
+        """Read from the source. Nothing that is read ever changes."""
+        source, head = self._source, self._source.head
+        self._messages = await history.read(source, whole=False)
+        self._checkpoints = [
+            checkpoint
+            for span in head.checkpoints
+            for checkpoint in await ledger.entries(source.id, Log.CHECKPOINTS, Checkpoint, *span)
+        ]
+        rows = enumerate(zip(ranges.positions(head.rows), self._messages, strict=True))
+        said = {str(position): index for index, (position, m) in rows if m.role == "user"}
+        moments = await ledger.named_records(source.id, Side.MOMENT, Head, said)
+        self._moments = {said[position]: moment for position, moment in moments.items()}
+
+        heads = [head, *moments.values(), *(checkpoint.head for checkpoint in self._checkpoints)]
+        heads += [view.head for view in self._views]
+        states = sorted((each.state.start, each.state.stop) for each in heads if each.state)
+        for start, stop in dict(states).items():
+            self._chains[start] = await ledger.entries(
+                source.id, Log.STATES, StateEntry, start, stop
+            )
+        self._state = await ledger.state(source.id, head.state)
+        digests = {digest for message in self._messages for digest in blob_refs.digests(message)}
+        digests.update(digest for each in heads for digest in each.digests)
+        numbers = {str(queued.number) for view in self._views for queued in view.queue}
+        self._queued = await ledger.named_records(source.id, Side.QUEUED, Message, numbers)
+        digests.update(d for message in self._queued.values() for d in blob_refs.digests(message))
+        await self._read_children(ledger, history, heads)
+        self._blobs = await ledger.blobs(source.id, sorted(digests))
+        roots = (each.workspace for each in heads)
+        self._blobs |= await fetch_workspaces(partial(ledger.blobs, source.id), roots)
+
+    def write(self, commit: Commit) -> None:
+        """Fill a blank session. Its logs have no gaps, so every position is a new one."""
+        self._id, self._starts = commit.session.id, {}
+        source = self._source
+        commit.update(
+            owner=source.owner,
+            title=source.title,
+            limits=source.limits,
+            inherited_hooks=source.hooks,
+        )
+        for start, chain in self._chains.items():
+            self._starts[start] = commit.session.lengths[Log.STATES]
+            for entry in chain:
+                commit.write(Log.STATES, entry)
+        for message in self._messages:
+            commit.add_row(message)
+        for child in self._children.values():
+            child.write(commit.adopt(self._blank_child(commit, child._source)))
+            commit.records[Side.CHILD, child._id] = ChildRecord()
+        for position, checkpoint in enumerate(self._checkpoints):
+            copy = replace(
+                checkpoint,
+                id=ids.checkpoint_id(commit.session, position),
+                session_id=commit.session.id,
+                run_id=None,
+                next_row=checkpoint.message_count,
+                head=self._renumbered(checkpoint.head),
+            )
+            commit.write(Log.CHECKPOINTS, copy)
+        for index, moment in self._moments.items():
+            commit.records[Side.MOMENT, str(index)] = self._renumbered(moment)
+        commit.records.update({(Side.QUEUED, name): m for name, m in self._queued.items()})
+        commit.blobs.update(self._blobs)
+        commit.update(
+            head=self._renumbered(self._source.head),
+            run_count=max((int(number) + 1 for number in self._queued), default=0),
+        )
+        if patch := StateChange.between({}, self._state).patch:
+            commit.emit(StatePatch(patch=patch))
+
+    async def _read_children(self, ledger: Ledger, history: History, heads: list[Head]) -> None:
+        views = defaultdict(list)
+        for view in (view for head in heads for view in head.children):
+            views[view.session_id].append(view)
+        for session_id, seen in views.items():
+            # Along one history of its parent a child only grows, so the latest view has all rows.
+            latest = max((view.head for view in seen), key=_age)
+            copy = Copy(replace(await ledger.load(session_id), head=latest), seen)
+            await copy.read(ledger, history)
+            self._children[session_id] = copy
+
+    def _blank_child(self, commit: Commit, source: SessionRecord) -> SessionRecord:
+        assert source.parent
+        session = commit.session
+        incarnation = ids.short_hash(f"{session.incarnation}:{source.id}", 12)
+        row = ranges.index_of(self._source.head.rows, source.parent.row) or 0
+        depth = session.parent.depth + 1 if session.parent else 1
+        parent = replace(source.parent, session_id=session.id, row=row, depth=depth)
+        return blank_child(commit, source.agent, incarnation, parent)
+
+    def _renumbered(self, head: Head) -> Head:
+        if state := head.state:
+            start = self._starts[state.start]
+            state = replace(state, start=start, stop=start + state.stop - state.start)
+        copies = self._children
+        calls = [
+            replace(c, child=copies[c.child]._id) if c.child in copies else c for c in head.calls
+        ]
+        return replace(
+            head,
+            rows=ranges.leading(head.message_count),
+            checkpoints=ranges.leading(ranges.count(head.checkpoints)),
+            runs=(),
+            state=state,
+            step=head.step and replace(head.step, calls=tuple(calls)),
+            children=tuple(
+                replace(view, session_id=copy._id, head=copy._renumbered(view.head))
+                for view in head.children
+                for copy in [copies[view.session_id]]
+            ),
+        )
+
+
+def _age(head: Head) -> tuple[int, int]:
+    return head.message_count, ranges.count(head.checkpoints)

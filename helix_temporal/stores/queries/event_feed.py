@@ -1,0 +1,163 @@
+"""Reads a session's events from a cursor: the durable ones, with each reply's deltas among them."""
+
+import asyncio
+import logging
+import re
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Self
+
+from helix_temporal.core.errors import (
+    InvalidInputError,
+    StoreUnavailableError,
+)
+from helix_temporal.core.serialization import decode, replace
+from helix_temporal.core.session.events import Delta, Event, StoredEvent, TextDelta, ThinkingDelta
+from helix_temporal.core.session.records import Log, SessionRecord
+from helix_temporal.stores import keys
+from helix_temporal.stores.backend import DELTA_RETENTION
+from helix_temporal.stores.backends.watchers import woken
+from helix_temporal.stores.reader import guarded
+from helix_temporal.stores.transactor import Ledger
+
+logger = logging.getLogger("helix.store")
+
+PAGE = 200
+PATIENCE = 5.0
+"""Seconds after which a reader looks again without a wake-up."""
+OUTAGE = 60.0
+"""Seconds for which a reader waits for a store that has gone away."""
+OUTAGE_RETRY_INTERVAL = 0.25
+
+_CURSOR = re.compile(r"([0-9a-f]{12})-([0-9]{1,18})(?:-([0-9]{1,18})-([0-9]{1,18}))?")
+
+
+@dataclass
+class Cursor:
+    """The next durable event, and the next delta of the attempt that was being read."""
+
+    incarnation: str
+    event: int
+    attempt: int = 0
+    delta: int = 0
+
+    @classmethod
+    def parse(cls, text: str, session: SessionRecord) -> Self:
+        """Read a cursor that an event of `session` carried."""
+        match = _CURSOR.fullmatch(text) if isinstance(text, str) else None
+        if (
+            not match
+            or match[1] != session.incarnation
+            or int(match[2]) > session.lengths[Log.EVENTS]
+        ):
+            raise InvalidInputError(f"{text!r} is not a cursor of session {session.id!r}.")
+        return cls(match[1], *(int(number or 0) for number in match.groups()[1:]))
+
+    def __str__(self) -> str:
+        within = f"-{self.attempt}-{self.delta}" if self.attempt else ""
+        return f"{self.incarnation}-{self.event}{within}"
+
+
+class _Outage:
+    """Paces a reader's tries while the store is away."""
+
+    def __init__(self) -> None:
+        self._give_up_at: float | None = None
+
+    async def sit_out(self, error: StoreUnavailableError) -> None:
+        """Return when it is time to try again, or raise `error` once it has lasted too long."""
+        now = asyncio.get_running_loop().time()
+        self._give_up_at = self._give_up_at or now + OUTAGE
+        if now > self._give_up_at:
+            raise error
+        logger.debug("Reading failed, and will be tried again: %s", error)
+        await asyncio.sleep(OUTAGE_RETRY_INTERVAL)
+
+    def end(self) -> None:
+        """The store has answered."""
+        self._give_up_at = None
+
+
+async def changes(
+    ledger: Ledger, session: SessionRecord, topic: str
+) -> AsyncGenerator[SessionRecord]:
+    """The session's record now, and again whenever `topic` is woken."""
+    outage = _Outage()
+    with ledger.stream.watch(topic) as wake_up:
+        while True:
+            try:
+                latest = await ledger.reload(session)
+            except StoreUnavailableError as error:
+                await outage.sit_out(error)
+                continue
+            outage.end()
+            yield latest
+            await woken(wake_up, PATIENCE)
+
+
+class Feed:
+    """Readers pull from the store at their own pace, so a slow one slows nobody."""
+
+    def __init__(self, ledger: Ledger, session: SessionRecord, cursor: Cursor) -> None:
+        self._ledger = ledger
+        self._session = session
+        self._cursor = cursor
+
+    async def until(
+        self, end: Callable[[SessionRecord], Awaitable[int | None]]
+    ) -> AsyncGenerator[Event]:
+        """Events up to the position that `end` gives. While it gives none, wait for more."""
+        topic = keys.session_key(self._session.id)
+        async with aclosing(changes(self._ledger, self._session, topic)) as records:
+            async for self._session in records:
+                outage = _Outage()
+                while True:
+                    try:
+                        stop = await end(self._session)
+                        async for event in self._catch_up(stop):
+                            outage.end()
+                            yield event
+                        break
+                    except StoreUnavailableError as error:
+                        await outage.sit_out(error)
+                if stop is not None:
+                    return
+
+    async def _catch_up(self, end: int | None) -> AsyncGenerator[Event]:
+        session, cursor = self._session, self._cursor
+        stop = session.lengths[Log.EVENTS] if end is None else end
+        expired = self._ledger.clock() - timedelta(seconds=DELTA_RETENTION)
+        while cursor.event < stop:
+            span = cursor.event, min(cursor.event + PAGE, stop)
+            for stored in await self._ledger.entries(session.id, Log.EVENTS, StoredEvent, *span):
+                if stored.after_attempt:
+                    if stored.event.at > expired:
+                        async for delta in self._deltas(stored.after_attempt, stored.event.run_id):
+                            yield delta
+                    cursor.attempt = cursor.delta = 0
+                cursor.event += 1
+                yield replace(stored.event, cursor=str(cursor))
+        if end is None and session.streaming and session.run:
+            async for delta in self._deltas(session.streaming, session.run.id):
+                yield delta
+
+    async def _deltas(self, attempt: int, run_id: str | None) -> AsyncGenerator[Event]:
+        cursor, key = self._cursor, keys.deltas_key(self._session)
+        start = cursor.delta if cursor.attempt == attempt else 0
+        try:
+            items = await guarded(self._ledger.stream.read_deltas(key, attempt, start))
+            deltas = [decode(Delta, item) for item in items]
+        except (StoreUnavailableError, ValueError):
+            return  # The message that follows has the whole text.
+        for position, delta in enumerate(deltas, start):
+            cursor.attempt, cursor.delta = attempt, position + 1
+            yield (TextDelta if delta.kind == "text" else ThinkingDelta)(
+                session_id=self._session.id,
+                run_id=run_id,
+                at=delta.at,
+                cursor=str(cursor),
+                text=delta.text,
+                attempt=attempt,
+            )

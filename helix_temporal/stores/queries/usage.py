@@ -1,0 +1,116 @@
+"""What a session has used, broken down by run, by step and by child."""
+
+from datetime import datetime
+from typing import TypeVar
+
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.messages import Usage
+from helix_temporal.core.rules.model_reply import step_key
+from helix_temporal.core.serialization import Frozen
+from helix_temporal.core.session.records import RunStatus, SessionRecord, Side, StepRecord
+from helix_temporal.stores.queries.views import RunInfo, SessionSummary
+from helix_temporal.stores.session_store import SessionStore
+
+T = TypeVar("T")
+
+READS = 5
+"""How often a tree that is spending is read, in search of figures that belong to one moment."""
+STEPS_PER_REQUEST = 500
+
+
+class StepUsage(Frozen):
+    """The model request that gave one reply."""
+
+    number: int
+    """Counted from 1 within its run."""
+    usage: Usage
+
+
+class RunUsage(Frozen):
+    """What was used while one run was executing."""
+
+    id: str
+    status: RunStatus
+    started_at: datetime
+    total: Usage
+    steps: list[StepUsage]
+    other: Usage
+    """What is in `total` and in no step: children, summaries and rejected replies."""
+
+
+class UsageReport(Frozen):
+    """What a session and its descendants have used. A rewind takes none of it back."""
+
+    session_id: str
+    agent: str
+    name: str | None = None
+    """A companion's name."""
+    total: Usage
+    own: Usage
+    """`total`, less that of all its children."""
+    run_count: int
+    runs: list[RunUsage]
+    """The latest of `run_count`, oldest first."""
+    child_count: int
+    children: list["UsageReport"]
+    """The latest of `child_count`, oldest first."""
+
+
+async def usage_report(store: SessionStore, session_id: str, last: int | None) -> UsageReport:
+    """The totals are whole. Only the `last` runs and children of each session are itemised."""
+    if last is not None and (type(last) is not int or last < 0):
+        raise InvalidInputError(f"last= takes a count from 0, or None for all, not {last!r}.")
+    session, runs, children = await _at_one_moment(store, session_id)
+    return UsageReport(
+        session_id=session.id,
+        agent=session.agent,
+        name=session.parent.name if session.parent else None,
+        total=session.usage,
+        own=session.usage - sum((child.usage for child in children), Usage()),
+        run_count=len(runs),
+        runs=await _itemised(store, session_id, _latest(runs, last)),
+        child_count=len(children),
+        children=[await usage_report(store, child.id, last) for child in _latest(children, last)],
+    )
+
+
+async def _at_one_moment(
+    store: SessionStore, session_id: str
+) -> tuple[SessionRecord, list[RunInfo], list[SessionSummary]]:
+    """The session is read last, so even if it never stands still it covers all its parts."""
+    session = await store.ledger.load(session_id)
+    for _ in range(READS):
+        runs, children = await store.list_runs(session_id), await store.list_children(session_id)
+        before, session = session, await store.ledger.reload(session)
+        if session.usage == before.usage:
+            break
+    return session, runs, children
+
+
+async def _itemised(store: SessionStore, session_id: str, runs: list[RunInfo]) -> list[RunUsage]:
+    keys = [step_key(run.id, step) for run in runs for step in range(run.steps)]
+    records: dict[str, StepRecord] = {}
+    for start in range(0, len(keys), STEPS_PER_REQUEST):
+        batch = keys[start : start + STEPS_PER_REQUEST]
+        records |= await store.ledger.named_records(session_id, Side.STEP, StepRecord, batch)
+    return [_run_usage(run, records) for run in runs]
+
+
+def _run_usage(run: RunInfo, records: dict[str, StepRecord]) -> RunUsage:
+    steps = [
+        StepUsage(number=step + 1, usage=record.usage)
+        for step in range(run.steps)
+        if (record := records.get(step_key(run.id, step)))
+    ]
+    return RunUsage(
+        id=run.id,
+        status=run.status,
+        started_at=run.started_at,
+        total=run.usage,
+        steps=steps,
+        other=run.usage - sum((step.usage for step in steps), Usage()),
+    )
+
+
+def _latest(items: list[T], count: int | None) -> list[T]:
+    return items if count is None else items[max(len(items) - count, 0) :]

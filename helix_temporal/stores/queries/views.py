@@ -1,0 +1,135 @@
+"""What readers are shown of the stored records."""
+
+import json
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import Field
+
+from helix_temporal.core.errors import Failure
+from helix_temporal.core.messages import ToolResultPart, Usage
+from helix_temporal.core.serialization import Frozen, replace
+from helix_temporal.core.session import ranges
+from helix_temporal.core.session.events import PendingCall
+from helix_temporal.core.session.head import Pending, SessionStatus, WaitKind
+from helix_temporal.core.session.records import RunRecord, RunStatus, SessionRecord
+from helix_temporal.stores import keys
+from helix_temporal.stores.reader import Reader
+
+
+class SessionSummary(Frozen):
+    """A session in a listing."""
+
+    id: str
+    app: str
+    agent: str
+    owner: str | None
+    title: str
+    parent_id: str | None
+    name: str | None
+    """A companion's name."""
+    status: SessionStatus
+    version: int
+    message_count: int
+    usage: Usage
+    error: Failure | None
+    created_at: datetime
+    updated_at: datetime
+    cursor: str
+    """Pass it as `after=` to list the sessions that follow."""
+
+    @classmethod
+    def of(cls, session: SessionRecord, **more: Any) -> Self:
+        """The view of a record."""
+        return cls(
+            id=session.id,
+            app=session.app,
+            agent=session.agent,
+            owner=session.owner,
+            title=session.title,
+            parent_id=session.parent.session_id if session.parent else None,
+            name=session.parent.name if session.parent else None,
+            status=session.status,
+            version=session.version,
+            message_count=session.head.message_count,
+            usage=session.usage,
+            error=session.error,
+            created_at=session.created_at,
+            updated_at=session.updated_at,
+            cursor=keys.position(session),
+            **more,
+        )
+
+
+class SessionInfo(SessionSummary):
+    """A session as it stands."""
+
+    state: dict[str, Any]
+    pending: list[PendingCall] = Field(default_factory=list)
+    """The calls that wait for an answer."""
+
+
+async def pending_calls(reader: Reader, waiting: Iterable[Pending]) -> list[PendingCall]:
+    """Waiting calls with their whole arguments, so that nobody approves what they can't see."""
+    views = []
+    for pending in waiting:
+        view, wait = PendingCall.of(pending), pending.call.wait
+        call, schema = await reader.whole(view.session_id, view.call), None
+        if digest := wait.result_schema if wait else None:
+            schema = json.loads((await reader.blobs(view.session_id, [digest]))[digest])
+        views.append(replace(view, call=call, result_schema=schema))
+    return views
+
+
+class LateAnswer(Frozen):
+    """An answer that came after a run had consumed its call's timeout."""
+
+    call_id: str
+    kind: WaitKind
+    at: datetime
+    result: ToolResultPart
+    notice_index: int | None
+    """The index of the message that told the model."""
+
+
+class RunInfo(Frozen):
+    """A run as it stands."""
+
+    id: str
+    status: RunStatus
+    workflow_id: str
+    version: str
+    task_queue: str
+    started_at: datetime
+    ended_at: datetime | None
+    steps: int
+    usage: Usage
+    error: Failure | None
+
+    @classmethod
+    def of(cls, run: RunRecord, session: SessionRecord) -> Self:
+        """The view of a record. A run that the head has left behind is `rolled_back`."""
+        is_live = run.taken_back or ranges.covers(session.head.runs, run.number)
+        return cls(
+            id=run.id,
+            status=run.status if is_live else RunStatus.ROLLED_BACK,
+            workflow_id=run.workflow_id,
+            version=run.route.version,
+            task_queue=run.route.task_queue,
+            started_at=run.started_at,
+            ended_at=run.ended_at,
+            steps=run.steps,
+            usage=run.usage,
+            error=run.error,
+        )
+
+
+class QueuedMessage(Frozen):
+    """A message that waits for a busy session."""
+
+    id: str
+    """For a message in the mode `queue`, also the id of its run."""
+    mode: Literal["queue", "steer"]
+    at: datetime
+    text: str

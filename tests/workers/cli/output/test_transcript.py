@@ -1,0 +1,107 @@
+"""What a person sees of a run's events."""
+
+import io
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from helix_temporal import Message, Usage
+from helix_temporal.core.messages import Output, ToolResultPart
+from helix_temporal.core.session.blob_refs import restore_part, shrink, shrink_part
+from helix_temporal.core.session.events import (
+    Custom,
+    MessageAdded,
+    RunCompleted,
+    StepReset,
+    TextDelta,
+    ToolEnd,
+)
+from helix_workers.cli.output.terminal import Terminal
+from helix_workers.cli.output.transcript import Transcript
+
+BLOBS = {}
+
+
+async def whole(session_id, part):
+    return restore_part(part, BLOBS)
+
+
+STORE = SimpleNamespace(ledger=SimpleNamespace(whole=whole))
+
+
+def delta(text):
+    return TextDelta(text=text, attempt=1)
+
+
+def reply(text):
+    return MessageAdded(index=1, message=shrink(Message.assistant(text), BLOBS))
+
+
+def result(text):
+    return ToolEnd(call_id="c", name="look", result=ToolResultPart.of("c", "look", text))
+
+
+def completed(value):
+    return RunCompleted(output=shrink_part(Output.holding(value), BLOBS), usage=Usage())
+
+
+async def shown(*events, is_typed=False, encoding="utf-8"):
+    out, notes = (io.TextIOWrapper(io.BytesIO(), encoding) for _ in range(2))
+    transcript = Transcript(Terminal(out, notes), STORE, is_typed=is_typed)
+    for event in events:
+        await transcript.show(event)
+    return tuple(stream.buffer.getvalue().decode() for stream in (out, notes))
+
+
+@pytest.mark.parametrize("streamed", [[], ["One "], ["One ", "two."]])
+async def test_a_reply_is_shown_once_however_much_of_it_was_streamed(streamed):
+    assert await shown(*map(delta, streamed), reply("One two.")) == ("One two.\n", "")
+
+
+async def test_a_reply_whose_first_deltas_were_lost_is_shown_whole():
+    assert await shown(delta("two."), reply("One two.")) == ("two.\nOne two.\n", "")
+
+
+async def test_a_large_reply_is_shown_whole_and_not_as_its_preview():
+    text = "word " * 5000
+    out, _ = await shown(delta(text[:1000]), reply(text))
+    assert out == f"{text}\n"
+
+
+async def test_an_output_is_shown_unless_it_is_the_last_reply():
+    assert await shown(reply("One."), completed("One.")) == ("One.\n", "")
+    assert await shown(reply("One."), completed("Two.")) == ("One.\nTwo.\n", "")
+
+
+async def test_a_typed_output_is_whole_json_and_alone_among_the_answers():
+    value = {"text": "é\x9b\r" * 5000}
+    out, notes = await shown(reply("Hm."), completed(value), is_typed=True)
+    assert (json.loads(out), notes) == (value, "Hm.\n")
+
+
+async def test_a_second_attempt_starts_on_a_new_line():
+    out, notes = await shown(delta("On"), StepReset(attempt=1), delta("One."), reply("One."))
+    assert out == "On\nOne.\n"
+    assert "The unfinished reply above is dropped." in notes
+
+
+async def test_text_is_never_markup_or_a_terminal_control():
+    text = "[red]:smile:[/x] \x1b[2J\x9b\x07\r\ud800"
+    plain = "[red]:smile:[/x] \\x1b[2J\\x9b\\x07"
+    out, notes = await shown(reply(text), result(text))
+    assert out == f"{plain}\ufffd\n"
+    assert notes == f"<- look: {plain} \ufffd\n"
+
+
+async def test_text_that_the_terminal_cannot_encode_is_replaced():
+    assert await shown(reply("é"), result("é"), encoding="ascii") == ("?\n", "<- look: ?\n")
+
+
+async def test_a_result_or_a_custom_event_takes_one_short_line():
+    progress = Custom(call_id="c", name="progress", data={"done": 1})
+    _, notes = await shown(progress, result("line\n" * 500))
+    first, second = notes.splitlines()
+    assert first.strip() == 'progress {"done":1}'
+    assert second.endswith("...")
+    assert len(second) < 210

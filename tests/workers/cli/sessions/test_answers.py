@@ -1,0 +1,140 @@
+"""`helix sessions` on calls that wait, and `helix run` on a turn that pauses."""
+
+import json
+import shlex
+from datetime import timedelta
+
+import pytest
+
+from helix_temporal.testing.contract import pausing
+from helix_temporal.testing.contract.arranging import ROUTE
+
+
+async def test_with_nothing_configured_a_turn_pauses_is_approved_and_ends_in_a_chat(bare_project):
+    bare_project.write_app("""
+        @tool(approval=True)
+        def refund(order: str) -> str:
+            return f"Refunded {order}."
+
+        script = ScriptedModel(call("refund", order="o1"), lambda r: r.messages[-1].text)
+        agent = Agent("a", model=script, tools=[refund])
+    """)
+
+    run = await bare_project.helix("run", "app.py", "go", "--session", "s", "--json")
+    [suggested] = [line for line in run.err.splitlines() if "sessions approve" in line]
+    approve = await bare_project.helix(*shlex.split(suggested)[1:])
+    chat = await bare_project.helix("chat", "app.py", "--session", "s")
+
+    [call] = json.loads(run.out)["pending"]
+    assert (run.status, call["name"], call["arguments"]) == (3, "refund", {"order": "o1"})
+    assert '"order": "o1"' in run.err
+    assert "Answer in `helix chat APP --session s`" in run.err
+    assert (approve.status, approve.out) == (
+        0,
+        "The answer is accepted. The session has resumed.\n",
+    )
+    [advice] = approve.err.splitlines()
+    assert "`helix chat APP --session s`" in advice
+    assert (chat.status, chat.out) == (0, "Refunded o1.\n")
+    assert "No worker" not in chat.err
+
+
+def test_pending_lists_the_apps_paused_sessions_without_temporal(
+    sessions, on_store, closed_port, monkeypatch
+):
+    async def arrange(store):
+        await pausing.pause(store, "a", "b")
+        await store.clone_session("s", "t")
+        await pausing.answer(store, "a", session_id="t")
+        await store.create_session("idle", "agent")
+
+    on_store(arrange)
+    monkeypatch.setattr("helix_workers.cli.sessions.lookup.PAGE", 1)
+    monkeypatch.setenv("HELIX_TEMPORAL", closed_port)
+
+    def listed(*arguments):
+        status, out, _ = sessions("pending", "--json", *arguments)
+        return status, [(c["session_id"], c["call_id"]) for c in json.loads(out)["pending"]]
+
+    assert listed() == (0, [("t", "b"), ("s", "a"), ("s", "b")])
+    assert listed("t") == (0, [("t", "b")])
+    assert listed("idle") == listed("--app", "other") == (0, [])
+    assert sessions("pending", "t")[1].startswith("session t (agent agent)\nask needs an answer")
+    assert sessions("pending", "idle") == (0, "", "No call waits for an answer.\n")
+
+
+def test_an_approval_and_a_denial_say_what_is_left_and_whether_a_worker_is_there(
+    sessions, on_store
+):
+    on_store(pausing.pause, "a", "b", kind="approval")
+
+    first = sessions("deny", "s", "a", "--reason", "Too old.")
+    status, out, err = sessions("approve", "s", "b", "--json")
+
+    assert first == (0, "The answer is accepted. Still waiting: b\n", "")
+    session = on_store(lambda store: store.ledger.load("s"))
+    assert (status, json.loads(out)) == (
+        0,
+        {"session_id": "s", "call_id": "b", "status": "accepted", "run_id": session.run.id}
+        | {"has_worker": False, "waiting_for": []},
+    )
+    assert err.endswith("(framework_no_worker)\n")
+    assert session.head.call("a").result.text.endswith("Too old.")
+
+
+def test_a_result_or_an_error_answers_a_client_call(sessions, on_store, monkeypatch):
+    on_store(pausing.pause, *"abc")
+    monkeypatch.setattr("helix_workers.cli.interactive.stdin.read_all", lambda: "two\nlines")
+
+    sessions("answer", "s", "a", "-5")
+    sessions("answer", "s", "b", "-")
+    monkeypatch.setattr("helix_temporal.stores.deployments.LEASE", timedelta(hours=1))
+    on_store(lambda store: store.deployments.report(ROUTE.task_queue, "worker", live=True))
+    last = sessions("answer", "s", "c", "--error", "No screen.")
+
+    assert last == (0, "The answer is accepted. The session has resumed.\n", "")
+    assert on_store(pausing.results) == {"a": "-5", "b": "two\nlines", "c": "client_error"}
+
+
+def test_an_answer_that_is_not_taken_has_a_status_that_says_why(sessions, on_store):
+    on_store(pausing.timed_out_turn, "a", kind="approval")
+
+    def outcome(call_id):
+        status, out, _ = sessions("approve", "s", call_id, "--json")
+        return status, json.loads(out)["status"]
+
+    assert outcome("a") == (4, "late_answer_after_timeout")
+    assert outcome("a") == (4, "already_completed")
+    assert outcome("nope") == (1, "unknown_tool_call")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["approve", "s", "a"], "needs a result"),
+        (["approve", "nope", "a"], "no session 'nope'"),
+        (["pending", "nope"], "no session 'nope'"),
+        (["answer", "s", "a", "yes", "--app", "other"], "belongs to app 'default'"),
+    ],
+)
+def test_a_refusal_is_one_line_with_status_1(sessions, on_store, arguments, words):
+    on_store(pausing.pause, "a")
+
+    status, out, err = sessions(*arguments)
+
+    assert (status, out, err.count("\n")) == (1, "", 1)
+    assert words in err
+
+
+def test_verify_says_which_sessions_break_an_invariant(sessions, on_store):
+    async def arrange(store):
+        await pausing.pause(store, "a")
+        await store.create_session("bad", "agent")
+        await store.ledger.commit("bad", lambda commit: commit.update_head(rows=((0, 1),)))
+
+    on_store(arrange)
+
+    assert sessions("verify", "s")[:2] == (0, "1 session checked, 0 problems.\n")
+    status, out, _ = sessions("verify", "--json")
+    assert (status, json.loads(out)["checked"]) == (1, 2)
+    assert {found["session_id"] for found in json.loads(out)["violations"]} == {"bad"}

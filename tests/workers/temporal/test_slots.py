@@ -1,0 +1,35 @@
+"""A worker that has more work than CPU leaves the rest waiting, and repeats none of it."""
+
+import asyncio
+from types import SimpleNamespace
+
+from helix_workers.temporal.slots import UNSTARTED, ActivitySlots
+
+
+def reserve_all(slots):
+    return list(iter(lambda: slots.try_reserve_slot(None), None))
+
+
+def test_no_more_activities_are_taken_until_those_in_hand_have_started():
+    slots = ActivitySlots(limit=1000)
+
+    first, second, *_ = taken = reserve_all(slots)
+    slots.mark_slot_used(SimpleNamespace(permit=first))
+    slots.release_slot(SimpleNamespace(permit=first))
+    slots.release_slot(SimpleNamespace(permit=second))
+
+    assert (len(taken), len(reserve_all(slots))) == (UNSTARTED, 2)
+
+
+async def test_a_poller_waits_at_the_limit_until_an_activity_ends():
+    slots = ActivitySlots(limit=1)
+    running = SimpleNamespace(permit=await slots.reserve_slot(None))
+    slots.mark_slot_used(running)
+
+    waiting = asyncio.create_task(slots.reserve_slot(None))
+    await asyncio.sleep(0)
+    assert not waiting.done()
+    slots.release_slot(running)
+
+    assert await waiting
+    assert reserve_all(slots) == []

@@ -1,0 +1,1 @@
+"""The subcommands that fit in one module."""

@@ -1,0 +1,144 @@
+"""`helix doctor`: checks a deployment, and says what to change."""
+
+import json
+import logging
+from collections.abc import AsyncIterator
+from dataclasses import asdict
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from helix_temporal import HelixError
+from helix_temporal.client.services import (
+    ConnectOptions,
+    open_temporal,
+    settings_of,
+    store_url,
+    stream_url,
+)
+from helix_temporal.config.settings import Settings
+from helix_temporal.core.redaction import redact
+from helix_temporal.stores import SessionStore, backend_for, stream_for
+from helix_temporal.stores.backends.health_checks import Examinable, Examination, Finding
+from helix_temporal.stores.deployments import Deployments
+from helix_temporal.stores.migrations import refuse_newer
+from helix_temporal.stores.reader import guarded
+from helix_workers.cli.exit_codes import FAILED, OK
+from helix_workers.cli.options import FROM_ENVIRONMENT, Connection
+from helix_workers.cli.output.terminal import one_line, standard_terminal
+from helix_workers.cli.signals import until_signalled
+
+
+def doctor(
+    *,
+    as_json: Annotated[bool, Parameter(name="--json", help="Print one JSON object.")] = False,
+    connection: Connection = FROM_ENVIRONMENT,
+) -> int:
+    """Check without changing anything, and exit 1 if a check fails. A warning is no failure."""
+    terminal, findings = standard_terminal(), []
+    logging.getLogger("helix").addHandler(logging.NullHandler())  # The findings say it all.
+
+    async def report() -> None:
+        async for finding in _findings(connection.options):
+            findings.append(finding)
+            if not as_json:
+                terminal.write(f"{finding.status:8} {finding.check:19}{one_line(finding.detail)}\n")
+
+    until_signalled(report())
+    healthy = all(finding.status != "failed" for finding in findings)
+    if as_json:
+        terminal.write(json.dumps({"ok": healthy, "checks": list(map(asdict, findings))}) + "\n")
+    return OK if healthy else FAILED
+
+
+async def _findings(options: ConnectOptions) -> AsyncIterator[Finding]:
+    settings = settings_of(options)
+    checks = {
+        "temporal": _temporal(options),
+        "store": _store(settings),
+        "stream": _stream(settings),
+    }
+    for name, findings in checks.items():
+        try:
+            async for finding in findings:
+                yield finding
+        except HelixError as error:
+            yield _failure(name, error)
+
+
+async def _temporal(options: ConnectOptions) -> AsyncIterator[Finding]:
+    async with open_temporal(options) as client:
+        address = redact(client.service_client.config.target_host)
+    yield Finding("temporal", "ok", f"{address}, namespace {client.namespace}")
+
+
+async def _store(settings: Settings) -> AsyncIterator[Finding]:
+    async with store_url(settings) as url:
+        backend = backend_for(url)
+        if not isinstance(backend, Examinable):
+            yield Finding("store", "warning", f"{url}, which is lost when its process ends.")
+            return
+        try:
+            examination = await guarded(backend.examine())
+        except HelixError as error:
+            yield _failure("store", error, f"{redact(url)}: ")
+            return
+        yield Finding("store", "ok", redact(url))
+        yield _migrations(examination)
+        for finding in examination.findings:
+            yield finding
+        # Opening the store at any other format would migrate it, or be refused.
+        if examination.found == examination.known:
+            async with SessionStore(backend) as store:
+                yield await _workers(store.deployments, settings.app)
+        else:
+            yield Finding("workers", "warning", "not checked, since the store's format differs.")
+
+
+async def _stream(settings: Settings) -> AsyncIterator[Finding]:
+    async with stream_url(settings) as url:
+        if url is None:
+            yield Finding("stream", "ok", "the store")
+            return
+        stream = stream_for(url)
+        await stream.open()
+        try:
+            await guarded(stream.read_deltas("doctor", 0, 0))
+            yield Finding("stream", "ok", redact(url))
+        except HelixError as error:
+            yield _failure("stream", error, f"{redact(url)}: ")
+        finally:
+            await stream.close()
+
+
+def _migrations(examination: Examination) -> Finding:
+    found, known = examination.found, examination.known
+    try:
+        refuse_newer("The store", found, known)
+    except HelixError as error:
+        return _failure("migrations", error)
+    if found < known:
+        advice = "Run `helix migrate`, or let the next process that opens the store do it."
+        return Finding("migrations", "warning", f"format {found} of {known}. {advice}")
+    return Finding("migrations", "ok", f"format {found}")
+
+
+async def _workers(deployments: Deployments, app: str) -> Finding:
+    deployment = await deployments.load(app)
+    live = []
+    for version in deployment.versions:
+        queues = {route.task_queue for route in version.routes.values()}
+        if any([await deployments.is_served(queue) for queue in queues]):
+            live.append(version)
+    current = deployment.find(deployment.current)
+    if current and current.named and current not in live:
+        problem = f"none for {current.name}, the current version of app {app}."
+        advice = f"Start one with `helix worker APP --version {current.name}`."
+        return Finding("workers", "warning", f"{problem} {advice}")
+    if not live:
+        return Finding("workers", "warning", f"none for app {app}. Start `helix worker APP`.")
+    return Finding("workers", "ok", f"live for app {app}: {', '.join(v.name for v in live)}")
+
+
+def _failure(check: str, error: HelixError, where: str = "") -> Finding:
+    return Finding(check, "failed", f"{where}{error.message} ({error.code})")

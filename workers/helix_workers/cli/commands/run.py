@@ -1,0 +1,98 @@
+"""`helix run`: one turn."""
+
+import signal
+from json import dumps
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from helix_temporal import Attachment, RunStatus
+from helix_temporal.config.settings import Settings
+from helix_workers.cli.exit_codes import UsageError
+from helix_workers.cli.interactive import stdin
+from helix_workers.cli.interactive.conversation import converse
+from helix_workers.cli.load_app import load_agent
+from helix_workers.cli.load_workflows import loops_for
+from helix_workers.cli.options import (
+    FROM_ENVIRONMENT,
+    AgentName,
+    AppSpec,
+    AsJson,
+    Connection,
+    ModelName,
+    SessionId,
+    Verbose,
+    Workspace,
+    refuse_if_option,
+)
+from helix_workers.cli.output.costs import describe_usage
+from helix_workers.cli.output.pending_calls import describe_call
+from helix_workers.cli.output.run_result import Outcome
+from helix_workers.cli.output.terminal import answers_only
+from helix_workers.cli.signals import status_of, until_signalled
+
+Prompt = Annotated[
+    str, Parameter(help="The message, or `-` to read it from stdin.", allow_leading_hyphen=True)
+]
+Attach = Annotated[
+    tuple[Path, ...],
+    Parameter(help="Send this image or file with the message. Can be repeated.", negative=()),
+]
+
+
+def run(
+    source: AppSpec,
+    prompt: Prompt,
+    /,
+    *,
+    attach: Attach = (),
+    session: SessionId = None,
+    workspace: Workspace = None,
+    model: ModelName = None,
+    agent: AgentName = None,
+    json: AsJson = False,
+    verbose: Verbose = False,
+    connection: Connection = FROM_ENVIRONMENT,
+) -> int:
+    """Run one turn. The answer streams to stdout, and all else goes to stderr."""
+    said: list[str | Attachment] = [*_files(attach), _message(prompt)]
+    with answers_only() as terminal:
+        chosen = load_agent(source, name=agent, model=model)
+        loops = loops_for(source, [chosen])
+
+        async def turn() -> int:
+            shown = terminal.aside() if json else terminal
+            async with converse(
+                chosen, loops, session, connection, shown, workspace=workspace, verbose=verbose
+            ) as talk:
+                outcome = await Outcome.of(talk.store, await talk.say(said))
+                if outcome.pending:
+                    shown.note("\n".join(map(describe_call, outcome.pending)), "bold")
+                    talk.say_how_to_answer(outcome.pending)
+                elif outcome.status is RunStatus.INTERRUPTED:
+                    talk.say_how_to_resume()
+                if outcome.run.usage.cost:
+                    shown.note(describe_usage(outcome.run.usage))
+                if json:
+                    terminal.write(f"{dumps(outcome.as_data())}\n")
+            return status_of(signal.SIGINT) if talk.has_interrupted else outcome.exit_status
+
+        return until_signalled(turn())
+
+
+def _files(paths: tuple[Path, ...]) -> list[Attachment]:
+    files, limits = [], Settings.resolve().limits
+    limits.check_parts("The message", len(paths))
+    for path in paths:
+        files.append(Attachment.from_path(path, limits=limits))
+        limits.check_size("The message with its attachments", sum(len(f.data) for f in files))
+    return files
+
+
+def _message(prompt: str) -> str:
+    refuse_if_option(prompt, "helix run")
+    text = stdin.read_all() if prompt == "-" else prompt
+    if not text.strip():
+        raise UsageError("The prompt is empty. Give a message, or `-` and one on stdin.")
+    return text

@@ -1,0 +1,151 @@
+"""`helix serve`: the HTTP server and the console."""
+
+import asyncio
+import ipaddress
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Annotated
+
+from cyclopts import Group, Parameter
+from cyclopts.validators import Number
+
+from helix_activities import Host, Timing
+from helix_temporal import Agent, Helix, Tool, connect
+from helix_temporal.client.services import settings_of
+from helix_workers import Worker
+from helix_workers.asgi_server import PortError, listening
+from helix_workers.cli.exit_codes import UsageError
+from helix_workers.cli.load_app import load_agents, load_module
+from helix_workers.cli.load_workflows import loops_for
+from helix_workers.cli.options import FROM_ENVIRONMENT, AppSpec, Connection, Verbose
+from helix_workers.cli.output.logging import show_log
+from helix_workers.cli.output.terminal import standard_terminal
+from helix_workers.cli.signals import SignalledError, until_signalled
+from helix_workers.embedded import temporal_ui
+from helix_workers.server import Authenticate, create_app
+from helix_workers.server.middleware import LOOPBACK_HOSTS
+
+DEFAULT_PORT = 8000
+
+
+@Parameter(name="*", group=Group("Server", sort_key=2))
+@dataclass(frozen=True, kw_only=True)
+class Serving:
+    """Where the server listens, and to whom. Its token is `HELIX_TOKEN`."""
+
+    port: Annotated[
+        int | None, Parameter(env_var="HELIX_PORT", validator=Number(gte=0, lte=65535))
+    ] = None
+    """Default: 8000. 0 is any free port."""
+    host: Annotated[str, Parameter(env_var="HELIX_HOST")] = "127.0.0.1"
+    """Default: `127.0.0.1`. Any address but loopback needs authentication."""
+    allow_host: tuple[str, ...] = ()
+    """A name to answer to. Default: any with authentication, else only loopback's."""
+    allow_origin: tuple[str, ...] = ()
+    """Another site whose pages may call the API, such as `http://localhost:5173`."""
+    temporal_ui: Annotated[str | None, Parameter(env_var="HELIX_TEMPORAL_UI")] = None
+    """The URL of Temporal's UI, for the console's links. Default: the embedded one."""
+
+    def check(self, authenticate: Authenticate | None = None) -> None:
+        """Refuse to open everyone's sessions to the network."""
+        is_open = not (authenticate or _token())
+        if is_open and (not _is_loopback(self.host) or self.allow_host):
+            raise UsageError(
+                "Without authentication the server is only for this machine. Set HELIX_TOKEN, or "
+                "define authenticate(request) in APP."
+            )
+
+    @asynccontextmanager
+    async def serve(
+        self,
+        helix: Helix,
+        connection: Connection,
+        *,
+        authenticate: Authenticate | None = None,
+        any_port: bool = False,
+    ) -> AsyncIterator[str]:
+        """Gives the URL. With `any_port`, a default port that is taken is no error."""
+        settings, is_open = settings_of(connection.options), not (authenticate or _token())
+        app = create_app(
+            helix,
+            authenticate=authenticate,
+            token=_token(),
+            hosts=[*LOOPBACK_HOSTS, self.host] if is_open else self.allow_host or None,
+            origins=self.allow_origin,
+            console=True,
+            temporal_ui=self.temporal_ui
+            or (None if settings.temporal else temporal_ui(settings.data_dir)),
+        )
+        async with AsyncExitStack() as stack:
+            try:
+                port = DEFAULT_PORT if self.port is None else self.port
+                url = await stack.enter_async_context(listening(app, self.host, port, grace=1))
+            except PortError:
+                if self.port is not None or not any_port:
+                    raise
+                url = await stack.enter_async_context(listening(app, self.host, 0, grace=1))
+            yield url
+
+
+DEFAULTS = Serving()
+
+
+def serve(
+    source: AppSpec,
+    /,
+    *,
+    worker: Annotated[bool, Parameter(help="Also run a worker for APP in this process.")] = False,
+    verbose: Verbose = False,
+    serving: Serving = DEFAULTS,
+    connection: Connection = FROM_ENVIRONMENT,
+) -> None:
+    """Serve until SIGTERM or SIGINT. APP's `authenticate(request)`, if any, says who is asking."""
+    agents = load_agents(source)
+    authenticate = _hook(source, agents)
+    serving.check(authenticate)
+    terminal = standard_terminal()
+    show_log(terminal, verbose=verbose)
+
+    async def run() -> None:
+        async with AsyncExitStack() as stack:
+            helix = await stack.enter_async_context(connect(**connection.options))
+            own = None
+            if worker:
+                options = connection.options
+                options["store"] = helix.store
+                own = Worker(agents, **loops_for(source, agents), **options)
+                await stack.enter_async_context(own)
+            elif not (await helix.store.deployments.load(helix.app)).serving:
+                terminal.warn(
+                    "No worker serves this app yet. Start `helix worker`, or pass --worker."
+                )
+            url = await stack.enter_async_context(
+                serving.serve(helix, connection, authenticate=authenticate)
+            )
+            terminal.write(f"Server ready: {url}\n")
+            await (own or asyncio.Event()).wait()
+
+    with suppress(SignalledError):
+        until_signalled(run())
+
+
+def _hook(source: str, agents: list[Agent]) -> Authenticate | None:
+    """APP's `authenticate`, unless that is a tool: its result would pass for an owner."""
+    found = getattr(load_module(source), "authenticate", None)
+    family = Host(agents, Timing()).agents.values()
+    tools = [tool.function for agent in family for tool in agent.toolbox.values()]
+    return found if callable(found) and not isinstance(found, Tool) and found not in tools else None
+
+
+def _token() -> str | None:
+    # Never a flag: those show in the list of processes.
+    return os.environ.get("HELIX_TOKEN") or None
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

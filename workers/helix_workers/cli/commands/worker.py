@@ -1,0 +1,159 @@
+"""`helix worker`: serves agents until a signal stops it."""
+
+import gc
+import logging
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from cyclopts import Group, Parameter
+from cyclopts.validators import Number
+from temporalio.runtime import (
+    LogForwardingConfig,
+    LoggingConfig,
+    Runtime,
+    TelemetryConfig,
+)
+
+from helix_temporal import HelixError
+from helix_workers import Timing, Worker
+from helix_workers.cli.exit_codes import FAILED, OK
+from helix_workers.cli.load_app import load_agents
+from helix_workers.cli.load_workflows import loops_for
+from helix_workers.cli.options import FROM_ENVIRONMENT, AppSpec, Connection, ModelName, Verbose
+from helix_workers.cli.output.logging import JsonLines, show_whole_log
+from helix_workers.cli.output.terminal import Terminal, standard_terminal
+from helix_workers.cli.signals import SignalledError, until_signalled
+from helix_workers.health.metrics import Metrics
+from helix_workers.health.readiness import Readiness
+from helix_workers.temporal.worker import DEFAULT_CONCURRENCY
+
+logger = logging.getLogger("helix.worker")
+
+READY = "Worker ready"
+DAY = 24 * 60 * 60
+
+
+@Parameter(name="*", group=Group("Operation", sort_key=2))
+@dataclass(frozen=True, kw_only=True)
+class Operation:
+    """How the process is sized and watched."""
+
+    port: Annotated[
+        int | None, Parameter(env_var="HELIX_PORT", validator=Number(gte=0, lte=65535))
+    ] = None
+    """Serve `/healthz`, `/readyz` and `/metrics` here. 0 is any free port."""
+    host: Annotated[str, Parameter(env_var="HELIX_HOST")] = "127.0.0.1"
+    """The address for `--port`. Default: `127.0.0.1`."""
+    concurrency: Annotated[
+        int, Parameter(env_var="HELIX_CONCURRENCY", validator=Number(gte=1, lte=1_000_000))
+    ] = DEFAULT_CONCURRENCY
+    """Model requests and tool calls at once. Default: 1000."""
+    grace: Annotated[float, Parameter(env_var="HELIX_GRACE", validator=Number(gte=0, lte=DAY))] = (
+        Timing.grace
+    )
+    """Seconds that running work gets to finish after a signal. Default: 30."""
+    log_format: Annotated[Literal["text", "json"], Parameter(env_var="HELIX_LOG_FORMAT")] = "text"
+    """Default: `text`."""
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], Parameter(env_var="HELIX_LOG_LEVEL")
+    ] = "info"
+    """Default: `info`."""
+
+
+BY_DEFAULT = Operation()
+
+
+def worker(
+    source: AppSpec,
+    /,
+    *,
+    version: Annotated[
+        str | None,
+        Parameter(
+            env_var="HELIX_VERSION", help="The version's name. Default: a hash of the agents' code."
+        ),
+    ] = None,
+    task_queue: Annotated[
+        str | None,
+        Parameter(
+            env_var="HELIX_TASK_QUEUE",
+            help="The queue to poll. On a tool's queue, only its calls are run.",
+        ),
+    ] = None,
+    model: Annotated[ModelName, Parameter(env_var="HELIX_MODEL")] = None,
+    verbose: Annotated[Verbose, Parameter(env_var="HELIX_VERBOSE")] = False,
+    connection: Connection = FROM_ENVIRONMENT,
+    operation: Operation = BY_DEFAULT,
+) -> int:
+    """Serve until SIGTERM or SIGINT, then finish the running activities and exit 0."""
+    terminal = standard_terminal()
+    lines = JsonLines(version=version) if operation.log_format == "json" else None
+    level = logging.getLevelNamesMapping()["DEBUG" if verbose else operation.log_level.upper()]
+    try:
+        try:
+            agents = load_agents(source, model=model)
+        finally:
+            show_whole_log(terminal, level, lines)  # After the app, which may set up its own.
+        unstarted = Worker(
+            agents,
+            version=version,
+            task_queue=task_queue,
+            max_concurrent_activities=operation.concurrency,
+            timing=Timing(grace=operation.grace),
+            **loops_for(source, agents),
+            **connection.options,
+        )
+        names = ", ".join(agent.name for agent in agents)
+        with suppress(SignalledError):
+            until_signalled(_serve(unstarted, names, operation, terminal, lines))
+    except HelixError as error:
+        if not lines:
+            raise
+        logger.error("%s", error.message, extra={"code": error.code})
+        return FAILED
+    return OK
+
+
+async def _serve(
+    worker: Worker, names: str, operation: Operation, terminal: Terminal, lines: JsonLines | None
+) -> None:
+    readiness = Readiness()
+    async with _probes(operation, readiness) as url, worker:
+        gc.freeze()  # A full collection stalls every session, so spare it the imported code.
+        work = f"version {worker.version}" if worker.version else "tool calls only"
+        ready = f"{READY}: {names} (app {worker.app}, {work}, task queue {worker.task_queue})"
+        ready += f" on {url}" if url else ""
+        if lines:
+            lines.fields.update(app=worker.app, version=worker.version)
+            ready = lines.format(
+                logger.makeRecord(logger.name, logging.INFO, "", 0, ready, (), None)
+            )
+        try:
+            with readiness.polling(worker):
+                terminal.write(f"{ready}\n")
+                await worker.wait()
+        finally:
+            logger.info("Stopping, once the activities that are running have finished.")
+
+
+def _probes(operation: Operation, readiness: Readiness) -> AbstractAsyncContextManager[str | None]:
+    """Sets up Temporal's runtime as well, so it comes before any client."""
+    metrics = Metrics()
+    forwarding = LogForwardingConfig(logging.getLogger("temporalio"))
+    telemetry = TelemetryConfig(
+        logging=LoggingConfig(
+            LoggingConfig.default.filter, forwarding if operation.log_format == "json" else None
+        ),
+        metrics=None if operation.port is None else metrics.buffer,
+    )
+    runtime = Runtime(telemetry=telemetry)
+    try:
+        Runtime.set_default(runtime)
+    except RuntimeError:
+        logger.info("The app has its own Temporal runtime, which gets the metrics.")
+    if operation.port is None:
+        return nullcontext()
+    from helix_workers.health.probes import serving_probes  # FastAPI is slow to import.
+
+    return serving_probes(operation.host, operation.port, readiness.checks, metrics)

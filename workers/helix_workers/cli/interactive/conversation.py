@@ -1,0 +1,244 @@
+"""One session with one agent, served by this process: what `run` and `chat` share."""
+
+import asyncio
+import shlex
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, nullcontext
+from pathlib import Path
+
+from helix_temporal import (
+    Agent,
+    AgentAlreadyRunningError,
+    Event,
+    Helix,
+    HelixError,
+    PendingCall,
+    Run,
+    Session,
+    SessionStatus,
+)
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.session.records import Log, Route
+from helix_temporal.definitions.attachments import Prompt
+from helix_temporal.stores.queries.event_feed import Cursor
+from helix_workers import local
+from helix_workers.cli.interactive.prompts import Question
+from helix_workers.cli.interactive.slash_commands import RETRY
+from helix_workers.cli.load_workflows import Loops
+from helix_workers.cli.options import Connection
+from helix_workers.cli.output.logging import muted, show_log, show_warnings
+from helix_workers.cli.output.pending_calls import how_to_answer
+from helix_workers.cli.output.terminal import Terminal
+from helix_workers.cli.output.transcript import Transcript
+from helix_workers.cli.signals import catching_ctrl_c
+
+
+class Conversation:
+    """Sends messages, and shows each turn as it happens."""
+
+    def __init__(
+        self,
+        helix: Helix,
+        agent: Agent,
+        session_id: str | None,
+        connection: Connection,
+        terminal: Terminal,
+        workspace: Path | None,
+    ) -> None:
+        self.store = helix.store
+        self.connection = connection
+        self.is_stored = False
+        self.has_interrupted = False
+        """Whether Ctrl-C has stopped a turn."""
+        self._helix = helix
+        self._agent = agent
+        self._session_id = session_id
+        self._terminal = terminal
+        self._workspace = workspace
+        self._cursor: str | None = None
+        """How far the session's events have been shown."""
+
+    @property
+    def session(self) -> Session:
+        """There is one once it `is_stored`."""
+        assert self._session_id is not None
+        return self._helix.session(self._session_id)
+
+    async def say(self, said: Prompt) -> Run:
+        """Run a turn until it ends or pauses, after the run before it."""
+        while True:
+            try:
+                return await self.start(
+                    self._helix.execute(
+                        self._agent, said, session_id=self._session_id, workspace=self._workspace
+                    )
+                )
+            except AgentAlreadyRunningError:
+                await self.catch_up(before_sending=True)
+
+    async def start(self, starting: Awaitable[Run]) -> Run:
+        """Start a run, and show it until it ends or pauses, or Ctrl-C interrupts it."""
+        claim = asyncio.ensure_future(starting)
+
+        async def interrupt() -> bool:
+            await asyncio.wait([claim])
+            return not claim.exception() and await claim.result().interrupt()
+
+        async with self._on_ctrl_c(interrupt):
+            run = await self._claimed(claim)
+            await self._show(run.events(), self._terminal)
+        return run
+
+    async def catch_up(self, *, before_sending: bool = False) -> None:
+        """Follow the session's run to its end, if one is executing."""
+        if self._session_id is None:
+            return
+        session = await self.store.ledger.find(self.session.id)
+        if session is None:
+            return
+        if (session.app, session.agent) != (self._helix.app, self._agent.name):
+            raise InvalidInputError(
+                f"Session {session.id!r} belongs to agent {session.agent!r} of app "
+                f"{session.app!r}. Use that agent, or another --session."
+            )
+        self._found(session.id)
+        self._cursor = str(Cursor(session.incarnation, session.lengths[Log.EVENTS]))
+        if session.is_executing and session.run:
+            route = session.run.route
+            can_take_over = await self._can_take_over(route)
+            outlook = (
+                "If no other worker has it, this process takes it over within about 15 s."
+                if can_take_over
+                else f"It runs on the workers of version {route.version!r}."
+            )
+            self._terminal.warn(f"The previous turn isn't finished, so it goes first. {outlook}")
+            with muted(repr(route.task_queue) if can_take_over else None):
+                run = await self.session.run()
+                if before_sending:  # Ctrl-C then means "don't send", and not "stop that turn".
+                    await self._show(run.events(), self._terminal.aside())
+                else:
+                    async with self._on_ctrl_c(run.interrupt):
+                        await self._show(run.events(), self._terminal)
+
+    async def follow_on(self) -> list[PendingCall]:
+        """Follow the runs that answers have resumed, and give the calls that wait after them."""
+        while self.is_stored:
+            info, shown = await self.session.info(), self._cursor
+            is_running = info.status is SessionStatus.ACTIVE
+            async with self._on_ctrl_c(self.session.interrupt) if is_running else nullcontext():
+                await self._show(self.session.events(after=shown), self._terminal)
+            if self._cursor == shown:
+                return info.pending
+        return []
+
+    async def pending(self) -> list[PendingCall]:
+        """The calls that wait for an answer."""
+        return (await self.session.info()).pending if self.is_stored else []
+
+    def question(self, call: PendingCall) -> Question:
+        """One of those calls, to be put to the user."""
+        return Question(self._helix, self.session.id, call, self._terminal)
+
+    def say_how_to_answer(self, calls: Sequence[PendingCall]) -> None:
+        """For a session that is left paused."""
+        chat = self.connection.suggest_chat(self.session.id)
+        self._terminal.warn(
+            f"The session is paused. Answer in `{chat}`, or with:\n"
+            + how_to_answer(self.session.id, calls, self.connection)
+        )
+
+    def say_how_to_resume(self) -> None:
+        """For a session that is left interrupted."""
+        self._terminal.note(
+            f"To resume it, type {RETRY} in `{self.connection.suggest_chat(self.session.id)}`. "
+            f"With a worker running: `{self.connection.suggest('resume', self.session.id)}`"
+        )
+
+    def say_how_to_continue(self) -> None:
+        """Unless nothing was said."""
+        if self.is_stored:
+            option = f"--session {shlex.quote(self.session.id)}"
+            self._terminal.note(f"To continue, run the same command with {option}")
+
+    @asynccontextmanager
+    async def _on_ctrl_c(self, interrupt: Callable[[], Awaitable[bool]]) -> AsyncIterator[None]:
+        """The block goes on meanwhile, and ends as the run's events do."""
+
+        async def watch() -> None:
+            await pressed.wait()
+            try:
+                self.has_interrupted |= await interrupt()
+            except HelixError as error:
+                self._terminal.error(error.failure)
+
+        with catching_ctrl_c() as pressed:
+            watcher = asyncio.create_task(watch())
+            try:
+                yield
+                if pressed.is_set():
+                    await watcher
+            finally:
+                watcher.cancel()
+
+    async def _claimed(self, claim: asyncio.Future[Run]) -> Run:
+        """A signal waits for the claim, so that we can say whether the turn is stored."""
+        try:
+            run = await asyncio.shield(claim)
+        except asyncio.CancelledError:
+            await asyncio.wait([claim])
+            if not claim.exception():
+                self._found(claim.result().session_id)
+                self._terminal.warn("Stopping. The turn is stored.")
+            raise
+        self._found(run.session_id)
+        return run
+
+    async def _show(self, events: AsyncGenerator[Event], terminal: Terminal) -> None:
+        transcript = Transcript(terminal, self.store, is_typed=bool(self._agent.output_schema))
+        try:
+            self._cursor = await transcript.follow(events) or self._cursor
+        except asyncio.CancelledError:
+            unsent = "" if terminal is self._terminal else " No new message was sent."
+            terminal.warn(f"Stopping. The turn is stored.{unsent}")
+            raise
+
+    async def _can_take_over(self, route: Route) -> bool:
+        """Our worker leaves alone the runs of a named version, and of another program."""
+        version = (await self.store.deployments.load(self._helix.app)).find(route.version)
+        return route.origin == self._agent.origin and not (version and version.named)
+
+    def _found(self, session_id: str) -> None:
+        if not self.is_stored:
+            self._session_id, self.is_stored = session_id, True
+            self._terminal.note(f"session {session_id}")
+
+
+@asynccontextmanager
+async def converse(
+    agent: Agent,
+    loops: Loops,
+    session_id: str | None,
+    connection: Connection,
+    terminal: Terminal,
+    *,
+    workspace: Path | None,
+    verbose: bool,
+) -> AsyncIterator[Conversation]:
+    """Serve `agent` for the length of the block."""
+    if workspace and not agent.workspace:
+        raise InvalidInputError(
+            f"Agent {agent.name!r} has no workspace. Give it workspace=True, or drop --workspace."
+        )
+    if verbose:
+        show_log(terminal, verbose=True)
+    else:
+        show_warnings(terminal)
+    async with local([agent], **loops, **connection.options) as helix:
+        if workspace and session_id is not None and await helix.store.ledger.find(session_id):
+            terminal.warn("The session exists and keeps its own files, so --workspace is not read.")
+        conversation = Conversation(helix, agent, session_id, connection, terminal, workspace)
+        try:
+            yield conversation
+        except asyncio.CancelledError:
+            conversation.say_how_to_continue()
+            raise

@@ -1,0 +1,25 @@
+"""Usage in words. A price that isn't known is never shown as nothing."""
+
+from helix_temporal import Usage
+from helix_workers.cli.output.terminal import counted
+
+SMALLEST = 0.0001
+
+
+def cost_of(usage: Usage) -> str:
+    """Such as `$0.0312`, `$0.0312 + unknown` or `unknown`."""
+    if usage.unpriced_requests:
+        return f"{_dollars(usage.cost)} + unknown" if usage.cost else "unknown"
+    return _dollars(usage.cost)
+
+
+def describe_usage(usage: Usage) -> str:
+    """Such as `2 requests, 30 tokens, cost $0.0312`."""
+    requests, tokens = counted(usage.requests, "request"), counted(usage.total_tokens, "token")
+    return f"{requests}, {tokens}, cost {cost_of(usage)}"
+
+
+def _dollars(amount: float) -> str:
+    if 0 < amount < SMALLEST:
+        return f"<${SMALLEST}"
+    return f"${amount:.4f}" if 0 < amount < 1 else f"${amount:,.2f}"

@@ -1,0 +1,52 @@
+"""What has become of a run, as JSON data and as an exit status."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from helix_temporal import PendingCall, Run, RunStatus, SessionStore
+from helix_temporal.core.session.records import RunRecord
+from helix_temporal.stores.queries.views import pending_calls
+from helix_workers.cli.exit_codes import FAILED, OK, PAUSED
+from helix_workers.cli.output.pending_calls import call_as_data
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Unlike `run.result()`, it doesn't wait, and its output is the stored data, with no type."""
+
+    session_id: str
+    run: RunRecord
+    output: Any
+    pending: list[PendingCall]
+
+    @classmethod
+    async def of(cls, store: SessionStore, run: Run) -> Self:
+        """The run as it stands."""
+        ledger, session_id = store.ledger, run.session_id
+        record = await store.run_record(await ledger.load(session_id), run.id)
+        output = (await ledger.whole(session_id, record.output)).value if record.output else None
+        return cls(session_id, record, output, await pending_calls(ledger, record.pending))
+
+    @property
+    def status(self) -> RunStatus:
+        """The run's own."""
+        return self.run.status
+
+    @property
+    def exit_status(self) -> int:
+        """For the command that started the run."""
+        if self.pending:
+            return PAUSED
+        return OK if self.status in (RunStatus.COMPLETED, RunStatus.RUNNING) else FAILED
+
+    def as_data(self) -> dict[str, object]:
+        """For `--json`."""
+        return {
+            "session_id": self.session_id,
+            "run_id": self.run.id,
+            "status": self.status,
+            "output": self.output,
+            "error": self.run.error.model_dump() if self.run.error else None,
+            "pending": [call_as_data(call) for call in self.pending],
+            "usage": self.run.usage.model_dump(),
+        }

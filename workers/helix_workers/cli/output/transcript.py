@@ -1,0 +1,122 @@
+"""Shows a run's events: the model's words as the answer, and the rest as notes."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from helix_temporal import Event, SessionStore
+from helix_temporal.core.messages import AttachmentPart, CallError, TextPart
+from helix_temporal.core.planner import FINISH
+from helix_temporal.core.serialization import to_json
+from helix_temporal.core.session.events import (
+    Custom,
+    MessageAdded,
+    RunCompleted,
+    RunFailed,
+    RunStopped,
+    StepReset,
+    TextDelta,
+    ToolEnd,
+    ToolStart,
+)
+from helix_workers.cli.output.terminal import Terminal, as_json, one_line
+
+EXCERPT_LENGTH = 200
+
+
+class Transcript:
+    """Give it a run's events in order. If the output `is_typed`, that alone is the answer."""
+
+    def __init__(self, terminal: Terminal, store: SessionStore, *, is_typed: bool = False) -> None:
+        self._answers = terminal
+        self._terminal = terminal.aside() if is_typed else terminal
+        self._store = store
+        self._last_answer: str | None = None
+        self.streamed = ""
+        """What has been shown of the reply that is being written."""
+
+    async def follow(self, events: AsyncGenerator[Event]) -> str | None:
+        """Show all of `events`, with how each run ends. Gives the cursor of the last."""
+        cursor = None
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    await self.show(event)
+                    self._show_ending(event)
+                    cursor = event.cursor
+        finally:
+            self._end_reply()
+        return cursor
+
+    async def show(self, event: Event) -> None:
+        """Show one event, if it is of a kind that a person wants to see."""
+        terminal, origin = self._terminal, event.origin
+        child = f"[{origin.name or origin.agent}] " if origin else ""
+        match event:
+            case TextDelta(text=text):
+                self.streamed += text
+                terminal.write(text)
+            case MessageAdded(message=message) if message.role == "assistant" and not child:
+                self._finish_reply(await self._whole_text(event))
+            case MessageAdded(message=message) if message.role == "user":
+                self._show_files(child, message.attachments)
+            case StepReset():
+                dropped = " The unfinished reply above is dropped." if self.streamed else ""
+                self._end_reply()
+                terminal.warn(f"Asking the model again.{dropped}")
+            case RunCompleted():
+                await self._show_output(event)
+            case ToolStart(name=name) | ToolEnd(name=name) if name == FINISH:
+                if isinstance(event, ToolEnd) and event.error_code is CallError.INVALID_ARGUMENTS:
+                    terminal.warn(f"{child}The model's output is not valid, so it is refused.")
+            case ToolStart(name=name, call=call):
+                terminal.note(f"{child}-> {_excerpt(f'{name} {call.text}')}", "cyan")
+            case ToolEnd(name=name, result=result, error_code=None):
+                terminal.note(f"{child}<- {_excerpt(f'{name}: {result.text}')}")
+                if len(f"{name}: {result.text}") > EXCERPT_LENGTH:  # Their labels may be cut off.
+                    self._show_files(f"{child}   ", result.attachments)
+            case ToolEnd(name=name, result=result, error_code=code):
+                terminal.warn(f"{child}<- {_excerpt(f'{name}: {result.text}')} ({code})")
+            case Custom(name=name, data=data):
+                said = name if data is None else f"{name} {to_json(data)}"
+                terminal.note(f"{child}   {_excerpt(said)}")
+
+    def _show_files(self, margin: str, files: tuple[AttachmentPart, ...]) -> None:
+        for file in files:
+            self._terminal.note(f"{margin}{one_line(file.label)}")
+
+    def _show_ending(self, event: Event) -> None:
+        if isinstance(event, RunFailed):
+            self._end_reply()
+            self._terminal.error(event.error)
+        elif isinstance(event, RunStopped):
+            self._end_reply()
+            self._terminal.warn(f"The turn is {event.status}.")
+
+    async def _show_output(self, event: RunCompleted) -> None:
+        """A plain agent's output is its last reply, which has been shown."""
+        output = await self._store.ledger.whole(event.session_id, event.output)
+        if output.is_json or output.text != self._last_answer:
+            self._answers.write(as_json(output.value) if output.is_json else output.text)
+            self._answers.end_line()
+
+    async def _whole_text(self, event: MessageAdded) -> str:
+        prose = [part for part in event.message.parts if isinstance(part, TextPart)]
+        return "".join([(await self._store.ledger.whole(event.session_id, p)).text for p in prose])
+
+    def _finish_reply(self, text: str) -> None:
+        """Deltas aren't durable, so some or all of the reply may not have been shown."""
+        if text.startswith(self.streamed):
+            self._terminal.write(text.removeprefix(self.streamed))
+        elif text.strip() != self.streamed.strip():
+            self._terminal.end_line()
+            self._terminal.write(text)
+        self._last_answer = text if self._terminal is self._answers else None
+        self._end_reply()
+
+    def _end_reply(self) -> None:
+        self.streamed = ""
+        self._terminal.end_line()
+
+
+def _excerpt(text: str) -> str:
+    return one_line(text, EXCERPT_LENGTH)

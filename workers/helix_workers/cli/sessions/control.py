@@ -1,0 +1,125 @@
+"""`helix sessions stop`, `resume` and `retry`: end a session's run, or start its next."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Annotated, TypeAlias
+
+from cyclopts import Parameter
+
+from helix_temporal import ErrorCode, Run, Session, SessionStatus
+from helix_workers.cli.interactive import stdin
+from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection, refuse_if_option
+from helix_workers.cli.output.costs import describe_usage
+from helix_workers.cli.output.logging import muted
+from helix_workers.cli.output.pending_calls import describe_call, how_to_answer
+from helix_workers.cli.output.run_result import Outcome
+from helix_workers.cli.output.terminal import standard_terminal
+from helix_workers.cli.output.transcript import Transcript
+from helix_workers.cli.sessions.lookup import SessionId, acting_on
+from helix_workers.cli.sessions.reports import report
+from helix_workers.cli.sessions.worker_check import has_worker, how_to_serve, say_nobody_serves
+from helix_workers.cli.signals import until_signalled
+
+Text = Annotated[
+    str | None,
+    Parameter(help="A message to send, or `-` to read it from stdin.", allow_leading_hyphen=True),
+]
+From = Annotated[str | None, Parameter(help="Rewind to this checkpoint first.")]
+
+Start: TypeAlias = Callable[[Session], Awaitable[Run]]
+
+
+def stop(
+    session: SessionId,
+    /,
+    *,
+    cancel: Annotated[bool, Parameter(help="End the turn for good, a paused one too.")] = False,
+    json: AsJson = False,
+    connection: Connection = FROM_ENVIRONMENT,
+) -> None:
+    """Interrupt a session's run, so that it can be resumed."""
+
+    async def halt() -> tuple[bool, SessionStatus]:
+        async with acting_on(session, connection) as (_, handle):
+            stopped = await (handle.cancel() if cancel else handle.interrupt())
+            return stopped, (await handle.info()).status
+
+    stopped, status = until_signalled(halt())
+    if stopped:
+        done, way_on = ("cancelled", "retry") if cancel else ("interrupted", "resume")
+        words = f"The turn is {done}. To go on: {connection.suggest(way_on, session)}"
+    else:
+        advice = " Add --cancel to end its turn." if status is SessionStatus.PAUSED else ""
+        words = f"Nothing is running: the session is {status}.{advice}"
+    report(json, {"session_id": session, "stopped": stopped, "status": status}, words)
+
+
+def resume(
+    session: SessionId,
+    message: Text = None,
+    /,
+    *,
+    checkpoint: From = None,
+    json: AsJson = False,
+    connection: Connection = FROM_ENVIRONMENT,
+) -> int:
+    """Continue an interrupted session, and follow its run."""
+    text = _text(message, "resume")
+    return until_signalled(
+        _follow(session, lambda s: s.resume(text, from_checkpoint=checkpoint), json, connection)
+    )
+
+
+def retry(
+    session: SessionId,
+    message: Text = None,
+    /,
+    *,
+    checkpoint: From = None,
+    json: AsJson = False,
+    connection: Connection = FROM_ENVIRONMENT,
+) -> int:
+    """Try a failed session's turn again, and follow its run."""
+    text = _text(message, "retry")
+    return until_signalled(
+        _follow(session, lambda s: s.retry(text, checkpoint_id=checkpoint), json, connection)
+    )
+
+
+def _text(message: str | None, command: str) -> str | None:
+    refuse_if_option(message or "", f"helix sessions {command}")
+    return stdin.read_all() if message == "-" else message
+
+
+async def _follow(session_id: str, start: Start, json: bool, connection: Connection) -> int:
+    terminal = standard_terminal()
+    shown = terminal.aside() if json else terminal
+    async with acting_on(session_id, connection) as (store, session):
+        before = await session.info()
+        with muted(ErrorCode.FRAMEWORK_NO_WORKER):
+            run = await start(session)
+        is_served = None
+        if before.status is SessionStatus.ACTIVE or (await session.info()).version > before.version:
+            is_served = await has_worker(store, run)
+        elif before.status is SessionStatus.FAILED:
+            retry = connection.suggest("retry", session_id)
+            shown.warn(f"The session is failed, so there is nothing to resume. Try: {retry}")
+        else:
+            shown.warn(f"The session is {before.status}, so there is nothing to resume.")
+        try:
+            if is_served:
+                await Transcript(shown, store).follow(run.events())
+        except asyncio.CancelledError:
+            shown.warn(f"The run goes on. To stop it: {connection.suggest('stop', session_id)}")
+            raise
+        outcome = await Outcome.of(store, run)
+        remedy = await how_to_serve(store, run, connection) if is_served is False else None
+    if is_served and outcome.run.usage.requests:
+        shown.note(describe_usage(outcome.run.usage))
+    if remedy:
+        say_nobody_serves(remedy)
+    if outcome.pending:
+        shown.note("\n".join(map(describe_call, outcome.pending)), "bold")
+        shown.warn(f"Answer with:\n{how_to_answer(session_id, outcome.pending, connection)}")
+    report(json, outcome.as_data() | {"has_worker": is_served}, "")
+    return outcome.exit_status

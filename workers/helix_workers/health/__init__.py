@@ -1,0 +1,1 @@
+"""What a worker tells others of itself: its lease, probes and metrics."""

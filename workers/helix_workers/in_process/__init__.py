@@ -1,0 +1,1 @@
+"""The engine that runs workflows as asyncio tasks, with no server."""

@@ -1,0 +1,148 @@
+"""Who is asking, and which sessions are theirs."""
+
+import hmac
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from typing import Annotated, TypeAlias
+from urllib.parse import unquote
+
+from fastapi import Depends, Request
+
+from helix_temporal import Helix, Session
+from helix_temporal.core import ids
+from helix_temporal.core.deployment import no_worker, unknown_agent
+from helix_temporal.core.errors import (
+    ErrorCode,
+    HelixError,
+    InvalidInputError,
+    SessionNotFoundError,
+)
+from helix_temporal.core.serialization import to_bytes
+from helix_temporal.core.session.records import SessionRecord
+from helix_temporal.maybe_await import settled
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Someone who sees the sessions of one owner, or with `None` all of them and the deploys."""
+
+    owner: str | None
+
+
+OPERATOR = Caller(None)
+
+Identity: TypeAlias = Caller | str | None
+Authenticate: TypeAlias = Callable[[Request], Awaitable[Identity] | Identity]
+"""Gives the owner that a request speaks for, or `OPERATOR`. `None` refuses it."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """What the routes of one app share."""
+
+    helix: Callable[[], Helix]
+    authenticate: Authenticate | None
+    token: str | None
+    temporal_ui: str | None
+    agents: Collection[str] | None
+
+    async def caller(self, request: Request) -> Caller:
+        """The token is the operator's. With neither it nor a hook, so is everyone."""
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if self.token is None and self.authenticate is None:
+            return OPERATOR
+        is_bearer = self.token is not None and scheme.lower() == "bearer"
+        if is_bearer and hmac.compare_digest(to_bytes(given), to_bytes(self.token or "")):
+            return OPERATOR
+        found = await settled(self.authenticate(request)) if self.authenticate else None
+        if isinstance(found, Caller):
+            return found
+        if isinstance(found, str) and found:
+            return Caller(found)
+        raise HelixError("This request needs credentials.", ErrorCode.VALIDATION_UNAUTHENTICATED)
+
+
+@dataclass(frozen=True)
+class Access:
+    """The client, as one caller may use it."""
+
+    helix: Helix
+    owner: str | None
+    site: Site
+
+    async def find(self, session_id: str) -> SessionRecord | None:
+        """A session's record, if it exists. Another owner's, or another app's, is not found."""
+        self.helix.store.limits.check_id("A session id", session_id)
+        record = await self.helix.store.ledger.find(session_id)
+        if record and (record.app != self.helix.app or self.owner not in (None, record.owner)):
+            raise _not_found(session_id)
+        return record
+
+    async def agents(self) -> list[str]:
+        """The agents that owners may start. A child's parent may be what guards it."""
+        if self.site.agents is not None:
+            return sorted(self.site.agents)
+        serving = (await self.helix.store.deployments.load(self.helix.app)).serving
+        return sorted(
+            {a for version in serving for a in version.routes if a not in version.children}
+        )
+
+    async def admit(self, agent: str | None, session_id: str | None) -> None:
+        """Refuse a request that would use another's session, or create one that it shouldn't."""
+        if session_id is not None and await self.find(session_id):
+            return
+        if session_id in (".", "..") or ids.is_child_id(session_id or ""):
+            raise InvalidInputError(f"The session id {session_id!r} is reserved. Choose another.")
+        if (
+            agent is not None
+            and self.owner is not None
+            and agent not in (known := await self.agents())
+        ):
+            raise unknown_agent(agent, known) if known else no_worker(self.helix.app)
+
+    async def record(self, session_id: str) -> SessionRecord:
+        """`find`, for a session that must exist."""
+        if record := await self.find(session_id):
+            return record
+        raise _not_found(session_id)
+
+
+def unescape(segment: str) -> str:
+    """An id from a path, where routing has left it escaped."""
+    try:
+        return unquote(segment, errors="surrogatepass")
+    except UnicodeDecodeError:
+        raise _not_found(segment) from None
+
+
+def _not_found(session_id: str) -> HelixError:
+    return SessionNotFoundError(f"There is no session {session_id!r}.")
+
+
+async def _access(request: Request) -> Access:
+    site: Site = request.app.state.site
+    return Access(site.helix(), (await site.caller(request)).owner, site)
+
+
+Asking = Annotated[Access, Depends(_access)]
+
+
+async def _operator(access: Asking) -> Helix:
+    if access.owner is not None:
+        raise HelixError("Only an operator may do this.", ErrorCode.VALIDATION_FORBIDDEN)
+    return access.helix
+
+
+async def _record(session_id: str, access: Asking) -> SessionRecord:
+    return await access.record(unescape(session_id))
+
+
+Operating = Annotated[Helix, Depends(_operator)]
+Record = Annotated[SessionRecord, Depends(_record)]
+
+
+async def _session(record: Record, access: Asking) -> Session:
+    return access.helix.session(record.id)
+
+
+Owned = Annotated[Session, Depends(_session)]

@@ -1,0 +1,119 @@
+"""JSON as the server sends it, and errors with our codes."""
+
+import json
+import logging
+from base64 import b64encode
+from datetime import datetime
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from helix_temporal.core.errors import ErrorCode, Failure, HelixError
+from helix_temporal.core.redaction import describe
+
+logger = logging.getLogger("helix.server")
+
+_STATUSES = {
+    ErrorCode.VALIDATION_UNAUTHENTICATED: 401,
+    ErrorCode.VALIDATION_FORBIDDEN: 403,
+    ErrorCode.VALIDATION_LIMIT_EXCEEDED: 413,
+    ErrorCode.VALIDATION_UNKNOWN_AGENT: 404,
+    ErrorCode.STATE_CHECKPOINT_FOREIGN: 404,
+    ErrorCode.STATE_STORE_UNAVAILABLE: 503,
+    ErrorCode.FRAMEWORK_NO_WORKER: 503,
+    ErrorCode.FRAMEWORK_TEMPORAL_UNAVAILABLE: 503,
+    **dict.fromkeys(
+        (
+            ErrorCode.STATE_INVALID,
+            ErrorCode.STATE_HISTORY_INCOMPLETE,
+            ErrorCode.STATE_FORMAT_TOO_NEW,
+        ),
+        500,
+    ),
+}
+
+
+class Problem(BaseModel):
+    """The body of every error."""
+
+    error: Failure
+
+
+def dumps(value: Any) -> str:
+    """Compact JSON that any parser reads, whatever strings and numbers `value` holds."""
+    options: dict[str, Any] = {"separators": (",", ":"), "default": _plain}
+    try:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False, **options)
+        text.encode()
+    except ValueError:  # A lone surrogate, which is escaped, or a NaN, which becomes null.
+        return json.dumps(json.loads(json.dumps(value, **options), parse_constant=lambda _: None))
+    return text
+
+
+class Json(JSONResponse):
+    """Routes return this themselves: FastAPI's own writer would refuse lone surrogates."""
+
+    def render(self, content: Any) -> bytes:
+        return dumps(content).encode()
+
+
+def problem(error: HelixError, status: int | None = None) -> Json:
+    """The response for an error."""
+    code = error.code
+    usual = (
+        404
+        if code.endswith("not_found")
+        else {"state": 409, "validation": 422}.get(code.category, 500)
+    )
+    status = status or _STATUSES.get(code, usual)
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    return Json(Problem(error=error.failure), status, headers)
+
+
+def answer_errors(app: FastAPI) -> None:
+    """Have whatever a route raises come out as a `Problem`."""
+
+    def answer(request: Request, error: Exception) -> Json:
+        match error:
+            case HelixError():
+                return problem(error)
+            case RequestValidationError():
+                first = error.errors()[0]
+                where = ".".join(map(str, first["loc"]))
+                return problem(HelixError(f"{where}: {first['msg']}.", ErrorCode.VALIDATION_ERROR))
+            case HTTPException(status_code=status):
+                codes = {
+                    401: ErrorCode.VALIDATION_UNAUTHENTICATED,
+                    403: ErrorCode.VALIDATION_FORBIDDEN,
+                    413: ErrorCode.VALIDATION_LIMIT_EXCEEDED,
+                }
+                response = problem(
+                    HelixError(str(error.detail), codes.get(status, ErrorCode.VALIDATION_ERROR)),
+                    status,
+                )
+                response.headers.update(error.headers or {})
+                return response
+        logger.error("A request failed: %s", describe(error))
+        return problem(HelixError("The server met an unexpected error. Its log has the cause."))
+
+    for kind in (HelixError, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, answer)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, BaseModel):
+        # What only a provider understands, such as a signature, is of no use to a front end.
+        return {
+            name: field
+            for name, field in value
+            if name != "provider" and field is not None and (field or name != "attachments")
+        }
+    if isinstance(value, bytes):
+        return b64encode(value).decode()
+    if isinstance(value, datetime):
+        return value.isoformat()
+    raise TypeError(f"{type(value).__name__} is not JSON.")

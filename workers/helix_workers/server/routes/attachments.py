@@ -1,0 +1,100 @@
+"""Attachments over HTTP: they come in as base64, and go out as links to this route."""
+
+import re
+from base64 import b64decode
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.parse import unquote_to_bytes
+
+from fastapi import APIRouter, Request, Response
+
+from helix_temporal import Attachment
+from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
+from helix_temporal.core.messages import AttachmentPart
+from helix_temporal.core.serialization import to_bytes
+from helix_temporal.core.session import blob_refs, media_types
+from helix_temporal.core.session.records import Side
+from helix_temporal.stores.keys import escape
+from helix_workers.server.auth import Access, Asking, Record
+
+router = APIRouter(tags=["reading"])
+
+_LINK = re.compile(r"/api/sessions/[^/]+/attachments/([0-9a-f]{64})$")
+
+
+@router.get("/sessions/{session_id}/attachments/{digest}", response_class=Response)
+async def get_attachment(record: Record, access: Asking, digest: str) -> Response:
+    """The bytes behind an attachment's `ref`. All but a raster image is a download."""
+    _, data = await _stored(access, record.id, digest)
+    # The stated type is not believed: a browser must never run what a user or a tool sent.
+    kind = media_types.sniff(data) or media_types.UNKNOWN
+    is_image = kind.startswith("image/")
+    headers = {
+        "Content-Disposition": "inline" if is_image else "attachment",
+        "Content-Security-Policy": "default-src 'none'; sandbox",
+        "X-Content-Type-Options": "nosniff",
+        "Cache-Control": "private, no-store",
+    }
+    return Response(data, headers=headers, media_type=kind if is_image else media_types.UNKNOWN)
+
+
+@dataclass(frozen=True)
+class Links:
+    """Makes the paths of a session's attachments."""
+
+    root: str
+    """Where the app is mounted."""
+    session_id: str
+
+    @classmethod
+    def of(cls, request: Request, session_id: str) -> Self:
+        return cls(request.scope.get("root_path", ""), session_id)
+
+    def to(self, part: AttachmentPart) -> str:
+        """The path of a preview's bytes."""
+        assert part.ref
+        return f"{self.root}/api/sessions/{escape(self.session_id)}/attachments/{part.ref.digest}"
+
+    def listed(self, parts: tuple[AttachmentPart, ...]) -> list[dict[str, Any]]:
+        """A result's attachments, for which neither protocol has a place but its metadata."""
+        return [
+            {"name": p.name, "mediaType": p.media_type, "size": p.size, "url": self.to(p)}
+            for p in parts
+        ]
+
+
+def from_base64(encoded: str | bytes, media_type: str, name: str) -> Attachment:
+    """A file that a request holds."""
+    try:
+        data = b64decode(encoded, validate=True)
+    except ValueError:
+        raise InvalidInputError(f"The data of attachment {name!r:.100} is not base64.") from None
+    return Attachment(data, media_type, name)
+
+
+async def from_url(
+    access: Access, session_id: str, url: str, media_type: str | None, name: str
+) -> Attachment:
+    """The file in a data URL, or the one in the session's store that a link of ours names."""
+    if url[:5].lower() == "data:":
+        head, _, body = url[5:].partition(",")
+        media_type = media_type or head.partition(";")[0] or "text/plain"
+        data = unquote_to_bytes(to_bytes(body))
+        make = from_base64 if head.lower().endswith(";base64") else Attachment
+        return make(data, media_type, name)
+    if (link := _LINK.search(url)) and await access.find(session_id):
+        stored_type, data = await _stored(access, session_id, link[1])
+        return Attachment(data, stored_type, name)
+    raise InvalidInputError(
+        f"Attachment {name!r:.100} is not in the request, and Helix fetches no URL. Send its "
+        "bytes, or a data URL."
+    )
+
+
+async def _stored(access: Access, session_id: str, digest: str) -> tuple[str, bytes]:
+    found = await access.helix.store.ledger.raw_records(session_id, Side.BLOB, [digest])
+    try:
+        return blob_refs.attachment_in(found[digest])
+    except (KeyError, ValueError):
+        message = f"Session {session_id!r} has no such attachment."
+        raise HelixError(message, ErrorCode.STATE_FILE_NOT_FOUND) from None

@@ -1,0 +1,177 @@
+"""The routes that read sessions."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from helix_temporal import PendingCall, SessionStatus
+from helix_temporal.core.errors import ErrorCode, HelixError
+from helix_temporal.core.messages import Output
+from helix_temporal.core.session import blob_refs
+from helix_temporal.core.session.records import Log, Side
+from helix_temporal.json_values import to_data
+from helix_temporal.stores.queries.event_feed import Cursor
+from helix_temporal.stores.queries.usage import UsageReport
+from helix_temporal.stores.queries.views import (
+    QueuedMessage,
+    RunInfo,
+    SessionSummary,
+    pending_calls,
+)
+from helix_temporal.workspaces.changes import FileChange, FileInfo
+from helix_workers.server.auth import Asking, Owned, Record
+from helix_workers.server.responses import Json
+from helix_workers.server.schemas import About, Mark, Page, Result, Snapshot
+
+router = APIRouter(tags=["reading"])
+
+Count = Annotated[int, Query(ge=1, le=1000)]
+Index = Annotated[int, Query(ge=0, le=2**31)]
+
+
+@router.get("/about", response_model=About)
+async def about(access: Asking) -> Json:
+    """The app, and the agents that can be started."""
+    helix, ui, is_operator = access.helix, access.site.temporal_ui, access.owner is None
+    agents = await access.agents()
+    link = f"{ui.rstrip('/')}/namespaces/{helix.temporal.namespace}/workflows/" if ui else None
+    return Json(
+        About(
+            app=helix.app,
+            agents=agents,
+            is_operator=is_operator,
+            temporal_ui=link if is_operator else None,
+        )
+    )
+
+
+@router.get("/sessions", response_model=list[SessionSummary])
+async def list_sessions(
+    access: Asking,
+    agent: str | None = None,
+    status: SessionStatus | None = None,
+    search: str = "",
+    limit: Count = 50,
+    after: str | None = None,
+) -> Json:
+    """Your sessions, newest first. For more, pass the last `cursor` as `after`."""
+    return Json(
+        await access.helix.sessions(
+            agent=agent, status=status, owner=access.owner, search=search, limit=limit, after=after
+        )
+    )
+
+
+@router.get("/pending", response_model=list[PendingCall])
+async def list_pending(access: Asking, limit: Count = 100) -> Json:
+    """What waits for a person, in your newest sessions. Answer each at its `session_id`."""
+    store, waiting = access.helix.store, []
+    for status in (SessionStatus.PAUSED, SessionStatus.ACTIVE):
+        for listed in await store.list_sessions(
+            app=access.helix.app, owner=access.owner, status=status, children=True, limit=limit
+        ):
+            if record := await store.ledger.find(listed.id):
+                own = (
+                    each for each in record.head.pending(record.id) if each.session_id == record.id
+                )
+                waiting += await pending_calls(store.ledger, own)
+    return Json(waiting[:limit])
+
+
+@router.get("/sessions/{session_id}", response_model=Snapshot)
+async def get_session(record: Record, access: Asking, limit: Count = 100) -> Json:
+    """The session with its last messages, and the cursor from which its events carry on."""
+    store, offset = access.helix.store, max(record.head.message_count - limit, 0)
+    return Json(
+        Snapshot(
+            session=await store.describe(record),
+            offset=offset,
+            messages=await store.history.read(record, offset, whole=False),
+            cursor=str(Cursor(record.incarnation, record.lengths[Log.EVENTS])),
+        )
+    )
+
+
+@router.get("/sessions/{session_id}/messages", response_model=Page)
+async def list_messages(
+    record: Record, access: Asking, offset: Index = 0, limit: Count = 100, whole: bool = False
+) -> Json:
+    """A page of the history. Large parts are previews, unless `whole`."""
+    store = access.helix.store
+    messages = await store.get_messages(record.id, offset=offset, limit=limit, previews=not whole)
+    return Json(Page(offset=offset, messages=messages))
+
+
+@router.get("/sessions/{session_id}/blobs/{digest}", response_model=Output)
+async def get_blob(record: Record, access: Asking, digest: str) -> Json:
+    """The whole text behind a preview's `ref`."""
+    found = await access.helix.store.ledger.raw_records(record.id, Side.BLOB, [digest])
+    try:
+        text = blob_refs.text_of(found[digest])
+    except (KeyError, ValueError):
+        message = f"Session {record.id!r} has no such part."
+        raise HelixError(message, ErrorCode.STATE_FILE_NOT_FOUND) from None
+    return Json({"text": text}, headers={"Cache-Control": "private, no-store"})
+
+
+@router.get("/sessions/{session_id}/runs", response_model=list[RunInfo])
+async def list_runs(session: Owned) -> Json:
+    """Every run, oldest first."""
+    return Json(await session.runs())
+
+
+@router.get("/sessions/{session_id}/usage", response_model=UsageReport)
+async def get_usage(session: Owned, last: Annotated[int, Query(ge=0, le=1000)] = 100) -> Json:
+    """Tokens and cost: in all, and of the `last` runs and children."""
+    return Json(await session.usage(last=last))
+
+
+@router.get("/sessions/{session_id}/runs/{run_id}/result", response_model=Result)
+async def get_result(session: Owned, access: Asking, run_id: str) -> Json:
+    """Wait for a run to end."""
+    result = await (await session.run(run_id)).result()
+    output = to_data("The output", result.output, access.helix.store.limits)
+    return Json(Result(**vars(result) | {"output": output}))
+
+
+@router.get("/sessions/{session_id}/checkpoints", response_model=list[Mark])
+async def list_checkpoints(session: Owned, rolled_back: bool = False) -> Json:
+    """The checkpoints of the live history, oldest first. With `rolled_back`, the others too."""
+    live = await session.checkpoints()
+    wanted = await session.checkpoints(rolled_back=True) if rolled_back else live
+    kept = {each.id for each in live}
+    return Json([Mark.of(each, rolled_back=each.id not in kept) for each in wanted])
+
+
+@router.get("/sessions/{session_id}/children", response_model=list[SessionSummary])
+async def list_children(session: Owned) -> Json:
+    """Every child that it has had. Each is a session too."""
+    return Json(await session.children())
+
+
+@router.get("/sessions/{session_id}/queue", response_model=list[QueuedMessage])
+async def list_queue(session: Owned) -> Json:
+    """The messages that wait their turn."""
+    return Json(await session.queued())
+
+
+@router.get("/sessions/{session_id}/files", response_model=list[FileInfo])
+async def list_files(session: Owned, checkpoint_id: str | None = None) -> Json:
+    """The workspace, now or at a checkpoint."""
+    return Json(await session.files(checkpoint_id))
+
+
+@router.get("/sessions/{session_id}/file", response_class=Response)
+async def read_file(session: Owned, path: str, checkpoint_id: str | None = None) -> Response:
+    """A file's bytes, as a download: a browser must never run what a tool wrote."""
+    headers = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff"}
+    content = await session.read_file(path, checkpoint_id)
+    return Response(content, headers=headers, media_type="application/octet-stream")
+
+
+@router.get("/sessions/{session_id}/diff", response_model=list[FileChange])
+async def diff(
+    session: Owned, from_checkpoint_id: str, to_checkpoint_id: str | None = None
+) -> Json:
+    """How the files changed from one checkpoint to another, or to the present."""
+    return Json(await session.diff(from_checkpoint_id, to_checkpoint_id))

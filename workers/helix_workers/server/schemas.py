@@ -1,0 +1,198 @@
+"""What requests may say, and the answers that the SDK has no model for."""
+
+from datetime import datetime
+from itertools import islice
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    model_validator,
+)
+
+from helix_temporal import AnswerStatus, Checkpoint, Failure, Message, PendingCall, Run, Usage
+from helix_temporal.core.rules.inbox import IfBusy
+from helix_temporal.core.session.records import CheckpointKind, RunStatus
+from helix_temporal.stores.queries.views import SessionInfo
+from helix_workers.server.routes.attachments import from_base64
+
+
+class Body(BaseModel):
+    """A request's body. A field that isn't known is a mistake, or a forgery."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_few_strays(cls, given: Any) -> Any:
+        """Each unknown field costs an error, and only the first is reported."""
+        if not isinstance(given, dict):
+            return given
+        known = {name: given[name] for name in cls.model_fields if name in given}
+        return known | dict(islice(given.items(), len(known) + 1))
+
+
+class File(Body):
+    """An attachment, with its `data` in base64."""
+
+    data: str
+    media_type: str
+    name: str = ""
+
+
+# With a discriminator, an error names what is wrong with a file, and not that it is no string.
+_Text = Annotated[str, Tag("text")]
+_Attached = Annotated[File, AfterValidator(lambda f: from_base64(f.data, f.media_type, f.name))]
+_Item = Annotated[
+    _Text | Annotated[_Attached, Tag("file")],
+    Discriminator(lambda given: "file" if isinstance(given, dict) else "text"),
+]
+Prompt = Annotated[
+    _Text | Annotated[list[_Item], Field(fail_fast=True), Tag("list")],
+    Discriminator(lambda given: "list" if isinstance(given, list) else "text"),
+]
+"""Text, or a list of texts and files. Once it is validated, it is the SDK's `Prompt`."""
+
+
+class Versioned(Body):
+    expected_version: int | None = None
+
+
+class Say(Versioned):
+    message: Prompt
+    idempotency_key: str | None = None
+    if_busy: IfBusy = "error"
+
+
+class Execute(Say):
+    agent: str
+    session_id: str | None = None
+    state: dict[str, Any] | None = None
+    """Only an operator may set it: tools trust the state."""
+
+
+class Answer(Body):
+    call_id: str
+    result: Any = None
+    error: str | None = None
+
+
+class Decision(Body):
+    call_id: str
+    approved: bool
+    reason: str | None = None
+
+
+class Stop(Body):
+    run_id: str | None = None
+
+
+class Resume(Versioned):
+    message: Prompt | None = None
+    from_checkpoint: str | None = None
+
+
+class Retry(Versioned):
+    message: Prompt | None = None
+    checkpoint_id: str | None = None
+
+
+class Edit(Versioned):
+    message_index: int
+    text: Prompt
+
+
+class Rewind(Versioned):
+    checkpoint_id: str
+
+
+class Branch(Body):
+    checkpoint_id: str | None = None
+    message_index: int | None = None
+    session_id: str | None = None
+
+
+class Started(BaseModel):
+    """A run that is stored, and goes on whatever becomes of the connection."""
+
+    session_id: str
+    run_id: str
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        return cls(session_id=run.session_id, run_id=run.id)
+
+
+class Answered(BaseModel):
+    status: AnswerStatus
+    run: Started | None = None
+
+
+class Changed(BaseModel):
+    """Whether there was anything to stop, withdraw or delete."""
+
+    changed: bool
+
+
+class Undo(BaseModel):
+    undo_checkpoint_id: str
+
+
+class Result(BaseModel):
+    status: RunStatus
+    output: Any = None
+    error: Failure | None = None
+    pending: list[PendingCall]
+    usage: Usage
+
+
+class Page(BaseModel):
+    """Messages from the index `offset`. A part with a `ref` is a preview."""
+
+    offset: int
+    messages: list[Message]
+
+
+class Snapshot(Page):
+    """A session at one moment, with its last messages. Events carry on after `cursor`."""
+
+    session: SessionInfo
+    cursor: str
+
+
+class Mark(BaseModel):
+    """A checkpoint."""
+
+    id: str
+    kind: CheckpointKind
+    run_id: str | None = None
+    created_at: datetime
+    message_count: int
+    has_files: bool
+    rolled_back: bool
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, *, rolled_back: bool) -> Self:
+        return cls(
+            id=checkpoint.id,
+            kind=checkpoint.kind,
+            run_id=checkpoint.run_id,
+            created_at=checkpoint.created_at,
+            message_count=checkpoint.message_count,
+            has_files=checkpoint.head.workspace is not None,
+            rolled_back=rolled_back,
+        )
+
+
+class About(BaseModel):
+    """What a front end needs to know first."""
+
+    app: str
+    agents: list[str]
+    is_operator: bool
+    temporal_ui: str | None = None
+    """Append a workflow id for its page in Temporal's UI."""

@@ -1,0 +1,1 @@
+"""Serves agents on a Temporal worker."""

@@ -1,0 +1,140 @@
+"""The plugin that makes any Temporal worker serve agents."""
+
+import asyncio
+import dataclasses
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import timedelta
+from typing import Unpack
+
+from temporalio.client import Client
+from temporalio.plugin import SimplePlugin
+from temporalio.runtime import Runtime
+from temporalio.worker import Worker, WorkerConfig
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+from helix_activities import Activities, Host, Timing
+from helix_activities.runtime.metrics import Meters
+from helix_temporal import Agent, InputLimits
+from helix_temporal.client.services import StoreOptions, open_store, settings_of
+from helix_temporal.codec import require_codec
+from helix_temporal.core.deployment import Version
+from helix_temporal.core.ids import short_hash
+from helix_temporal.engine.dispatcher import Link
+from helix_temporal.engine.temporal import TemporalEngine
+from helix_workers.health.lease import in_background, present
+from helix_workers.reconciler import Reconciler
+from helix_workers.versions import code_version, describe_version, manifest_of
+from helix_workflows import DeadlineWorkflow, TurnWorkflow
+
+logger = logging.getLogger("helix.worker")
+
+PASSED_THROUGH = ("helix_temporal", "helix_workflows", "helix_workers", "pydantic", "pydantic_core")
+HEARTBEAT_THROTTLE = timedelta(seconds=1)
+STICKY_TIMEOUT = timedelta(seconds=2)
+"""How long a workflow waits for the worker that has it cached, which may be dead."""
+
+
+def passing_through(runner: SandboxedWorkflowRunner) -> SandboxedWorkflowRunner:
+    """For an application's own workflows, which would otherwise import all of Helix anew."""
+    restrictions = runner.restrictions.with_passthrough_modules(*PASSED_THROUGH)
+    return dataclasses.replace(runner, restrictions=restrictions)
+
+
+class HelixPlugin(SimplePlugin):
+    """Pass it in a worker's `plugins=`. New runs then go to that worker's task queue.
+
+    On a queue that a tool names as its `task_queue`, the worker runs only those calls.
+    """
+
+    def __init__(
+        self,
+        agents: Sequence[Agent] | Host,
+        *,
+        version: str | None = None,
+        timing: Timing | None = None,
+        **options: Unpack[StoreOptions],
+    ) -> None:
+        super().__init__("helix-temporal")
+        self.host = agents if isinstance(agents, Host) else Host(agents, timing or Timing())
+        self.ready = asyncio.Event()
+        """Set once clients can start runs on the worker."""
+        self.served: Version | None = None
+        """What the worker has registered."""
+        self._app = settings_of(options).app
+        self._version_name = version
+        self._options = options
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        require_codec(config["client"])
+        runtime = config["client"].service_client.config.runtime or Runtime.default()
+        self.host.meters = Meters(runtime.metric_meter, self.host.agents)
+        activities = Activities(self.host)
+        if config["task_queue"] in self.host.tool_queues:
+            config["activities"] = [*config.get("activities", ()), activities.run_tool_call]
+        else:
+            config["activities"] = [*config.get("activities", ()), *activities.all]
+            config["workflows"] = [*config.get("workflows", ()), TurnWorkflow]
+        config["max_heartbeat_throttle_interval"] = min(
+            config["max_heartbeat_throttle_interval"],
+            HEARTBEAT_THROTTLE,
+            timedelta(seconds=self.host.timing.heartbeat_timeout / 4),
+        )
+        config["sticky_queue_schedule_to_start_timeout"] = min(
+            config["sticky_queue_schedule_to_start_timeout"], STICKY_TIMEOUT
+        )
+        if isinstance(runner := config.get("workflow_runner"), SandboxedWorkflowRunner):
+            config["workflow_runner"] = passing_through(runner)
+        return config
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        host, queue = self.host, worker.task_queue
+        async with AsyncExitStack() as stack:
+            store = await stack.enter_async_context(open_store(self._options))
+            await stack.enter_async_context(host.opened())
+            served = None if queue in host.tool_queues else self._describe(queue, store.limits)
+            # A named version's runs go on wherever the operator has cut over to.
+            pinned = served.routes if served and not served.named else None
+            host.link = Link(TemporalEngine(worker.client), store, self._app, pinned)
+            host.link.observers.append(host.meters.count)
+            if served:
+                host.routes = served.routes
+                await host.resolve_models()
+            if served and served.named:
+                await store.deployments.admit(
+                    self._app, served.name, manifest_of(host.agents.values())
+                )
+            await stack.enter_async_context(present(store.deployments, queue))
+            if served:
+                current = (await store.deployments.register(self._app, served)).current
+                if current != served.name and not served.private:
+                    level = logging.INFO if served.named else logging.WARNING
+                    logger.log(level, "New runs go to version %r, not to this worker.", current)
+                await stack.enter_async_context(self._serving_deadlines())
+                await stack.enter_async_context(in_background(Reconciler(host, served).run()))
+            self.served = served
+            self.ready.set()
+            await next(worker)
+
+    @asynccontextmanager
+    async def _serving_deadlines(self) -> AsyncIterator[None]:
+        link = self.host.link
+        # A plugin on the client is given to each of its workers, and this one must not get us.
+        config = link.engine.temporal.config(active_config=True) | {"plugins": []}
+        worker = Worker(
+            Client(**config),
+            task_queue=await link.deadline_queue(self._app),
+            workflows=[DeadlineWorkflow],
+            activities=[Activities(self.host).expire_call],
+            max_cached_workflows=0,
+        )
+        async with worker:
+            yield
+
+    def _describe(self, queue: str, limits: InputLimits) -> Version:
+        if self._version_name is not None:
+            limits.check_id("A version", self._version_name)
+            return describe_version(self.host, self._version_name, queue, named=True)
+        name = f"{code_version(self.host.agents.values())}-{short_hash(queue, 6)}"
+        return describe_version(self.host, name, queue, named=False)

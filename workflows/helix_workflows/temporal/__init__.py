@@ -1,0 +1,1 @@
+"""The workflows, as a Temporal worker registers them."""
