@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from helix_temporal import Agent
-from helix_temporal.core.session.records import Side
+from helix_temporal.core.session.records import RecordKind
 from helix_temporal.stores import keys
 from helix_temporal.testing import ScriptedModel, call
 from helix_temporal.workspaces import write_file
@@ -30,7 +30,9 @@ def agent_for(layout):
 
 
 async def stored_bytes(helix, session_id):
-    blobs = await helix.store.ledger.backend.list_records(keys.session_key(session_id), Side.BLOB)
+    blobs = await helix.store.transactor.backend.list_records(
+        keys.session_key(session_id), RecordKind.BLOB
+    )
     return sum(map(len, blobs.values()))
 
 

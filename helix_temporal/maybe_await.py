@@ -7,6 +7,6 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-async def settled(value: Awaitable[T] | T) -> T:
+async def maybe_await(value: Awaitable[T] | T) -> T:
     """`value`, awaited if it has to be."""
     return await value if isawaitable(value) else value

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import aclosing, suppress
 
-from helix_activities.runtime.worker_context import Host
+from helix_activities.runtime.worker_context import WorkerContext
 from helix_temporal.client.send import send
 from helix_temporal.core import ids
 from helix_temporal.core.activity_payloads import AgentInput, AgentResult
@@ -19,30 +19,30 @@ ATTENDANCE = 5.0
 LARGEST_OUTPUT = MIB // 4
 
 
-async def run_agent(host: Host, request: AgentInput) -> AgentResult | SessionRecord:
+async def run_agent(worker: WorkerContext, request: AgentInput) -> AgentResult | SessionRecord:
     """Start the turn if need be. Gives how it ended, or its session if it is still going on."""
-    link, session_id = host.link, request.session_id
+    dispatcher, session_id = worker.dispatcher, request.session_id
     first = await send(
-        link, session_id, request.agent, request.message, key=request.idempotency_key
+        dispatcher, session_id, request.agent, request.message, key=request.idempotency_key
     )
-    ledger = host.store.ledger
-    session = await ledger.load(session_id)
+    transactor = worker.store.transactor
+    session = await transactor.load(session_id)
     with suppress(TimeoutError):
         async with (
             asyncio.timeout(ATTENDANCE),
-            aclosing(changes(ledger, session, keys.status_topic(session_id))) as records,
+            aclosing(changes(transactor, session, keys.status_topic(session_id))) as records,
         ):
             async for session in records:
-                if run := await _last_run(host, session, first.id):
-                    return await _result(host, session_id, run)
+                if run := await _last_run(worker, session, first.id):
+                    return await _result(worker, session_id, run)
                 if not session.is_executing:
                     break
     return session
 
 
-async def _last_run(host: Host, session: SessionRecord, run_id: str) -> RunRecord | None:
+async def _last_run(worker: WorkerContext, session: SessionRecord, run_id: str) -> RunRecord | None:
     """The run that ended the turn, through any suspensions."""
-    run = await host.store.run_record(session, run_id)
+    run = await worker.store.run_record(session, run_id)
     index = ranges.index_of(session.head.runs, run.number)
     later = (
         ranges.positions(ranges.cut(session.head.runs, index + 1))
@@ -50,14 +50,14 @@ async def _last_run(host: Host, session: SessionRecord, run_id: str) -> RunRecor
         else iter(())
     )
     while run.status.is_suspended and (number := next(later, None)) is not None:
-        run = await host.store.run_record(session, ids.run_id(session, number))
+        run = await worker.store.run_record(session, ids.run_id(session, number))
     if index is None:
         return replace(run, status=RunStatus.ROLLED_BACK, output=None)
     return None if run.status is RunStatus.RUNNING or run.status.is_suspended else run
 
 
-async def _result(host: Host, session_id: str, run: RunRecord) -> AgentResult:
+async def _result(worker: WorkerContext, session_id: str, run: RunRecord) -> AgentResult:
     output = run.output
     if output and output.ref and output.ref.size <= LARGEST_OUTPUT:
-        output = await host.store.ledger.whole(session_id, output)
+        output = await worker.store.transactor.whole(session_id, output)
     return AgentResult(session_id=session_id, status=run.status, output=output, error=run.error)

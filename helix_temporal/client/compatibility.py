@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.core.session.head import Call
-from helix_temporal.core.transaction.commit import Commit
-from helix_temporal.engine.dispatcher import Link
+from helix_temporal.core.transaction.commit import Transaction
+from helix_temporal.engine.dispatcher import Dispatcher
 
 
-async def check_resumable(link: Link, draft: Commit, calls: Sequence[Call]) -> None:
+async def check_resumable(dispatcher: Dispatcher, tx: Transaction, calls: Sequence[Call]) -> None:
     """The session stays as it is, to be answered after a rollback or a mended deploy."""
-    session, deployments = draft.before, link.store.deployments
+    session, deployments = tx.before, dispatcher.store.deployments
     if session.is_executing:
         return
     deployment = await deployments.load(session.app)
@@ -31,10 +31,10 @@ async def check_resumable(link: Link, draft: Commit, calls: Sequence[Call]) -> N
             f"Tool {gone!r} is gone from {where}. Bring it back, deny the call, or send a message.",
             ErrorCode.STATE_TOOL_GONE,
         )
-    if agent.state_schema and draft.head.state:
+    if agent.state_schema and tx.head.state:
         from helix_temporal.json_schema import misfit  # It is slow to import.
 
-        if problem := misfit(agent.state_schema, draft.state(draft.head.state)):
+        if problem := misfit(agent.state_schema, tx.state(tx.head.state)):
             raise HelixError(
                 f"The state doesn't fit {where}: {problem}. Give the agent upgrade_state=.",
                 ErrorCode.STATE_SCHEMA_MISMATCH,

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from helix_temporal.client.diagnosis import LiveRun, StuckRun, diagnose
 from helix_temporal.core.deployment import Deployment, Stage, Version, deploy_refused
 from helix_temporal.core.serialization import Frozen
-from helix_temporal.engine.dispatcher import Link
+from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.engine.temporal import reaching_temporal
 
 POLL_INTERVAL = 0.25
@@ -54,13 +54,13 @@ class Drain(Frozen):
 class Deploys:
     """`helix.deploy`. A command that can't be carried out raises `state_deploy_refused`."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._records = link.store.deployments
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._records = dispatcher.store.deployments
 
     async def status(self) -> DeployStatus:
         """Each version, with its live workers, its runs and its backlog."""
-        deployment, runs = await self._records.load(self._link.app), await self.runs()
+        deployment, runs = await self._records.load(self._dispatcher.app), await self.runs()
         with reaching_temporal():
             versions = [await self._status(deployment, v, runs) for v in deployment.versions]
         return DeployStatus(
@@ -72,14 +72,14 @@ class Deploys:
 
     async def runs(self, version: str | None = None) -> list[LiveRun]:
         """The runs that are executing, on one version or on any."""
-        runs = map(LiveRun.of, await self._link.store.executing(self._link.app))
+        runs = map(LiveRun.of, await self._dispatcher.store.executing(self._dispatcher.app))
         return [run for run in runs if version in (None, run.version)]
 
     async def cutover(self, version: str, *, wait: float = 0) -> None:
         """Send new and resumed runs to `version`, which must have a worker within `wait` s."""
         deadline = time.monotonic() + wait
         while True:
-            deployment = await self._records.load(self._link.app)
+            deployment = await self._records.load(self._dispatcher.app)
             target = deployment.find(version)
             if target and await self._records.is_served(target.task_queue):
                 break
@@ -87,13 +87,13 @@ class Deploys:
                 name = deployment.version(version).name
                 raise deploy_refused(f"Version {name!r} has no live worker. Start one first.")
             await asyncio.sleep(POLL_INTERVAL)
-        await self._records.change(self._link.app, lambda d: d.cut_over(version))
+        await self._records.change(self._dispatcher.app, lambda d: d.cut_over(version))
 
     async def rollback(self) -> str:
         """Cut over to the version that was current before. Gives its name."""
-        previous = (await self._records.load(self._link.app)).previous
+        previous = (await self._records.load(self._dispatcher.app)).previous
         if previous is None:
-            raise deploy_refused(f"App {self._link.app!r} has had no cutover to roll back.")
+            raise deploy_refused(f"App {self._dispatcher.app!r} has had no cutover to roll back.")
         await self.cutover(previous)
         return previous
 
@@ -110,13 +110,13 @@ class Deploys:
         With `migrate`, each of its runs moves to the current version at its next step boundary.
         """
         stage: Stage = "migrating" if migrate else "draining"
-        await self._records.change(self._link.app, lambda d: d.wind_down(version, stage))
+        await self._records.change(self._dispatcher.app, lambda d: d.wind_down(version, stage))
         began, last = time.monotonic(), None
         while True:
             drain = Drain(version=version, runs=tuple(await self.runs(version)))
             if on_progress and drain != last:
                 on_progress(drain)
-            if (await self._records.load(self._link.app)).current == version:
+            if (await self._records.load(self._dispatcher.app)).current == version:
                 raise deploy_refused(f"Version {version!r} became current again during its drain.")
             if drain.is_done or (timeout is not None and time.monotonic() - began >= timeout):
                 return drain
@@ -126,30 +126,34 @@ class Deploys:
     async def retire(self, version: str) -> None:
         """Take a drained version out of use."""
         # A dry run, so that the current version is refused as such, and not for its runs.
-        (await self._records.load(self._link.app)).wind_down(version, "retired")
+        (await self._records.load(self._dispatcher.app)).wind_down(version, "retired")
         if runs := await self.runs(version):
             sessions = ", ".join(repr(run.session_id) for run in runs[:5])
             raise deploy_refused(
                 f"Version {version!r} still has runs: {len(runs)} ({sessions}). Drain it."
             )
-        await self._records.change(self._link.app, lambda d: d.wind_down(version, "retired"))
+        await self._records.change(self._dispatcher.app, lambda d: d.wind_down(version, "retired"))
 
     async def stuck(self) -> list[StuckRun]:
         """The live runs that aren't moving, each with its cause."""
-        sessions = await self._link.store.executing(self._link.app)
+        sessions = await self._dispatcher.store.executing(self._dispatcher.app)
         with reaching_temporal():
-            return [run for session in sessions if (run := await diagnose(self._link, session))]
+            return [
+                run for session in sessions if (run := await diagnose(self._dispatcher, session))
+            ]
 
     async def mend(self, session_id: str) -> LiveRun:
         """Carry a live run on in a new workflow, on the current version. Its steps are kept."""
-        link = self._link
-        session = await link.store.ledger.load(session_id)
-        if not session.is_executing or session.app != link.app:
-            raise deploy_refused(f"Session {session_id!r} has no live run in app {link.app!r}.")
-        route = await link.router.route(session.agent)
+        dispatcher = self._dispatcher
+        session = await dispatcher.store.transactor.load(session_id)
+        if not session.is_executing or session.app != dispatcher.app:
+            raise deploy_refused(
+                f"Session {session_id!r} has no live run in app {dispatcher.app!r}."
+            )
+        route = await dispatcher.router.route(session.agent)
         if not await self._records.is_served(route.task_queue):
             raise deploy_refused(f"Version {route.version!r} has no live worker. Start one first.")
-        return LiveRun.of(await link.move(session, route))
+        return LiveRun.of(await dispatcher.move(session, route))
 
     async def _status(
         self, deployment: Deployment, version: Version, runs: list[LiveRun]
@@ -163,5 +167,5 @@ class Deploys:
             agents=tuple(version.routes),
             workers=await self._records.workers(version.task_queue),
             runs=sum(run.version == version.name for run in runs),
-            backlog=await self._link.engine.backlog(version.task_queue),
+            backlog=await self._dispatcher.engine.backlog(version.task_queue),
         )

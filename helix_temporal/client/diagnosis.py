@@ -9,7 +9,7 @@ from helix_temporal.core.redaction import redact
 from helix_temporal.core.serialization import Frozen
 from helix_temporal.core.session.records import SessionRecord
 from helix_temporal.core.transaction.commit import QUIET_PERIOD
-from helix_temporal.engine.dispatcher import Link
+from helix_temporal.engine.dispatcher import Dispatcher
 
 FAILING_ATTEMPTS = 3
 
@@ -50,27 +50,27 @@ class StuckRun(LiveRun):
     detail: str
 
 
-async def diagnose(link: Link, session: SessionRecord) -> StuckRun | None:
+async def diagnose(dispatcher: Dispatcher, session: SessionRecord) -> StuckRun | None:
     """Why a session's live run is stuck, if it is."""
-    found = await _cause(link, session)
-    latest = await link.store.ledger.find(session.id) if found else None
+    found = await _cause(dispatcher, session)
+    latest = await dispatcher.store.transactor.find(session.id) if found else None
     if not (found and latest and latest.is_live(session.fence)):
         return None
     return StuckRun.of(session, cause=found[0], detail=found[1])
 
 
-async def _cause(link: Link, session: SessionRecord) -> tuple[Cause, str] | None:
+async def _cause(dispatcher: Dispatcher, session: SessionRecord) -> tuple[Cause, str] | None:
     assert session.run
-    workflow = await link.engine.describe(session.run.workflow_id)
+    workflow = await dispatcher.engine.describe(session.run.workflow_id)
     if workflow and workflow.ended:
         return "workflow_closed", f"Its workflow is {workflow.ended}."
     queues = [workflow.task_queue if workflow else session.run.route.task_queue]
     queues += filter(None, (call.placement.task_queue for call in session.head.runnable))
     for queue in dict.fromkeys(queues):
-        if not await link.store.deployments.is_served(queue):
+        if not await dispatcher.store.deployments.is_served(queue):
             return "no_worker", f"No worker serves the task queue {queue}."
     if workflow is None:
-        is_overdue = link.store.ledger.clock() > session.run.started_at + QUIET_PERIOD
+        is_overdue = dispatcher.store.transactor.clock() > session.run.started_at + QUIET_PERIOD
         return ("workflow_missing", "Temporal has no workflow for it.") if is_overdue else None
     return _failing(workflow.description) if workflow.description else None
 

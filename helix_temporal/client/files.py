@@ -14,7 +14,7 @@ from helix_temporal.core.errors import (
 )
 from helix_temporal.core.rules.checkpoints import find_checkpoint
 from helix_temporal.core.session.records import SessionRecord
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.stores import SessionStore
 from helix_temporal.workspaces import import_export
 from helix_temporal.workspaces.changes import FileChange, FileInfo, compare
@@ -67,19 +67,19 @@ class SessionFiles:
     async def _workspace(
         self, checkpoint_id: str | None, near: Manifest | None = None
     ) -> tuple[Manifest, Fetch]:
-        def look(draft: Commit) -> tuple[SessionRecord, str | None]:
-            moment = draft if checkpoint_id is None else find_checkpoint(draft, checkpoint_id)
-            return draft.session, moment.head.workspace
+        def look(tx: Transaction) -> tuple[SessionRecord, str | None]:
+            moment = tx if checkpoint_id is None else find_checkpoint(tx, checkpoint_id)
+            return tx.session, moment.head.workspace
 
-        session, root = await self._store.ledger.commit(self.id, look)
+        session, root = await self._store.transactor.commit(self.id, look)
         fetch = partial(self._blobs, session)
         return await load_manifest(fetch, root, near), fetch
 
     async def _blobs(self, session: SessionRecord, digests: Sequence[str]) -> dict[str, bytes]:
         try:
-            return await self._store.ledger.blobs(self.id, digests)
+            return await self._store.transactor.blobs(self.id, digests)
         except InvalidStoredStateError:
-            await self._store.ledger.reload(session)  # It is no damage if the session went too.
+            await self._store.transactor.reload(session)  # It is no damage if the session went too.
             raise
 
 

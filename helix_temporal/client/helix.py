@@ -20,7 +20,7 @@ from helix_temporal.core.rules.inbox import IfBusy
 from helix_temporal.core.session.head import SessionStatus
 from helix_temporal.definitions.agent import Agent, OutputT
 from helix_temporal.definitions.attachments import Prompt
-from helix_temporal.engine.dispatcher import Link
+from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.engine.temporal import TemporalEngine
 from helix_temporal.json_values import STATE, to_data
 from helix_temporal.stores.queries.views import SessionSummary
@@ -30,16 +30,16 @@ from helix_temporal.workspaces.import_export import FolderName
 class Helix:
     """Starts and reads the sessions of one app. Get one from `connect` or `local`."""
 
-    def __init__(self, link: Link) -> None:
-        self.store = link.store
-        self.app = link.app
-        self.deploy = Deploys(link)
-        self._link = link
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.store = dispatcher.store
+        self.app = dispatcher.app
+        self.deploy = Deploys(dispatcher)
+        self._dispatcher = dispatcher
 
     @property
     def temporal(self) -> Client:
         """The Temporal client."""
-        return self._link.engine.temporal
+        return self._dispatcher.engine.temporal
 
     async def execute(
         self,
@@ -83,7 +83,7 @@ class Helix:
         about = {"gen_ai.agent.name": name, "gen_ai.conversation.id": session_id}
         with tracing.span(f"execute {name}", SpanKind.PRODUCER, about):
             return await send(
-                self._link,
+                self._dispatcher,
                 session_id,
                 name,
                 message,
@@ -99,7 +99,7 @@ class Helix:
     def session(self, session_id: str, agent: Agent[OutputT] | None = None) -> Session[OutputT]:
         """A handle on a session. Its `agent` gives outputs their type, if it is new here."""
         self._learn(agent)
-        return Session(self._link, session_id)
+        return Session(self._dispatcher, session_id)
 
     async def sessions(
         self,
@@ -125,11 +125,11 @@ class Helix:
 
     def _learn(self, agent: object) -> None:
         if isinstance(agent, Agent):
-            self._link.agents[agent.name] = agent
+            self._dispatcher.agents[agent.name] = agent
 
 
 @asynccontextmanager
 async def connect(**options: Unpack[ConnectOptions]) -> AsyncIterator[Helix]:
     """A client for workers that run elsewhere."""
     async with open_store(options) as store, open_temporal(options) as temporal:
-        yield Helix(Link(TemporalEngine(temporal), store, settings_of(options).app))
+        yield Helix(Dispatcher(TemporalEngine(temporal), store, settings_of(options).app))

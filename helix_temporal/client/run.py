@@ -13,7 +13,7 @@ from helix_temporal.core.rules import run_stop
 from helix_temporal.core.session.events import Event, PendingCall
 from helix_temporal.core.session.records import RunRecord, RunStatus, SessionRecord
 from helix_temporal.definitions.agent import OutputT
-from helix_temporal.engine.dispatcher import Link
+from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.stores import keys
 from helix_temporal.stores.queries.event_feed import Cursor, Feed, changes
 from helix_temporal.stores.queries.views import RunInfo, pending_calls
@@ -35,18 +35,18 @@ class RunResult(Generic[OutputT]):
 class Run(Generic[OutputT]):
     """Dropping the handle, or the process, does nothing to the run."""
 
-    def __init__(self, link: Link, session: SessionRecord, run_id: str) -> None:
+    def __init__(self, dispatcher: Dispatcher, session: SessionRecord, run_id: str) -> None:
         self.id = run_id
         self.session_id = session.id
         self.workflow_id = ""
         """Empty while the run's message is queued."""
-        self._link = link
+        self._dispatcher = dispatcher
         self._session = session
 
     @classmethod
-    async def of(cls, link: Link, session: SessionRecord, run_id: str) -> Self:
+    async def of(cls, dispatcher: Dispatcher, session: SessionRecord, run_id: str) -> Self:
         """A handle on one of a session's runs."""
-        run = cls(link, session, run_id)
+        run = cls(dispatcher, session, run_id)
         await run._record(session)
         return run
 
@@ -55,18 +55,18 @@ class Run(Generic[OutputT]):
 
     async def events(self, *, after: str | None = None) -> AsyncGenerator[Event]:
         """The run's events, from the first or from `after` a cursor, until its last."""
-        ledger = self._link.store.ledger
+        transactor = self._dispatcher.store.transactor
         _, run = await self._until(lambda run: True)
         cursor = Cursor(self._session.incarnation, run.first_event)
         if after is not None:
-            given = Cursor.parse(after, await ledger.load(self.session_id))
+            given = Cursor.parse(after, await transactor.load(self.session_id))
             cursor = given if given.event >= cursor.event else cursor
 
         async def end(session: SessionRecord) -> int | None:
             run = await self._record(session)
             return run.end_event if run else None
 
-        async with aclosing(Feed(ledger, self._session, cursor).until(end)) as events:
+        async with aclosing(Feed(transactor, self._session, cursor).until(end)) as events:
             async for event in events:
                 yield event
 
@@ -76,15 +76,15 @@ class Run(Generic[OutputT]):
 
     async def interrupt(self) -> bool:
         """Stop this run, so that the session can be resumed. False if it isn't executing."""
-        return await stop(self._link, self.session_id, run_stop.interrupt, self.id)
+        return await stop(self._dispatcher, self.session_id, run_stop.interrupt, self.id)
 
     async def cancel(self) -> bool:
         """End this run's turn, also if it is suspended. False if the session has moved on."""
-        return await stop(self._link, self.session_id, run_stop.cancel, self.id)
+        return await stop(self._dispatcher, self.session_id, run_stop.cancel, self.id)
 
     async def _until(self, reached: Callable[[RunRecord], bool]) -> tuple[SessionRecord, RunRecord]:
-        ledger, topic = self._link.store.ledger, keys.status_topic(self.session_id)
-        async with aclosing(changes(ledger, self._session, topic)) as records:
+        transactor, topic = self._dispatcher.store.transactor, keys.status_topic(self.session_id)
+        async with aclosing(changes(transactor, self._session, topic)) as records:
             while True:
                 session = await anext(records)
                 with suppress(StoreUnavailableError):
@@ -95,26 +95,26 @@ class Run(Generic[OutputT]):
         """`None` while its message is queued."""
         run = None
         if all(ids.run_id(session, queued.number) != self.id for queued in session.queue):
-            run = await self._link.store.run_record(session, self.id)
+            run = await self._dispatcher.store.run_record(session, self.id)
             self.workflow_id = run.workflow_id
         if run is None or run.status is RunStatus.RUNNING:
-            await self._link.router.warn_if_unserved(session)
+            await self._dispatcher.router.warn_if_unserved(session)
         return run
 
     async def _result(self, session: SessionRecord, run: RunRecord) -> RunResult[OutputT]:
         status = RunInfo.of(run, session).status
         stored = run.output if status is RunStatus.COMPLETED else None
-        output = stored and await self._link.store.ledger.whole(session.id, stored)
+        output = stored and await self._dispatcher.store.transactor.whole(session.id, stored)
         return RunResult(
             status=status,
             output=self._typed(output),
             error=run.error,
-            pending=await pending_calls(self._link.store.ledger, run.pending),
+            pending=await pending_calls(self._dispatcher.store.transactor, run.pending),
             usage=run.usage,
         )
 
     def _typed(self, output: Output | None) -> Any:
-        agent = self._link.agents.get(self._session.agent)
+        agent = self._dispatcher.agents.get(self._session.agent)
         if not (output and agent and agent.output_schema):
             return output.value if output else None
         try:

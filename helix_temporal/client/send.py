@@ -10,9 +10,9 @@ from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.messages import Message
 from helix_temporal.core.rules.inbox import IfBusy, Turn, start_turn
 from helix_temporal.core.serialization import replace
-from helix_temporal.core.transaction.commit import Commit, Snapshot, StateChange
+from helix_temporal.core.transaction.commit import StateChange, Transaction, WorkspaceChange
 from helix_temporal.definitions.attachments import Prompt, message_of
-from helix_temporal.engine.dispatcher import Link
+from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.stores.deltas import streamed_text
 
 
@@ -30,7 +30,7 @@ def user_message(prompt: Prompt, limits: InputLimits, message_id: str | None = N
 
 
 async def send(
-    link: Link,
+    dispatcher: Dispatcher,
     session_id: str,
     agent: str,
     prompt: Prompt,
@@ -41,11 +41,11 @@ async def send(
     kind: RunKind = "turn",
     if_busy: IfBusy = "error",
     expected_version: int | None = None,
-    files: Snapshot | None = None,
+    files: WorkspaceChange | None = None,
     owner: str | None = None,
 ) -> Run:
     """Start a turn, in a new session if there is none."""
-    store = link.store
+    store = dispatcher.store
     store.limits.check_id("A session id", session_id)
     if key is not None:
         store.limits.check_id("An idempotency key", key)
@@ -56,25 +56,29 @@ async def send(
             f"if_busy is one of {', '.join(get_args(IfBusy))}, not {if_busy!r}."
         )
     message = user_message(prompt, store.limits, message_id)
-    turn = Turn(link.app, agent, message, key or uuid4().hex, state, kind, if_busy, files, owner)
-    route = await link.router.route(agent)
+    turn = Turn(
+        dispatcher.app, agent, message, key or uuid4().hex, state, kind, if_busy, files, owner
+    )
+    route = await dispatcher.router.route(agent)
 
-    async def claim(commit: Commit) -> tuple[Commit, str]:
+    async def claim(tx: Transaction) -> tuple[Transaction, str]:
         nonlocal expected_version
-        if expected_version is None and if_busy == "error" and commit.session.revision:
-            expected_version = commit.session.version
+        if expected_version is None and if_busy == "error" and tx.session.revision:
+            expected_version = tx.session.version
         streamed = (
-            await streamed_text(store.ledger, commit.session) if if_busy == "interrupt" else ""
+            await streamed_text(store.transactor, tx.session) if if_busy == "interrupt" else ""
         )
-        return commit, start_turn(commit, turn, route, version=expected_version, streamed=streamed)
+        return tx, start_turn(tx, turn, route, version=expected_version, streamed=streamed)
 
-    start, run_id = await link.commit(session_id, claim, create=(link.app, agent), undo=True)
-    return await started(link, start, run_id)
+    start, run_id = await dispatcher.commit(
+        session_id, claim, create=(dispatcher.app, agent), undo=True
+    )
+    return await started(dispatcher, start, run_id)
 
 
-async def started(link: Link, start: Commit, run_id: str) -> Run:
+async def started(dispatcher: Dispatcher, start: Transaction, run_id: str) -> Run:
     """The handle on the run of a request, which may have been a repeat."""
     session = start.session
     if start.is_empty and session.is_executing and session.fence.run_id == run_id:
-        await link.launch(session)  # Its first sender may have died before it could.
-    return await Run.of(link, session, run_id)
+        await dispatcher.launch(session)  # Its first sender may have died before it could.
+    return await Run.of(dispatcher, session, run_id)

@@ -24,17 +24,23 @@ from helix_temporal.core.ids import RunKind
 from helix_temporal.core.messages import Message
 from helix_temporal.core.rules import answers, inbox, rewind, run_end, run_start, run_stop
 from helix_temporal.core.rules.answers import AnswerStatus, Submission
-from helix_temporal.core.rules.propagation import conclude
+from helix_temporal.core.rules.propagation import propagate
 from helix_temporal.core.session.events import Event
 from helix_temporal.core.session.head import SessionStatus
-from helix_temporal.core.session.records import Checkpoint, Log, RequestRecord, SessionRecord, Side
+from helix_temporal.core.session.records import (
+    Checkpoint,
+    Log,
+    RecordKind,
+    RequestRecord,
+    SessionRecord,
+)
 from helix_temporal.core.session.usage_limits import Limits
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.definitions.agent import OutputT
 from helix_temporal.definitions.attachments import Prompt
-from helix_temporal.engine.dispatcher import Link
+from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.engine.temporal import reaching_temporal, start_workflow
-from helix_temporal.maybe_await import settled
+from helix_temporal.maybe_await import maybe_await
 from helix_temporal.stores.answer_validation import check_fit, submission
 from helix_temporal.stores.queries.event_feed import Cursor, Feed
 from helix_temporal.stores.queries.usage import UsageReport, usage_report
@@ -56,9 +62,9 @@ class Answered(Generic[OutputT]):
 class Session(SessionFiles, Generic[OutputT]):
     """Making the handle asks nothing of the store. Each method raises if the session is missing."""
 
-    def __init__(self, link: Link, session_id: str) -> None:
-        super().__init__(link.store, session_id)
-        self._link = link
+    def __init__(self, dispatcher: Dispatcher, session_id: str) -> None:
+        super().__init__(dispatcher.store, session_id)
+        self._dispatcher = dispatcher
 
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
@@ -85,21 +91,23 @@ class Session(SessionFiles, Generic[OutputT]):
 
     async def run(self, run_id: str | None = None) -> Run[OutputT]:
         """One of its runs: by default the latest that no rewind has taken back."""
-        session = await self._store.ledger.load(self.id)
-        return await (Run.of(self._link, session, run_id) if run_id else self._latest(session))
+        session = await self._store.transactor.load(self.id)
+        return await (
+            Run.of(self._dispatcher, session, run_id) if run_id else self._latest(session)
+        )
 
     async def events(
         self, *, after: str | None = None, follow: bool = False
     ) -> AsyncGenerator[Event]:
         """The events of all runs, until none is executing. With `follow`, for ever."""
-        session = await self._store.ledger.load(self.id)
+        session = await self._store.transactor.load(self.id)
         cursor = Cursor(session.incarnation, 0) if after is None else Cursor.parse(after, session)
 
         async def end(session: SessionRecord) -> int | None:
-            await self._link.router.warn_if_unserved(session)
+            await self._dispatcher.router.warn_if_unserved(session)
             return None if follow or session.is_executing else session.lengths[Log.EVENTS]
 
-        async with aclosing(Feed(self._store.ledger, session, cursor).until(end)) as events:
+        async with aclosing(Feed(self._store.transactor, session, cursor).until(end)) as events:
             async for event in events:
                 yield event
 
@@ -124,30 +132,30 @@ class Session(SessionFiles, Generic[OutputT]):
     async def queued(self) -> list[QueuedMessage]:
         """The messages that wait their turn, in order."""
 
-        def read(draft: Commit) -> list[QueuedMessage]:
+        def read(tx: Transaction) -> list[QueuedMessage]:
             return [
                 QueuedMessage(
-                    id=ids.run_id(draft.session, queued.number),
+                    id=ids.run_id(tx.session, queued.number),
                     mode=queued.mode,
                     at=queued.at,
-                    text=inbox.queued_message(draft, queued).text,
+                    text=inbox.queued_message(tx, queued).text,
                 )
-                for queued in draft.session.queue
+                for queued in tx.session.queue
             ]
 
-        return await self._link.commit(self.id, read)
+        return await self._dispatcher.commit(self.id, read)
 
     async def withdraw(self, message_id: str) -> bool:
         """Take a message out of the queue. False if it has been delivered."""
-        return await self._link.commit(self.id, lambda c: inbox.withdraw(c, message_id))
+        return await self._dispatcher.commit(self.id, lambda c: inbox.withdraw(c, message_id))
 
     async def interrupt(self) -> bool:
         """Stop the run that is executing, and leave the session resumable. False if none is."""
-        return await stop(self._link, self.id, run_stop.interrupt_tree)
+        return await stop(self._dispatcher, self.id, run_stop.interrupt_tree)
 
     async def cancel(self) -> bool:
         """End the turn, a paused one too, and leave the session failed. False if there is none."""
-        return await stop(self._link, self.id, run_stop.cancel_tree)
+        return await stop(self._dispatcher, self.id, run_stop.cancel_tree)
 
     async def resume(
         self,
@@ -160,7 +168,7 @@ class Session(SessionFiles, Generic[OutputT]):
 
         With `message` it acts as `execute` does. With `from_checkpoint` it first rewinds.
         """
-        session = await self._store.ledger.load(self.id)
+        session = await self._store.transactor.load(self.id)
         version = session.version if expected_version is None else expected_version
         is_interrupted = session.status is SessionStatus.INTERRUPTED
         if from_checkpoint is not None:
@@ -171,7 +179,12 @@ class Session(SessionFiles, Generic[OutputT]):
         if message is not None:
             kind: RunKind = "resume" if is_interrupted else "turn"
             return await send(
-                self._link, self.id, session.agent, message, kind=kind, expected_version=version
+                self._dispatcher,
+                self.id,
+                session.agent,
+                message,
+                kind=kind,
+                expected_version=version,
             )
         if session.is_executing and await self._start_if_abandoned(session):
             return await self._latest(session)
@@ -225,19 +238,19 @@ class Session(SessionFiles, Generic[OutputT]):
         await self._store.clone_session(
             self.id, copy, checkpoint_id=checkpoint_id, message_count=message_index
         )
-        await self._link.set_timers(await self._store.ledger.load(copy))
-        return Session(self._link, copy)
+        await self._dispatcher.set_timers(await self._store.transactor.load(copy))
+        return Session(self._dispatcher, copy)
 
     async def set_limits(self, limits: Limits | None) -> None:
         """Give this session limits in place of its agent's, from now on. `None` restores those."""
         if not isinstance(limits, Limits | None):
             raise InvalidInputError(f"Pass a Limits(...) or None, not {limits!r}.")
-        await self._link.commit(self.id, lambda commit: commit.update(limits=limits))
+        await self._dispatcher.commit(self.id, lambda tx: tx.update(limits=limits))
 
     async def delete(self) -> bool:
         """Remove the session with all that it stores, ending its run. False if there was none."""
         try:
-            await self._link.commit(self.id, run_end.delete)
+            await self._dispatcher.commit(self.id, run_end.delete)
         except SessionNotFoundError:
             return False
         return True
@@ -248,19 +261,19 @@ class Session(SessionFiles, Generic[OutputT]):
     async def _answer(self, call_id: str, answer: Submission) -> Answered[OutputT]:
         self._store.limits.check_id("A call id", call_id)
 
-        async def apply(commit: Commit) -> str:
-            maker = answers.maker_of(commit, call_id)
+        async def apply(tx: Transaction) -> str:
+            maker = answers.session_of_call(tx, call_id)
             check_fit(maker, call_id, answer)
             call = maker.head.call(call_id)
             if call and call.is_waiting and answer.kind == "approval" and answer.error is None:
-                await check_resumable(self._link, maker, [call])
+                await check_resumable(self._dispatcher, maker, [call])
             return answers.answer(maker, call_id, answer)
 
         status, run = await self._once(apply)
         return Answered(AnswerStatus(status), run)
 
     async def _restart(
-        self, version: int | None, rule: Callable[[Commit], None], key: str | None = None
+        self, version: int | None, rule: Callable[[Transaction], None], key: str | None = None
     ) -> Run[OutputT]:
         _, run = await self._once(_unless_moved(version, rule), undo=True, key=key)
         assert run
@@ -268,7 +281,7 @@ class Session(SessionFiles, Generic[OutputT]):
 
     async def _once(
         self,
-        rule: Callable[[Commit], Awaitable[str] | str | None],
+        rule: Callable[[Transaction], Awaitable[str] | str | None],
         *,
         undo: bool = False,
         key: str | None = None,
@@ -276,23 +289,23 @@ class Session(SessionFiles, Generic[OutputT]):
         """Apply `rule`, once even if its commit is sent twice. Gives its outcome, and its run."""
         key = key or uuid4().hex
 
-        async def apply(commit: Commit) -> tuple[Commit, RequestRecord]:
-            if earlier := commit.record(Side.REQUEST, RequestRecord, key):
-                return commit, earlier
-            outcome = await settled(rule(commit)) or ""
-            conclude(commit)
-            for draft in commit.tree.values():
-                if draft.session.is_executing:
-                    await check_resumable(self._link, draft, draft.head.runnable)
-            run, earlier_run = commit.session.run, commit.before.run
+        async def apply(tx: Transaction) -> tuple[Transaction, RequestRecord]:
+            if earlier := tx.record(RecordKind.REQUEST, RequestRecord, key):
+                return tx, earlier
+            outcome = await maybe_await(rule(tx)) or ""
+            propagate(tx)
+            for member in tx.tree.values():
+                if member.session.is_executing:
+                    await check_resumable(self._dispatcher, member, member.head.runnable)
+            run, earlier_run = tx.session.run, tx.before.run
             has_claimed = run and run.id != (earlier_run and earlier_run.id)
-            request = RequestRecord(run_id=commit.run.id if has_claimed else None, outcome=outcome)
-            if not commit.is_empty:
-                commit.records[Side.REQUEST, key] = request
-            return commit, request
+            request = RequestRecord(run_id=tx.run.id if has_claimed else None, outcome=outcome)
+            if not tx.is_empty:
+                tx.records[RecordKind.REQUEST, key] = request
+            return tx, request
 
-        commit, request = await self._link.commit(self.id, apply, undo=undo)
-        run = await started(self._link, commit, request.run_id) if request.run_id else None
+        tx, request = await self._dispatcher.commit(self.id, apply, undo=undo)
+        run = await started(self._dispatcher, tx, request.run_id) if request.run_id else None
         return request.outcome, run
 
     async def _latest(self, session: SessionRecord) -> Run[OutputT]:
@@ -301,11 +314,11 @@ class Session(SessionFiles, Generic[OutputT]):
                 f"Session {self.id!r} has no run in its history. Send it a message.",
                 ErrorCode.STATE_RUN_NOT_FOUND,
             )
-        return await Run.of(self._link, session, run_id)
+        return await Run.of(self._dispatcher, session, run_id)
 
     async def _start_if_abandoned(self, session: SessionRecord) -> bool:
         assert session.run
-        engine, now = self._link.engine, self._store.ledger.clock()
+        engine, now = self._dispatcher.engine, self._store.transactor.clock()
         grace = min(session.run.started_at + CLAIM_GRACE - now, CLAIM_GRACE)
         with reaching_temporal():
             if await engine.describe(session.run.workflow_id):
@@ -315,14 +328,14 @@ class Session(SessionFiles, Generic[OutputT]):
 
 
 def _unless_moved(
-    version: int | None, rule: Callable[[Commit], str | None]
-) -> Callable[[Commit], str | None]:
+    version: int | None, rule: Callable[[Transaction], str | None]
+) -> Callable[[Transaction], str | None]:
     """`rule`, refused if the session has left `version`: by default, the first that is read."""
 
-    def checked(commit: Commit) -> str | None:
+    def checked(tx: Transaction) -> str | None:
         nonlocal version
-        version = commit.session.version if version is None else version
-        run_start.refuse_if_moved(commit.session, version)
-        return rule(commit)
+        version = tx.session.version if version is None else version
+        run_start.refuse_if_moved(tx.session, version)
+        return rule(tx)
 
     return checked

@@ -3,30 +3,33 @@
 from collections.abc import Callable
 
 from helix_temporal.core.session.records import RunStatus
-from helix_temporal.core.transaction.commit import Commit
-from helix_temporal.engine.dispatcher import Link
+from helix_temporal.core.transaction.commit import Transaction
+from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.stores.deltas import streamed_text
 
 STOPPED = (RunStatus.INTERRUPTED, RunStatus.CANCELLED)
 
 
 async def stop(
-    link: Link, session_id: str, rule: Callable[[Commit, str], bool], run_id: str | None = None
+    dispatcher: Dispatcher,
+    session_id: str,
+    rule: Callable[[Transaction, str], bool],
+    run_id: str | None = None,
 ) -> bool:
     """Stop the run `run_id`, or the one that is the latest now. It never hits the next."""
     was_sent = False
 
-    async def apply(commit: Commit) -> bool:
+    async def apply(tx: Transaction) -> bool:
         nonlocal run_id, was_sent
-        session = commit.session
+        session = tx.session
         latest = session.run.id if session.run else ""
         run_id = latest if run_id is None else run_id
         if run_id != latest:
             return False
-        if rule(commit, await streamed_text(link.store.ledger, session)):
+        if rule(tx, await streamed_text(dispatcher.store.transactor, session)):
             was_sent = True
             return True
         # The stop that is there may be our own, whose acknowledgement was lost.
         return was_sent and bool(session.run and session.run.status in STOPPED)
 
-    return await link.commit(session_id, apply)
+    return await dispatcher.commit(session_id, apply)

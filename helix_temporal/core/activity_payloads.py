@@ -20,7 +20,7 @@ from helix_temporal.core.session.records import Fence, Launch, Route, RunStatus
 
 PROTOCOL = 1
 TURN_WORKFLOW = "helix_turn"
-NUDGE_SIGNAL = "helix_nudge"
+WAKE_SIGNAL = "helix_nudge"
 """Has a workflow that waits for children look at the store again."""
 DEADLINE_WORKFLOW = "helix_deadline"
 
@@ -99,7 +99,7 @@ class TurnResult(Payload):
     """Missing if the run went on in another workflow."""
 
 
-class Gates(Frozen):
+class Patches(Frozen):
     """The changes to the loop that a workflow has. One that is left out is closed."""
 
     late_answers: bool = False
@@ -113,7 +113,7 @@ class StepInput(Payload):
 
     fence: Fence
     step: int
-    gates: Gates = Gates()
+    gates: Patches = Patches()
     task_queue: str | None = None
     """Where the workflow is, if it can move."""
 

@@ -34,7 +34,7 @@ class Engine(Protocol):
     ) -> None:
         """Start the workflow that expires one opening of a call at the timestamp `at`."""
 
-    async def nudge(self, workflow_id: str) -> None:
+    async def wake(self, workflow_id: str) -> None:
         """Have a workflow that waits for children look at the store again, if it can be reached."""
 
     async def terminate(self, workflow_id: str, reason: str) -> None:

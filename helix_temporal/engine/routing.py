@@ -9,7 +9,7 @@ from contextlib import suppress
 from helix_temporal.core.deployment import unknown_agent
 from helix_temporal.core.errors import ErrorCode, HelixError, StoreUnavailableError
 from helix_temporal.core.session.records import Route, SessionRecord
-from helix_temporal.core.transaction.reads import RouteNeed
+from helix_temporal.core.transaction.reads import RouteRead
 from helix_temporal.stores.deployments import Deployments
 
 logger = logging.getLogger("helix.client")
@@ -39,7 +39,7 @@ class Router:
             return self._pinned[agent]
         return await self._best(await self._registered(agent))
 
-    async def find(self, need: RouteNeed) -> Route | None:
+    async def find(self, need: RouteRead) -> Route | None:
         """`route`, for a run that goes on whether or not a version serves its agent just now."""
         own = self._pinned.get(need.agent) if self._pinned and need.app == self._app else None
         if own and need.origin in (None, own.origin):

@@ -15,8 +15,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from helix_temporal.core.activity_payloads import (
     DEADLINE_WORKFLOW,
-    NUDGE_SIGNAL,
     TURN_WORKFLOW,
+    WAKE_SIGNAL,
     ExpireInput,
     TurnInput,
 )
@@ -71,10 +71,10 @@ class TemporalEngine:
             rpc_timeout=START_TIMEOUT,
         )
 
-    async def nudge(self, workflow_id: str) -> None:
+    async def wake(self, workflow_id: str) -> None:
         with suppress(RPCError):
             handle = self.temporal.get_workflow_handle(workflow_id)
-            await handle.signal(NUDGE_SIGNAL, rpc_timeout=START_TIMEOUT)
+            await handle.signal(WAKE_SIGNAL, rpc_timeout=START_TIMEOUT)
 
     async def terminate(self, workflow_id: str, reason: str) -> None:
         with suppress(RPCError):

@@ -8,9 +8,9 @@ from helix_temporal.core.errors import HelixError
 from helix_temporal.definitions.tools import OutcomeUnknownError, Tool, ToolError
 from helix_temporal.mcp.addresses import Address
 from helix_temporal.mcp.options import Options, seconds
-from helix_temporal.mcp.reconnect import Link
+from helix_temporal.mcp.reconnect import ReconnectingSession
 from helix_temporal.mcp.results import error_text, value_of
-from helix_temporal.mcp.session import Line
+from helix_temporal.mcp.session import McpSession
 from helix_temporal.mcp.tool_list import Catalogue, Entry
 from helix_temporal.mcp.transports import RequestError
 
@@ -26,15 +26,15 @@ class ServerConnection:
         self._address = address
         self._timeout = None if options.timeout is None else seconds(options.timeout)
         self._catalogue = Catalogue(name, options, self._body)
-        self._link = Link(name, address, seconds(options.connect_timeout))
+        self._session = ReconnectingSession(name, address, seconds(options.connect_timeout))
 
     async def aclose(self) -> None:
         """End the session, or stop the process."""
-        await self._link.aclose()
+        await self._session.aclose()
 
     async def tools(self) -> Sequence[Tool[..., Any]]:
         """Ask every time: not all servers announce a change, and announcements get lost."""
-        _, listed = await self._link.reach()
+        _, listed = await self._session.reach()
         return [entry.tool for entry in self._catalogue.read(listed).values()]
 
     def tool(self, name: str) -> Tool[..., Any]:
@@ -70,9 +70,9 @@ class ServerConnection:
             OutcomeUnknownError(problem) if may_have_run else ToolError(f"{problem} {DID_NOT_RUN}")
         )
 
-    async def _find(self, name: str, arguments: dict[str, Any]) -> tuple[Line, Entry]:
+    async def _find(self, name: str, arguments: dict[str, Any]) -> tuple[McpSession, Entry]:
         """Listing first also finds a dead server or an expired session before the call leaves."""
-        line, listed = await self._link.reach()
+        line, listed = await self._session.reach()
         if not (entry := self._catalogue.read(listed).get(name)):
             raise ToolError(f"{self._server} no longer offers {name!r}.")
         try:
@@ -81,7 +81,7 @@ class ServerConnection:
             raise ToolError(f"{name!r} has changed, and the arguments are wrong {error}.") from None
         return line, entry
 
-    async def _send(self, line: Line, entry: Entry, arguments: dict[str, Any]) -> object:
+    async def _send(self, line: McpSession, entry: Entry, arguments: dict[str, Any]) -> object:
         try:
             # The runtime's own limit comes first, but it puts none on a call that was approved.
             async with asyncio.timeout(self._timeout):

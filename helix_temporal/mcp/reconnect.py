@@ -9,7 +9,7 @@ from mcp import types
 
 from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.mcp.addresses import Address, Program
-from helix_temporal.mcp.session import Line
+from helix_temporal.mcp.session import McpSession
 from helix_temporal.mcp.transports import RequestError
 
 FIRST_BACKOFF = 0.1
@@ -18,7 +18,7 @@ LONGEST_BACKOFF = 5.0
 logger = logging.getLogger("helix.mcp")
 
 
-class Link:
+class ReconnectingSession:
     """All who wait for the server share one try at a time, and one backoff."""
 
     def __init__(self, name: str, address: Address, patience: float) -> None:
@@ -26,11 +26,11 @@ class Link:
         self._address = address
         self._patience = patience
         self._failures = 0
-        self._lines: set[Line] = set()
+        self._lines: set[McpSession] = set()
         self._is_closed = False
         self._line = self._dial()
 
-    async def reach(self) -> tuple[Line, list[types.Tool]]:
+    async def reach(self) -> tuple[McpSession, list[types.Tool]]:
         """A line that has just answered, and the tools that it listed."""
         failure = RequestError("No answer came")
         line = self._line
@@ -62,21 +62,21 @@ class Link:
         if self._lines:
             await asyncio.wait([line.task for line in self._lines])
 
-    def _dial(self) -> Line:
+    def _dial(self) -> McpSession:
         backoff = FIRST_BACKOFF * (2 ** min(self._failures, 16) - 1)
         # However long the server was down, each who waits sees a few tries.
         delay = min(backoff, LONGEST_BACKOFF, self._patience / 4) * random.uniform(0.5, 1)
-        line = Line(self._address, delay=delay, patience=self._patience)
+        line = McpSession(self._address, delay=delay, patience=self._patience)
         self._lines.add(line)
         line.task.add_done_callback(lambda task: self._forget(line))
         return line
 
-    def _forget(self, line: Line) -> None:
+    def _forget(self, line: McpSession) -> None:
         self._lines.discard(line)
         if not self._is_closed:
             self._give_up(line, line.failure)
 
-    def _give_up(self, line: Line, failure: RequestError) -> None:
+    def _give_up(self, line: McpSession, failure: RequestError) -> None:
         if line.is_retired:
             return
         line.retire()

@@ -17,7 +17,7 @@ from helix_temporal.mcp.transports import RequestError, explained, open_client
 MOST_PAGES = 1000
 
 
-class Line:
+class McpSession:
     """The SDK's client must be entered and left in one task, so each line has a task to hold it."""
 
     def __init__(self, address: Address, *, delay: float, patience: float) -> None:

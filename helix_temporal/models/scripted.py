@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from helix_temporal.core.errors import ErrorCode, ProviderError
 from helix_temporal.core.messages import Message, Part, TextPart, ThinkingPart, ToolCallPart, Usage
 from helix_temporal.core.serialization import to_json
-from helix_temporal.maybe_await import settled
+from helix_temporal.maybe_await import maybe_await
 from helix_temporal.models.interface import Model, ModelReply, ModelRequest, OnDelta
 
 Line: TypeAlias = str | Part | Sequence[str | Part]
@@ -58,7 +58,7 @@ class ScriptedModel(Model):
 
     async def _line(self, request: ModelRequest) -> Line:
         step = self._step(request)
-        return await settled(step(request)) if callable(step) else step
+        return await maybe_await(step(request)) if callable(step) else step
 
     def _step(self, request: ModelRequest) -> Step:
         steps = self._steps

@@ -5,21 +5,21 @@ from datetime import datetime
 from helix_temporal.core.errors import CommitStoppedError, SessionNotFoundError
 from helix_temporal.core.rules import answers, append_messages, late_answers, waits
 from helix_temporal.core.session.head import Answer
-from helix_temporal.core.session.records import Marker, RunStatus, Side
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.session.records import Marker, RecordKind, RunStatus
+from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.stores.answer_validation import check_fit, submission
 from helix_temporal.stores.queries.views import LateAnswer
-from helix_temporal.stores.transactor import Ledger
+from helix_temporal.stores.transactor import Transactor
 
 
 class AnswerStore:
     """A part of `SessionStore`. An answer is a `result`, an `error`, or `approved`."""
 
-    ledger: Ledger
+    transactor: Transactor
 
     async def get_pending_answer(self, session_id: str, call_id: str) -> Answer | None:
         """The answer that a call of the open step has so far."""
-        call = (await self.ledger.load(session_id)).head.call(call_id)
+        call = (await self.transactor.load(session_id)).head.call(call_id)
         return call.answer if call else None
 
     async def replace_pending_answer(
@@ -35,10 +35,10 @@ class AnswerStore:
         refuse_if_stopped: bool = False,
     ) -> bool:
         """Swap a call's timeout for the real answer. False unless that timeout is its answer."""
-        answer = submission(self.ledger.limits, result, error, approved)
+        answer = submission(self.transactor.limits, result, error, approved)
 
-        def swap(commit: Commit) -> bool:
-            run = commit.session.run
+        def swap(tx: Transaction) -> bool:
+            run = tx.session.run
             if (
                 refuse_if_stopped
                 and run
@@ -46,11 +46,11 @@ class AnswerStore:
             ):
                 raise CommitStoppedError(f"Run {run.id} of session {session_id!r} was stopped.")
             if fence_run_id is not None:
-                append_messages.hold_or_idle(commit, fence_run_id)
-            check_fit(commit, call_id, answer)
-            return answers.replace_timeout(commit, call_id, answer, expect_submitted_at)
+                append_messages.check_fence_or_idle(tx, fence_run_id)
+            check_fit(tx, call_id, answer)
+            return answers.replace_timeout(tx, call_id, answer, expect_submitted_at)
 
-        return await self.ledger.commit(session_id, swap)
+        return await self.transactor.commit(session_id, swap)
 
     async def record_late_answer(
         self,
@@ -62,35 +62,35 @@ class AnswerStore:
         approved: bool | None = None,
     ) -> bool:
         """Keep an answer for the model to be told of. False if the call has one."""
-        answer = submission(self.ledger.limits, result, error, approved)
+        answer = submission(self.transactor.limits, result, error, approved)
 
-        def record(commit: Commit) -> bool:
-            check_fit(commit, call_id, answer)
-            row = late_answers.result_row(commit, call_id)
+        def record(tx: Transaction) -> bool:
+            check_fit(tx, call_id, answer)
+            row = late_answers.result_row(tx, call_id)
             name = row.message.result.name if row and row.message.result else "a tool"
             return late_answers.record_late_answer(
-                commit, answer.kind, answer.result_for(call_id, name)
+                tx, answer.kind, answer.result_for(call_id, name)
             )
 
-        return await self.ledger.commit(session_id, record)
+        return await self.transactor.commit(session_id, record)
 
     async def list_late_answers(self, session_id: str) -> list[LateAnswer]:
         """Those whose calls are in the history, by time and then call id."""
 
-        def read(draft: Commit) -> list[LateAnswer]:
+        def read(tx: Transaction) -> list[LateAnswer]:
             return [
                 LateAnswer(
                     call_id=record.result.call_id,
                     kind=record.kind,
                     at=record.at,
-                    result=draft.whole(record.result),
-                    notice_index=late_answers.notice_index(draft, record),
+                    result=tx.whole(record.result),
+                    notice_index=late_answers.notice_index(tx, record),
                 )
-                for record in late_answers.late_answers(draft)
+                for record in late_answers.late_answers(tx)
             ]
 
         try:
-            return await self.ledger.commit(session_id, read)
+            return await self.transactor.commit(session_id, read)
         except SessionNotFoundError:
             return []
 
@@ -101,12 +101,12 @@ class AnswerStore:
     async def get_marker(self, session_id: str, call_id: str) -> Marker | None:
         """What is left of a call that waited and has its result."""
 
-        def read(draft: Commit) -> Marker | None:
-            row = late_answers.result_row(draft, call_id)
-            return draft.record(Side.MARKER, Marker, str(row.position)) if row else None
+        def read(tx: Transaction) -> Marker | None:
+            row = late_answers.result_row(tx, call_id)
+            return tx.record(RecordKind.MARKER, Marker, str(row.position)) if row else None
 
-        return await self.ledger.commit(session_id, read)
+        return await self.transactor.commit(session_id, read)
 
     async def reap_markers(self, session_id: str) -> None:
         """Drop the markers that are past their retention. Workers do so by themselves."""
-        await self.ledger.commit(session_id, waits.reap_markers)
+        await self.transactor.commit(session_id, waits.reap_markers)

@@ -6,7 +6,7 @@ from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.rules.answers import Submission, wait_of
 from helix_temporal.core.serialization import to_json
-from helix_temporal.core.transaction.snapshot import Draft
+from helix_temporal.core.transaction.snapshot import SessionSnapshot
 from helix_temporal.json_values import to_data
 
 
@@ -29,16 +29,16 @@ def submission(
     return Submission("client", value, error)
 
 
-def check_fit(draft: Draft, call_id: str, answer: Submission) -> None:
+def check_fit(snapshot: SessionSnapshot, call_id: str, answer: Submission) -> None:
     """Hold a result to its tool's stored return type: the caller may not have the code."""
-    draft.limits.check_id("A call id", call_id)
-    wait = wait_of(draft, call_id, answer)
+    snapshot.limits.check_id("A call id", call_id)
+    wait = wait_of(snapshot, call_id, answer)
     if not (wait and wait.result_schema) or answer.error is not None:
         return
     # It is slow to import, and most processes never need it.
     from helix_temporal.json_schema import misfit
 
-    if problem := misfit(json.loads(draft.blob(wait.result_schema)), answer.value):
+    if problem := misfit(json.loads(snapshot.blob(wait.result_schema)), answer.value):
         raise InvalidInputError(
             f"The result for call {call_id!r} doesn't fit the tool's return type, {problem}."
         )

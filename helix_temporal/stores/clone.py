@@ -15,13 +15,13 @@ from helix_temporal.core.session.records import (
     Checkpoint,
     ChildRecord,
     Log,
+    RecordKind,
     SessionRecord,
-    Side,
     StateEntry,
 )
-from helix_temporal.core.transaction.commit import Commit, StateChange
+from helix_temporal.core.transaction.commit import StateChange, Transaction
 from helix_temporal.stores.queries.history import History
-from helix_temporal.stores.transactor import Ledger
+from helix_temporal.stores.transactor import Transactor
 from helix_temporal.workspaces.fetch import fetch_workspaces
 
 
@@ -39,97 +39,103 @@ class Copy:
         self._chains: dict[int, list[StateEntry]] = {}
         """The states that are needed, by where each chain of patches starts."""
 
-    async def read(self, ledger: Ledger, history: History) -> None:
+    async def read(self, transactor: Transactor, history: History) -> None:
         """Read from the source. Nothing that is read ever changes."""
         source, head = self._source, self._source.head
         self._messages = await history.read(source, whole=False)
         self._checkpoints = [
             checkpoint
             for span in head.checkpoints
-            for checkpoint in await ledger.entries(source.id, Log.CHECKPOINTS, Checkpoint, *span)
+            for checkpoint in await transactor.entries(
+                source.id, Log.CHECKPOINTS, Checkpoint, *span
+            )
         ]
         rows = enumerate(zip(ranges.positions(head.rows), self._messages, strict=True))
         said = {str(position): index for index, (position, m) in rows if m.role == "user"}
-        moments = await ledger.named_records(source.id, Side.MOMENT, Head, said)
+        moments = await transactor.named_records(source.id, RecordKind.MOMENT, Head, said)
         self._moments = {said[position]: moment for position, moment in moments.items()}
 
         heads = [head, *moments.values(), *(checkpoint.head for checkpoint in self._checkpoints)]
         heads += [view.head for view in self._views]
         states = sorted((each.state.start, each.state.stop) for each in heads if each.state)
         for start, stop in dict(states).items():
-            self._chains[start] = await ledger.entries(
+            self._chains[start] = await transactor.entries(
                 source.id, Log.STATES, StateEntry, start, stop
             )
-        self._state = await ledger.state(source.id, head.state)
+        self._state = await transactor.state(source.id, head.state)
         digests = {digest for message in self._messages for digest in blob_refs.digests(message)}
         digests.update(digest for each in heads for digest in each.digests)
         numbers = {str(queued.number) for view in self._views for queued in view.queue}
-        self._queued = await ledger.named_records(source.id, Side.QUEUED, Message, numbers)
+        self._queued = await transactor.named_records(
+            source.id, RecordKind.QUEUED, Message, numbers
+        )
         digests.update(d for message in self._queued.values() for d in blob_refs.digests(message))
-        await self._read_children(ledger, history, heads)
-        self._blobs = await ledger.blobs(source.id, sorted(digests))
+        await self._read_children(transactor, history, heads)
+        self._blobs = await transactor.blobs(source.id, sorted(digests))
         roots = (each.workspace for each in heads)
-        self._blobs |= await fetch_workspaces(partial(ledger.blobs, source.id), roots)
+        self._blobs |= await fetch_workspaces(partial(transactor.blobs, source.id), roots)
 
-    def write(self, commit: Commit) -> None:
+    def write(self, tx: Transaction) -> None:
         """Fill a blank session. Its logs have no gaps, so every position is a new one."""
-        self._id, self._starts = commit.session.id, {}
+        self._id, self._starts = tx.session.id, {}
         source = self._source
-        commit.update(
+        tx.update(
             owner=source.owner,
             title=source.title,
             limits=source.limits,
             inherited_hooks=source.hooks,
         )
         for start, chain in self._chains.items():
-            self._starts[start] = commit.session.lengths[Log.STATES]
+            self._starts[start] = tx.session.lengths[Log.STATES]
             for entry in chain:
-                commit.write(Log.STATES, entry)
+                tx.write(Log.STATES, entry)
         for message in self._messages:
-            commit.add_row(message)
+            tx.add_row(message)
         for child in self._children.values():
-            child.write(commit.adopt(self._blank_child(commit, child._source)))
-            commit.records[Side.CHILD, child._id] = ChildRecord()
+            child.write(tx.adopt(self._blank_child(tx, child._source)))
+            tx.records[RecordKind.CHILD, child._id] = ChildRecord()
         for position, checkpoint in enumerate(self._checkpoints):
             copy = replace(
                 checkpoint,
-                id=ids.checkpoint_id(commit.session, position),
-                session_id=commit.session.id,
+                id=ids.checkpoint_id(tx.session, position),
+                session_id=tx.session.id,
                 run_id=None,
                 next_row=checkpoint.message_count,
                 head=self._renumbered(checkpoint.head),
             )
-            commit.write(Log.CHECKPOINTS, copy)
+            tx.write(Log.CHECKPOINTS, copy)
         for index, moment in self._moments.items():
-            commit.records[Side.MOMENT, str(index)] = self._renumbered(moment)
-        commit.records.update({(Side.QUEUED, name): m for name, m in self._queued.items()})
-        commit.blobs.update(self._blobs)
-        commit.update(
+            tx.records[RecordKind.MOMENT, str(index)] = self._renumbered(moment)
+        tx.records.update({(RecordKind.QUEUED, name): m for name, m in self._queued.items()})
+        tx.blobs.update(self._blobs)
+        tx.update(
             head=self._renumbered(self._source.head),
             run_count=max((int(number) + 1 for number in self._queued), default=0),
         )
         if patch := StateChange.between({}, self._state).patch:
-            commit.emit(StatePatch(patch=patch))
+            tx.emit(StatePatch(patch=patch))
 
-    async def _read_children(self, ledger: Ledger, history: History, heads: list[Head]) -> None:
+    async def _read_children(
+        self, transactor: Transactor, history: History, heads: list[Head]
+    ) -> None:
         views = defaultdict(list)
         for view in (view for head in heads for view in head.children):
             views[view.session_id].append(view)
         for session_id, seen in views.items():
             # Along one history of its parent a child only grows, so the latest view has all rows.
             latest = max((view.head for view in seen), key=_age)
-            copy = Copy(replace(await ledger.load(session_id), head=latest), seen)
-            await copy.read(ledger, history)
+            copy = Copy(replace(await transactor.load(session_id), head=latest), seen)
+            await copy.read(transactor, history)
             self._children[session_id] = copy
 
-    def _blank_child(self, commit: Commit, source: SessionRecord) -> SessionRecord:
+    def _blank_child(self, tx: Transaction, source: SessionRecord) -> SessionRecord:
         assert source.parent
-        session = commit.session
+        session = tx.session
         incarnation = ids.short_hash(f"{session.incarnation}:{source.id}", 12)
         row = ranges.index_of(self._source.head.rows, source.parent.row) or 0
         depth = session.parent.depth + 1 if session.parent else 1
         parent = replace(source.parent, session_id=session.id, row=row, depth=depth)
-        return blank_child(commit, source.agent, incarnation, parent)
+        return blank_child(tx, source.agent, incarnation, parent)
 
     def _renumbered(self, head: Head) -> Head:
         if state := head.state:

@@ -11,8 +11,8 @@ from helix_temporal.core.session.events import Delta
 from helix_temporal.core.session.records import SessionRecord
 from helix_temporal.stores import keys
 from helix_temporal.stores.backends.watchers import woken
-from helix_temporal.stores.reader import guarded
-from helix_temporal.stores.transactor import Ledger
+from helix_temporal.stores.reader import map_backend_errors
+from helix_temporal.stores.transactor import Transactor
 
 BATCH_INTERVAL = 0.015
 LAST_WRITE_TIMEOUT = 2.0
@@ -22,8 +22,8 @@ LAST_WRITE_TIMEOUT = 2.0
 class DeltaWriter:
     """The first fragment goes out at once, and those that follow closely are joined."""
 
-    def __init__(self, ledger: Ledger, session: SessionRecord, attempt: int) -> None:
-        self._ledger = ledger
+    def __init__(self, transactor: Transactor, session: SessionRecord, attempt: int) -> None:
+        self._transactor = transactor
         self._session = session
         self._attempt = attempt
         self._fragments: list[tuple[Literal["text", "thinking"], list[str]]] = []
@@ -51,36 +51,36 @@ class DeltaWriter:
         self._ending.set()
         if self._writer:
             # A store that is slow to take the last fragments would be as slow to take the reply.
-            is_patient = kind is None and self._ledger.stream is self._ledger.backend
+            is_patient = kind is None and self._transactor.stream is self._transactor.backend
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._writer, None if is_patient else LAST_WRITE_TIMEOUT)
 
     async def _write(self) -> None:
         while self._fragments:
-            fragments, self._fragments, now = self._fragments, [], self._ledger.clock()
+            fragments, self._fragments, now = self._fragments, [], self._transactor.clock()
             self._unwritten += [
                 encode(Delta(kind=kind, text="".join(texts), at=now)) for kind, texts in fragments
             ]
             # What fails goes out again with the next batch, so readers never meet a gap.
             with suppress(StoreUnavailableError):
-                key, stream = keys.deltas_key(self._session), self._ledger.stream
-                await guarded(
+                key, stream = keys.deltas_key(self._session), self._transactor.stream
+                await map_backend_errors(
                     stream.append_deltas(key, self._attempt, self._written, self._unwritten)
                 )
                 self._written += len(self._unwritten)
                 self._unwritten = []
-                await self._ledger.wake(keys.session_key(self._session.id))
+                await self._transactor.wake(keys.session_key(self._session.id))
             if not self._ending.is_set():
                 await woken(self._ending, BATCH_INTERVAL)
 
 
-async def streamed_text(ledger: Ledger, session: SessionRecord) -> str:
+async def streamed_text(transactor: Transactor, session: SessionRecord) -> str:
     """What the model has said so far of the reply that it is writing."""
     if session.streaming is None:
         return ""
     try:
-        items = await guarded(
-            ledger.stream.read_deltas(keys.deltas_key(session), session.streaming, 0)
+        items = await map_backend_errors(
+            transactor.stream.read_deltas(keys.deltas_key(session), session.streaming, 0)
         )
         deltas = [decode(Delta, item) for item in items]
     except (StoreUnavailableError, ValueError):

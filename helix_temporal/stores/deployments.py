@@ -14,8 +14,8 @@ from helix_temporal.core.serialization import Frozen, decode, encode
 from helix_temporal.core.session.records import FORMAT
 from helix_temporal.stores import keys
 from helix_temporal.stores.migrations import refuse_newer
-from helix_temporal.stores.reader import guarded
-from helix_temporal.stores.transactor import Ledger
+from helix_temporal.stores.reader import map_backend_errors
+from helix_temporal.stores.transactor import Transactor
 
 F = TypeVar("F", bound=Frozen)
 
@@ -37,8 +37,8 @@ class _Identity(Frozen):
 class Deployments:
     """The values in the store that belong to an app rather than a session."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, transactor: Transactor) -> None:
+        self._transactor = transactor
         self._reported = (0.0, 0.0)
         """Since when this process's reports have gone through without a gap, and the latest."""
 
@@ -80,7 +80,7 @@ class Deployments:
     async def workers(self, task_queue: str) -> int:
         """How many live workers poll `task_queue`."""
         presence, _ = await self._read(_workers_key(task_queue), _Presence())
-        return sum(until > self._ledger.clock() for until in presence.leases.values())
+        return sum(until > self._transactor.clock() for until in presence.leases.values())
 
     async def is_served(self, task_queue: str) -> bool:
         """Whether a live worker polls `task_queue`."""
@@ -95,13 +95,13 @@ class Deployments:
         (since, latest), now = self._reported, time.monotonic()
         if presence.leases and not now - latest < _RENEWAL_SECONDS < now - since:
             return False
-        return all(until <= self._ledger.clock() for until in presence.leases.values())
+        return all(until <= self._transactor.clock() for until in presence.leases.values())
 
     async def report(self, task_queue: str, worker: str, *, live: bool) -> None:
         """Renew a worker's lease, or end it."""
 
         def renew(presence: _Presence) -> _Presence:
-            now = self._ledger.clock()
+            now = self._transactor.clock()
             leases = {**presence.leases, worker: now + LEASE if live else now}
             return _Presence(leases={name: until for name, until in leases.items() if until > now})
 
@@ -110,7 +110,7 @@ class Deployments:
         self._reported = (since if now - latest < _RENEWAL_SECONDS else now, now)
 
     async def _read(self, name: str, blank: F) -> tuple[F, bytes | None]:
-        data = await guarded(self._ledger.backend.get_value(name))
+        data = await map_backend_errors(self._transactor.backend.get_value(name))
         try:
             return blank if data is None else decode(type(blank), data), data
         except ValueError:
@@ -121,8 +121,8 @@ class Deployments:
             value, data = await self._read(name, blank)
             value = change(value)
             changed = None if value == blank else encode(value)
-            if changed == data or await guarded(
-                self._ledger.backend.swap_value(name, data, changed)
+            if changed == data or await map_backend_errors(
+                self._transactor.backend.swap_value(name, data, changed)
             ):
                 return value
 

@@ -18,9 +18,9 @@ from helix_temporal.core.redaction import describe
 from helix_temporal.core.serialization import Frozen, decode
 from helix_temporal.core.session import blob_refs
 from helix_temporal.core.session.head import StateRef
-from helix_temporal.core.session.records import FORMAT, Log, SessionRecord, Side, StateEntry
+from helix_temporal.core.session.records import FORMAT, Log, RecordKind, SessionRecord, StateEntry
 from helix_temporal.core.transaction import reads
-from helix_temporal.core.transaction.reads import Facts, Need
+from helix_temporal.core.transaction.reads import Read, Reads
 from helix_temporal.stores import keys
 from helix_temporal.stores.backend import Backend
 from helix_temporal.stores.migrations import refuse_newer
@@ -31,7 +31,7 @@ F = TypeVar("F", bound=Frozen)
 C = TypeVar("C", bound=Content)
 
 
-async def guarded(call: Awaitable[T]) -> T:
+async def map_backend_errors(call: Awaitable[T]) -> T:
     """Await a backend's call. Whatever its driver raises becomes our one retryable error."""
     try:
         return await call
@@ -53,7 +53,7 @@ class Reader:
         check_session_id(session_id)
         if self.is_closed:
             raise InvalidInputError("The client is closed. Use it inside its `async with` block.")
-        stored = await guarded(self.backend.load(keys.session_key(session_id)))
+        stored = await map_backend_errors(self.backend.load(keys.session_key(session_id)))
         return parse_session(stored.record, f"Session {session_id!r}") if stored else None
 
     async def load(self, session_id: str) -> SessionRecord:
@@ -73,7 +73,9 @@ class Reader:
         self, session_id: str, log: Log, kind: type[F], start: int, stop: int
     ) -> list[F]:
         """A stretch of a log, whole."""
-        found = await guarded(self.backend.read_log(keys.session_key(session_id), log, start, stop))
+        found = await map_backend_errors(
+            self.backend.read_log(keys.session_key(session_id), log, start, stop)
+        )
         if len(found) != stop - start:
             raise InvalidStoredStateError(
                 f"Session {session_id!r} has {len(found)} of its {stop - start} {log} from "
@@ -81,39 +83,41 @@ class Reader:
             )
         return [_parse(kind, data, f"An entry in the {log} of {session_id!r}") for data in found]
 
-    async def record(self, session_id: str, side: Side, kind: type[F], name: str) -> F | None:
+    async def record(self, session_id: str, side: RecordKind, kind: type[F], name: str) -> F | None:
         """One side record."""
         return (await self.named_records(session_id, side, kind, [name])).get(name)
 
     async def named_records(
-        self, session_id: str, side: Side, kind: type[F], names: Iterable[str]
+        self, session_id: str, side: RecordKind, kind: type[F], names: Iterable[str]
     ) -> dict[str, F]:
         """Those of the named side records that exist."""
         found = await self.raw_records(session_id, side, names)
         return {n: _parse(kind, data, f"The {side} record {n!r}") for n, data in found.items()}
 
-    async def records(self, session_id: str, side: Side, kind: type[F]) -> dict[str, F]:
+    async def records(self, session_id: str, side: RecordKind, kind: type[F]) -> dict[str, F]:
         """All the side records of one kind, by name."""
-        found = await guarded(self.backend.list_records(keys.session_key(session_id), side))
+        found = await map_backend_errors(
+            self.backend.list_records(keys.session_key(session_id), side)
+        )
         return {
             keys.unescape(name): _parse(kind, data, f"The {side} record {name!r}")
             for name, data in found.items()
         }
 
     async def raw_records(
-        self, session_id: str, side: Side, names: Iterable[str]
+        self, session_id: str, side: RecordKind, names: Iterable[str]
     ) -> dict[str, bytes]:
         """Those of the named side records that exist, unparsed."""
         wanted = {keys.escape(name): name for name in names}
         if not wanted:
             return {}
         key = keys.session_key(session_id)
-        found = await guarded(self.backend.get_records(key, side, list(wanted)))
+        found = await map_backend_errors(self.backend.get_records(key, side, list(wanted)))
         return {wanted[name]: data for name, data in found.items()}
 
     async def blobs(self, session_id: str, digests: Sequence[str]) -> dict[str, bytes]:
         """Blobs, each checked against its digest."""
-        found = await self.raw_records(session_id, Side.BLOB, digests)
+        found = await self.raw_records(session_id, RecordKind.BLOB, digests)
         for digest in dict.fromkeys(digests):
             if digest not in found or blob_refs.digest_of(found[digest]) != digest:
                 raise InvalidStoredStateError(
@@ -133,29 +137,29 @@ class Reader:
         chain = await self.entries(session_id, Log.STATES, StateEntry, ref.start, ref.stop)
         return rebuild_state(session_id, chain)
 
-    async def read_facts(self, needs: Iterable[Need], into: Facts) -> None:
+    async def fetch_reads(self, missing: Iterable[Read], into: Reads) -> None:
         """Read what a rule asked for. Side records of one kind take one request."""
         batches = defaultdict(list)
-        for need in needs:
-            if isinstance(need, reads.RecordNeed):
+        for need in missing:
+            if isinstance(need, reads.RecordRead):
                 batches[need.session_id, need.side, need.kind].append(need)
             else:
-                into[need] = await self._fact(need)
+                into[need] = await self._fetch(need)
         for (session_id, side, kind), batch in batches.items():
             found = await self.named_records(session_id, side, kind, [need.name for need in batch])
             into.update({need: found.get(need.name) for need in batch})
 
-    async def _fact(self, need: Need) -> object:
+    async def _fetch(self, need: Read) -> object:
         match need:
-            case reads.SessionNeed(session_id):
+            case reads.SessionRead(session_id):
                 return await self.find(session_id)
-            case reads.RecordsNeed(session_id, side, kind):
+            case reads.RecordsRead(session_id, side, kind):
                 return await self.records(session_id, side, kind)
-            case reads.EntriesNeed(session_id, log, kind, start, stop):
+            case reads.EntriesRead(session_id, log, kind, start, stop):
                 return await self.entries(session_id, log, kind, start, stop)
-            case reads.BlobNeed(session_id, digest):
+            case reads.BlobRead(session_id, digest):
                 return (await self.blobs(session_id, [digest]))[digest]
-            case reads.StateNeed(session_id, ref):
+            case reads.StateRead(session_id, ref):
                 return await self.state(session_id, ref)
         raise AssertionError(need)
 

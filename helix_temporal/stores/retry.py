@@ -18,7 +18,9 @@ PATIENCE = 5.0
 """Seconds for which a caller waits for a store that has gone away."""
 
 
-async def persistently(call: Callable[[], Awaitable[T]], patience: float = math.inf) -> T:
+async def retry_while_unavailable(
+    call: Callable[[], Awaitable[T]], patience: float = math.inf
+) -> T:
     """Repeat `call` while it fails retryably. A commit that failed may have landed all the same.
 
     `patience` counts from the first failure, so a call that was merely slow doesn't use it up.

@@ -27,11 +27,11 @@ from helix_temporal.core.session.records import (
     Checkpoint,
     ChildRecord,
     Log,
+    RecordKind,
     RunRecord,
     SessionRecord,
-    Side,
 )
-from helix_temporal.core.transaction.commit import Commit, Snapshot, StateChange
+from helix_temporal.core.transaction.commit import StateChange, Transaction, WorkspaceChange
 from helix_temporal.stores import keys
 from helix_temporal.stores.answer_store import AnswerStore
 from helix_temporal.stores.backend import Backend, Query, Stream, require_methods
@@ -40,9 +40,9 @@ from helix_temporal.stores.deployments import Deployments
 from helix_temporal.stores.queries.history import History
 from helix_temporal.stores.queries.verify import verify
 from helix_temporal.stores.queries.views import RunInfo, SessionInfo, SessionSummary, pending_calls
-from helix_temporal.stores.reader import guarded, parse_session
-from helix_temporal.stores.retry import PATIENCE, persistently
-from helix_temporal.stores.transactor import Ledger
+from helix_temporal.stores.reader import map_backend_errors, parse_session
+from helix_temporal.stores.retry import PATIENCE, retry_while_unavailable
+from helix_temporal.stores.transactor import Transactor
 from helix_temporal.workspaces.import_export import FolderName, read_seed
 
 DEFAULT_APP = "default"
@@ -63,25 +63,30 @@ class SessionStore(AnswerStore):
         require_methods(backend, Backend)
         require_methods(stream or backend, Stream)
         self.limits = limits or InputLimits()
-        self.ledger = Ledger(backend, stream or backend, self.limits)
-        self.history = History(self.ledger)
-        self.deployments = Deployments(self.ledger)
+        self.transactor = Transactor(backend, stream or backend, self.limits)
+        self.history = History(self.transactor)
+        self.deployments = Deployments(self.transactor)
         self.data_folders: set[Path] = set()
         """Helix's own, which no workspace is seeded with."""
         self._opened = AsyncExitStack()
 
+    @property
+    def ledger(self) -> Transactor:
+        """The first release's name for `transactor`."""
+        return self.transactor
+
     async def __aenter__(self) -> Self:
-        backend, stream = self.ledger.backend, self.ledger.stream
+        backend, stream = self.transactor.backend, self.transactor.stream
         async with AsyncExitStack() as opened:
             for service in [backend] if stream is backend else [backend, stream]:
-                await guarded(service.open())
+                await map_backend_errors(service.open())
                 opened.push_async_callback(service.close)
             self._opened = opened.pop_all()
-        self.ledger.is_closed = False
+        self.transactor.is_closed = False
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        self.ledger.is_closed = True
+        self.transactor.is_closed = True
         await self._opened.aclose()
 
     async def create_session(
@@ -104,27 +109,27 @@ class SessionStore(AnswerStore):
         initial = self.initial_state(state)
         files = await self.initial_files(session_id, workspace)
 
-        def create(commit: Commit) -> Commit:
-            run_start.refuse_if_stored(commit.session)
-            commit.update(owner=owner)
-            run_start.create(commit, initial, files)
+        def create(tx: Transaction) -> Transaction:
+            run_start.refuse_if_stored(tx.session)
+            tx.update(owner=owner)
+            run_start.create(tx, initial, files)
             if messages:
-                append_messages.append_messages(commit, messages)
-                commit.checkpoint("manual")
-            return commit
+                append_messages.append_messages(tx, messages)
+                tx.checkpoint("manual")
+            return tx
 
-        created = await self.ledger.commit(session_id, create, create=(app, agent))
+        created = await self.transactor.commit(session_id, create, create=(app, agent))
         return SessionInfo.of(created.session, state=initial.value if initial else {})
 
     async def get_session(self, session_id: str) -> SessionInfo:
         """A session as it stands."""
-        return await self.describe(await self.ledger.load(session_id))
+        return await self.describe(await self.transactor.load(session_id))
 
     async def describe(self, session: SessionRecord) -> SessionInfo:
         """A session as it stood when `session` was read."""
         async with self._unless_deleted(session):
-            state = await self.ledger.state(session.id, session.head.state)
-            pending = await pending_calls(self.ledger, session.head.pending(session.id))
+            state = await self.transactor.state(session.id, session.head.state)
+            pending = await pending_calls(self.transactor, session.head.pending(session.id))
         return SessionInfo.of(session, state=state, pending=pending)
 
     async def list_sessions(
@@ -176,11 +181,11 @@ class SessionStore(AnswerStore):
     async def list_children(self, session_id: str) -> list[SessionSummary]:
         """Every child that a session has had, oldest first."""
 
-        def read(draft: Commit) -> list[SessionSummary]:
-            children = draft.relatives(draft.all_records(Side.CHILD, ChildRecord))
+        def read(tx: Transaction) -> list[SessionSummary]:
+            children = tx.relatives(tx.all_records(RecordKind.CHILD, ChildRecord))
             return sorted((SessionSummary.of(c.session) for c in children), key=lambda c: c.cursor)
 
-        return await self.ledger.commit(session_id, read)
+        return await self.transactor.commit(session_id, read)
 
     async def append_messages(
         self,
@@ -196,17 +201,17 @@ class SessionStore(AnswerStore):
         """
         messages = self._checked(messages)
 
-        def append(commit: Commit) -> int:
-            append_messages.hold_or_idle(commit, fence_run_id)
-            rows = append_messages.append_messages(commit, messages)
-            late_answers.mark_delivered(commit, deliver_late_answers, rows)
-            return commit.head.message_count
+        def append(tx: Transaction) -> int:
+            append_messages.check_fence_or_idle(tx, fence_run_id)
+            rows = append_messages.append_messages(tx, messages)
+            late_answers.mark_delivered(tx, deliver_late_answers, rows)
+            return tx.head.message_count
 
-        return await self.ledger.commit(session_id, append)
+        return await self.transactor.commit(session_id, append)
 
     async def count_messages(self, session_id: str) -> int:
         """The live count."""
-        return (await self.ledger.load(session_id)).head.message_count
+        return (await self.transactor.load(session_id)).head.message_count
 
     async def get_messages(
         self, session_id: str, *, offset: int = 0, limit: int | None = None, previews: bool = False
@@ -214,29 +219,29 @@ class SessionStore(AnswerStore):
         """Live messages, all of them by default. `previews` leaves large parts unfetched."""
         _check_count("offset", offset)
         _check_count("limit", 0 if limit is None else limit)
-        session = await self.ledger.load(session_id)
+        session = await self.transactor.load(session_id)
         last = None if limit is None else offset + limit
         async with self._unless_deleted(session):
             return await self.history.read(session, offset, last, whole=not previews)
 
     async def truncate_messages(self, session_id: str, count: int) -> None:
         """Keep the first `count` messages. The rest stay stored, for earlier checkpoints."""
-        await self.ledger.commit(session_id, lambda commit: rewind.truncate(commit, count))
+        await self.transactor.commit(session_id, lambda tx: rewind.truncate(tx, count))
 
     async def create_checkpoint(
         self, session_id: str, *, fence_run_id: str | None = None
     ) -> Checkpoint:
         """Keep the present moment. While a run executes, only it may do so."""
 
-        def keep(commit: Commit) -> Checkpoint:
-            append_messages.hold_or_idle(commit, fence_run_id)
-            return commit.checkpoint("manual")
+        def keep(tx: Transaction) -> Checkpoint:
+            append_messages.check_fence_or_idle(tx, fence_run_id)
+            return tx.checkpoint("manual")
 
-        return await self.ledger.commit(session_id, keep)
+        return await self.transactor.commit(session_id, keep)
 
     async def get_checkpoint(self, session_id: str, checkpoint_id: str) -> Checkpoint:
         """A checkpoint, also one that is no longer in the live history."""
-        return await self.ledger.commit(session_id, lambda c: find_checkpoint(c, checkpoint_id))
+        return await self.transactor.commit(session_id, lambda c: find_checkpoint(c, checkpoint_id))
 
     async def clone_session(
         self,
@@ -251,35 +256,37 @@ class SessionStore(AnswerStore):
         if checkpoint_id is not None and message_count is not None:
             raise InvalidInputError("Name a checkpoint or a number of messages, not both.")
 
-        def then(draft: Commit) -> SessionRecord:
+        def then(tx: Transaction) -> SessionRecord:
             if checkpoint_id is not None:
-                return replace(draft.session, head=find_checkpoint(draft, checkpoint_id).head)
+                return replace(tx.session, head=find_checkpoint(tx, checkpoint_id).head)
             if message_count is not None:
-                return replace(draft.session, head=head_at(draft, message_count))
-            return draft.session
+                return replace(tx.session, head=head_at(tx, message_count))
+            return tx.session
 
-        source = await self.ledger.commit(session_id, then)
+        source = await self.transactor.commit(session_id, then)
         copy = Copy(source)
         async with self._unless_deleted(source):
-            await copy.read(self.ledger, self.history)
+            await copy.read(self.transactor, self.history)
 
         tried = set()
 
-        def create(commit: Commit) -> None:
-            if commit.session.incarnation not in tried:  # Or else an acknowledgement was lost.
-                run_start.refuse_if_stored(commit.session)
-                copy.write(commit)
-                rewind.begin_branch(commit)
-                tried.add(commit.session.incarnation)
+        def create(tx: Transaction) -> None:
+            if tx.session.incarnation not in tried:  # Or else an acknowledgement was lost.
+                run_start.refuse_if_stored(tx.session)
+                copy.write(tx)
+                rewind.begin_branch(tx)
+                tried.add(tx.session.incarnation)
 
         owner = source.app, source.agent
-        await persistently(lambda: self.ledger.commit(new_id, create, create=owner), PATIENCE)
+        await retry_while_unavailable(
+            lambda: self.transactor.commit(new_id, create, create=owner), PATIENCE
+        )
         return await self.get_session(new_id)
 
     async def delete_session(self, session_id: str) -> bool:
         """Remove a session with all that it stores, ending its run. False if there was none."""
         try:
-            await self.ledger.commit(session_id, run_end.delete)
+            await self.transactor.commit(session_id, run_end.delete)
         except SessionNotFoundError:
             return False
         return True
@@ -288,13 +295,15 @@ class SessionStore(AnswerStore):
         """Remove the sessions that nothing has changed for so long, unless they run or wait."""
         if not isinstance(older_than, timedelta) or older_than < timedelta():
             raise InvalidInputError(f"older_than takes a timedelta from zero up: {older_than!r}.")
-        now = self.ledger.clock()
+        now = self.transactor.clock()
         cutoff = now - min(older_than, now - keys.EPOCH)
         query = Query(_PAGE, app=app and keys.escape(app), updated_before=keys.microseconds(cutoff))
         count = 0
         async for session in self._scan(query):
             with suppress(SessionNotFoundError):
-                count += await self.ledger.commit(session.id, lambda c: run_end.expire(c, cutoff))
+                count += await self.transactor.commit(
+                    session.id, lambda c: run_end.expire(c, cutoff)
+                )
         return count
 
     async def list_checkpoints(
@@ -302,18 +311,18 @@ class SessionStore(AnswerStore):
     ) -> list[Checkpoint]:
         """The checkpoints of the live history, oldest first. With `rolled_back`, the others too."""
 
-        def read(draft: Commit) -> list[Checkpoint]:
-            every = ranges.leading(draft.session.lengths[Log.CHECKPOINTS])
-            return draft.read(
-                Log.CHECKPOINTS, Checkpoint, every if rolled_back else draft.head.checkpoints
+        def read(tx: Transaction) -> list[Checkpoint]:
+            every = ranges.leading(tx.session.lengths[Log.CHECKPOINTS])
+            return tx.read(
+                Log.CHECKPOINTS, Checkpoint, every if rolled_back else tx.head.checkpoints
             )
 
-        return await self.ledger.commit(session_id, read)
+        return await self.transactor.commit(session_id, read)
 
     async def list_runs(self, session_id: str) -> list[RunInfo]:
         """Every run, oldest first."""
-        session = await self.ledger.load(session_id)
-        ended = await self.ledger.records(session_id, Side.RUN, RunRecord)
+        session = await self.transactor.load(session_id)
+        ended = await self.transactor.records(session_id, RecordKind.RUN, RunRecord)
         runs = {run.number: run for run in ended.values()}
         if session.run:
             runs[session.run.number] = session.run
@@ -326,13 +335,13 @@ class SessionStore(AnswerStore):
 
     async def verify_session(self, session_id: str) -> list[Violation]:
         """The invariants that a session or its descendants break. It should be none."""
-        return await verify(self.ledger, session_id)
+        return await verify(self.transactor, session_id)
 
     async def run_record(self, session: SessionRecord, run_id: str) -> RunRecord:
         """One of a session's runs, the latest or an earlier one."""
         if session.run and session.run.id == run_id:
             return session.run
-        if run := await self.ledger.record(session.id, Side.RUN, RunRecord, run_id):
+        if run := await self.transactor.record(session.id, RecordKind.RUN, RunRecord, run_id):
             return run
         raise HelixError(
             f"Session {session.id!r} has no run {run_id!r}.", ErrorCode.STATE_RUN_NOT_FOUND
@@ -347,16 +356,23 @@ class SessionStore(AnswerStore):
         self.limits.check_state(state)
         return StateChange.between({}, state)
 
-    async def initial_files(self, session_id: str, folder: FolderName | None) -> Snapshot | None:
+    async def initial_files(
+        self, session_id: str, folder: FolderName | None
+    ) -> WorkspaceChange | None:
         """What gives a new session a copy of `folder`, which is not read for one that exists."""
-        if folder is None or await self.ledger.find(session_id):
+        if folder is None or await self.transactor.find(session_id):
             return None
         return await read_seed(folder, self.limits, self.data_folders)
 
     async def _scan(self, query: Query, *, children: bool = False) -> AsyncGenerator[SessionRecord]:
         """The sessions that match, a page at a time."""
         while True:
-            page = list(map(parse_session, await guarded(self.ledger.backend.list_sessions(query))))
+            page = list(
+                map(
+                    parse_session,
+                    await map_backend_errors(self.transactor.backend.list_sessions(query)),
+                )
+            )
             for session in page:
                 if children or not session.parent:
                     yield session
@@ -371,7 +387,7 @@ class SessionStore(AnswerStore):
             yield
         except (InvalidStoredStateError, HistoryIncompleteError) as error:
             if not error.retryable:
-                await self.ledger.reload(session)
+                await self.transactor.reload(session)
             raise
 
     def _checked(self, given: Sequence[Message]) -> list[Message]:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.input_limits import InputLimits
-from helix_temporal.core.transaction.commit import Snapshot
+from helix_temporal.core.transaction.commit import WorkspaceChange
 from helix_temporal.workspaces.checkout import remove, restore
 from helix_temporal.workspaces.fetch import Fetch
 from helix_temporal.workspaces.manifest import Manifest
@@ -22,7 +22,7 @@ LEFT_OUT = (b".git", b".helix")
 
 async def read_seed(
     folder: FolderName, limits: InputLimits, data_folders: Collection[Path]
-) -> Snapshot:
+) -> WorkspaceChange:
     """What is in `folder`, apart from version control and Helix's own data."""
     top = _path_of(folder)
     try:
@@ -53,7 +53,7 @@ def _path_of(folder: object) -> Path:
     raise InvalidInputError(f"Expected the path of a folder, not {folder!r}.")
 
 
-def _read_seed(top: Path, limits: InputLimits, data_folders: list[Path]) -> Snapshot:
+def _read_seed(top: Path, limits: InputLimits, data_folders: list[Path]) -> WorkspaceChange:
     own = []
     for folder in data_folders:
         with suppress(OSError):
@@ -66,7 +66,7 @@ def _read_seed(top: Path, limits: InputLimits, data_folders: list[Path]) -> Snap
 
     scanner = Scanner(bytes(top), limits)
     manifest, blobs = scanner.capture(scanner.survey(leave_out), Manifest())
-    return Snapshot(manifest.root, blobs)
+    return WorkspaceChange(manifest.root, blobs)
 
 
 def _claim(top: Path) -> bool:

@@ -10,7 +10,7 @@ import pytest
 
 from helix_temporal import Helix, connect
 from helix_temporal.client.services import open_store, settings_of
-from helix_temporal.engine.dispatcher import Link
+from helix_temporal.engine.dispatcher import Dispatcher
 from helix_workers import local
 from helix_workers.testing import InProcessEngine, in_process
 from tests.support.apps.effects import Effects
@@ -77,7 +77,7 @@ def client(runner, store_url, stack, request):
         if not runner:
             return await stack.enter_async_context(connect(**options))
         store = await stack.enter_async_context(open_store(options))
-        return Helix(Link(runner, store, settings_of(options).app))
+        return Helix(Dispatcher(runner, store, settings_of(options).app))
 
     return client
 

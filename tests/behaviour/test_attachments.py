@@ -132,7 +132,7 @@ async def test_a_child_s_file_shows_in_its_parent_s_events_and_is_read_from_the_
 
     [shown] = ended.result.attachments
     assert (shown.name, shown.data) == ("chart.png", None)
-    assert await helix.store.ledger.whole(ended.session_id, shown) == CHART.as_part()
+    assert await helix.store.transactor.whole(ended.session_id, shown) == CHART.as_part()
 
 
 @on("sqlite")
@@ -144,7 +144,7 @@ async def test_files_count_against_the_history_cache(serve, monkeypatch):
     async def is_cached(size):
         run = await helix.execute("a", Attachment(b"a" * size, "text/plain"))
         await run.result()
-        record = await store.ledger.load(run.session_id)
+        record = await store.transactor.load(run.session_id)
         return (await store.history.load(record))[0] is (await store.history.load(record))[0]
 
     assert await is_cached(10_000)

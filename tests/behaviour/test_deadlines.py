@@ -54,7 +54,7 @@ async def settled(session):
 
 
 async def timer_id(helix):
-    record = await helix.store.ledger.load("s")
+    record = await helix.store.transactor.load("s")
     return ids.deadline_id(record, record.opening_count)
 
 
@@ -89,7 +89,7 @@ async def test_a_deadline_passes_while_every_worker_is_down(serve, services, tim
     async with local([agent], timing=Timing(grace=5), **services) as helix:
         session, _ = await pause(helix)
         await ended(helix, (await session.run()).workflow_id)
-        [pending], clock = (await session.info()).pending, helix.store.ledger.clock
+        [pending], clock = (await session.info()).pending, helix.store.transactor.clock
         if timer_is_lost:
             await helix.temporal.get_workflow_handle(await timer_id(helix)).terminate()
     await eventually(lambda: clock() > pending.deadline)
@@ -195,16 +195,16 @@ async def test_a_redirect_consumes_a_timeout_too(serve):
 async def test_workers_reap_markers_and_the_call_is_then_unknown(serve):
     helix = await serve(desk(call("hurry")), limits=InputLimits(marker_days=1))
     session = await completed(helix)
-    [hurried], clock = await call_ids(session), helix.store.ledger.clock
+    [hurried], clock = await call_ids(session), helix.store.transactor.clock
 
-    helix.store.ledger.clock = lambda: clock() + timedelta(days=1)
+    helix.store.transactor.clock = lambda: clock() + timedelta(days=1)
 
     async def is_reaped():
         return await helix.store.get_marker("s", hurried) is None
 
     await eventually(is_reaped)
     assert (await session.submit_tool_result(hurried, result="x")).status == "unknown_tool_call"
-    assert (await helix.store.ledger.load("s")).due_at is None
+    assert (await helix.store.transactor.load("s")).due_at is None
 
 
 @on("postgres", "redis")

@@ -232,7 +232,7 @@ async def test_a_hook_whose_worker_is_killed_is_called_again_with_the_same_key(
     await fleet.start("hooked")
 
     async def is_settled():
-        return (await helix.store.ledger.load("s")).due_at is None
+        return (await helix.store.transactor.load("s")).due_at is None
 
     await eventually(is_settled)
     assert effects.lines == [effects.lines[0]] * 2

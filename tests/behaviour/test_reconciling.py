@@ -17,16 +17,16 @@ from tests.support.waiting import Gate, eventually
 @on("sqlite")
 async def test_a_session_that_hangs_holds_up_no_other(serve, client, temporal_address, monkeypatch):
     helix = await serve(Agent("a", model=ScriptedModel(lambda request: "hello")))
-    lock, transact = Gate(), helix.store.ledger.transact
+    lock, transact = Gate(), helix.store.transactor.transact
 
     async def transact_unless_locked(session_id, *rule, **how):
         if session_id == "locked":
             await lock.pass_through()
         return await transact(session_id, *rule, **how)
 
-    monkeypatch.setattr(helix.store.ledger, "transact", transact_unless_locked)
+    monkeypatch.setattr(helix.store.transactor, "transact", transact_unless_locked)
     dying = await client(temporal=await Starts(RPCStatusCode.UNAVAILABLE).client(temporal_address))
-    dying.store.ledger.clock = lambda: datetime.now(UTC) - timedelta(seconds=10)  # Due at once.
+    dying.store.transactor.clock = lambda: datetime.now(UTC) - timedelta(seconds=10)  # Due at once.
     locked = await dying.execute("a", "hi", session_id="locked")
     await lock.reached()
 

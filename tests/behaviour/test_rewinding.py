@@ -184,7 +184,7 @@ async def test_a_later_call_is_dropped_and_an_earlier_one_is_open_again(helix, s
     assert (await events(run))[0].from_checkpoint_id == suspension.id
     assert (await first_event(session, "tool_end", call_id=late)).error_code == "aborted"
     assert (await session.submit_tool_result(late, result="x")).status == "unknown_tool_call"
-    await helix.store.ledger.commit("s", lambda commit: waits.expire(commit, [1, 2]))
+    await helix.store.transactor.commit("s", lambda tx: waits.expire(tx, [1, 2]))
     await (await session.submit_tool_result(early, result="new")).run.result()
     assert (await transcript(helix))[2:] == ["note -> null", "ask -> new", "assistant: ok"]
     assert scribe.noted == ["ask", "ask"]

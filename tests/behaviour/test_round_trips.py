@@ -30,7 +30,7 @@ async def test_a_worker_sees_what_another_process_wrote_since_its_last_commit(se
     run = await helix.execute("a", "go", session_id="s")
     await gate.reached()
 
-    await (other := await client())._link.commit("s", lambda commit: commit.update(title="Theirs"))
+    await (other := await client())._dispatcher.commit("s", lambda tx: tx.update(title="Theirs"))
     gate.open()
     await run.result()
 

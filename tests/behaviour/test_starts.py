@@ -62,7 +62,7 @@ async def test_an_uncertain_start_stands_and_the_reconciler_starts_it(
 async def test_resume_starts_the_run_of_a_caller_that_died(serve, client, temporal_address):
     helix = await serve(greeter())
     dying = await client(temporal=await Starts(RPCStatusCode.UNAVAILABLE).client(temporal_address))
-    dying.store.ledger.clock = far_from_due(dying)
+    dying.store.transactor.clock = far_from_due(dying)
     claimed = await dying.execute("a", "hi", session_id="s")
 
     run = await helix.session("s").resume()
@@ -73,7 +73,7 @@ async def test_resume_starts_the_run_of_a_caller_that_died(serve, client, tempor
 
 def far_from_due(helix):
     """A clock that keeps the reconciler away from what it commits."""
-    now = helix.store.ledger.clock()
+    now = helix.store.transactor.clock()
     return lambda: now.replace(year=now.year + 4)
 
 
@@ -148,11 +148,11 @@ async def test_a_run_is_not_taken_over_by_another_program(serve, services):
         await helix.execute("a", "go", session_id="s")
         await gate.reached()
     stranger = await serve(Agent("a", model=ScriptedModel("theirs"), origin="other.py"))
-    clock, looks = stranger.store.ledger.clock, set()
+    clock, looks = stranger.store.transactor.clock, set()
 
     async def has_looked_twice():
-        stranger.store.ledger.clock = lambda: clock() + timedelta(minutes=len(looks))
-        looks.add((await stranger.store.ledger.load("s")).revision)
+        stranger.store.transactor.clock = lambda: clock() + timedelta(minutes=len(looks))
+        looks.add((await stranger.store.transactor.load("s")).revision)
         return len(looks) > 2
 
     await eventually(has_looked_twice)
@@ -161,8 +161,8 @@ async def test_a_run_is_not_taken_over_by_another_program(serve, services):
 
 async def test_leases_that_an_outage_ended_do_not_count_as_dead_workers(client):
     mine, theirs = (await client()).store, (await client()).store
-    clock = theirs.ledger.clock
-    theirs.ledger.clock = lambda: clock() - timedelta(minutes=1)
+    clock = theirs.transactor.clock
+    theirs.transactor.clock = lambda: clock() - timedelta(minutes=1)
     await theirs.deployments.report("theirs", "worker", live=True)
 
     await mine.deployments.report("mine", "worker", live=True)

@@ -227,7 +227,7 @@ async def test_a_stop_or_a_delete_reaches_the_whole_tree(serve, stop):
 
     await eventually(lambda: gate.cancellations)
     await ended(helix, run.workflow_id)
-    stored = [await helix.store.ledger.find(session.id) for session in (child, leaf)]
+    stored = [await helix.store.transactor.find(session.id) for session in (child, leaf)]
     assert [s and s.status for s in stored] == [None if stop == "delete" else "interrupted"] * 2
 
 

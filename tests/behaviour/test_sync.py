@@ -121,7 +121,7 @@ def test_a_timeout_ctrl_c_and_a_dropped_iterator_end_the_wait_and_not_the_run(st
 
     with start(agent) as serving, sync.connect(**services) as helix, ThreadPoolExecutor() as pool:
         run = helix.session(serving.execute(agent, "go").session_id).run()
-        watchers = helix.call(lambda h: eventually(lambda: h.store.ledger.backend._watchers))
+        watchers = helix.call(lambda h: eventually(lambda: h.store.transactor.backend._watchers))
 
         def until_watching(expected):
             helix.call(lambda _: eventually(lambda: bool(watchers.topics) == expected))

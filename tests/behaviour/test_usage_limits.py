@@ -82,8 +82,8 @@ async def test_tokens_count_on_across_a_wait_and_its_time_doesn_t(serve):
     limits = Limits(tokens=200, time=timedelta(hours=1))
     helix = await serve(agent(call("ask"), call("work"), "never", limits=limits))
     session, [call_id] = await pause(helix)
-    clock = helix.store.ledger.clock
-    helix.store.ledger.clock = lambda: clock() + timedelta(days=1)
+    clock = helix.store.transactor.clock
+    helix.store.transactor.clock = lambda: clock() + timedelta(days=1)
 
     result = await (await session.submit_tool_result(call_id, result="yes")).run.result()
 

@@ -170,7 +170,7 @@ async def claimed_without_a_workflow(client, services):
     temporal = await Starts(RPCStatusCode.UNAVAILABLE).client(services["temporal"])
     helix = await client(temporal=temporal)
     run = await helix.execute("a", "go", session_id="s")
-    return run, await helix.store.ledger.load("s")
+    return run, await helix.store.transactor.load("s")
 
 
 @pytest.mark.parametrize("change", [{"protocol": 2}, {"step": "first"}])

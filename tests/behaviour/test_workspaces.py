@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from helix_activities.tool_call import workspace_cache
 from helix_temporal import Agent, HelixError, InputLimits, ToolContext, tool
 from helix_temporal.core.session.blob_refs import digest_of
-from helix_temporal.core.session.records import Side
+from helix_temporal.core.session.records import RecordKind
 from helix_temporal.testing import ScriptedModel, call
 from helix_temporal.testing.contract.arranging import contents
 from helix_temporal.workspaces import FILE_TOOLS, shell
@@ -216,7 +216,9 @@ async def test_files_land_with_their_result_and_no_content_is_written_twice(serv
 
     await turn(helix, "a")
 
-    written = [(put, data) for put in commits for kind, _, data in put.records if kind == Side.BLOB]
+    written = [
+        (put, data) for put in commits for kind, _, data in put.records if kind == RecordKind.BLOB
+    ]
     assert len(written) == len({data for _, data in written}) == 2 + 3
     assert all(any(b'"tool_end"' in entry for *_, entry in put.entries) for put, _ in written)
 
@@ -285,8 +287,8 @@ async def test_an_edit_after_a_stopped_call_has_the_files_as_that_turn_left_them
 async def test_no_call_runs_on_files_that_the_store_has_lost(serve, tmp_path, effects, left):
     helix = await serve(coder(sh(f"echo ran > {effects.path}"), "done"))
     await helix.store.create_session("s", "a", workspace=plant(tmp_path / "seed", {"a": "text"}))
-    loss = {(Side.BLOB, digest_of(b"text")): left}
-    await helix.store.ledger.commit("s", lambda commit: commit.records.update(loss))
+    loss = {(RecordKind.BLOB, digest_of(b"text")): left}
+    await helix.store.transactor.commit("s", lambda commit: commit.records.update(loss))
 
     result = await turn(helix, "a")
 

@@ -115,9 +115,9 @@ class User:
 
     async def until(self, *statuses):
         """Wait for the session to come to rest, with nothing left for its hooks."""
-        ledger = self.helix.store.ledger
-        session = await ledger.load(self.session.id)
-        async with aclosing(changes(ledger, session, keys.status_topic(session.id))) as records:
+        transactor = self.helix.store.transactor
+        session = await transactor.load(self.session.id)
+        async with aclosing(changes(transactor, session, keys.status_topic(session.id))) as records:
             async for session in records:
                 if session.status in (*statuses, "failed") and not session.backlog:
                     break

@@ -33,8 +33,8 @@ MUTANTS = {
     ),
     "the reply is saved before its tools run": Mutant(
         "activities/helix_activities/model_step/activity.py",
-        "            verdict = judge_call(host, attempt.agent, call)\n",
-        """            verdict = judge_call(host, attempt.agent, call)
+        "            decision = validate_call(worker, attempt.agent, call)\n",
+        """            decision = validate_call(worker, attempt.agent, call)
             if call.name == "mail":
                 from helix_temporal import ToolContext
 

@@ -171,14 +171,16 @@ async def tell(helix, store, shop, story, fault):
     await story(user := User(helix, session_id))
 
     assert await helix.store.verify_session(session_id) == [], fault
-    lines, ledger = [], helix.store.ledger
+    lines, transactor = [], helix.store.transactor
     for each in [session_id, *(child.id for child in await user.session.children())]:
         messages = await helix.session(each).messages()
         kept = [r.text for m in messages if (r := m.result) and r.text in ("tea", "jam", "pot")]
         assert (await helix.session(each).info()).state == {"items": kept}, fault
         lines += [line.partition("call_")[0] for line in outline(without_summaries(messages))]
-    session = await ledger.load(session_id)
-    log = await ledger.entries(session_id, Log.EVENTS, StoredEvent, 0, session.lengths[Log.EVENTS])
+    session = await transactor.load(session_id)
+    log = await transactor.entries(
+        session_id, Log.EVENTS, StoredEvent, 0, session.lengths[Log.EVENTS]
+    )
     calls = {e.event.call_id: e.event for e in log if e.event.type == "tool_start"}
     ends = [stored.event for stored in log if stored.event.type == "tool_end"]
     return Ending(

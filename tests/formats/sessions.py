@@ -109,9 +109,9 @@ async def views(store):
     """All that a reader can see of each session, as plain data."""
     seen = {}
     for listed in await store.list_sessions(children=True):
-        session = await store.ledger.load(listed.id)
+        session = await store.transactor.load(listed.id)
         count = session.lengths[Log.EVENTS]
-        log = await store.ledger.entries(session.id, Log.EVENTS, StoredEvent, 0, count)
+        log = await store.transactor.entries(session.id, Log.EVENTS, StoredEvent, 0, count)
         parts = {
             "info": [await store.get_session(session.id)],
             "messages": await store.get_messages(session.id),

@@ -85,7 +85,7 @@ async def late_answer(serve):
     await session.submit_tool_result((await session.messages())[1].calls[0].call_id, result="late")
     gate.open()
     await (await session.run()).result()
-    return [ids.deadline_id(await helix.store.ledger.load("s"), 1)]
+    return [ids.deadline_id(await helix.store.transactor.load("s"), 1)]
 
 
 @scenario

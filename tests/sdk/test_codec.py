@@ -87,7 +87,7 @@ async def test_replies_and_errors_are_readable_in_temporal_only_without_keys(
         [born] = await session.children()
         runs = [*await session.runs(), *await helix.session(born.id).runs()]
         stored = [each for run in runs for each in await histories(helix, run.workflow_id)]
-        timer = ids.deadline_id(await helix.store.ledger.load("s"), 1)
+        timer = ids.deadline_id(await helix.store.transactor.load("s"), 1)
         assert (await closed(helix, timer)).name == "COMPLETED"
         assert "secret failure" in (await session.messages())[2].text
 

@@ -7,7 +7,7 @@ async def ended(helix, workflow_id):
     """Wait for a workflow to end, and give how it did: `completed`, `failed` or `terminated`."""
 
     async def how():
-        execution = await helix._link.engine.describe(workflow_id)
+        execution = await helix._dispatcher.engine.describe(workflow_id)
         return execution and execution.ended
 
     return await eventually(how)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.session.records import Log, Route, SessionRecord
 from helix_temporal.core.transaction import reads
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.transaction.commit import Transaction
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 ROUTE = Route(version="v", task_queue="q")
@@ -21,17 +21,17 @@ class Offline:
         self.records = {}
 
     def apply(self, rule, *arguments):
-        known = reads.Facts()
+        known = reads.Reads()
         while True:
-            commit = Commit(self.session, NOW, known, InputLimits())
+            tx = Transaction(self.session, NOW, known, InputLimits())
             try:
-                value = rule(commit, *arguments)
+                value = rule(tx, *arguments)
                 break
-            except reads.UnreadError as unread:
+            except reads.ReadRequired as unread:
                 known.update({need: self._read(need) for need in unread.needs})
-        self.session = commit.seal()
-        self.records.update(commit.records)
-        for log, _, entry in commit.entries:
+        self.session = tx.seal()
+        self.records.update(tx.records)
+        for log, _, entry in tx.entries:
             self.logs[log].append(entry)
         return value
 
@@ -45,10 +45,10 @@ class Offline:
 
     def _read(self, need):
         match need:
-            case reads.RecordNeed(_, side, _, name):
+            case reads.RecordRead(_, side, _, name):
                 return self.records.get((side, name))
-            case reads.RecordsNeed(_, side, _):
+            case reads.RecordsRead(_, side, _):
                 return {name: r for (of, name), r in self.records.items() if of is side and r}
-            case reads.EntriesNeed(_, log, _, start, stop):
+            case reads.EntriesRead(_, log, _, start, stop):
                 return self.logs[log][start:stop]
         return ROUTE

@@ -3,13 +3,13 @@
 import asyncio
 from contextlib import aclosing
 
-from helix_temporal.maybe_await import settled
+from helix_temporal.maybe_await import maybe_await
 
 
 async def eventually(condition, timeout=60):
     """The first true value that `condition` gives."""
     async with asyncio.timeout(timeout):
-        while not (value := await settled(condition())):
+        while not (value := await maybe_await(condition())):
             await asyncio.sleep(0.02)
     return value
 

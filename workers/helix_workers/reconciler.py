@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from temporalio.service import RPCError
 
-from helix_activities import Host
+from helix_activities import WorkerContext
 from helix_activities.temporal.wrapper import working_on
 from helix_temporal.core.deployment import Version, unknown_agent
 from helix_temporal.core.errors import (
@@ -20,14 +20,14 @@ from helix_temporal.core.errors import (
 from helix_temporal.core.redaction import describe
 from helix_temporal.core.rules.hook_lease import drop_stale_backlog
 from helix_temporal.core.rules.run_end import fail_run
-from helix_temporal.core.rules.run_start import postpone
+from helix_temporal.core.rules.run_start import take_due
 from helix_temporal.core.rules.waits import expire_overdue, reap_markers
 from helix_temporal.core.session.records import Route, SessionRecord
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.engine.protocol import Execution
 from helix_temporal.engine.temporal import REFUSALS, is_failing_over, refusal, start_workflow
 from helix_temporal.stores import keys
-from helix_temporal.stores.reader import guarded, parse_session
+from helix_temporal.stores.reader import map_backend_errors, parse_session
 from helix_workers.temporal.codec_check import why_unreadable
 
 logger = logging.getLogger("helix.worker")
@@ -42,11 +42,11 @@ FIRST_REFUSAL = timedelta(seconds=2)
 class Reconciler:
     """Every worker runs one. They share the work through the store's due index."""
 
-    def __init__(self, host: Host, version: Version) -> None:
-        self._host = host
-        self._link = link = host.link
-        self._engine = link.engine
-        self._ledger = link.store.ledger
+    def __init__(self, context: WorkerContext, version: Version) -> None:
+        self._context = context
+        self._dispatcher = dispatcher = context.dispatcher
+        self._engine = dispatcher.engine
+        self._transactor = dispatcher.store.transactor
         self._version = version
         self._slots = asyncio.Semaphore(CONCURRENCY)
 
@@ -74,15 +74,17 @@ class Reconciler:
         await asyncio.gather(*map(self._visit, await self._due()))
 
     async def _due(self) -> list[bytes]:
-        now = keys.microseconds(self._ledger.clock())
-        return await guarded(self._ledger.backend.list_due(keys.escape(self._link.app), now, BATCH))
+        now = keys.microseconds(self._transactor.clock())
+        return await map_backend_errors(
+            self._transactor.backend.list_due(keys.escape(self._dispatcher.app), now, BATCH)
+        )
 
     async def _follow_deploys(self) -> None:
         """Tell this worker's steps whether their runs are to move on."""
         if self._version.named:
-            deployment = await self._link.store.deployments.load(self._link.app)
+            deployment = await self._dispatcher.store.deployments.load(self._dispatcher.app)
             own = deployment.find(self._version.name)
-            self._host.successors = {
+            self._context.successors = {
                 agent: successor
                 for agent, route in (own.routes if own and own.stage == "migrating" else {}).items()
                 if (successor := deployment.successor(route, agent))
@@ -102,25 +104,29 @@ class Reconciler:
 
     async def _take(self, listed: SessionRecord) -> SessionRecord | None:
         is_ours = listed.agent in self._version.routes
-        if not is_ours and listed.due_at and self._ledger.clock() < listed.due_at + FIRST_REFUSAL:
+        if (
+            not is_ours
+            and listed.due_at
+            and self._transactor.clock() < listed.due_at + FIRST_REFUSAL
+        ):
             return None
 
-        def attend(commit: Commit) -> SessionRecord | None:
-            if not postpone(commit):
+        def attend(tx: Transaction) -> SessionRecord | None:
+            if not take_due(tx):
                 return None
-            expire_overdue(commit)
+            expire_overdue(tx)
             if not is_ours:
-                drop_stale_backlog(commit)
-            return commit.session
+                drop_stale_backlog(tx)
+            return tx.session
 
-        return await self._host.commit(listed.id, attend, patience=0)
+        return await self._context.commit(listed.id, attend, patience=0)
 
     async def _reap(self, session_id: str) -> None:
         try:
-            await self._ledger.commit(session_id, reap_markers)
+            await self._transactor.commit(session_id, reap_markers)
         except InvalidStoredStateError as error:
             logger.warning("The markers of session %r can't be reaped: %s", session_id, error)
-            await self._ledger.commit(session_id, lambda c: c.update(oldest_marker=c.now))
+            await self._transactor.commit(session_id, lambda c: c.update(oldest_marker=c.now))
 
     async def _reconcile(self, session: SessionRecord) -> None:
         if not (session.is_executing and session.run):
@@ -133,7 +139,7 @@ class Reconciler:
         elif isinstance(rescue := await self._rescue(session, queue), Failure):
             await self._fail(session, rescue)
         elif rescue:
-            await self._link.move(session, rescue)
+            await self._dispatcher.move(session, rescue)
             logger.info("Moved the run of session %r from workers that are gone.", session.id)
         elif workflow is None:
             await self._start(session)
@@ -141,7 +147,7 @@ class Reconciler:
             await self._fail(session, failure)
             await self._engine.terminate(session.run.workflow_id, "Its workers lack its key.")
         elif session.run.awaits and await self._has_news(session):
-            await self._link.nudge(session)
+            await self._dispatcher.wake(session)
 
     async def _why_unreadable(self, workflow: Execution) -> Failure | None:
         if workflow.description and workflow.task_queue == self._version.task_queue:
@@ -154,7 +160,7 @@ class Reconciler:
         head = session.head
         if any(call.nonce for call in head.runnable):
             return False
-        deployment = await self._link.store.deployments.load(session.app)
+        deployment = await self._dispatcher.store.deployments.load(session.app)
         version = deployment.find(session.run.route.version)
         return bool(head.runnable or not head.awaited or (version and version.stage == "migrating"))
 
@@ -169,13 +175,13 @@ class Reconciler:
 
     async def _fail(self, session: SessionRecord, failure: Failure) -> None:
         with suppress(RunSupersededError):  # The run ended in the ordinary way after all.
-            await self._host.commit(session.id, lambda c: fail_run(c, session.fence, failure), 0)
+            await self._context.commit(session.id, lambda c: fail_run(c, session.fence, failure), 0)
             logger.warning("Session %r failed: %s", session.id, failure.message)
 
     async def _rescue(self, session: SessionRecord, queue: str) -> Route | Failure | None:
         """Where a run goes on whose workflow is on `queue`, if no worker will come back to that."""
         assert session.run
-        old, deployments = session.run.route, self._link.store.deployments
+        old, deployments = session.run.route, self._dispatcher.store.deployments
         if queue == self._version.task_queue or not await deployments.is_abandoned(queue):
             return None
         if old.task_queue != queue:  # Its workers stopped in the middle of its migration.

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from uuid import uuid4
 
-from helix_activities import Host
+from helix_activities import WorkerContext
 from helix_temporal import Agent
 from helix_temporal.core import ids
 from helix_temporal.core.activity_payloads import PROTOCOL
@@ -54,7 +54,7 @@ def private_queue(app: str) -> str:
     return f"{ids.task_queue(app, uuid4().hex[:12])}{PRIVATE}"
 
 
-def describe_version(host: Host, name: str, task_queue: str, *, named: bool) -> Version:
+def describe_version(context: WorkerContext, name: str, task_queue: str, *, named: bool) -> Version:
     """The entry for the app's deploy record."""
     routes = {
         agent.name: Route(
@@ -63,15 +63,15 @@ def describe_version(host: Host, name: str, task_queue: str, *, named: bool) -> 
             origin=agent.origin,
             workflow=agent.workflow,
             local=agent.local,
-            heartbeat_timeout=host.timing.heartbeat_timeout,
-            queue_timeout=host.timing.queue_timeout,
+            heartbeat_timeout=context.timing.heartbeat_timeout,
+            queue_timeout=context.timing.queue_timeout,
             hooks=tuple(sorted({name for hooks in agent.all_hooks for name in hooks.names})),
         )
-        for agent in host.agents.values()
+        for agent in context.agents.values()
     }
     children = {
         name_of(child)
-        for agent in host.agents.values()
+        for agent in context.agents.values()
         for child in (*agent.subagents, *agent.companions)
         if name_of(child) != agent.name
     }

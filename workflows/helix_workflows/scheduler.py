@@ -12,8 +12,8 @@ from temporalio.common import RetryPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from helix_temporal.core.activity_payloads import (
-    NUDGE_SIGNAL,
     TURN_WORKFLOW,
+    WAKE_SIGNAL,
     Activity,
     TurnInput,
     Wire,
@@ -45,13 +45,13 @@ class Scheduler(Protocol):
     async def launch(self, workflow_id: str, turn: TurnInput) -> None:
         """Start a child's run and leave it to itself, unless it has been started already."""
 
-    def on_nudge(self, handler: Callable[[], None]) -> None:
+    def on_wake(self, handler: Callable[[], None]) -> None:
         """Call `handler` at each nudge."""
 
     async def wait_until(self, condition: Callable[[], bool], timeout: timedelta) -> None:
         """Return once a nudge has made `condition` true, or after `timeout`."""
 
-    def is_open(self, gate: str) -> bool:
+    def patched(self, gate: str) -> bool:
         """Whether this workflow has the change that `gate` names."""
 
     def is_history_long(self) -> bool:
@@ -96,14 +96,14 @@ class TemporalScheduler:
                 cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
             )
 
-    def on_nudge(self, handler: Callable[[], None]) -> None:
-        workflow.set_signal_handler(NUDGE_SIGNAL, handler)
+    def on_wake(self, handler: Callable[[], None]) -> None:
+        workflow.set_signal_handler(WAKE_SIGNAL, handler)
 
     async def wait_until(self, condition: Callable[[], bool], timeout: timedelta) -> None:
         with suppress(TimeoutError):
             await workflow.wait_condition(condition, timeout=timeout)
 
-    def is_open(self, gate: str) -> bool:
+    def patched(self, gate: str) -> bool:
         return workflow.patched(gate)
 
     def is_history_long(self) -> bool:

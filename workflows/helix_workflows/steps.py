@@ -13,7 +13,7 @@ from helix_temporal.core.activity_payloads import (
     Activity,
     CallsInput,
     CallsResult,
-    Gates,
+    Patches,
     Payload,
     PendingToolCall,
     QueueResult,
@@ -47,19 +47,19 @@ MAX_PAYLOAD_BYTES = 1024 * 1024
 class Steps:
     """The steps of one run, within one workflow history."""
 
-    def __init__(self, turn: TurnInput, gates: Gates) -> None:
+    def __init__(self, turn: TurnInput, gates: Patches) -> None:
         self.gates = gates
         self._turn = turn
         self._fence = turn.fence
         self._activities = 0
         self._payload_bytes = 0
-        self._is_nudged = False
+        self._is_woken = False
         self._scheduler = current_scheduler.get()
-        self._scheduler.on_nudge(self._nudge)
+        self._scheduler.on_wake(self._wake)
 
     async def run_llm_step(self) -> StepResult:
         """Get the next reply. While a step is open, get what is left of its calls instead."""
-        self._is_nudged = False
+        self._is_woken = False
         request = StepInput(
             fence=self._fence,
             step=self._turn.step,
@@ -93,8 +93,8 @@ class Steps:
         ):
             self._scheduler.continue_as_new(self._turn)
 
-    def _nudge(self) -> None:
-        self._is_nudged = True
+    def _wake(self) -> None:
+        self._is_woken = True
 
     async def _launch(self, launch: Launch) -> None:
         self._activities += 2
@@ -103,7 +103,7 @@ class Steps:
 
     async def _await_children(self) -> None:
         """A child's last commit gives the call its result, and whoever made it sends a nudge."""
-        await self._scheduler.wait_until(lambda: self._is_nudged, LOOK_AGAIN)
+        await self._scheduler.wait_until(lambda: self._is_woken, LOOK_AGAIN)
 
     async def _together(self, calls: Sequence[PendingToolCall]) -> RunStatus:
         # Beside a local activity, ordinary ones would not be sent off until it had ended.

@@ -10,7 +10,7 @@ from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.core.planner import plan_step_processing
 from helix_temporal.core.session.records import RunStatus
 from helix_workflows.failures import failure_of, record_failure
-from helix_workflows.patches import open_gates
+from helix_workflows.patches import applied_patches
 from helix_workflows.steps import Steps
 
 
@@ -29,7 +29,7 @@ async def run_turn(wire: Wire, loop: Callable[[Steps], Awaitable[RunStatus]] = t
     """A turn workflow's body: read its input, drive `loop`, and see that a failure is recorded."""
     try:
         return TurnResult(
-            status=await loop(Steps(TurnInput.from_wire(wire), open_gates()))
+            status=await loop(Steps(TurnInput.from_wire(wire), applied_patches()))
         ).to_wire()
     except (ActivityError, ApplicationError, HelixError) as error:
         failure = failure_of(error)

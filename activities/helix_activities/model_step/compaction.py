@@ -5,14 +5,14 @@ from dataclasses import asdict, replace
 
 from helix_activities.model_step.request import Attempt, ask, send
 from helix_activities.model_step.validate_calls import unusable
-from helix_activities.runtime.worker_context import Host
+from helix_activities.runtime.worker_context import WorkerContext
 from helix_temporal import Compaction, Message
 from helix_temporal.core.errors import ErrorCode, ProviderError, RunSupersededError
 from helix_temporal.core.messages import TextPart, Usage
-from helix_temporal.core.rules.model_reply import account
+from helix_temporal.core.rules.model_reply import record_usage
 from helix_temporal.core.serialization import to_json
 from helix_temporal.core.session.summaries import BYTES_PER_TOKEN, Window, tokens_in, transcript
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.models import ModelReply, ModelRequest
 
 SHRINKS = 4
@@ -24,8 +24,8 @@ PREAMBLE = "This summary stands in for the earlier part of the conversation.\n\n
 class Compactor:
     """Each summary is committed as it is written, so a crash repeats one at most."""
 
-    def __init__(self, host: Host, attempt: Attempt, settings: Compaction) -> None:
-        self._host = host
+    def __init__(self, worker: WorkerContext, attempt: Attempt, settings: Compaction) -> None:
+        self._worker = worker
         self._attempt = attempt
         self._settings = settings
         self._history = list(attempt.history)
@@ -51,7 +51,7 @@ class Compactor:
                     refused = len(self._history)
                     omitted = window.omitted_replies
                     request = replace(whole, messages=window.messages, omitted_replies=omitted)
-                    return await ask(self._host, self._attempt, request)
+                    return await ask(self._worker, self._attempt, request)
             except ProviderError as error:
                 if error.code is not ErrorCode.PROVIDER_CONTEXT_OVERFLOW:
                     raise
@@ -78,7 +78,7 @@ class Compactor:
 
     async def _summarise(self, earlier: str, record: str, cut: int | None) -> str:
         """With `cut`, the summary is complete, and stands in for that many messages."""
-        host, attempt = self._host, self._attempt
+        worker, attempt = self._worker, self._attempt
         prompt = f"<summary>\n{earlier}\n</summary>\n" if earlier else ""
         request = ModelRequest(
             [Message.user(f"{prompt}<record>\n{record}\n</record>")],
@@ -86,8 +86,10 @@ class Compactor:
             attempt=attempt.session.run.attempts if attempt.session.run else 1,
             session_id=attempt.session.id,
         )
-        reply = await send(host, attempt, host.summariser(attempt.agent), request, lambda *_: None)
-        text, error = reply.message.text.strip(), unusable(reply, host.store.limits)
+        reply = await send(
+            worker, attempt, worker.summariser(attempt.agent), request, lambda *_: None
+        )
+        text, error = reply.message.text.strip(), unusable(reply, worker.store.limits)
         if not error and not text:
             error = ProviderError("The summary is empty.", ErrorCode.PROVIDER_UNEXPECTED_STOP)
         parts = (TextPart(text=PREAMBLE + text),)
@@ -100,16 +102,16 @@ class Compactor:
     async def _commit(self, usage: Usage, row: Message | None) -> None:
         fence, count = self._attempt.session.fence, len(self._history)
 
-        def add(commit: Commit) -> bool:
-            if commit.head.message_count == count:  # Or else an acknowledgement was lost.
-                account(commit, fence, self._attempt.number, usage)
+        def add(tx: Transaction) -> bool:
+            if tx.head.message_count == count:  # Or else an acknowledgement was lost.
+                record_usage(tx, fence, self._attempt.number, usage)
                 if row:
-                    commit.append(row, usage)
-            commit.hold(fence)
-            budget = self._host.budget(commit)
-            return budget.end_for(budget.breach_by_price(usage)) and budget.enforce()
+                    tx.append(row, usage)
+            tx.check_fence(fence)
+            checker = self._worker.limit_checker(tx)
+            return checker.end_for(checker.breach_by_price(usage)) and checker.enforce()
 
         # Not `host.commit`: this is cut short when the run ends, and so would its hooks be.
-        if not await self._host.link.commit(fence.session_id, add, patience=math.inf):
+        if not await self._worker.dispatcher.commit(fence.session_id, add, patience=math.inf):
             raise RunSupersededError("The run has reached a limit.")
         self._history += filter(None, [row])

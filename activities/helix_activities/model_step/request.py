@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from helix_activities.runtime import tracing
-from helix_activities.runtime.user_code import Raised, log_traceback, run_body
-from helix_activities.runtime.worker_context import Host
+from helix_activities.runtime.user_code import Raised, log_traceback, run_user_code
+from helix_activities.runtime.worker_context import WorkerContext
 from helix_activities.temporal.wrapper import RunFailedError
 from helix_temporal import Agent
 from helix_temporal.core.errors import ErrorCode, HelixError
@@ -30,9 +30,9 @@ class Attempt:
     seconds_left: float
 
 
-async def agent_for_step(host: Host, agent: Agent) -> Agent:
+async def agent_for_step(worker: WorkerContext, agent: Agent) -> Agent:
     """`agent` with the tools that its sources have now. The reply is judged by this very list."""
-    if not (connections := host.resources.connections(agent)):
+    if not (connections := worker.resources.connections(agent)):
         return agent
     try:
         lists = await asyncio.gather(*(each.tools() for each in connections.values()))
@@ -41,13 +41,13 @@ async def agent_for_step(host: Host, agent: Agent) -> Agent:
     return agent.with_tools(dict(zip(connections, lists, strict=True)))
 
 
-async def whole_request(host: Host, attempt: Attempt) -> ModelRequest:
+async def whole_request(worker: WorkerContext, attempt: Attempt) -> ModelRequest:
     """The request that has every message in it."""
     agent, session = attempt.agent, attempt.session
     assert session.run
     return ModelRequest(
         without_summaries(attempt.history) if session.has_summaries else attempt.history,
-        await _instructions(host, agent, session),
+        await _instructions(worker, agent, session),
         agent.tool_schemas,
         force=None if session.head.turn.forced is None else FINISH,
         attempt=session.run.attempts,
@@ -55,34 +55,36 @@ async def whole_request(host: Host, attempt: Attempt) -> ModelRequest:
     )
 
 
-async def ask(host: Host, attempt: Attempt, request: ModelRequest) -> ModelReply:
+async def ask(worker: WorkerContext, attempt: Attempt, request: ModelRequest) -> ModelReply:
     """Ask the agent's model, and pass its fragments on to the session's readers."""
     if attempt.agent.hooks:
-        await host.hooks(attempt.agent).before_model(attempt.session, request)
-    async with DeltaWriter(host.store.ledger, attempt.session, attempt.number) as deltas:
-        return await send(host, attempt, host.model(attempt.agent), request, deltas.add)
+        await worker.hooks(attempt.agent).before_model(attempt.session, request)
+    async with DeltaWriter(worker.store.transactor, attempt.session, attempt.number) as deltas:
+        return await send(worker, attempt, worker.model(attempt.agent), request, deltas.add)
 
 
 async def send(
-    host: Host, attempt: Attempt, model: Model, request: ModelRequest, on_delta: OnDelta
+    worker: WorkerContext, attempt: Attempt, model: Model, request: ModelRequest, on_delta: OnDelta
 ) -> ModelReply:
     """Make one request, with its metrics and its span."""
     with (
-        host.meters.model_request(attempt.agent),
+        worker.meters.model_request(attempt.agent),
         tracing.model_span(attempt.session, model) as span,
     ):
         reply = await model.stream(request, on_delta)
         tracing.note_reply(span, request, reply)
-    host.meters.spend(attempt.agent, reply.usage)
+    worker.meters.spend(attempt.agent, reply.usage)
     return reply
 
 
-async def _instructions(host: Host, agent: Agent, session: SessionRecord) -> str:
+async def _instructions(worker: WorkerContext, agent: Agent, session: SessionRecord) -> str:
     if isinstance(write := agent.instructions, str):
         return write
     schema = agent.state_schema
-    state = schema and schema.load(await host.store.ledger.state(session.id, session.head.state))
-    if isinstance(text := await run_body(write, state), str):
+    state = schema and schema.load(
+        await worker.store.transactor.state(session.id, session.head.state)
+    )
+    if isinstance(text := await run_user_code(write, state), str):
         return text
     problem = f"gave a {type(text).__name__}, not a string"
     if isinstance(text, Raised):

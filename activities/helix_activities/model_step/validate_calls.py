@@ -4,15 +4,15 @@ from contextlib import suppress
 from typing import Any
 
 from helix_activities.runtime.user_code import log_traceback
-from helix_activities.runtime.worker_context import Host
+from helix_activities.runtime.worker_context import WorkerContext
 from helix_temporal import Agent, Tool
-from helix_temporal.core.activity_payloads import Gates
+from helix_temporal.core.activity_payloads import Patches
 from helix_temporal.core.errors import ErrorCode, HelixError, LimitExceededError, ProviderError
 from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.messages import CallError, Output, ToolCallPart, ToolResultPart
 from helix_temporal.core.planner import FINISH, SUBAGENT, derive_finish_output
-from helix_temporal.core.rules.child_calls import Action, Errand
-from helix_temporal.core.rules.model_reply import Admission, Terms, Verdict
+from helix_temporal.core.rules.child_calls import Action, ChildCommand
+from helix_temporal.core.rules.model_reply import CallDecision, CallPlan, FinishOptions
 from helix_temporal.core.serialization import replace, to_json
 from helix_temporal.core.session.head import Wait
 from helix_temporal.definitions.agent import name_of
@@ -43,34 +43,34 @@ def unusable(reply: ModelReply, limits: InputLimits) -> HelixError | None:
     return None
 
 
-def terms_of(agent: Agent, gates: Gates) -> Terms:
+def finish_options(agent: Agent, gates: Patches) -> FinishOptions:
     """The ways in which `agent` finishes."""
     finish_tools = {tool.name for tool in agent.toolbox.values() if tool.finish}
-    return Terms(agent.output_schema is not None, finish_tools, gates.siblings_first)
+    return FinishOptions(agent.output_schema is not None, finish_tools, gates.siblings_first)
 
 
-def judge_call(host: Host, agent: Agent, call: ToolCallPart) -> Verdict:
+def validate_call(worker: WorkerContext, agent: Agent, call: ToolCallPart) -> CallDecision:
     """How a call goes on, or the error that the model can mend."""
-    limits = host.store.limits
+    limits = worker.store.limits
     if call.name == FINISH and agent.output_schema:
-        return _judge_output(agent.output_schema, limits, call)
+        return _validate_output(agent.output_schema, limits, call)
     bound = bind_call(agent, limits, call)
     if isinstance(bound, ToolResultPart):
         return bound
     tool, arguments = bound
     if call.name in agent.child_tools:
-        return _errand(host, agent, call, arguments)
+        return _child_command(worker, agent, call, arguments)
     placement = agent.placement(tool)
     if tool.client:
         output = agent.output_schema if tool.finish else None
         schema = output.json_schema if output else tool.result_schema
-        return Admission(placement, Wait(kind="client", timeout=tool.seconds), schema)
+        return CallPlan(placement, Wait(kind="client", timeout=tool.seconds), schema)
     try:
         waits = tool.needs_approval(arguments)
     except Exception as error:
         log_traceback(f"The approval of tool {tool.name!r} raised, so the call needs one", error)
         waits = True
-    return Admission(placement, Wait(kind="approval", timeout=tool.seconds) if waits else None)
+    return CallPlan(placement, Wait(kind="approval", timeout=tool.seconds) if waits else None)
 
 
 def bind_call(
@@ -96,20 +96,22 @@ def as_validated(agent: Agent, limits: InputLimits, call: ToolCallPart) -> ToolC
     return call
 
 
-def _errand(host: Host, agent: Agent, call: ToolCallPart, arguments: dict[str, Any]) -> Verdict:
+def _child_command(
+    worker: WorkerContext, agent: Agent, call: ToolCallPart, arguments: dict[str, Any]
+) -> CallDecision:
     if call.name.startswith(SUBAGENT):
         child = call.name.removeprefix(SUBAGENT)
-        return Errand(Action.DELEGATE, child, route=host.routes[child], **arguments)
+        return ChildCommand(Action.DELEGATE, child, route=worker.routes[child], **arguments)
     companions = list(map(name_of, agent.companions))
     if (spawned := arguments.get("agent")) is not None and spawned not in companions:
         return _invalid(call, ValueError(f"agent: It is one of {', '.join(companions)}."))
-    return Errand(Action(call.name), route=host.routes.get(spawned or ""), **arguments)
+    return ChildCommand(Action(call.name), route=worker.routes.get(spawned or ""), **arguments)
 
 
-def _judge_output(output: OutputSchema, limits: InputLimits, call: ToolCallPart) -> Verdict:
+def _validate_output(output: OutputSchema, limits: InputLimits, call: ToolCallPart) -> CallDecision:
     try:
         limits.parse_json("The input", call.text.strip() or "{}")
-        return Admission(output=Output.holding(output.check(derive_finish_output(call), limits)))
+        return CallPlan(output=Output.holding(output.check(derive_finish_output(call), limits)))
     except (HelixError, ValueError) as error:
         return _invalid(call, error)
 

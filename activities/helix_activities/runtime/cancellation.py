@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from helix_activities.runtime.worker_context import Host
+from helix_activities.runtime.worker_context import WorkerContext
 from helix_temporal.core.errors import HelixError, SessionNotFoundError
 from helix_temporal.core.session.records import Fence
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.stores import keys
 from helix_temporal.stores.backends.watchers import woken
 
@@ -15,19 +15,21 @@ LOOKS_PER_HEARTBEAT_TIMEOUT = 3
 SHORTEST_WAIT = 0.05
 
 
-class Watch:
+class StopWatcher:
     """Listens from before the commit that starts the work, so that no stop falls in between.
 
     If that commit has been made, `earlier` is the watch that was open for it, and still is.
     """
 
-    def __init__(self, host: Host, fence: Fence, earlier: "Watch | None" = None) -> None:
+    def __init__(
+        self, worker: WorkerContext, fence: Fence, earlier: "StopWatcher | None" = None
+    ) -> None:
         self._earlier = earlier
-        self._host = host
+        self._worker = worker
         self._fence = fence
-        self._listening = host.store.ledger.stream.watch(keys.status_topic(fence.session_id))
+        self._listening = worker.store.transactor.stream.watch(keys.status_topic(fence.session_id))
 
-    def __enter__(self) -> "Watch":
+    def __enter__(self) -> "StopWatcher":
         self._wake_up: asyncio.Event = self._listening.__enter__()
         if self._earlier and self._earlier._wake_up.is_set():
             self._wake_up.set()
@@ -52,12 +54,12 @@ class Watch:
 
     async def _look(self, limit: asyncio.Timeout, seconds_left: float) -> None:
         # Wake-ups can get lost, and Temporal's own cancellation would come seconds too late.
-        patience = self._host.timing.heartbeat_timeout / LOOKS_PER_HEARTBEAT_TIMEOUT
+        patience = self._worker.timing.heartbeat_timeout / LOOKS_PER_HEARTBEAT_TIMEOUT
         while True:
             await woken(self._wake_up, min(patience, max(seconds_left, SHORTEST_WAIT)))
             with suppress(HelixError):
                 try:
-                    left = await self._host.link.commit(self._fence.session_id, self._check)
+                    left = await self._worker.dispatcher.commit(self._fence.session_id, self._check)
                 except SessionNotFoundError:
                     left = None
                 if left is None:
@@ -65,9 +67,9 @@ class Watch:
                     return
                 seconds_left = left
 
-    def _check(self, commit: Commit) -> float | None:
+    def _check(self, tx: Transaction) -> float | None:
         """The seconds that the run has left, if it goes on."""
-        if not commit.session.is_live(self._fence):
+        if not tx.session.is_live(self._fence):
             return None
-        budget = self._host.budget(commit)
-        return budget.seconds_left if budget.enforce_time() else None
+        checker = self._worker.limit_checker(tx)
+        return checker.seconds_left if checker.enforce_time() else None

@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import Any
 from uuid import uuid4
 
-from helix_activities.runtime.user_code import Raised, log_traceback, run_body
+from helix_activities.runtime.user_code import Raised, log_traceback, run_user_code
 from helix_temporal import Agent, Deny, HookContext, Hooks
 from helix_temporal.core.errors import HelixError
 from helix_temporal.core.ids import short_hash
@@ -28,8 +28,8 @@ from helix_temporal.core.session.events import (
     hook_for,
 )
 from helix_temporal.core.session.records import Log, SessionRecord
-from helix_temporal.core.transaction.commit import Commit
-from helix_temporal.engine.dispatcher import Link
+from helix_temporal.core.transaction.commit import Transaction
+from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.models import ModelRequest
 
 PAGE = 200
@@ -39,9 +39,9 @@ LONGEST_REASON = 10_000
 class HookCaller:
     """The hooks of one agent, for one piece of work on one session."""
 
-    def __init__(self, link: Link, agent: Agent, deps: Any) -> None:
-        self._link = link
-        self._ledger = link.store.ledger
+    def __init__(self, dispatcher: Dispatcher, agent: Agent, deps: Any) -> None:
+        self._dispatcher = dispatcher
+        self._transactor = dispatcher.store.transactor
         self._agent = agent
         self._deps = deps
         self._holder = uuid4().hex[:12]
@@ -79,9 +79,9 @@ class HookCaller:
                 return call.error(CallError.DENIED, text)
         return None
 
-    def take_backlog(self, commit: Commit) -> None:
+    def take_backlog(self, tx: Transaction) -> None:
         """In the commit that adds to the backlog, which spares a commit of its own."""
-        take_backlog(commit, self._holder, self._lease)
+        take_backlog(tx, self._holder, self._lease)
 
     async def clear_backlog(self, session: SessionRecord) -> None:
         """Show the hooks their events, if the lease was won. What is left goes to a reconciler."""
@@ -89,15 +89,15 @@ class HookCaller:
             while session.backlog and session.backlog.holder == self._holder:
                 position = await self._show(session, session.backlog.position)
 
-                def advance(commit: Commit, position: int = position) -> SessionRecord:
-                    advance_backlog(commit, self._holder, position, self._lease)
-                    return commit.session
+                def advance(tx: Transaction, position: int = position) -> SessionRecord:
+                    advance_backlog(tx, self._holder, position, self._lease)
+                    return tx.session
 
-                session = await self._link.commit(session.id, advance)
+                session = await self._dispatcher.commit(session.id, advance)
 
     async def _show(self, session: SessionRecord, position: int) -> int:
         stop, began = min(session.lengths[Log.EVENTS], position + PAGE), time.monotonic()
-        for stored in await self._ledger.entries(
+        for stored in await self._transactor.entries(
             session.id, Log.EVENTS, StoredEvent, position, stop
         ):
             name = hook_for(stored.event) or ""
@@ -121,7 +121,7 @@ class HookCaller:
         context = HookContext(session.agent, session.id, run_id, key, state, self._deps)
         try:
             async with asyncio.timeout(hooks.timeout):
-                answer = await run_body(getattr(hooks, name), context, subject)
+                answer = await run_user_code(getattr(hooks, name), context, subject)
         except TimeoutError:
             answer = Raised(TimeoutError(f"It took more than {hooks.timeout:g} s."))
         if isinstance(answer, Raised):
@@ -130,7 +130,7 @@ class HookCaller:
 
     async def _state(self, session: SessionRecord) -> Any:
         if schema := self._agent.state_schema:
-            stored = await self._ledger.state(session.id, session.head.state)
+            stored = await self._transactor.state(session.id, session.head.state)
             with suppress(HelixError):  # That it doesn't fit may be the failure to report.
                 return schema.load(stored)
         return None
@@ -138,10 +138,10 @@ class HookCaller:
     async def _whole(self, session: SessionRecord, event: Event) -> Event:
         match event:
             case ToolEnd():
-                return replace(event, result=await self._ledger.whole(session.id, event.result))
+                return replace(event, result=await self._transactor.whole(session.id, event.result))
             case RunCompleted():
-                return replace(event, output=await self._ledger.whole(session.id, event.output))
+                return replace(event, output=await self._transactor.whole(session.id, event.output))
             case MessageAdded():
-                blobs = await self._ledger.blobs(session.id, blob_refs.digests(event.message))
+                blobs = await self._transactor.blobs(session.id, blob_refs.digests(event.message))
                 return replace(event, message=blob_refs.restore(event.message, blobs))
         return event

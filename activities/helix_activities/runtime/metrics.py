@@ -10,7 +10,7 @@ from helix_temporal import Agent
 from helix_temporal.core.errors import HelixError
 from helix_temporal.core.messages import Usage
 from helix_temporal.core.session.events import ToolEnd
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.transaction.commit import Transaction
 
 OK = "ok"
 OTHER = "other"
@@ -64,16 +64,16 @@ class Meters:
         finally:
             self._call_time.record(time.monotonic() - began, {"agent": agent.name, "tool": tool})
 
-    def count(self, commit: Commit) -> None:
+    def count(self, tx: Transaction) -> None:
         """Count the calls and the run that a commit has ended. Each lands once, however retried."""
-        agent = commit.session.agent if commit.session.agent in self._tools else OTHER
-        for event in commit.events_since(0):
+        agent = tx.session.agent if tx.session.agent in self._tools else OTHER
+        for event in tx.events_since(0):
             if isinstance(event, ToolEnd):
                 tool = event.name if event.name in self._tools.get(agent, ()) else OTHER
                 outcome = event.error_code.value if event.error_code else OK
                 self._calls.add(1, {"agent": agent, "tool": tool, "outcome": outcome})
-        for run in commit.ended_runs:
+        for run in tx.ended_runs:
             labels = {"agent": agent, "outcome": run.status.value}
             self._runs.add(1, labels | {"code": run.error.code.value if run.error else ""})
             # The run may have started by another machine's clock.
-            self._run_time.record(max((commit.now - run.started_at).total_seconds(), 0.0), labels)
+            self._run_time.record(max((tx.now - run.started_at).total_seconds(), 0.0), labels)

@@ -16,7 +16,7 @@ from helix_temporal import Agent
 from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.core.redaction import describe
 from helix_temporal.definitions.tool_source import Connection
-from helix_temporal.maybe_await import settled
+from helix_temporal.maybe_await import maybe_await
 
 
 class Resources:
@@ -61,7 +61,7 @@ async def _make_deps(agent: Agent, stack: AsyncExitStack) -> Any:
             return await stack.enter_async_context(made)
         if isinstance(made, AbstractContextManager):
             return stack.enter_context(made)
-        return await settled(made)
+        return await maybe_await(made)
     except Exception as error:
         raise HelixError(
             f"The deps of agent {agent.name!r} can't be made. {describe(error)}",

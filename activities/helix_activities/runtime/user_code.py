@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from helix_temporal.core.redaction import redact
-from helix_temporal.maybe_await import settled
+from helix_temporal.maybe_await import maybe_await
 
 logger = logging.getLogger("helix.worker")
 
@@ -24,12 +24,12 @@ class Raised:
     error: BaseException
 
 
-async def run_body(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any | Raised:
+async def run_user_code(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any | Raised:
     """The function's value, or what it raised. Only the caller's own cancellation passes."""
     try:
         if inspect.iscoroutinefunction(function):
             return await function(*args, **kwargs)
-        return await settled(await _in_thread(lambda: function(*args, **kwargs)))
+        return await maybe_await(await _in_thread(lambda: function(*args, **kwargs)))
     except asyncio.CancelledError as error:
         task = asyncio.current_task()
         if task and task.cancelling():

@@ -14,12 +14,12 @@ from helix_activities.tool_call.workspace_cache import Folders
 from helix_temporal import Agent, SessionStore
 from helix_temporal.core.deployment import unknown_agent
 from helix_temporal.core.errors import InvalidInputError
-from helix_temporal.core.rules.usage_limits import Budget
+from helix_temporal.core.rules.usage_limits import LimitChecker
 from helix_temporal.core.session.records import Route
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.definitions.agent import name_of
-from helix_temporal.engine.dispatcher import Link
-from helix_temporal.maybe_await import settled
+from helix_temporal.engine.dispatcher import Dispatcher
+from helix_temporal.maybe_await import maybe_await
 from helix_temporal.models import Model, resolve_model
 
 T = TypeVar("T")
@@ -47,10 +47,10 @@ class Timing:
                 raise InvalidInputError(f"{field.name} must be above zero, not {value!r}.")
 
 
-class Host:
+class WorkerContext:
     """`link` is set when the worker starts, since an embedded store has no address before."""
 
-    link: Link
+    dispatcher: Dispatcher
     meters: Meters
 
     def __init__(self, agents: Sequence[Agent], timing: Timing) -> None:
@@ -86,7 +86,7 @@ class Host:
     @property
     def store(self) -> SessionStore:
         """The store."""
-        return self.link.store
+        return self.dispatcher.store
 
     @property
     def tool_queues(self) -> set[str]:
@@ -111,14 +111,14 @@ class Host:
 
     @overload
     async def commit(
-        self, session_id: str, rule: Callable[[Commit], Awaitable[T]], patience: float = ...
+        self, session_id: str, rule: Callable[[Transaction], Awaitable[T]], patience: float = ...
     ) -> T: ...
     @overload
     async def commit(
-        self, session_id: str, rule: Callable[[Commit], T], patience: float = ...
+        self, session_id: str, rule: Callable[[Transaction], T], patience: float = ...
     ) -> T: ...
     async def commit(
-        self, session_id: str, rule: Callable[[Commit], Any], patience: float = math.inf
+        self, session_id: str, rule: Callable[[Transaction], Any], patience: float = math.inf
     ) -> Any:
         """Apply `rule`, and call the hooks that are then due.
 
@@ -127,26 +127,28 @@ class Host:
         """
         hooks: HookCaller | None = None
 
-        async def apply(commit: Commit) -> tuple[Any, Commit]:
+        async def apply(tx: Transaction) -> tuple[Any, Transaction]:
             nonlocal hooks
-            value = await settled(rule(commit))
-            if commit.session.backlog and (agent := self.agents.get(commit.session.agent)):
+            value = await maybe_await(rule(tx))
+            if tx.session.backlog and (agent := self.agents.get(tx.session.agent)):
                 hooks = hooks or self.hooks(agent)
-                hooks.take_backlog(commit)
-            return value, commit
+                hooks.take_backlog(tx)
+            return value, tx
 
-        value, landed = await self.link.commit(session_id, apply, patience=patience, guess=True)
+        value, landed = await self.dispatcher.commit(
+            session_id, apply, patience=patience, guess=True
+        )
         if hooks:
             await hooks.clear_backlog(landed.session)
         return value
 
     def hooks(self, agent: Agent) -> HookCaller:
         """The way to an agent's hooks."""
-        return HookCaller(self.link, agent, self.resources.deps(agent))
+        return HookCaller(self.dispatcher, agent, self.resources.deps(agent))
 
-    def budget(self, commit: Commit) -> Budget:
+    def limit_checker(self, tx: Transaction) -> LimitChecker:
         """The limits that bind a session."""
-        return Budget(commit, {name: agent.limits for name, agent in self.agents.items()})
+        return LimitChecker(tx, {name: agent.limits for name, agent in self.agents.items()})
 
     def summariser(self, agent: Agent) -> Model:
         """The model that writes an agent's summaries."""

@@ -13,7 +13,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from helix_activities.runtime.user_code import log_traceback
-from helix_activities.runtime.worker_context import Host
+from helix_activities.runtime.worker_context import WorkerContext
 from helix_temporal.core.activity_payloads import LOCAL_RETRY_THRESHOLD, Payload, Wire
 from helix_temporal.core.errors import (
     ErrorCode,
@@ -25,8 +25,8 @@ from helix_temporal.core.errors import (
 )
 from helix_temporal.core.redaction import describe
 from helix_temporal.core.rules.run_end import fail_run
-from helix_temporal.core.session.records import Fence, RunRecord, Side
-from helix_temporal.core.transaction.snapshot import Draft
+from helix_temporal.core.session.records import Fence, RecordKind, RunRecord
+from helix_temporal.core.transaction.snapshot import SessionSnapshot
 
 logger = logging.getLogger("helix.worker")
 
@@ -65,7 +65,10 @@ class RunFailedError(Exception):
 
 
 async def serve(
-    host: Host, kind: type[F], wire: Wire, work: Callable[[Host, F], Awaitable[Payload]]
+    worker: WorkerContext,
+    kind: type[F],
+    wire: Wire,
+    work: Callable[[WorkerContext, F], Awaitable[Payload]],
 ) -> Wire:
     """Run `work`. An error that another attempt wouldn't mend is recorded as the run's failure."""
     try:
@@ -75,12 +78,14 @@ async def serve(
     working_on.set(request.fence)
     heartbeats = asyncio.create_task(_heartbeat())
     try:
-        outcome = await _attempt(_until_shutdown(partial(work, host, request), host.timing.grace))
+        outcome = await _attempt(
+            _until_shutdown(partial(work, worker, request), worker.timing.grace)
+        )
         if isinstance(outcome, Payload):
             return outcome.to_wire()
         if outcome.code is not ErrorCode.STATE_RUN_SUPERSEDED:
             logger.info("Session %r failed: %s", request.fence.session_id, outcome.message)
-            await record_failure(host, request.fence, outcome)
+            await record_failure(worker, request.fence, outcome)
         raise application_error(outcome)
     except RetryLaterError as retry:
         failure = retry.failure
@@ -93,17 +98,17 @@ async def serve(
         heartbeats.cancel()
 
 
-async def record_failure(host: Host, fence: Fence, failure: Failure) -> None:
+async def record_failure(worker: WorkerContext, fence: Fence, failure: Failure) -> None:
     """Fail a run, unless it has already ended or its session can't be written."""
     with suppress(HelixError):
-        await host.commit(fence.session_id, lambda commit: fail_run(commit, fence, failure))
+        await worker.commit(fence.session_id, lambda tx: fail_run(tx, fence, failure))
 
 
-def standing(draft: Draft, fence: Fence) -> RunRecord:
+def run_for_fence(snapshot: SessionSnapshot, fence: Fence) -> RunRecord:
     """The run that `fence` names, if it hasn't gone on under another fence."""
-    run = draft.session.run
+    run = snapshot.session.run
     if not run or run.id != fence.run_id:
-        run = draft.record(Side.RUN, RunRecord, fence.run_id)
+        run = snapshot.record(RecordKind.RUN, RunRecord, fence.run_id)
     if not run or run.epoch != fence.epoch:
         raise RunSupersededError(f"Run {fence.run_id} is gone, or has another workflow now.")
     return run

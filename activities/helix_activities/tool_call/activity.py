@@ -13,10 +13,10 @@ from pydantic import BaseModel
 
 from helix_activities.model_step.validate_calls import bind_call
 from helix_activities.runtime import tracing
-from helix_activities.runtime.cancellation import Watch
-from helix_activities.runtime.user_code import Raised, log_traceback, run_body
-from helix_activities.runtime.worker_context import Host
-from helix_activities.temporal.wrapper import standing
+from helix_activities.runtime.cancellation import StopWatcher
+from helix_activities.runtime.user_code import Raised, log_traceback, run_user_code
+from helix_activities.runtime.worker_context import WorkerContext
+from helix_activities.temporal.wrapper import run_for_fence
 from helix_activities.tool_call.events import Emitter
 from helix_activities.tool_call.workspace import Outcome, in_workspace
 from helix_temporal import Agent, OutcomeUnknownError, Tool, ToolContext, ToolError
@@ -38,10 +38,10 @@ from helix_temporal.core.ids import short_hash
 from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
 from helix_temporal.core.redaction import redact
 from helix_temporal.core.rules import tool_calls, waits
-from helix_temporal.core.rules.step_results import cut_short
+from helix_temporal.core.rules.step_results import unfinished_result
 from helix_temporal.core.session.head import Call, Head
 from helix_temporal.core.session.records import Fence, RunStatus, SessionRecord
-from helix_temporal.core.transaction.commit import Commit, StateChange
+from helix_temporal.core.transaction.commit import StateChange, Transaction
 from helix_temporal.definitions.attachments import result_of
 from helix_temporal.json_values import to_data
 
@@ -65,17 +65,17 @@ class _Started:
 
 
 @dataclass(frozen=True)
-class HeadStart:
+class EagerCalls:
     """Lets the commit of a reply start its calls too, when one activity is to run them."""
 
-    watch: Watch
+    watch: StopWatcher
     nonce: str = field(default_factory=lambda: uuid4().hex)
     started: Mapping[str, _Started | None] = field(default_factory=dict)
 
-    def taken(self, host: Host, commit: Commit, request: CallsInput) -> Self:
+    def taken(self, worker: WorkerContext, tx: Transaction, request: CallsInput) -> Self:
         """Start the first call of each lane."""
         firsts = [lane[0].call_id for lane in lanes_of(request.calls)]
-        started = {each: _start(host, request.fence, each, self.nonce, commit) for each in firsts}
+        started = {each: _start(worker, request.fence, each, self.nonce, tx) for each in firsts}
         return replace(self, started=started)
 
     def found_in(self, head: Head) -> Self:
@@ -83,11 +83,13 @@ class HeadStart:
         return replace(self, started={c.id: None for c in head.calls if c.nonce == self.nonce})
 
 
-async def run_calls(host: Host, request: CallsInput, ahead: HeadStart | None = None) -> CallsResult:
+async def run_calls(
+    worker: WorkerContext, request: CallsInput, eager: EagerCalls | None = None
+) -> CallsResult:
     """Run calls side by side, and those that take the state one after another."""
 
     async def in_order(lane: Sequence[PendingToolCall]) -> list[RunStatus]:
-        return [await _run_call(host, request.fence, call.call_id, ahead) for call in lane]
+        return [await _run_call(worker, request.fence, call.call_id, eager) for call in lane]
 
     if len(lanes := lanes_of(request.calls)) == 1:
         return CallsResult.of(await in_order(lanes[0]))
@@ -100,107 +102,111 @@ async def run_calls(host: Host, request: CallsInput, ahead: HeadStart | None = N
     return CallsResult.of(statuses)
 
 
-async def check_tool_queue(host: Host, request: CallsInput) -> QueueResult:
+async def check_tool_queue(worker: WorkerContext, request: CallsInput) -> QueueResult:
     """A call goes on waiting for workers that are busy, but not for workers that aren't there."""
     [call], fence = request.calls, request.fence
     queue = call.placement.task_queue or ""
-    is_served = not await host.store.deployments.is_abandoned(queue)
+    is_served = not await worker.store.deployments.is_abandoned(queue)
     cause = f"No worker serves the task queue {queue!r}."
 
-    def give_up(commit: Commit) -> None:
+    def give_up(tx: Transaction) -> None:
         if not is_served:
-            tool_calls.give_up_call(commit, fence, call.call_id, CallError.NO_WORKER, cause)
+            tool_calls.give_up_call(tx, fence, call.call_id, CallError.NO_WORKER, cause)
 
-    _, status = await _while_live(host, fence, give_up)
+    _, status = await _while_live(worker, fence, give_up)
     return QueueResult(keep_waiting=is_served and status is RunStatus.RUNNING, status=status)
 
 
-async def expire_call(host: Host, request: ExpireInput) -> None:
+async def expire_call(worker: WorkerContext, request: ExpireInput) -> None:
     """Time a call out, if this opening of it is still waiting."""
 
-    def expire(commit: Commit) -> None:
-        if commit.session.incarnation == request.incarnation:
-            waits.expire(commit, [request.opening])
+    def expire(tx: Transaction) -> None:
+        if tx.session.incarnation == request.incarnation:
+            waits.expire(tx, [request.opening])
 
     with suppress(SessionNotFoundError):
-        await host.commit(request.session_id, expire)
+        await worker.commit(request.session_id, expire)
 
 
-async def _run_call(host: Host, fence: Fence, call_id: str, ahead: HeadStart | None) -> RunStatus:
-    nonce, started = (ahead.nonce, ahead.started.get(call_id)) if ahead else (uuid4().hex, None)
-    with Watch(host, fence, ahead.watch if ahead and started else None) as watch:
+async def _run_call(
+    worker: WorkerContext, fence: Fence, call_id: str, eager: EagerCalls | None
+) -> RunStatus:
+    nonce, started = (eager.nonce, eager.started.get(call_id)) if eager else (uuid4().hex, None)
+    with StopWatcher(worker, fence, eager.watch if eager and started else None) as watch:
         if started is None:
-            start = partial(_start, host, fence, call_id, nonce)
-            started, status = await _while_live(host, fence, start)
+            start = partial(_start, worker, fence, call_id, nonce)
+            started, status = await _while_live(worker, fence, start)
             if started is None:
                 return status
-        emitter = Emitter(host.store, fence, call_id, nonce)
+        emitter = Emitter(worker.store, fence, call_id, nonce)
         try:
             # If the run is stopped there is no result, and `finish` is not applied.
             async with watch.until_stopped(started.seconds_left):
-                result, change, files = await _perform_with_files(host, fence, started, emitter)
+                result, change, files = await _perform_with_files(worker, fence, started, emitter)
         finally:
             await emitter.close()
 
-    def finish(commit: Commit) -> None:
-        emitter.drain_into(commit)
-        tool_calls.finish_call(commit, fence, nonce, result, change, files)
+    def finish(tx: Transaction) -> None:
+        emitter.drain_into(tx)
+        tool_calls.finish_call(tx, fence, nonce, result, change, files)
 
-    return (await _while_live(host, fence, finish))[1]
-
-
-def _start(host: Host, fence: Fence, call_id: str, nonce: str, commit: Commit) -> _Started | None:
-    budget = host.budget(commit)
-    call = budget.enforce_time() and tool_calls.start_call(commit, fence, call_id, nonce)
-    return _prepare(host, commit, call, budget.seconds_left) if call else None
+    return (await _while_live(worker, fence, finish))[1]
 
 
-def _prepare(host: Host, commit: Commit, call: Call, seconds_left: float) -> _Started:
+def _start(
+    worker: WorkerContext, fence: Fence, call_id: str, nonce: str, tx: Transaction
+) -> _Started | None:
+    checker = worker.limit_checker(tx)
+    call = checker.enforce_time() and tool_calls.start_call(tx, fence, call_id, nonce)
+    return _prepare(worker, tx, call, checker.seconds_left) if call else None
+
+
+def _prepare(worker: WorkerContext, tx: Transaction, call: Call, seconds_left: float) -> _Started:
     """Read what the body needs before the start is committed, so a failure costs no attempt."""
-    session = commit.session
-    agent = host.agent(session.agent)
+    session = tx.session
+    agent = worker.agent(session.agent)
     stored, state = {}, None
-    if source := host.resources.connections(agent).get(call.placement.source or ""):
+    if source := worker.resources.connections(agent).get(call.placement.source or ""):
         agent = agent.with_tools({call.placement.source or "": [source.tool(call.part.name)]})
     tool = agent.toolbox.get(call.part.name)
     if call.placement.serial and agent.state_schema and tool and tool.signature.wants_state:
-        stored = commit.state(session.head.state)
+        stored = tx.state(session.head.state)
         state = agent.state_schema.load(stored)
     key = short_hash(f"{session.incarnation}:{call.id}", 32)
-    return _Started(agent, call, commit.whole(call.part), key, stored, state, session, seconds_left)
+    return _Started(agent, call, tx.whole(call.part), key, stored, state, session, seconds_left)
 
 
 async def _perform_with_files(
-    host: Host, fence: Fence, started: _Started, emitter: Emitter
+    worker: WorkerContext, fence: Fence, started: _Started, emitter: Emitter
 ) -> Outcome:
-    perform = partial(_perform, host, fence, started, emitter)
+    perform = partial(_perform, worker, fence, started, emitter)
     if started.agent.workspace and started.call.placement.serial:
-        return await in_workspace(host, started.session, started.part, perform)
+        return await in_workspace(worker, started.session, started.part, perform)
     return *await perform(None), None
 
 
 async def _perform(
-    host: Host, fence: Fence, started: _Started, emitter: Emitter, folder: Path | None
+    worker: WorkerContext, fence: Fence, started: _Started, emitter: Emitter, folder: Path | None
 ) -> tuple[ToolResultPart, StateChange | None]:
     part = started.part
-    bound = bind_call(started.agent, host.store.limits, part)
+    bound = bind_call(started.agent, worker.store.limits, part)
     if isinstance(bound, ToolResultPart):
         return bound, None
     tool, arguments = bound
-    deps = host.resources.deps(started.agent)
+    deps = worker.resources.deps(started.agent)
     context = ToolContext(
         fence.session_id, part.call_id, started.key, started.state, emitter.emit, folder, deps
     )
     if tool.signature.context:
         arguments[tool.signature.context] = context
     with tracing.tool_span(started.session, tool, part) as span:
-        result, change = await _run_tool(host, started, tool, arguments, context)
+        result, change = await _run_tool(worker, started, tool, arguments, context)
         tracing.note_result(span, part, result)
     return result, change
 
 
 async def _run_tool(
-    host: Host,
+    worker: WorkerContext,
     started: _Started,
     tool: Tool[..., Any],
     arguments: dict[str, Any],
@@ -208,15 +214,15 @@ async def _run_tool(
 ) -> tuple[ToolResultPart, StateChange | None]:
     try:
         async with asyncio.timeout(None if started.call.wait else tool.seconds):
-            with host.meters.tool_body(started.agent, tool.name):
-                value = await run_body(tool.function, **arguments)
+            with worker.meters.tool_body(started.agent, tool.name):
+                value = await run_user_code(tool.function, **arguments)
     except TimeoutError:
         cause = f"The call timed out after {tool.seconds:g} s."
-        return cut_short(started.call, CallError.TIMEOUT, cause), None
+        return unfinished_result(started.call, CallError.TIMEOUT, cause), None
     if isinstance(value, Raised):
         return _failure(started, value.error), None
     try:
-        return _result(host, started, tool.finish, value), _change(host, started, context.state)
+        return _result(worker, started, tool.finish, value), _change(worker, started, context.state)
     except HelixError as error:
         too_large = isinstance(error, LimitExceededError)
         code = CallError.LIMIT_EXCEEDED if too_large else CallError.TOOL_ERROR
@@ -228,7 +234,7 @@ async def _run_tool(
 def _failure(started: _Started, error: BaseException) -> ToolResultPart:
     part, said = started.part, redact(str(error)[:MAX_ERROR_LENGTH])
     if isinstance(error, OutcomeUnknownError):
-        return cut_short(started.call, CallError.OUTCOME_UNKNOWN, said)
+        return unfinished_result(started.call, CallError.OUTCOME_UNKNOWN, said)
     if isinstance(error, ToolError) and said:
         return part.error(CallError.TOOL_ERROR, said)
     log_traceback(f"Tool {part.name!r} raised in session {started.session.id!r}", error)
@@ -236,8 +242,10 @@ def _failure(started: _Started, error: BaseException) -> ToolResultPart:
     return part.error(CallError.TOOL_ERROR, f"{name}: {said}" if said else name)
 
 
-def _result(host: Host, started: _Started, finishes: bool, value: object) -> ToolResultPart:
-    limits = host.store.limits
+def _result(
+    worker: WorkerContext, started: _Started, finishes: bool, value: object
+) -> ToolResultPart:
+    limits = worker.store.limits
     if finishes and (output := started.agent.output_schema):
         try:
             value = output.check(to_data("The result", value, limits), limits)
@@ -246,21 +254,21 @@ def _result(host: Host, started: _Started, finishes: bool, value: object) -> Too
     return result_of(started.part, value, limits)
 
 
-def _change(host: Host, started: _Started, state: object) -> StateChange | None:
+def _change(worker: WorkerContext, started: _Started, state: object) -> StateChange | None:
     if started.state is None or not started.agent.state_schema:
         return None
-    data = started.agent.state_schema.dump(state, host.store.limits)
+    data = started.agent.state_schema.dump(state, worker.store.limits)
     change = StateChange.between(started.stored, data)
     return change if change.patch else None
 
 
 async def _while_live(
-    host: Host, fence: Fence, rule: Callable[[Commit], T]
+    worker: WorkerContext, fence: Fence, rule: Callable[[Transaction], T]
 ) -> tuple[T | None, RunStatus]:
     """Apply `rule` if the run is live, and give the run's status."""
 
-    def apply(commit: Commit) -> tuple[T | None, RunStatus]:
-        value = rule(commit) if commit.session.is_live(fence) else None
-        return value, standing(commit, fence).status
+    def apply(tx: Transaction) -> tuple[T | None, RunStatus]:
+        value = rule(tx) if tx.session.is_live(fence) else None
+        return value, run_for_fence(tx, fence).status
 
-    return await host.commit(fence.session_id, apply)
+    return await worker.commit(fence.session_id, apply)

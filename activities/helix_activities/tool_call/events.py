@@ -11,7 +11,7 @@ from helix_temporal.core.rules.tool_calls import emit_custom
 from helix_temporal.core.serialization import to_json
 from helix_temporal.core.session.events import Custom
 from helix_temporal.core.session.records import Fence
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.json_values import to_data
 
 
@@ -45,11 +45,11 @@ class Emitter:
         if self._writer:
             await asyncio.wait([self._writer])
 
-    def drain_into(self, commit: Commit) -> int:
+    def drain_into(self, tx: Transaction) -> int:
         """Add the unwritten events to a draft, and give their number."""
         events = list(self._unwritten.copy())
         if events:
-            emit_custom(commit, self._fence, self._call_id, self._nonce, self._written, events)
+            emit_custom(tx, self._fence, self._call_id, self._nonce, self._written, events)
         return len(events)
 
     def _wake(self) -> None:
@@ -59,7 +59,7 @@ class Emitter:
     async def _write(self) -> None:
         with suppress(HelixError):
             while self._unwritten and not self._is_closed:
-                count = await self._store.ledger.commit(self._fence.session_id, self.drain_into)
+                count = await self._store.transactor.commit(self._fence.session_id, self.drain_into)
                 self._written += count
                 for _ in range(count):
                     self._unwritten.popleft()

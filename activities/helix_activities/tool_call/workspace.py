@@ -7,44 +7,44 @@ from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
-from helix_activities.runtime.worker_context import Host
+from helix_activities.runtime.worker_context import WorkerContext
 from helix_activities.tool_call.workspace_cache import Folder
 from helix_temporal.core.errors import InvalidInputError, LimitExceededError
 from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
-from helix_temporal.core.session.records import SessionRecord, Side
-from helix_temporal.core.transaction.commit import Snapshot, StateChange
-from helix_temporal.stores.retry import persistently
+from helix_temporal.core.session.records import RecordKind, SessionRecord
+from helix_temporal.core.transaction.commit import StateChange, WorkspaceChange
+from helix_temporal.stores.retry import retry_while_unavailable
 from helix_temporal.workspaces.fetch import batches
 
 Perform: TypeAlias = Callable[[Path], Awaitable[tuple[ToolResultPart, StateChange | None]]]
-Outcome: TypeAlias = tuple[ToolResultPart, StateChange | None, Snapshot | None]
+Outcome: TypeAlias = tuple[ToolResultPart, StateChange | None, WorkspaceChange | None]
 
 BODY_HAS_ENDED = (CallError.TOOL_ERROR, CallError.INVALID_ARGUMENTS, CallError.LIMIT_EXCEEDED)
 """After any other error, a thread may still be writing to the folder."""
 
 
 async def in_workspace(
-    host: Host, session: SessionRecord, call: ToolCallPart, perform: Perform
+    worker: WorkerContext, session: SessionRecord, call: ToolCallPart, perform: Perform
 ) -> Outcome:
     """Perform a call in a folder with the files of `session`. One that fails changes nothing."""
     try:
-        folder = host.folders.take(session.incarnation, host.store.limits)
+        folder = worker.folders.take(session.incarnation, worker.store.limits)
     except OSError as error:
         return _not_run(call, error)
-    loan = _Loan(host, session, folder)
+    loan = _Loan(worker, session, folder)
     try:
         return await loan.serve(call, perform)
     finally:
         if loan.is_reusable:
-            host.folders.keep(session.incarnation, folder)
+            worker.folders.keep(session.incarnation, folder)
         else:
-            host.folders.drop(folder)
+            worker.folders.drop(folder)
 
 
 class _Loan:
-    def __init__(self, host: Host, session: SessionRecord, folder: Folder) -> None:
+    def __init__(self, worker: WorkerContext, session: SessionRecord, folder: Folder) -> None:
         self.is_reusable = False
-        self._ledger = host.store.ledger
+        self._transactor = worker.store.transactor
         self._session = session
         self._folder = folder
 
@@ -68,7 +68,7 @@ class _Loan:
                 self.is_reusable = True
         return result, None, None
 
-    async def _snapshot(self) -> Snapshot | None:
+    async def _snapshot(self) -> WorkspaceChange | None:
         blobs = await self._folder.capture()
         self.is_reusable = True
         root = self._folder.manifest.root
@@ -76,14 +76,16 @@ class _Loan:
             return None
         # An earlier moment may have had the same content. A damaged copy is written over.
         for batch in batches({digest: len(data) for digest, data in blobs.items()}):
-            look = partial(self._ledger.raw_records, self._session.id, Side.BLOB, batch)
-            for digest, data in (await persistently(look)).items():
+            look = partial(self._transactor.raw_records, self._session.id, RecordKind.BLOB, batch)
+            for digest, data in (await retry_while_unavailable(look)).items():
                 if data == blobs[digest]:
                     del blobs[digest]
-        return Snapshot(root, blobs)
+        return WorkspaceChange(root, blobs)
 
     async def _fetch(self, digests: Sequence[str]) -> dict[str, bytes]:
-        return await persistently(lambda: self._ledger.blobs(self._session.id, digests))
+        return await retry_while_unavailable(
+            lambda: self._transactor.blobs(self._session.id, digests)
+        )
 
 
 def _not_run(call: ToolCallPart, error: OSError) -> Outcome:

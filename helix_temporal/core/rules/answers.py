@@ -8,15 +8,15 @@ from typing import Any
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
 from helix_temporal.core.rules.late_answers import record_late_answer, result_row
-from helix_temporal.core.rules.step_advance import settle
-from helix_temporal.core.rules.step_results import put_call, stage
+from helix_temporal.core.rules.step_advance import advance_step
+from helix_temporal.core.rules.step_results import put_call, stage_result
 from helix_temporal.core.rules.waits import expire_overdue
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session import ranges
 from helix_temporal.core.session.head import Answer, Call, Wait, WaitKind
-from helix_temporal.core.session.records import CallRecord, Marker, Side
-from helix_temporal.core.transaction.commit import Commit
-from helix_temporal.core.transaction.snapshot import Draft
+from helix_temporal.core.session.records import CallRecord, Marker, RecordKind
+from helix_temporal.core.transaction.commit import Transaction
+from helix_temporal.core.transaction.snapshot import SessionSnapshot
 
 
 class AnswerStatus(StrEnum):
@@ -49,17 +49,17 @@ class Submission:
         return call.error(CallError.DENIED, f"The call was denied, so it did not run.{reason}")
 
 
-def maker_of(commit: Commit, call_id: str) -> Commit:
+def session_of_call(tx: Transaction, call_id: str) -> Transaction:
     """The session that made a call: this one, or a descendant that no rewind has dropped."""
-    record = None if commit.head.call(call_id) else commit.record(Side.CALL, CallRecord, call_id)
-    if record and record.child and ranges.covers(commit.head.rows, record.row):
-        return maker_of(commit.relatives([record.child])[0], call_id)
-    return commit
+    record = None if tx.head.call(call_id) else tx.record(RecordKind.CALL, CallRecord, call_id)
+    if record and record.child and ranges.covers(tx.head.rows, record.row):
+        return session_of_call(tx.relatives([record.child])[0], call_id)
+    return tx
 
 
-def wait_of(draft: Draft, call_id: str, submission: Submission) -> Wait | None:
+def wait_of(snapshot: SessionSnapshot, call_id: str, submission: Submission) -> Wait | None:
     """What a call waits or waited for. Refuses an answer of the other kind."""
-    known = draft.head.call(call_id) or draft.record(Side.CALL, CallRecord, call_id)
+    known = snapshot.head.call(call_id) or snapshot.record(RecordKind.CALL, CallRecord, call_id)
     wait = known.wait if known else None
     if wait and wait.kind != submission.kind:
         needs = "a result" if wait.kind == "client" else "to be approved or denied"
@@ -67,43 +67,43 @@ def wait_of(draft: Draft, call_id: str, submission: Submission) -> Wait | None:
     return wait
 
 
-def answer(commit: Commit, call_id: str, submission: Submission) -> AnswerStatus:
+def answer(tx: Transaction, call_id: str, submission: Submission) -> AnswerStatus:
     """Apply an answer exactly once: as the call's result while that can be, or else as a notice."""
-    if not wait_of(commit, call_id, submission):
+    if not wait_of(tx, call_id, submission):
         return AnswerStatus.UNKNOWN_TOOL_CALL
     if submission.kind == "approval":
-        expire_overdue(commit)  # With every worker down, it must still not run past its deadline.
-    if call := commit.head.call(call_id):
+        expire_overdue(tx)  # With every worker down, it must still not run past its deadline.
+    if call := tx.head.call(call_id):
         if not (call.is_waiting or call.timed_out):
             return AnswerStatus.ALREADY_COMPLETED
-        _accept(commit, call, submission)
-        settle(commit)
+        _accept(tx, call, submission)
+        advance_step(tx)
         return AnswerStatus.ACCEPTED
-    row = result_row(commit, call_id)
-    marker = commit.record(Side.MARKER, Marker, str(row.position)) if row else None
+    row = result_row(tx, call_id)
+    marker = tx.record(RecordKind.MARKER, Marker, str(row.position)) if row else None
     if not (marker and row and row.message.result):
         return AnswerStatus.UNKNOWN_TOOL_CALL
     result = submission.result_for(call_id, row.message.result.name)
-    if marker.timed_out and record_late_answer(commit, submission.kind, result):
+    if marker.timed_out and record_late_answer(tx, submission.kind, result):
         return AnswerStatus.LATE
     return AnswerStatus.ALREADY_COMPLETED
 
 
 def replace_timeout(
-    commit: Commit, call_id: str, submission: Submission, submitted_at: datetime
+    tx: Transaction, call_id: str, submission: Submission, submitted_at: datetime
 ) -> bool:
     """Swap one particular timeout for the real answer."""
-    call = commit.head.call(call_id)
+    call = tx.head.call(call_id)
     if not (call and call.answer and call.timed_out and call.answer.submitted_at == submitted_at):
         return False
-    _accept(commit, call, submission)
+    _accept(tx, call, submission)
     return True
 
 
-def _accept(commit: Commit, call: Call, submission: Submission) -> None:
+def _accept(tx: Transaction, call: Call, submission: Submission) -> None:
     replaced = call.answer.submitted_at if call.answer else None
-    call = replace(call, answer=Answer(submitted_at=commit.now, replaced_timeout_at=replaced))
+    call = replace(call, answer=Answer(submitted_at=tx.now, replaced_timeout_at=replaced))
     if submission.kind == "approval" and submission.error is None:
-        put_call(commit, call)
+        put_call(tx, call)
     else:
-        stage(commit, call, submission.result_for(call.id, call.part.name))
+        stage_result(tx, call, submission.result_for(call.id, call.part.name))

@@ -7,32 +7,32 @@ from helix_temporal.core.messages import AttachmentPart, Message, TextPart, Tool
 from helix_temporal.core.rules.children import refuse_if_child
 from helix_temporal.core.rules.run_start import refuse_if_executing
 from helix_temporal.core.session.head import Progress
-from helix_temporal.core.session.records import CallRecord, Fence, Row, Side
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.session.records import CallRecord, Fence, RecordKind, Row
+from helix_temporal.core.transaction.commit import Transaction
 
 
-def hold_or_idle(commit: Commit, fence_run_id: str | None) -> None:
+def check_fence_or_idle(tx: Transaction, fence_run_id: str | None) -> None:
     """A write names the live run, or there is none."""
-    session = commit.session
+    session = tx.session
     if fence_run_id is None:
         refuse_if_child(session)
         refuse_if_executing(session)
     else:
         epoch = session.run.epoch if session.run else 0
-        commit.hold(Fence(session_id=session.id, run_id=fence_run_id, epoch=epoch))
+        tx.check_fence(Fence(session_id=session.id, run_id=fence_run_id, epoch=epoch))
 
 
-def append_messages(commit: Commit, messages: Sequence[Message]) -> list[Row]:
+def append_messages(tx: Transaction, messages: Sequence[Message]) -> list[Row]:
     """Add messages that leave the history a request that providers accept."""
-    if commit.head.step:
+    if tx.head.step:
         raise InvalidInputError(
-            f"Session {commit.session.id!r} has calls without results, so nothing can follow yet."
+            f"Session {tx.session.id!r} has calls without results, so nothing can follow yet."
         )
     call_ids = [call.call_id for message in messages for call in message.calls]
-    check_conversation(messages, commit.named_records(Side.CALL, CallRecord, call_ids))
-    rows = [commit.append(message) for message in messages]
-    if rows and not commit.session.is_executing:
-        commit.update_head(turn=Progress(is_complete=messages[-1].role == "assistant"))
+    check_conversation(messages, tx.named_records(RecordKind.CALL, CallRecord, call_ids))
+    rows = [tx.append(message) for message in messages]
+    if rows and not tx.session.is_executing:
+        tx.update_head(turn=Progress(is_complete=messages[-1].role == "assistant"))
     return rows
 
 

@@ -10,17 +10,17 @@ from helix_temporal.core.rules import inbox, run_stop
 from helix_temporal.core.rules.children import (
     UNFINISHED,
     blank_child,
-    look_at_children,
     put_child,
+    refresh_children,
     resolve_calls,
     status_of,
 )
 from helix_temporal.core.rules.run_start import begin_turn, create
-from helix_temporal.core.rules.step_results import announce, put_call, stage
+from helix_temporal.core.rules.step_results import emit_tool_start, put_call, stage_result
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session.head import Call, Child, SessionStatus
-from helix_temporal.core.session.records import ChildRecord, Log, Parent, Route, Side
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.session.records import ChildRecord, Log, Parent, RecordKind, Route
+from helix_temporal.core.transaction.commit import Transaction
 
 
 class Action(StrEnum):
@@ -36,7 +36,7 @@ class Action(StrEnum):
 
 
 @dataclass(frozen=True)
-class Errand:
+class ChildCommand:
     """A call about a child, with valid arguments."""
 
     action: Action
@@ -55,108 +55,106 @@ class _RefusedError(Exception):
         self.code = code
 
 
-def run_errand(commit: Commit, call: Call, errand: Errand) -> None:
+def run_child_command(tx: Transaction, call: Call, command: ChildCommand) -> None:
     """Answer the call, or have it wait for a child. Raises if the run must fail."""
-    put_call(commit, call := announce(commit, call))
+    put_call(tx, call := emit_tool_start(tx, call))
     try:
-        _run(commit, call, errand)
+        _run(tx, call, command)
     except _RefusedError as refusal:
-        stage(commit, call, call.part.error(refusal.code, str(refusal)))
+        stage_result(tx, call, call.part.error(refusal.code, str(refusal)))
 
 
-def _run(commit: Commit, call: Call, errand: Errand) -> None:
-    if errand.action is Action.LIST:
-        listed = [status_of(commit, c, brief=True) for c in commit.head.children if c.name]
-        stage(commit, call, call.part.answer(listed))
+def _run(tx: Transaction, call: Call, command: ChildCommand) -> None:
+    if command.action is Action.LIST:
+        listed = [status_of(tx, c, brief=True) for c in tx.head.children if c.name]
+        stage_result(tx, call, call.part.answer(listed))
         return
-    if errand.action is Action.DELEGATE:
+    if command.action is Action.DELEGATE:
         # With a nonce, a call that is cut short doesn't claim that nothing ran.
-        _await(commit, replace(call, nonce=call.id), _spawn(commit, call, errand))
+        _await(tx, replace(call, nonce=call.id), _spawn(tx, call, command))
         return
-    if errand.action is Action.SPAWN:
-        _make_room(commit, errand.name)
-        _spawn(commit, call, errand)
-    companion = _companion(commit, errand.name)
-    if errand.action is Action.WAIT:
-        _await(commit, call, companion.session_id)
+    if command.action is Action.SPAWN:
+        _make_room(tx, command.name)
+        _spawn(tx, call, command)
+    companion = _companion(tx, command.name)
+    if command.action is Action.WAIT:
+        _await(tx, call, companion.session_id)
         return
-    if errand.action is Action.SEND:
-        _send(commit, companion, errand.message)
-    elif errand.action is Action.TERMINATE:
-        run_stop.dismiss(*commit.relatives([companion.session_id]))
-        put_child(commit, replace(companion, terminated=True))
-    look_at_children(commit)
-    status = status_of(
-        commit, _companion(commit, errand.name), brief=errand.action != Action.STATUS
-    )
-    stage(commit, call, call.part.answer(status))
+    if command.action is Action.SEND:
+        _send(tx, companion, command.message)
+    elif command.action is Action.TERMINATE:
+        run_stop.stop_subtree(*tx.relatives([companion.session_id]))
+        put_child(tx, replace(companion, terminated=True))
+    refresh_children(tx)
+    status = status_of(tx, _companion(tx, command.name), brief=command.action != Action.STATUS)
+    stage_result(tx, call, call.part.answer(status))
 
 
-def _await(commit: Commit, call: Call, child_id: str) -> None:
-    put_call(commit, replace(call, child=child_id))
-    commit.update_run(awaits=True)
+def _await(tx: Transaction, call: Call, child_id: str) -> None:
+    put_call(tx, replace(call, child=child_id))
+    tx.update_run(awaits=True)
 
 
-def _companion(commit: Commit, name: str) -> Child:
-    if found := next((child for child in commit.head.children if child.name == name), None):
+def _companion(tx: Transaction, name: str) -> Child:
+    if found := next((child for child in tx.head.children if child.name == name), None):
         return found
     raise _RefusedError(f"There is no companion {name!r}. {Action.LIST} names them.")
 
 
-def _make_room(commit: Commit, name: str) -> None:
-    resolve_calls(commit)  # No call may go on waiting for a child that is dropped here.
-    children = commit.head.children
+def _make_room(tx: Transaction, name: str) -> None:
+    resolve_calls(tx)  # No call may go on waiting for a child that is dropped here.
+    children = tx.head.children
     for child in children:
         if child.name == name and not child.terminated:
-            status = status_of(commit, child, brief=True)["status"]
+            status = status_of(tx, child, brief=True)["status"]
             raise _RefusedError(
                 f"Companion {name!r} exists already, and is {status}. Use {Action.SEND} to have "
                 "it carry on, or choose another name."
             )
-    is_full = len(children) >= commit.limits.children
+    is_full = len(children) >= tx.limits.children
     kept = (c for c in children if not c.terminated or not (is_full or c.name == name))
-    commit.update_head(children=tuple(kept))
+    tx.update_head(children=tuple(kept))
 
 
-def _spawn(commit: Commit, call: Call, errand: Errand) -> str:
-    assert errand.route
-    session, name = commit.session, errand.name or None
-    depth = _check_limits(commit)
+def _spawn(tx: Transaction, call: Call, command: ChildCommand) -> str:
+    assert command.route
+    session, name = tx.session, command.name or None
+    depth = _check_limits(tx)
     incarnation = ids.short_hash(f"{session.incarnation}:{call.id}", 12)
     row = session.lengths[Log.ROWS] - 1
     parent = Parent(session_id=session.id, call_id=call.id, row=row, name=name, depth=depth)
-    child = commit.adopt(blank_child(commit, errand.agent, incarnation, parent))
+    child = tx.adopt(blank_child(tx, command.agent, incarnation, parent))
     create(child, None)
-    begin_turn(child, Message.user(errand.message), errand.route)
+    begin_turn(child, Message.user(command.message), command.route)
     child.is_launched = True
-    view = Child(session_id=child.session.id, agent=errand.agent, name=name, head=child.head)
-    commit.update_head(children=(*commit.head.children, view))
-    commit.records[Side.CHILD, view.session_id] = ChildRecord()
+    view = Child(session_id=child.session.id, agent=command.agent, name=name, head=child.head)
+    tx.update_head(children=(*tx.head.children, view))
+    tx.records[RecordKind.CHILD, view.session_id] = ChildRecord()
     return view.session_id
 
 
-def _check_limits(commit: Commit) -> int:
+def _check_limits(tx: Transaction) -> int:
     """Gives the new child's depth."""
-    parent, limits, turn = commit.session.parent, commit.limits, commit.head.turn
+    parent, limits, turn = tx.session.parent, tx.limits, tx.head.turn
     depth = parent.depth + 1 if parent else 1
     problem = f"Agents may be nested only {limits.child_depth} deep (the limit child_depth)."
-    if commit.before.head.turn.too_deep:
+    if tx.before.head.turn.too_deep:
         # Were it only refused, an agent that calls itself would try max_steps times at each level.
         raise HelixError(f"{problem} This one went on delegating.", ErrorCode.FRAMEWORK_DEPTH_LIMIT)
     if depth > limits.child_depth:
-        commit.update_head(turn=replace(turn, too_deep=True))
+        tx.update_head(turn=replace(turn, too_deep=True))
         text = f"{problem} Do the work without delegating ({ErrorCode.FRAMEWORK_DEPTH_LIMIT})."
         raise _RefusedError(text, CallError.LIMIT_EXCEEDED)
-    if sum(not child.terminated for child in commit.head.children) >= limits.children:
+    if sum(not child.terminated for child in tx.head.children) >= limits.children:
         text = f"A session may have only {limits.children} children at once (the limit children)."
         raise _RefusedError(text, CallError.LIMIT_EXCEEDED)
     return depth
 
 
-def _send(commit: Commit, companion: Child, text: str) -> None:
+def _send(tx: Transaction, companion: Child, text: str) -> None:
     if companion.terminated:
         raise _RefusedError(f"Companion {companion.name!r} was terminated. Spawn another.")
-    [child] = commit.relatives([companion.session_id])
+    [child] = tx.relatives([companion.session_id])
     is_busy, message = child.session.status in UNFINISHED, Message.user(text)
     if is_busy or child.session.queue:
         try:

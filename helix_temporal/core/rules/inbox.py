@@ -13,19 +13,25 @@ from helix_temporal.core.errors import (
 from helix_temporal.core.messages import Message
 from helix_temporal.core.rules import run_stop
 from helix_temporal.core.rules.children import UNFINISHED, refuse_if_child
-from helix_temporal.core.rules.run_start import begin_turn, create, hear, redirect, refuse_if_moved
+from helix_temporal.core.rules.run_start import (
+    abandon_open_step,
+    append_user_message,
+    begin_turn,
+    create,
+    refuse_if_moved,
+)
 from helix_temporal.core.session import blob_refs
 from helix_temporal.core.session.head import Queued
 from helix_temporal.core.session.records import (
     Log,
+    RecordKind,
     RequestRecord,
     Route,
     RunRecord,
     RunStatus,
-    Side,
 )
-from helix_temporal.core.transaction.commit import Commit, Snapshot, StateChange
-from helix_temporal.core.transaction.snapshot import Draft
+from helix_temporal.core.transaction.commit import StateChange, Transaction, WorkspaceChange
+from helix_temporal.core.transaction.snapshot import SessionSnapshot
 
 IfBusy: TypeAlias = Literal["error", "queue", "steer", "interrupt"]
 
@@ -43,7 +49,7 @@ class Turn:
     """The state of the session, if this turn is what creates it."""
     kind: ids.RunKind = "turn"
     if_busy: IfBusy = "error"
-    files: Snapshot | None = None
+    files: WorkspaceChange | None = None
     """The session's workspace, if this turn is what creates it."""
     owner: str | None = None
 
@@ -54,12 +60,12 @@ class Turn:
 
 
 def start_turn(
-    commit: Commit, turn: Turn, route: Route, *, version: int | None = None, streamed: str = ""
+    tx: Transaction, turn: Turn, route: Route, *, version: int | None = None, streamed: str = ""
 ) -> str:
     """Start a turn, or have it wait. Gives the id of its run, which a repeat shares."""
-    session = commit.session
+    session = tx.session
     if session.revision == 0:
-        commit.update(owner=turn.owner)
+        tx.update(owner=turn.owner)
     elif turn.owner not in (None, session.owner):
         raise SessionNotFoundError(f"There is no session {session.id!r}.")
     if (session.app, session.agent) != (turn.app, turn.agent):
@@ -68,7 +74,7 @@ def start_turn(
             f"not to {turn.agent!r} of {turn.app!r}. Use another session id."
         )
     refuse_if_child(session)
-    if earlier := commit.record(Side.REQUEST, RequestRecord, turn.key):
+    if earlier := tx.record(RecordKind.REQUEST, RequestRecord, turn.key):
         if earlier.digest != turn.digest or not earlier.run_id:
             raise InvalidInputError(
                 f"Idempotency key {turn.key!r} was used in session {session.id!r} for another "
@@ -78,102 +84,102 @@ def start_turn(
     if version is not None:
         refuse_if_moved(session, version)
     if session.revision == 0:
-        create(commit, turn.state, turn.files)
-    run_id = _deliver(commit, turn, route, streamed)
-    commit.records[Side.REQUEST, turn.key] = RequestRecord(run_id=run_id, digest=turn.digest)
+        create(tx, turn.state, turn.files)
+    run_id = _deliver(tx, turn, route, streamed)
+    tx.records[RecordKind.REQUEST, turn.key] = RequestRecord(run_id=run_id, digest=turn.digest)
     return run_id
 
 
-def _deliver(commit: Commit, turn: Turn, route: Route, streamed: str) -> str:
-    session = commit.session
+def _deliver(tx: Transaction, turn: Turn, route: Route, streamed: str) -> str:
+    session = tx.session
     if turn.if_busy == "interrupt":
-        run_stop.interrupt(commit, streamed)
+        run_stop.interrupt(tx, streamed)
     elif turn.if_busy == "steer" and session.is_executing:
-        enqueue(commit, turn.message, "steer")
-        return commit.run.id
+        enqueue(tx, turn.message, "steer")
+        return tx.run.id
     elif turn.if_busy == "queue" and (session.is_executing or session.queue):
-        run_id = enqueue(commit, turn.message, "queue")
+        run_id = enqueue(tx, turn.message, "queue")
         if session.status not in UNFINISHED:
-            start_next(commit)
+            start_next(tx)
         return run_id
-    begin_after_steers(commit, turn.message, route, turn.kind)
-    return commit.run.id
+    begin_after_steers(tx, turn.message, route, turn.kind)
+    return tx.run.id
 
 
-def enqueue(commit: Commit, message: Message, mode: Literal["queue", "steer"]) -> str:
+def enqueue(tx: Transaction, message: Message, mode: Literal["queue", "steer"]) -> str:
     """Keep a message for later. Gives its id."""
-    session = commit.session
-    commit.limits.check_queue(len(session.queue) + 1)
-    queued = Queued(number=session.run_count, mode=mode, at=commit.now, trace=commit.caller)
-    commit.update(queue=(*session.queue, queued), run_count=queued.number + 1)
-    commit.records[Side.QUEUED, str(queued.number)] = blob_refs.shrink(message, commit.blobs)
+    session = tx.session
+    tx.limits.check_queue(len(session.queue) + 1)
+    queued = Queued(number=session.run_count, mode=mode, at=tx.now, trace=tx.caller)
+    tx.update(queue=(*session.queue, queued), run_count=queued.number + 1)
+    tx.records[RecordKind.QUEUED, str(queued.number)] = blob_refs.shrink(message, tx.blobs)
     return ids.run_id(session, queued.number)
 
 
-def queued_message(draft: Draft, queued: Queued) -> Message:
+def queued_message(snapshot: SessionSnapshot, queued: Queued) -> Message:
     """What a queued message says."""
-    message = draft.record(Side.QUEUED, Message, str(queued.number))
+    message = snapshot.record(RecordKind.QUEUED, Message, str(queued.number))
     if message is None:
-        raise InvalidStoredStateError(f"Session {draft.session.id!r} has lost a queued message.")
-    return draft.whole_message(message)
+        raise InvalidStoredStateError(f"Session {snapshot.session.id!r} has lost a queued message.")
+    return snapshot.whole_message(message)
 
 
-def deliver_steers(commit: Commit) -> None:
+def deliver_steers(tx: Transaction) -> None:
     """Add the messages that are for the live run. They overtake any calls that wait."""
-    for queued in commit.session.steers:
-        redirect(commit, commit.head.runs)
-        hear(commit, _take(commit, queued), commit.head.runs)
+    for queued in tx.session.steers:
+        abandon_open_step(tx, tx.head.runs)
+        append_user_message(tx, _take(tx, queued), tx.head.runs)
 
 
-def begin_after_steers(commit: Commit, message: Message, route: Route, kind: ids.RunKind) -> None:
+def begin_after_steers(tx: Transaction, message: Message, route: Route, kind: ids.RunKind) -> None:
     """Start a turn with `message`. Steers that a stop left over go ahead of it."""
-    first, *later = [*(_take(commit, queued) for queued in commit.session.steers), message]
-    begin_turn(commit, first, route, kind)
+    first, *later = [*(_take(tx, queued) for queued in tx.session.steers), message]
+    begin_turn(tx, first, route, kind)
     for each in later:
-        hear(commit, each, commit.head.runs)
+        append_user_message(tx, each, tx.head.runs)
 
 
-def start_next(commit: Commit) -> None:
+def start_next(tx: Transaction) -> None:
     """Start a turn with the first queued message."""
-    queued = commit.session.queue[0]
-    message = _take(commit, queued)
-    begin_turn(commit, message, commit.route(), number=queued.number, trace=queued.trace)
+    queued = tx.session.queue[0]
+    message = _take(tx, queued)
+    begin_turn(tx, message, tx.route(), number=queued.number, trace=queued.trace)
 
 
-def requeue(commit: Commit, queue: tuple[Queued, ...]) -> None:
+def requeue(tx: Transaction, queue: tuple[Queued, ...]) -> None:
     """Give a child the queue that it had at an earlier moment."""
-    if queue != commit.session.queue:
-        messages = [queued_message(commit, queued) for queued in queue]
-        commit.update(queue=())
+    if queue != tx.session.queue:
+        messages = [queued_message(tx, queued) for queued in queue]
+        tx.update(queue=())
         for message in messages:
-            enqueue(commit, message, "queue")
+            enqueue(tx, message, "queue")
 
 
-def drain(commit: Commit) -> None:
+def start_next_after_turn(tx: Transaction) -> None:
     """A turn that this commit has ended is followed by the next. After a stop, the queue waits."""
-    session = commit.session
-    ended = commit.ended_runs[-1].status if commit.ended_runs else None
+    session = tx.session
+    ended = tx.ended_runs[-1].status if tx.ended_runs else None
     is_turn_over = ended in (RunStatus.COMPLETED, RunStatus.FAILED)
     if is_turn_over and session.queue and not session.is_executing:
-        start_next(commit)
+        start_next(tx)
 
 
-def withdraw(commit: Commit, message_id: str) -> bool:
+def withdraw(tx: Transaction, message_id: str) -> bool:
     """Take a message out of the queue. False if it isn't there any more."""
-    session = commit.session
+    session = tx.session
     queued = next((q for q in session.queue if ids.run_id(session, q.number) == message_id), None)
     if queued is None:
         return False
-    _take(commit, queued)
+    _take(tx, queued)
     assert session.run
     at = session.lengths[Log.EVENTS]
-    commit.records[Side.RUN, message_id] = RunRecord(
+    tx.records[RecordKind.RUN, message_id] = RunRecord(
         id=message_id,
         number=queued.number,
         status=RunStatus.CANCELLED,
         workflow_id="",
         route=session.run.route,
-        started_at=commit.now,
+        started_at=tx.now,
         first_event=at,
         end_event=at,
         taken_back=True,
@@ -181,9 +187,9 @@ def withdraw(commit: Commit, message_id: str) -> bool:
     return True
 
 
-def _take(commit: Commit, queued: Queued) -> Message:
-    message = queued_message(commit, queued)
-    commit.update(queue=tuple(other for other in commit.session.queue if other != queued))
-    if not commit.session.parent:  # A rewind of its parent may queue a child's message again.
-        commit.records[Side.QUEUED, str(queued.number)] = None
+def _take(tx: Transaction, queued: Queued) -> Message:
+    message = queued_message(tx, queued)
+    tx.update(queue=tuple(other for other in tx.session.queue if other != queued))
+    if not tx.session.parent:  # A rewind of its parent may queue a child's message again.
+        tx.records[RecordKind.QUEUED, str(queued.number)] = None
     return message

@@ -10,63 +10,67 @@ from helix_temporal.core.messages import CallError, Message, ToolResultPart
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session import blob_refs, ranges
 from helix_temporal.core.session.head import WaitKind
-from helix_temporal.core.session.records import CallRecord, LateRecord, Row, Side
-from helix_temporal.core.transaction.commit import Commit
-from helix_temporal.core.transaction.snapshot import Draft
+from helix_temporal.core.session.records import CallRecord, LateRecord, RecordKind, Row
+from helix_temporal.core.transaction.commit import Transaction
+from helix_temporal.core.transaction.snapshot import SessionSnapshot
 
 
-def result_row(draft: Draft, call_id: str) -> Row | None:
+def result_row(snapshot: SessionSnapshot, call_id: str) -> Row | None:
     """The live row that holds a call's result."""
-    record = draft.record(Side.CALL, CallRecord, call_id)
-    index = ranges.index_of(draft.head.rows, record.row) if record and not record.child else None
+    record = snapshot.record(RecordKind.CALL, CallRecord, call_id)
+    index = ranges.index_of(snapshot.head.rows, record.row) if record and not record.child else None
     if index is None:
         return None
-    [reply] = draft.rows(index, index + 1)
-    rows = draft.rows(index + 1, index + 1 + len(reply.message.calls))
+    [reply] = snapshot.rows(index, index + 1)
+    rows = snapshot.rows(index + 1, index + 1 + len(reply.message.calls))
     return next((r for r in rows if r.message.result and r.message.result.call_id == call_id), None)
 
 
-def record_late_answer(commit: Commit, kind: WaitKind, result: ToolResultPart) -> bool:
+def record_late_answer(tx: Transaction, kind: WaitKind, result: ToolResultPart) -> bool:
     """Keep a call's first late answer. False if it has one."""
-    if commit.record(Side.LATE, LateRecord, result.call_id):
+    if tx.record(RecordKind.LATE, LateRecord, result.call_id):
         return False
-    row = result_row(commit, result.call_id)
-    commit.records[Side.LATE, result.call_id] = LateRecord(
-        at=commit.now,
+    row = result_row(tx, result.call_id)
+    tx.records[RecordKind.LATE, result.call_id] = LateRecord(
+        at=tx.now,
         kind=kind,
-        result=blob_refs.shrink_part(result, commit.blobs),
+        result=blob_refs.shrink_part(result, tx.blobs),
         timeout_row=row.position if row else None,
     )
-    commit.update(late_answers="unchecked")
+    tx.update(late_answers="unchecked")
     return True
 
 
-def late_answers(draft: Draft) -> list[LateRecord]:
+def late_answers(snapshot: SessionSnapshot) -> list[LateRecord]:
     """The records whose calls are in the live history, by time and then call id."""
-    if draft.session.late_answers == "none":
+    if snapshot.session.late_answers == "none":
         return []
-    records = [r for r in draft.all_records(Side.LATE, LateRecord).values() if _applies(draft, r)]
+    records = [
+        r
+        for r in snapshot.all_records(RecordKind.LATE, LateRecord).values()
+        if _applies(snapshot, r)
+    ]
     return sorted(records, key=lambda record: (record.at, record.result.call_id))
 
 
-def notice_index(draft: Draft, record: LateRecord) -> int | None:
+def notice_index(snapshot: SessionSnapshot, record: LateRecord) -> int | None:
     """The index of the live message that tells the model of `record`."""
-    indexes = (ranges.index_of(draft.head.rows, position) for position in record.notices)
+    indexes = (ranges.index_of(snapshot.head.rows, position) for position in record.notices)
     return next((index for index in indexes if index is not None), None)
 
 
-def deliver_late_answers(commit: Commit) -> None:
+def deliver_late_answers(tx: Transaction) -> None:
     """Tell the model of each that it doesn't know. No notice may part a call from its result."""
-    if commit.session.late_answers != "unchecked" or commit.head.step:
+    if tx.session.late_answers != "unchecked" or tx.head.step:
         return
-    for record in late_answers(commit):
-        if notice_index(commit, record) is None:
-            _note_delivery(commit, record, commit.append(_notice(commit, record)))
-    commit.update(late_answers="delivered")
+    for record in late_answers(tx):
+        if notice_index(tx, record) is None:
+            _note_delivery(tx, record, tx.append(_notice(tx, record)))
+    tx.update(late_answers="delivered")
 
 
 def mark_delivered(
-    commit: Commit, deliveries: Sequence[tuple[str, int]], new_rows: Sequence[Row]
+    tx: Transaction, deliveries: Sequence[tuple[str, int]], new_rows: Sequence[Row]
 ) -> None:
     """Take rows that the caller wrote as the notices of these calls."""
     for call_id, offset in deliveries:
@@ -75,29 +79,29 @@ def mark_delivered(
                 f"The notice for call {call_id!r} is said to be new row {offset!r}, and there "
                 f"are {len(new_rows)}."
             )
-    records = commit.named_records(Side.LATE, LateRecord, [call_id for call_id, _ in deliveries])
+    records = tx.named_records(RecordKind.LATE, LateRecord, [call_id for call_id, _ in deliveries])
     for call_id, offset in deliveries:
         record = records.pop(call_id, None)
-        if record is None or notice_index(commit, record) is not None:
+        if record is None or notice_index(tx, record) is not None:
             raise LateAnswerDeliveryConflictError(
                 f"Call {call_id!r} has no late answer left to deliver. List them again."
             )
-        _note_delivery(commit, record, new_rows[offset])
+        _note_delivery(tx, record, new_rows[offset])
 
 
-def _applies(draft: Draft, record: LateRecord) -> bool:
+def _applies(snapshot: SessionSnapshot, record: LateRecord) -> bool:
     call_id = record.result.call_id
-    if record.timeout_row is not None and ranges.covers(draft.head.rows, record.timeout_row):
+    if record.timeout_row is not None and ranges.covers(snapshot.head.rows, record.timeout_row):
         return True
     # After a rewind the call is gone, open again, answered in time, or has timed out once more.
-    row = result_row(draft, call_id)
+    row = result_row(snapshot, call_id)
     if row and row.message.result:
         return row.message.result.error_code is CallError.TIMEOUT
-    return draft.record(Side.CALL, CallRecord, call_id) is None
+    return snapshot.record(RecordKind.CALL, CallRecord, call_id) is None
 
 
-def _notice(draft: Draft, record: LateRecord) -> Message:
-    result = draft.whole(record.result)
+def _notice(snapshot: SessionSnapshot, record: LateRecord) -> Message:
+    result = snapshot.whole(record.result)
     text = f"Notice: the call {result.call_id} to {result.name} timed out, and "
     if record.kind == "approval":
         text += f"its answer came later. The call did not run. {result.text}"
@@ -106,6 +110,6 @@ def _notice(draft: Draft, record: LateRecord) -> Message:
     return Message.user(text, hidden=True)
 
 
-def _note_delivery(commit: Commit, record: LateRecord, row: Row) -> None:
+def _note_delivery(tx: Transaction, record: LateRecord, row: Row) -> None:
     noted = replace(record, notices=(*record.notices, row.position))
-    commit.records[Side.LATE, record.result.call_id] = noted
+    tx.records[RecordKind.LATE, record.result.call_id] = noted

@@ -4,14 +4,14 @@ A child's commit writes its ancestors too, so the root's revision orders all cha
 """
 
 from helix_temporal.core.rules import run_stop
-from helix_temporal.core.rules.children import UNFINISHED, look_at_children, resolve_calls
-from helix_temporal.core.rules.inbox import drain
-from helix_temporal.core.rules.step_advance import settle
+from helix_temporal.core.rules.children import UNFINISHED, refresh_children, resolve_calls
+from helix_temporal.core.rules.inbox import start_next_after_turn
+from helix_temporal.core.rules.step_advance import advance_step
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session import events
 from helix_temporal.core.session.events import Origin, StoredEvent, SubagentEnd, SubagentStart
-from helix_temporal.core.session.records import CallRecord, Log, Parent, SessionRecord, Side
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.session.records import CallRecord, Log, Parent, RecordKind, SessionRecord
+from helix_temporal.core.transaction.commit import Transaction
 
 SHOWN_TO_PARENTS = (
     events.MessageAdded,
@@ -25,58 +25,60 @@ SHOWN_TO_PARENTS = (
 """A child's other events would read as the parent's own run ending, or its state changing."""
 
 
-def conclude(commit: Commit) -> None:
+def propagate(tx: Transaction) -> None:
     """Add to a draft, and to those of its relatives, what their changes call for."""
     while changed := [
-        draft
-        for draft in commit.tree.values()
-        if draft.session is not draft.reported and not draft.deletes
+        member
+        for member in tx.tree.values()
+        if member.session is not member.reported and not member.deletes
     ]:
-        draft = max(changed, key=lambda d: d.session.parent.depth if d.session.parent else 0)
-        _dismiss_orphans(draft)
-        drain(draft)
-        if draft.session.parent:
-            _report(draft, draft.session.parent)
-        draft.reported = draft.session
+        member = max(changed, key=lambda d: d.session.parent.depth if d.session.parent else 0)
+        _dismiss_orphans(member)
+        start_next_after_turn(member)
+        if member.session.parent:
+            _report(member, member.session.parent)
+        member.reported = member.session
 
 
-def _dismiss_orphans(commit: Commit) -> None:
+def _dismiss_orphans(tx: Transaction) -> None:
     """Stop the children that the head has left behind: their step has closed, or was rewound."""
-    kept = {child.session_id for child in commit.head.children}
+    kept = {child.session_id for child in tx.head.children}
     left = [
         child.session_id
-        for child in commit.reported.head.children
+        for child in tx.reported.head.children
         if child.session_id not in kept and (child.status in UNFINISHED or child.head.children)
     ]
-    for orphan in commit.relatives(left):
-        run_stop.dismiss(orphan)
+    for orphan in tx.relatives(left):
+        run_stop.stop_subtree(orphan)
 
 
 def _seen_by_parent(session: SessionRecord) -> tuple[object, ...]:
     return session.lengths, session.head, session.usage, session.queue
 
 
-def _report(child: Commit, link: Parent) -> None:
+def _report(child: Transaction, spawned_by: Parent) -> None:
     now, was = child.session, child.reported
     if _seen_by_parent(now) == _seen_by_parent(was):
         return
     parent = child.parent
     assert parent
-    origin = Origin(session_id=now.id, agent=now.agent, name=link.name, depth=link.depth)
+    origin = Origin(
+        session_id=now.id, agent=now.agent, name=spawned_by.name, depth=spawned_by.depth
+    )
     if now.status in UNFINISHED and was.status not in UNFINISHED:
-        parent.emit(SubagentStart(call_id=link.call_id, child=origin))
+        parent.emit(SubagentStart(call_id=spawned_by.call_id, child=origin))
     for event in child.events_since(was.lengths[Log.EVENTS]):
         if isinstance(event, SHOWN_TO_PARENTS):
             parent.write(
                 Log.EVENTS, StoredEvent(event=replace(event, origin=event.origin or origin))
             )
     if was.status in UNFINISHED and now.status not in UNFINISHED:
-        parent.emit(SubagentEnd(call_id=link.call_id, child=origin, status=now.status))
+        parent.emit(SubagentEnd(call_id=spawned_by.call_id, child=origin, status=now.status))
     for side, call_id in child.records:
-        if side is Side.CALL:
-            parent.records[side, call_id] = CallRecord(row=link.row, child=now.id)
+        if side is RecordKind.CALL:
+            parent.records[side, call_id] = CallRecord(row=spawned_by.row, child=now.id)
     parent.spend(now.usage - was.usage)
-    look_at_children(parent)
+    refresh_children(parent)
     if now.status != was.status and any(c.session_id == now.id for c in parent.head.awaited):
         resolve_calls(parent)
-        settle(parent)
+        advance_step(parent)

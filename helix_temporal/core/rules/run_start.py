@@ -18,14 +18,21 @@ from helix_temporal.core.serialization import replace
 from helix_temporal.core.session import ranges
 from helix_temporal.core.session.events import RunResumed, RunStarted
 from helix_temporal.core.session.head import Progress, SessionStatus, Trace
-from helix_temporal.core.session.ranges import Spans
-from helix_temporal.core.session.records import Fence, Log, Route, RunRecord, SessionRecord, Side
-from helix_temporal.core.transaction.commit import Commit, Snapshot, StateChange
+from helix_temporal.core.session.ranges import Ranges
+from helix_temporal.core.session.records import (
+    Fence,
+    Log,
+    RecordKind,
+    Route,
+    RunRecord,
+    SessionRecord,
+)
+from helix_temporal.core.transaction.commit import StateChange, Transaction, WorkspaceChange
 
 CONTINUE = "Continue."
 
 
-class Claim(TypedDict, total=False):
+class ClaimOptions(TypedDict, total=False):
     """What else a claim may be told."""
 
     number: int
@@ -41,59 +48,67 @@ def refuse_if_stored(session: SessionRecord) -> None:
         raise HelixError(f"Session {session.id!r} already exists.", ErrorCode.STATE_SESSION_EXISTS)
 
 
-def create(commit: Commit, state: StateChange | None, files: Snapshot | None = None) -> None:
+def create(
+    tx: Transaction, state: StateChange | None, files: WorkspaceChange | None = None
+) -> None:
     """Give a new session its state, its files and its first checkpoint."""
     if state:
-        commit.change_state(state)
+        tx.change_state(state)
     if files:
-        commit.change_files(files)
-    commit.checkpoint("created")
+        tx.change_files(files)
+    tx.checkpoint("created")
 
 
 def begin_turn(
-    commit: Commit, message: Message, route: Route, kind: ids.RunKind = "turn", **how: Unpack[Claim]
+    tx: Transaction,
+    message: Message,
+    route: Route,
+    kind: ids.RunKind = "turn",
+    **how: Unpack[ClaimOptions],
 ) -> None:
     """Claim the session, and append a user's message."""
-    runs, is_paused = commit.head.runs, commit.session.status is SessionStatus.PAUSED
-    how["trace"] = how.get("trace") or _new_trace(commit)
-    claim(commit, "resume" if is_paused and kind == "turn" else kind, route, **how)
-    redirect(commit, runs)
-    hear(commit, message, runs)
+    runs, is_paused = tx.head.runs, tx.session.status is SessionStatus.PAUSED
+    how["trace"] = how.get("trace") or _new_trace(tx)
+    claim(tx, "resume" if is_paused and kind == "turn" else kind, route, **how)
+    abandon_open_step(tx, runs)
+    append_user_message(tx, message, runs)
 
 
-def redirect(commit: Commit, runs: Spans) -> None:
+def abandon_open_step(tx: Transaction, runs: Ranges) -> None:
     """Close the step that a new message has overtaken. `runs` are those from before it."""
-    if commit.head.step:
+    if tx.head.step:
         cause = "The user sent a new message first."
-        abandon_step(commit, CallError.NOT_EXECUTED, cause, NotExecuted.UNPAIRED)
-        commit.checkpoint("step", runs=runs)
+        abandon_step(tx, CallError.NOT_EXECUTED, cause, NotExecuted.UNPAIRED)
+        tx.checkpoint("step", runs=runs)
 
 
-def carry_on(commit: Commit, kind: ids.RunKind = "resume", **how: Unpack[Claim]) -> None:
+def start_without_message(
+    tx: Transaction, kind: ids.RunKind = "resume", **how: Unpack[ClaimOptions]
+) -> None:
     """Start a run on the history as it stands."""
-    refuse_if_child(commit.session)
-    claim(commit, kind, commit.route(), **how)
-    deliver_late_answers(commit)
-    count = commit.head.message_count
-    is_answered = all(row.message.role == "assistant" for row in commit.rows(count - 1, count))
-    if is_answered and not commit.head.step:
-        commit.append(Message.user(CONTINUE, hidden=True))
-    if commit.head.turn.is_complete:
-        _count_afresh(commit)
+    refuse_if_child(tx.session)
+    claim(tx, kind, tx.route(), **how)
+    deliver_late_answers(tx)
+    count = tx.head.message_count
+    is_answered = all(row.message.role == "assistant" for row in tx.rows(count - 1, count))
+    if is_answered and not tx.head.step:
+        tx.append(Message.user(CONTINUE, hidden=True))
+    if tx.head.turn.is_complete:
+        _reset_turn(tx)
 
 
-def hear(commit: Commit, message: Message, runs: Spans) -> None:
+def append_user_message(tx: Transaction, message: Message, runs: Ranges) -> None:
     """Append a user's message, and keep the moment before it, when `runs` were the live ones."""
-    deliver_late_answers(commit)
-    moment = replace(commit.head, runs=runs)
-    row = commit.append(message)
-    commit.records[Side.MOMENT, str(row.position)] = moment
-    _count_afresh(commit)
+    deliver_late_answers(tx)
+    moment = replace(tx.head, runs=runs)
+    row = tx.append(message)
+    tx.records[RecordKind.MOMENT, str(row.position)] = moment
+    _reset_turn(tx)
 
 
-def _count_afresh(commit: Commit) -> None:
-    commit.update_head(turn=Progress())
-    commit.update(spent_before_turn=commit.session.spent(commit.now))
+def _reset_turn(tx: Transaction) -> None:
+    tx.update_head(turn=Progress())
+    tx.update(spent_before_turn=tx.session.spent(tx.now))
 
 
 def refuse_if_executing(session: SessionRecord) -> None:
@@ -114,9 +129,9 @@ def refuse_if_moved(session: SessionRecord, version: int) -> None:
         )
 
 
-def claim(commit: Commit, kind: ids.RunKind, route: Route, **how: Unpack[Claim]) -> None:
+def claim(tx: Transaction, kind: ids.RunKind, route: Route, **how: Unpack[ClaimOptions]) -> None:
     """Make a new run the live one. Its workflow is owed from this commit on."""
-    session, number = commit.session, how.get("number", commit.session.run_count)
+    session, number = tx.session, how.get("number", tx.session.run_count)
     refuse_if_executing(session)
     is_first_of_branch = session.run is None and session.is_branch
     same_turn = session.run.trace if session.run and kind == "resume" else None
@@ -125,70 +140,70 @@ def claim(commit: Commit, kind: ids.RunKind, route: Route, **how: Unpack[Claim])
         number=number,
         workflow_id=ids.workflow_id(session, "branch" if is_first_of_branch else kind),
         route=route,
-        trace=how.get("trace") or same_turn or _new_trace(commit),
-        started_at=commit.now,
+        trace=how.get("trace") or same_turn or _new_trace(tx),
+        started_at=tx.now,
         first_event=session.lengths[Log.EVENTS],
         awaits=bool(session.head.awaited),
     )
-    commit.update(
+    tx.update(
         status=SessionStatus.ACTIVE,
         version=session.version + 1,
         run=run,
         run_count=max(session.run_count, number + 1),
         error=None,
     )
-    commit.update_head(runs=ranges.add(commit.head.runs, run.number))
+    tx.update_head(runs=ranges.add(tx.head.runs, run.number))
     resumed = RunResumed(agent=session.agent, from_checkpoint_id=how.get("from_checkpoint_id"))
-    commit.emit(RunStarted(agent=session.agent) if kind == "turn" else resumed)
+    tx.emit(RunStarted(agent=session.agent) if kind == "turn" else resumed)
 
 
-def _new_trace(commit: Commit) -> Trace:
-    session, parent = commit.session, commit.parent
+def _new_trace(tx: Transaction) -> Trace:
+    session, parent = tx.session, tx.parent
     if parent and (above := parent.session.run) and above.trace:
         return replace(above.trace, parent=ids.span_id(above.id))
-    return commit.caller or Trace(id=ids.short_hash(f"{session.incarnation}:{session.version}", 32))
+    return tx.caller or Trace(id=ids.short_hash(f"{session.incarnation}:{session.version}", 32))
 
 
-def take_back(commit: Commit, start: Commit, failure: Failure) -> bool:
+def revert_claim(tx: Transaction, start: Transaction, failure: Failure) -> bool:
     """Undo a start that Temporal refused. False if its run has got going all the same."""
     fence, before = start.session.fence, start.before
-    if not commit.session.is_live(fence) or commit.session.lengths != start.session.lengths:
+    if not tx.session.is_live(fence) or tx.session.lengths != start.session.lengths:
         return False
-    if commit.run.attempts:
+    if tx.run.attempts:
         return False
     if before.revision == 0:
-        commit.deletes = True
+        tx.deletes = True
         return True
     has_stopped_something = before.is_executing or len(start.tree) > 1
     if start.rewinds or has_stopped_something or before.queue != start.session.queue:
-        fail_run(commit, fence, failure)  # The earlier status no longer describes the history.
+        fail_run(tx, fence, failure)  # The earlier status no longer describes the history.
         return True
-    commit.update_run(taken_back=True)
-    fail_run(commit, fence, failure)
-    commit.update(status=before.status, head=before.head, run=before.run, error=before.error)
-    recheck_late_answers(commit)
+    tx.update_run(taken_back=True)
+    fail_run(tx, fence, failure)
+    tx.update(status=before.status, head=before.head, run=before.run, error=before.error)
+    recheck_late_answers(tx)
     for kind, key in start.records:
-        if kind is Side.REQUEST:
-            commit.records[kind, key] = None
+        if kind is RecordKind.REQUEST:
+            tx.records[kind, key] = None
     return True
 
 
-def move_run(commit: Commit, fence: Fence, route: Route) -> None:
+def move_run(tx: Transaction, fence: Fence, route: Route) -> None:
     """Hand a live run to a new workflow. The old one's writes are fenced out."""
-    commit.hold(fence)
+    tx.check_fence(fence)
     run = replace(
-        commit.run,
+        tx.run,
         epoch=fence.epoch + 1,
-        workflow_id=ids.workflow_id(commit.session, "resume"),
+        workflow_id=ids.workflow_id(tx.session, "resume"),
         route=route,
     )
-    commit.update(run=run, version=commit.session.version + 1)
+    tx.update(run=run, version=tx.session.version + 1)
 
 
-def postpone(commit: Commit) -> bool:
+def take_due(tx: Transaction) -> bool:
     """Take a due session off the other reconcilers' hands. False if it isn't due any more."""
-    due_at = commit.session.due_at
-    if due_at is None or due_at > commit.now:
+    due_at = tx.session.due_at
+    if due_at is None or due_at > tx.now:
         return False
-    commit.update(due_at=None)
+    tx.update(due_at=None)
     return True

@@ -6,37 +6,37 @@ from helix_temporal.core.serialization import replace
 from helix_temporal.core.session import blob_refs
 from helix_temporal.core.session.events import ToolEnd, ToolStart
 from helix_temporal.core.session.head import Call
-from helix_temporal.core.session.records import Marker, Side
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.session.records import Marker, RecordKind
+from helix_temporal.core.transaction.commit import Transaction
 
 MAY_HAVE_RUN = "The outcome is unknown: the call may or may not have taken effect."
 
 
-def put_call(commit: Commit, call: Call) -> None:
+def put_call(tx: Transaction, call: Call) -> None:
     """Write a changed call back to the open step."""
-    assert commit.head.step
-    calls = tuple(call if other.id == call.id else other for other in commit.head.calls)
-    commit.update_head(step=replace(commit.head.step, calls=calls))
+    assert tx.head.step
+    calls = tuple(call if other.id == call.id else other for other in tx.head.calls)
+    tx.update_head(step=replace(tx.head.step, calls=calls))
 
 
-def announce(commit: Commit, call: Call) -> Call:
+def emit_tool_start(tx: Transaction, call: Call) -> Call:
     """Write the call's `tool_start`, once."""
     if not call.announced:
         client = bool(call.wait and call.wait.kind == "client")
-        commit.emit(ToolStart(call_id=call.id, name=call.part.name, call=call.part, client=client))
+        tx.emit(ToolStart(call_id=call.id, name=call.part.name, call=call.part, client=client))
     return replace(call, announced=True)
 
 
-def stage(commit: Commit, call: Call, result: ToolResultPart) -> None:
+def stage_result(tx: Transaction, call: Call, result: ToolResultPart) -> None:
     """Give a call its result."""
     assert call.result is None
-    call = announce(commit, call)
-    result = blob_refs.shrink_part(result, commit.blobs)
-    put_call(commit, replace(call, result=result))
-    commit.emit(ToolEnd(call_id=call.id, name=call.part.name, result=result))
+    call = emit_tool_start(tx, call)
+    result = blob_refs.shrink_part(result, tx.blobs)
+    put_call(tx, replace(call, result=result))
+    tx.emit(ToolEnd(call_id=call.id, name=call.part.name, result=result))
 
 
-def cut_short(
+def unfinished_result(
     call: Call, code: CallError, cause: str, reason: NotExecuted | None = None
 ) -> ToolResultPart:
     """The result of a call that won't finish. It never lets the model take a deed as undone."""
@@ -51,40 +51,40 @@ def cut_short(
     return call.part.error(code, f"{cause} {MAY_HAVE_RUN}")
 
 
-def close_step(commit: Commit) -> None:
+def close_step(tx: Transaction) -> None:
     """Turn the staged results into rows. This is what consumes a timeout."""
-    for call in commit.head.calls:
+    for call in tx.head.calls:
         if call.timed_out:
-            stage(commit, call, _timeout(call))
-    winner = commit.head.step.winner if commit.head.step else None
-    for call in sorted(commit.head.calls, key=lambda call: row_rank(call.result, winner)):
+            stage_result(tx, call, _timeout(call))
+    winner = tx.head.step.winner if tx.head.step else None
+    for call in sorted(tx.head.calls, key=lambda call: row_rank(call.result, winner)):
         assert call.result
-        row = commit.append(Message.tool(call.result))
+        row = tx.append(Message.tool(call.result))
         if call.wait:
-            marker = Marker(at=commit.now, timed_out=call.timed_out)
-            commit.records[Side.MARKER, str(row.position)] = marker
-            commit.update(oldest_marker=commit.session.oldest_marker or commit.now)
+            marker = Marker(at=tx.now, timed_out=call.timed_out)
+            tx.records[RecordKind.MARKER, str(row.position)] = marker
+            tx.update(oldest_marker=tx.session.oldest_marker or tx.now)
         if call.timed_out:
-            recheck_late_answers(commit)
-    commit.update_head(step=None, children=tuple(c for c in commit.head.children if c.name))
+            recheck_late_answers(tx)
+    tx.update_head(step=None, children=tuple(c for c in tx.head.children if c.name))
 
 
 def abandon_step(
-    commit: Commit, code: CallError, cause: str, reason: NotExecuted | None = None
+    tx: Transaction, code: CallError, cause: str, reason: NotExecuted | None = None
 ) -> None:
     """Close the open step, if there is one, without waiting. Finished calls keep their results."""
-    for call in commit.head.calls:
+    for call in tx.head.calls:
         if call.result is None and not call.timed_out:
-            stage(commit, call, cut_short(call, code, cause, reason))
-    if commit.head.step:
-        commit.update_head(turn=replace(commit.head.turn, was_cut_short=True))
-        close_step(commit)
+            stage_result(tx, call, unfinished_result(call, code, cause, reason))
+    if tx.head.step:
+        tx.update_head(turn=replace(tx.head.turn, was_cut_short=True))
+        close_step(tx)
 
 
-def recheck_late_answers(commit: Commit) -> None:
+def recheck_late_answers(tx: Transaction) -> None:
     """After a change to the history that may make a late answer undelivered once more."""
-    if commit.session.late_answers == "delivered":
-        commit.update(late_answers="unchecked")
+    if tx.session.late_answers == "delivered":
+        tx.update(late_answers="unchecked")
 
 
 def _timeout(call: Call) -> ToolResultPart:

@@ -3,74 +3,81 @@
 from collections.abc import Sequence
 
 from helix_temporal.core.messages import CallError, ToolResultPart
-from helix_temporal.core.rules.step_advance import settle
-from helix_temporal.core.rules.step_results import announce, cut_short, put_call, stage
+from helix_temporal.core.rules.step_advance import advance_step
+from helix_temporal.core.rules.step_results import (
+    emit_tool_start,
+    put_call,
+    stage_result,
+    unfinished_result,
+)
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session.events import Custom
 from helix_temporal.core.session.head import Call
 from helix_temporal.core.session.records import Fence
-from helix_temporal.core.transaction.commit import Commit, Snapshot, StateChange
+from helix_temporal.core.transaction.commit import StateChange, Transaction, WorkspaceChange
 
 IDEMPOTENT_ATTEMPTS = 3
 
 
-def start_call(commit: Commit, fence: Fence, call_id: str, nonce: str) -> Call | None:
+def start_call(tx: Transaction, fence: Fence, call_id: str, nonce: str) -> Call | None:
     """Give the call if the attempt named `nonce` may run its body.
 
     Another nonce means that an earlier attempt got as far as the body and then died or froze.
     """
-    call = _unanswered(commit, fence, call_id)
+    call = _unanswered(tx, fence, call_id)
     if call is None or call.nonce == nonce:
         return call
     if call.attempts >= (IDEMPOTENT_ATTEMPTS if call.placement.idempotent else 1):
-        lost = cut_short(call, CallError.OUTCOME_UNKNOWN, "The worker stopped during this call.")
-        stage(commit, call, lost)
-        settle(commit)
+        lost = unfinished_result(
+            call, CallError.OUTCOME_UNKNOWN, "The worker stopped during this call."
+        )
+        stage_result(tx, call, lost)
+        advance_step(tx)
         return None
-    call = replace(announce(commit, call), nonce=nonce, attempts=call.attempts + 1, emitted=0)
-    put_call(commit, call)
+    call = replace(emit_tool_start(tx, call), nonce=nonce, attempts=call.attempts + 1, emitted=0)
+    put_call(tx, call)
     return call
 
 
 def finish_call(
-    commit: Commit,
+    tx: Transaction,
     fence: Fence,
     nonce: str,
     result: ToolResultPart,
     state: StateChange | None,
-    files: Snapshot | None = None,
+    files: WorkspaceChange | None = None,
 ) -> None:
     """Stage a result with its changes, unless a later attempt has taken the call over."""
-    call = _unanswered(commit, fence, result.call_id)
+    call = _unanswered(tx, fence, result.call_id)
     if call is None or call.nonce != nonce:
         return
     if state:
-        commit.change_state(state)
+        tx.change_state(state)
     if files:
-        commit.change_files(files)
-    stage(commit, call, result)
-    settle(commit)
+        tx.change_files(files)
+    stage_result(tx, call, result)
+    advance_step(tx)
 
 
-def give_up_call(commit: Commit, fence: Fence, call_id: str, code: CallError, cause: str) -> None:
+def give_up_call(tx: Transaction, fence: Fence, call_id: str, code: CallError, cause: str) -> None:
     """Answer a call that no worker will finish."""
-    if call := _unanswered(commit, fence, call_id):
-        stage(commit, call, cut_short(call, code, cause))
-        settle(commit)
+    if call := _unanswered(tx, fence, call_id):
+        stage_result(tx, call, unfinished_result(call, code, cause))
+        advance_step(tx)
 
 
 def emit_custom(
-    commit: Commit, fence: Fence, call_id: str, nonce: str, first: int, events: Sequence[Custom]
+    tx: Transaction, fence: Fence, call_id: str, nonce: str, first: int, events: Sequence[Custom]
 ) -> None:
     """Write a running call's events, numbered from `first`, leaving out those already written."""
-    call = _unanswered(commit, fence, call_id)
+    call = _unanswered(tx, fence, call_id)
     if call is None or call.nonce != nonce:
         return
     for event in events[call.emitted - first :]:
-        commit.emit(event)
-    put_call(commit, replace(call, emitted=first + len(events)))
+        tx.emit(event)
+    put_call(tx, replace(call, emitted=first + len(events)))
 
 
-def _unanswered(commit: Commit, fence: Fence, call_id: str) -> Call | None:
-    commit.hold(fence)
-    return next((call for call in commit.head.runnable if call.id == call_id), None)
+def _unanswered(tx: Transaction, fence: Fence, call_id: str) -> Call | None:
+    tx.check_fence(fence)
+    return next((call for call in tx.head.runnable if call.id == call_id), None)

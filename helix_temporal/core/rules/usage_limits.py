@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from helix_temporal.core.errors import ErrorCode, Failure, HelixError
 from helix_temporal.core.messages import Usage
-from helix_temporal.core.rules.propagation import conclude
+from helix_temporal.core.rules.propagation import propagate
 from helix_temporal.core.rules.run_end import fail_run
 from helix_temporal.core.session.records import SessionRecord
 from helix_temporal.core.session.usage_limits import Limits, Spent
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.transaction.commit import Transaction
 
 RAISE_IT = "Raise the limit, on the agent or with set_limits, and retry to carry on."
 
@@ -35,12 +35,12 @@ class _Account:
         return Breach(HelixError(message, ErrorCode.FRAMEWORK_USAGE_LIMIT).failure, self.session.id)
 
 
-class Budget:
+class LimitChecker:
     """The limits that bind a session. `defined` has those of each agent, by its name."""
 
-    def __init__(self, commit: Commit, defined: Mapping[str, Limits | None]) -> None:
-        self._commit = commit
-        self._accounts = list(_accounts(commit, defined))
+    def __init__(self, tx: Transaction, defined: Mapping[str, Limits | None]) -> None:
+        self._commit = tx
+        self._accounts = list(_accounts(tx, defined))
 
     @property
     def seconds_left(self) -> float:
@@ -76,14 +76,14 @@ class Budget:
 
     def end_for(self, breach: Breach | None) -> bool:
         """Fail the run, and those above it up to the limit's owner. True if there is no breach."""
-        commit: Commit | None = self._commit
-        while breach and commit:
-            if commit.before.is_executing and commit.session.is_live(commit.before.fence):
-                fail_run(commit, commit.session.fence, breach.failure)
-            if commit.session.id == breach.owner:
+        tx: Transaction | None = self._commit
+        while breach and tx:
+            if tx.before.is_executing and tx.session.is_live(tx.before.fence):
+                fail_run(tx, tx.session.fence, breach.failure)
+            if tx.session.id == breach.owner:
                 break
-            conclude(commit)  # The call that waits for it gets its result first.
-            commit = commit.parent
+            propagate(tx)  # The call that waits for it gets its result first.
+            tx = tx.parent
         return breach is None
 
     def _exhausted(self) -> Iterator[Breach]:
@@ -95,11 +95,11 @@ class Budget:
                 yield account.breach("cost", f"it has spent ${usage.cost:.4f} of ${cost:.4f}")
 
 
-def _accounts(commit: Commit | None, defined: Mapping[str, Limits | None]) -> Iterator[_Account]:
-    while commit:
-        session = commit.session
+def _accounts(tx: Transaction | None, defined: Mapping[str, Limits | None]) -> Iterator[_Account]:
+    while tx:
+        session = tx.session
         if limits := session.limits or defined.get(session.agent):
-            spent = session.spent(commit.now)
+            spent = session.spent(tx.now)
             since = spent - session.spent_before_turn if limits.per == "turn" else spent
             yield _Account(session, limits, since)
-        commit = commit.parent
+        tx = tx.parent

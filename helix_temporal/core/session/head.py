@@ -9,7 +9,7 @@ from helix_temporal.core.errors import Failure
 from helix_temporal.core.messages import Output, ToolCallPart, ToolResultPart
 from helix_temporal.core.serialization import Frozen
 from helix_temporal.core.session import ranges
-from helix_temporal.core.session.ranges import Spans
+from helix_temporal.core.session.ranges import Ranges
 
 
 class SessionStatus(StrEnum):
@@ -182,9 +182,9 @@ class Pending(Frozen):
 class Head(Frozen):
     """What is live. All that a rewind takes back is here, so a checkpoint is a copy of it."""
 
-    rows: Spans = ()
-    runs: Spans = ()
-    checkpoints: Spans = ()
+    rows: Ranges = ()
+    runs: Ranges = ()
+    checkpoints: Ranges = ()
     state: StateRef | None = None
     workspace: str | None = None
     """The blob at the root of the files' manifest."""

@@ -33,7 +33,7 @@ class Violation(Frozen):
 
 
 @dataclass(frozen=True)
-class Dossier:
+class StoredSession:
     """All that is stored of one session at one moment, with previews for its large parts."""
 
     session: SessionRecord
@@ -56,9 +56,9 @@ class Dossier:
         return ((n, event) for n, event in enumerate(self.events) if not event.origin)
 
 
-def violations(dossier: Dossier) -> list[Violation]:
+def violations(stored: StoredSession) -> list[Violation]:
     """Every invariant that can be checked without reading more."""
-    checks: list[tuple[Check, Callable[[Dossier], Iterator[str]]]] = [
+    checks: list[tuple[Check, Callable[[StoredSession], Iterator[str]]]] = [
         ("counts", _counts),
         ("pairing", _pairing),
         ("runs", _live_run),
@@ -68,31 +68,31 @@ def violations(dossier: Dossier) -> list[Violation]:
         ("tree", _tree),
     ]
     return [
-        Violation(session_id=dossier.session.id, check=name, message=message)
+        Violation(session_id=stored.session.id, check=name, message=message)
         for name, check in checks
-        for message in check(dossier)
+        for message in check(stored)
     ]
 
 
-def _counts(dossier: Dossier) -> Iterator[str]:
-    session = dossier.session
-    moved = next((n for n, row in enumerate(dossier.rows) if row.position != n), None)
+def _counts(stored: StoredSession) -> Iterator[str]:
+    session = stored.session
+    moved = next((n for n, row in enumerate(stored.rows) if row.position != n), None)
     if moved is not None:
-        yield f"Row {moved} says that it is row {dossier.rows[moved].position}."
-    for what, head in [("The head", session.head), *((c.id, c.head) for c in dossier.checkpoints)]:
+        yield f"Row {moved} says that it is row {stored.rows[moved].position}."
+    for what, head in [("The head", session.head), *((c.id, c.head) for c in stored.checkpoints)]:
         for log, covered in ((Log.ROWS, head.rows), (Log.CHECKPOINTS, head.checkpoints)):
             edges = [edge for span in covered for edge in span]
             if edges != sorted(edges) or (edges and edges[-1] > session.lengths[log]):
                 yield f"{what} has the {log} {covered}, and there are {session.lengths[log]}."
     for position in ranges.positions(session.head.checkpoints):
-        if (kept := dossier.checkpoints[position : position + 1]) and (
+        if (kept := stored.checkpoints[position : position + 1]) and (
             ranges.cut(session.head.rows, 0, kept[0].message_count) != kept[0].head.rows
         ):
             yield f"The history doesn't begin with that of its checkpoint {kept[0].id}."
 
 
-def _pairing(dossier: Dossier) -> Iterator[str]:
-    live, unanswered = dossier.live, set[str]()
+def _pairing(stored: StoredSession) -> Iterator[str]:
+    live, unanswered = stored.live, set[str]()
     for index, message in enumerate(live):
         if result := message.result:
             if result.call_id not in unanswered:
@@ -106,18 +106,18 @@ def _pairing(dossier: Dossier) -> Iterator[str]:
         if (cut := message.summarises) is not None and (cut > index or live[cut].result):
             yield f"The summary at {index} ends at {cut}, which is no place to cut."
         unanswered = {call.call_id for call in message.calls}
-    if unanswered != (open_ := {call.id for call in dossier.session.head.calls}):
+    if unanswered != (open_ := {call.id for call in stored.session.head.calls}):
         yield f"The calls {sorted(unanswered)} lack results, and the open step has {sorted(open_)}."
-    made = Counter(call.call_id for row in dossier.rows for call in row.message.calls)
+    made = Counter(call.call_id for row in stored.rows for call in row.message.calls)
     yield from (f"The call id {id_!r} is used {n} times." for id_, n in made.items() if n > 1)
 
 
-def _live_run(dossier: Dossier) -> Iterator[str]:
-    session, head = dossier.session, dossier.session.head
+def _live_run(stored: StoredSession) -> Iterator[str]:
+    session, head = stored.session, stored.session.head
     latest = [session.run] if session.run else []
-    running = [r.id for r in (*dossier.runs.values(), *latest) if r.status is RunStatus.RUNNING]
+    running = [r.id for r in (*stored.runs.values(), *latest) if r.status is RunStatus.RUNNING]
     if running != ([run.id for run in latest] if session.is_executing else []) or (
-        session.is_executing and (not running or running[0] in dossier.runs)
+        session.is_executing and (not running or running[0] in stored.runs)
     ):
         yield f"The session is {session.status}, and the runs {running} are live."
     if (session.is_executing or head.deadlines or session.backlog) and not session.due_at:
@@ -130,19 +130,19 @@ def _live_run(dossier: Dossier) -> Iterator[str]:
         yield f"It is {session.status}, and its error is {session.error}."
 
 
-def _ended_runs(dossier: Dossier) -> Iterator[str]:
-    session = dossier.session
+def _ended_runs(stored: StoredSession) -> Iterator[str]:
+    session = stored.session
     for run_id in (ids.run_id(session, n) for n in ranges.positions(session.head.runs)):
-        if run_id not in dossier.runs and not (session.run and session.run.id == run_id):
+        if run_id not in stored.runs and not (session.run and session.run.id == run_id):
             yield f"Run {run_id} is not on file."
-    ended = [run for run in dossier.runs.values() if run.end_event != run.first_event]
+    ended = [run for run in stored.runs.values() if run.end_event != run.first_event]
     for run in ended:
-        last = dossier.events[(run.end_event or 0) - 1 : run.end_event]
+        last = stored.events[(run.end_event or 0) - 1 : run.end_event]
         if [(event.run_id, _status_of(event)) for event in last] != [(run.id, run.status)]:
             yield f"Run {run.id} is {run.status}, and its last event doesn't say so."
     starts = [
         (n, event)
-        for n, event in dossier.own_events
+        for n, event in stored.own_events
         if isinstance(event, events.RunStarted | events.RunResumed) or _status_of(event)
     ]
     for (_, before), (position, event) in pairwise(starts):
@@ -156,28 +156,28 @@ def _status_of(event: Event) -> RunStatus | None:
     return {"run_completed": RunStatus.COMPLETED, "run_failed": RunStatus.FAILED}.get(event.type)
 
 
-def _message_events(dossier: Dossier) -> Iterator[str]:
+def _message_events(stored: StoredSession) -> Iterator[str]:
     """Each row has its event, but for those that a branch began with."""
-    told = [e.message for _, e in dossier.own_events if isinstance(e, events.MessageAdded)]
-    copied = len(dossier.rows) - len(told)
-    if copied < 0 or (copied and not dossier.session.is_branch):
-        yield f"There are {len(dossier.rows)} rows, and {len(told)} message events."
+    told = [e.message for _, e in stored.own_events if isinstance(e, events.MessageAdded)]
+    copied = len(stored.rows) - len(told)
+    if copied < 0 or (copied and not stored.session.is_branch):
+        yield f"There are {len(stored.rows)} rows, and {len(told)} message events."
         return
-    for row, message in zip(dossier.rows[copied:], told, strict=True):
+    for row, message in zip(stored.rows[copied:], told, strict=True):
         if row.message != message:
             yield f"Row {row.position} differs from its event."
 
 
-def _replayed_events(dossier: Dossier) -> Iterator[str]:
+def _replayed_events(stored: StoredSession) -> Iterator[str]:
     """A reader that follows the events arrives at the session as it is."""
-    session = dossier.session
-    count = len(dossier.rows) - sum(event.type == "message" for _, event in dossier.own_events)
+    session = stored.session
+    count = len(stored.rows) - sum(event.type == "message" for _, event in stored.own_events)
     begun, at_start = set[str](), (count, set[str]())
-    for position, event in dossier.own_events:
+    for position, event in stored.own_events:
         match event:
             case events.RunStarted() | events.RunResumed():
                 at_start = count, set(begun)
-            case events.RunFailed() if (run := dossier.runs.get(event.run_id or "")) and (
+            case events.RunFailed() if (run := stored.runs.get(event.run_id or "")) and (
                 run.taken_back
             ):
                 count, begun = at_start
@@ -205,13 +205,11 @@ def _under_way(head: Head) -> set[str]:
     return {call.id for call in head.calls if call.announced and not call.result}
 
 
-def _tree(dossier: Dossier) -> Iterator[str]:
-    session = dossier.session
+def _tree(stored: StoredSession) -> Iterator[str]:
+    session = stored.session
     views = {view.session_id: view for view in session.head.children}
-    yield from (
-        f"Its child {id_} is not on file." for id_ in views.keys() - dossier.children.keys()
-    )
-    for child in dossier.children.values():
+    yield from (f"Its child {id_} is not on file." for id_ in views.keys() - stored.children.keys())
+    for child in stored.children.values():
         view = views.get(child.id)
         if not child.parent or child.parent.session_id != session.id:
             yield f"Its child {child.id} has another parent."
@@ -219,5 +217,5 @@ def _tree(dossier: Dossier) -> Iterator[str]:
             yield f"Its view of child {child.id} is out of date."
         elif not view and child.status in (SessionStatus.ACTIVE, SessionStatus.PAUSED):
             yield f"Its child {child.id} is {child.status}, and nothing is waiting for it."
-    if sum(child.usage.requests for child in dossier.children.values()) > session.usage.requests:
+    if sum(child.usage.requests for child in stored.children.values()) > session.usage.requests:
         yield "Its children have used more than it counts."

@@ -3,34 +3,34 @@
 from collections.abc import Iterator
 from typing import TypeAlias
 
-Spans: TypeAlias = tuple[tuple[int, int], ...]
+Ranges: TypeAlias = tuple[tuple[int, int], ...]
 """Half-open ranges of log positions. Appending lengthens the last; only a rewind adds one."""
 
 
-def count(spans: Spans) -> int:
+def count(spans: Ranges) -> int:
     """How many positions are covered."""
     return sum(stop - start for start, stop in spans)
 
 
-def positions(spans: Spans) -> Iterator[int]:
+def positions(spans: Ranges) -> Iterator[int]:
     """Each covered position, in order."""
     for start, stop in spans:
         yield from range(start, stop)
 
 
-def covers(spans: Spans, position: int) -> bool:
+def covers(spans: Ranges, position: int) -> bool:
     """Whether `position` is in one of the ranges."""
     return any(start <= position < stop for start, stop in spans)
 
 
-def add(spans: Spans, position: int) -> Spans:
+def add(spans: Ranges, position: int) -> Ranges:
     """`spans`, followed by `position`."""
     if spans and spans[-1][1] == position:
         return (*spans[:-1], (spans[-1][0], position + 1))
     return (*spans, (position, position + 1))
 
 
-def cut(spans: Spans, first: int, last: int | None = None) -> Spans:
+def cut(spans: Ranges, first: int, last: int | None = None) -> Ranges:
     """The covered positions `[first:last]`, counted as a list's would be."""
     kept = []
     seen = 0
@@ -43,7 +43,7 @@ def cut(spans: Spans, first: int, last: int | None = None) -> Spans:
     return tuple(kept)
 
 
-def index_of(spans: Spans, position: int) -> int | None:
+def index_of(spans: Ranges, position: int) -> int | None:
     """How many covered positions come before `position`, if it is covered."""
     seen = 0
     for start, stop in spans:
@@ -53,6 +53,6 @@ def index_of(spans: Spans, position: int) -> int | None:
     return None
 
 
-def leading(count: int) -> Spans:
+def leading(count: int) -> Ranges:
     """The first `count` positions of a log."""
     return ((0, count),) if count else ()

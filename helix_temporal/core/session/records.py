@@ -52,7 +52,7 @@ class Log(StrEnum):
     CHECKPOINTS = "checkpoints"
 
 
-class Side(StrEnum):
+class RecordKind(StrEnum):
     """The kinds of keyed side record, which hold what would make the session record grow."""
 
     RUN = "run"

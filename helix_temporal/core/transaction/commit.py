@@ -26,15 +26,15 @@ from helix_temporal.core.session.records import (
     Checkpoint,
     CheckpointKind,
     Log,
+    RecordKind,
     Row,
     RunRecord,
     SessionRecord,
-    Side,
     StateEntry,
 )
 from helix_temporal.core.transaction.json_patch import diff
-from helix_temporal.core.transaction.reads import Facts, SessionNeed
-from helix_temporal.core.transaction.snapshot import Draft
+from helix_temporal.core.transaction.reads import Reads, SessionRead
+from helix_temporal.core.transaction.snapshot import SessionSnapshot
 
 QUIET_PERIOD = timedelta(seconds=5)
 """How long a live run may go without a commit before a reconciler looks at its workflow."""
@@ -64,25 +64,25 @@ class StateChange:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class WorkspaceChange:
     """A workspace's new manifest, and those of its blobs that aren't stored yet."""
 
     root: str | None
     blobs: dict[str, bytes]
 
 
-class Commit(Draft):
+class Transaction(SessionSnapshot):
     """A rule reads the draft, then changes it or raises a refusal."""
 
     def __init__(
         self,
         session: SessionRecord,
         now: datetime,
-        facts: Facts,
+        reads: Reads,
         limits: InputLimits,
-        tree: "dict[str, Commit] | None" = None,
+        tree: "dict[str, Transaction] | None" = None,
     ) -> None:
-        super().__init__(session, now, facts, limits)
+        super().__init__(session, now, reads, limits)
         self.tree = {} if tree is None else tree
         """The drafts that land together with this one, by session id."""
         self.tree[session.id] = self
@@ -97,11 +97,11 @@ class Commit(Draft):
         self.reported = session
         """The record, as far as its parent has been told."""
 
-    def relatives(self, session_ids: Iterable[str]) -> list["Commit"]:
+    def relatives(self, session_ids: Iterable[str]) -> list["Transaction"]:
         """Drafts on other sessions of the tree."""
         wanted = list(session_ids)
         new = [session_id for session_id in wanted if session_id not in self.tree]
-        for session_id, found in zip(new, self.facts.all(map(SessionNeed, new)), strict=True):
+        for session_id, found in zip(new, self.reads.all(map(SessionRead, new)), strict=True):
             if found is None:
                 raise InvalidStoredStateError(
                     f"Session {self.session.id!r} has lost its relative {session_id!r}."
@@ -109,18 +109,18 @@ class Commit(Draft):
             self.adopt(found)
         return [self.tree[session_id] for session_id in wanted]
 
-    def adopt(self, session: SessionRecord) -> "Commit":
+    def adopt(self, session: SessionRecord) -> "Transaction":
         """Add a draft on `session` to this commit."""
-        return Commit(session, self.now, self.facts, self.limits, self.tree)
+        return Transaction(session, self.now, self.reads, self.limits, self.tree)
 
     @property
-    def parent(self) -> "Commit | None":
+    def parent(self) -> "Transaction | None":
         """The draft on this session's parent."""
         parent = self.session.parent
         return self.relatives([parent.session_id])[0] if parent else None
 
     @property
-    def root(self) -> "Commit":
+    def root(self) -> "Transaction":
         """The draft on the top of the tree."""
         return parent.root if (parent := self.parent) else self
 
@@ -185,7 +185,7 @@ class Commit(Draft):
         if message.summarises is not None:
             self.update(has_summaries=True)
         for call in message.calls:
-            self.records[Side.CALL, call.call_id] = CallRecord(row=row.position)
+            self.records[RecordKind.CALL, call.call_id] = CallRecord(row=row.position)
         return row
 
     def change_state(self, change: StateChange) -> None:
@@ -207,12 +207,12 @@ class Commit(Draft):
         if change.patch:
             self.emit(StatePatch(patch=change.patch))
 
-    def change_files(self, snapshot: Snapshot) -> None:
+    def change_files(self, snapshot: WorkspaceChange) -> None:
         """Make `snapshot` the live workspace."""
         self.blobs.update(snapshot.blobs)
         self.update_head(workspace=snapshot.root)
 
-    def checkpoint(self, kind: CheckpointKind, *, runs: ranges.Spans | None = None) -> Checkpoint:
+    def checkpoint(self, kind: CheckpointKind, *, runs: ranges.Ranges | None = None) -> Checkpoint:
         """Keep the present moment, with `runs` if it comes before the run just claimed."""
         position = self.session.lengths[Log.CHECKPOINTS]
         self.update_head(checkpoints=ranges.add(self.head.checkpoints, position))

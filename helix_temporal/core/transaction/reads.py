@@ -1,6 +1,6 @@
 """What a rule needs to know beyond the session record.
 
-Rules do no I/O. One that asks for a fact that isn't there yet is abandoned with `UnreadError`, and
+Rules do no I/O. One that asks for a fact that isn't there yet is abandoned with `ReadRequired`, and
 the ledger reads the fact and runs the rule again. A fact can't go stale unnoticed: logs never
 change, and a change to a side record moves its session's revision.
 """
@@ -11,37 +11,37 @@ from typing import Any, TypeAlias
 
 from helix_temporal.core.serialization import Frozen
 from helix_temporal.core.session.head import StateRef
-from helix_temporal.core.session.records import Log, Side
+from helix_temporal.core.session.records import Log, RecordKind
 
 
 @dataclass(frozen=True)
-class SessionNeed:
+class SessionRead:
     """Another session of the tree, or `None`."""
 
     session_id: str
 
 
 @dataclass(frozen=True)
-class RecordNeed:
+class RecordRead:
     """A side record, or `None`."""
 
     session_id: str
-    side: Side
+    side: RecordKind
     kind: type[Frozen]
     name: str
 
 
 @dataclass(frozen=True)
-class RecordsNeed:
+class RecordsRead:
     """All the side records of one kind."""
 
     session_id: str
-    side: Side
+    side: RecordKind
     kind: type[Frozen]
 
 
 @dataclass(frozen=True)
-class EntriesNeed:
+class EntriesRead:
     """A stretch of a log."""
 
     session_id: str
@@ -52,7 +52,7 @@ class EntriesNeed:
 
 
 @dataclass(frozen=True)
-class BlobNeed:
+class BlobRead:
     """A blob's bytes."""
 
     session_id: str
@@ -60,7 +60,7 @@ class BlobNeed:
 
 
 @dataclass(frozen=True)
-class StateNeed:
+class StateRead:
     """A state, with its patches applied."""
 
     session_id: str
@@ -68,7 +68,7 @@ class StateNeed:
 
 
 @dataclass(frozen=True)
-class RouteNeed:
+class RouteRead:
     """Where a new run of an agent goes, or `None` if no version serves it."""
 
     app: str
@@ -77,34 +77,34 @@ class RouteNeed:
     """Where several programs have such an agent, the one to prefer."""
 
 
-Need: TypeAlias = (
-    SessionNeed | RecordNeed | RecordsNeed | EntriesNeed | BlobNeed | StateNeed | RouteNeed
+Read: TypeAlias = (
+    SessionRead | RecordRead | RecordsRead | EntriesRead | BlobRead | StateRead | RouteRead
 )
 
 
-class UnreadError(Exception):
+class ReadRequired(BaseException):
     """The rule can go on once these have been read."""
 
-    def __init__(self, needs: list[Need]) -> None:
-        super().__init__(needs)
-        self.needs = needs
+    def __init__(self, missing: list[Read]) -> None:
+        super().__init__(missing)
+        self.needs = missing
 
 
-class Facts(dict[Need, Any]):
+class Reads(dict[Read, Any]):
     """What has been read for one attempt at a commit."""
 
-    def all(self, needs: Iterable[Need]) -> list[Any]:
+    def all(self, missing: Iterable[Read]) -> list[Any]:
         """The answers. Asking for several at once has them read together."""
-        needs = list(needs)
-        if unread := [need for need in needs if need not in self]:
-            raise UnreadError(unread)
-        return [self[need] for need in needs]
+        missing = list(missing)
+        if unread := [need for need in missing if need not in self]:
+            raise ReadRequired(unread)
+        return [self[need] for need in missing]
 
     @property
     def may_change(self) -> bool:
         """Whether any of them could have been written after the session record was read."""
-        return any(isinstance(need, RecordNeed | RecordsNeed | SessionNeed) for need in self)
+        return any(isinstance(need, RecordRead | RecordsRead | SessionRead) for need in self)
 
-    def one(self, need: Need) -> Any:
+    def one(self, need: Read) -> Any:
         """The answer."""
         return self.all([need])[0]

@@ -14,39 +14,39 @@ from helix_temporal.core.session.head import Head, StateRef
 from helix_temporal.core.session.records import (
     Fence,
     Log,
+    RecordKind,
     Route,
     Row,
     RunRecord,
     SessionRecord,
-    Side,
 )
 from helix_temporal.core.transaction.reads import (
-    BlobNeed,
-    EntriesNeed,
-    Facts,
-    RecordNeed,
-    RecordsNeed,
-    RouteNeed,
-    StateNeed,
+    BlobRead,
+    EntriesRead,
+    Reads,
+    RecordRead,
+    RecordsRead,
+    RouteRead,
+    StateRead,
 )
 
 F = TypeVar("F", bound=Frozen)
 C = TypeVar("C", bound=Content)
 
 
-class Draft:
+class SessionSnapshot:
     """The reading half of a `Commit`."""
 
     def __init__(
-        self, session: SessionRecord, now: datetime, facts: Facts, limits: InputLimits
+        self, session: SessionRecord, now: datetime, reads: Reads, limits: InputLimits
     ) -> None:
         self.before = session
         self.session = session
         self.now = now
-        self.facts = facts
+        self.reads = reads
         self.limits = limits
         self.entries: list[tuple[Log, int, Frozen]] = []
-        self.records: dict[tuple[Side, str], Frozen | None] = {}
+        self.records: dict[tuple[RecordKind, str], Frozen | None] = {}
         """`None` removes a record."""
         self.blobs: dict[str, bytes] = {}
 
@@ -61,29 +61,29 @@ class Draft:
         assert self.session.run
         return self.session.run
 
-    def hold(self, fence: Fence) -> None:
+    def check_fence(self, fence: Fence) -> None:
         """Refuse, unless `fence` names the live run."""
         if not self.session.is_live(fence):
             raise RunSupersededError(
                 f"Run {fence.run_id} is no longer the live run of session {fence.session_id!r}."
             )
 
-    def record(self, side: Side, kind: type[F], name: str) -> F | None:
+    def record(self, side: RecordKind, kind: type[F], name: str) -> F | None:
         """A side record."""
         return self.named_records(side, kind, [name]).get(name)
 
-    def named_records(self, side: Side, kind: type[F], names: Iterable[str]) -> dict[str, F]:
+    def named_records(self, side: RecordKind, kind: type[F], names: Iterable[str]) -> dict[str, F]:
         """Those of the named side records that exist."""
         found = {name: self.records.get((side, name)) for name in names}
         if self.before.revision:
             stored = [name for name in found if (side, name) not in self.records]
-            needs = [RecordNeed(self.session.id, side, kind, name) for name in stored]
-            found.update(zip(stored, self.facts.all(needs), strict=True))
+            missing = [RecordRead(self.session.id, side, kind, name) for name in stored]
+            found.update(zip(stored, self.reads.all(missing), strict=True))
         return {name: cast(F, record) for name, record in found.items() if record is not None}
 
-    def all_records(self, side: Side, kind: type[F]) -> dict[str, F]:
+    def all_records(self, side: RecordKind, kind: type[F]) -> dict[str, F]:
         """All the side records of one kind, by name."""
-        stored = self.facts.one(RecordsNeed(self.session.id, side, kind))
+        stored = self.reads.one(RecordsRead(self.session.id, side, kind))
         found = stored | {name: new for (of, name), new in self.records.items() if of is side}
         return {name: record for name, record in found.items() if record is not None}
 
@@ -91,21 +91,21 @@ class Draft:
         """Where a new run goes. If no version serves the agent, it waits where the last one ran."""
         session = self.session
         last = session.run.route if session.run else None
-        need = RouteNeed(session.app, session.agent, last.origin if last else None)
-        if route := cast(Route | None, self.facts.one(need)) or last:
+        need = RouteRead(session.app, session.agent, last.origin if last else None)
+        if route := cast(Route | None, self.reads.one(need)) or last:
             return route
         raise no_worker(session.app)
 
-    def read(self, log: Log, kind: type[F], wanted: ranges.Spans) -> list[F]:
+    def read(self, log: Log, kind: type[F], wanted: ranges.Ranges) -> list[F]:
         """The entries of a log at these positions."""
         stored = self.before.lengths[log]
-        needs = [
-            EntriesNeed(self.session.id, log, kind, start, min(stop, stored))
+        missing = [
+            EntriesRead(self.session.id, log, kind, start, min(stop, stored))
             for start, stop in wanted
             if start < stored
         ]
         new = [e for name, at, e in self.entries if name is log and ranges.covers(wanted, at)]
-        return [*(entry for page in self.facts.all(needs) for entry in page), *cast(list[F], new)]
+        return [*(entry for page in self.reads.all(missing) for entry in page), *cast(list[F], new)]
 
     def rows(self, first: int, last: int) -> list[Row]:
         """The live rows `[first:last]`, with previews."""
@@ -128,8 +128,8 @@ class Draft:
 
     def blob(self, digest: str) -> bytes:
         """A blob's bytes."""
-        return self.blobs.get(digest) or self.facts.one(BlobNeed(self.session.id, digest))
+        return self.blobs.get(digest) or self.reads.one(BlobRead(self.session.id, digest))
 
     def state(self, ref: StateRef | None) -> dict[str, Any]:
         """A state that was stored before this commit. Don't change it."""
-        return cast(dict[str, Any], self.facts.one(StateNeed(self.session.id, ref))) if ref else {}
+        return cast(dict[str, Any], self.reads.one(StateRead(self.session.id, ref))) if ref else {}

@@ -19,8 +19,8 @@ from helix_temporal.core.session.records import Log, SessionRecord
 from helix_temporal.stores import keys
 from helix_temporal.stores.backend import DELTA_RETENTION
 from helix_temporal.stores.backends.watchers import woken
-from helix_temporal.stores.reader import guarded
-from helix_temporal.stores.transactor import Ledger
+from helix_temporal.stores.reader import map_backend_errors
+from helix_temporal.stores.transactor import Transactor
 
 logger = logging.getLogger("helix.store")
 
@@ -81,14 +81,14 @@ class _Outage:
 
 
 async def changes(
-    ledger: Ledger, session: SessionRecord, topic: str
+    transactor: Transactor, session: SessionRecord, topic: str
 ) -> AsyncGenerator[SessionRecord]:
     """The session's record now, and again whenever `topic` is woken."""
     outage = _Outage()
-    with ledger.stream.watch(topic) as wake_up:
+    with transactor.stream.watch(topic) as wake_up:
         while True:
             try:
-                latest = await ledger.reload(session)
+                latest = await transactor.reload(session)
             except StoreUnavailableError as error:
                 await outage.sit_out(error)
                 continue
@@ -100,8 +100,8 @@ async def changes(
 class Feed:
     """Readers pull from the store at their own pace, so a slow one slows nobody."""
 
-    def __init__(self, ledger: Ledger, session: SessionRecord, cursor: Cursor) -> None:
-        self._ledger = ledger
+    def __init__(self, transactor: Transactor, session: SessionRecord, cursor: Cursor) -> None:
+        self._transactor = transactor
         self._session = session
         self._cursor = cursor
 
@@ -110,7 +110,7 @@ class Feed:
     ) -> AsyncGenerator[Event]:
         """Events up to the position that `end` gives. While it gives none, wait for more."""
         topic = keys.session_key(self._session.id)
-        async with aclosing(changes(self._ledger, self._session, topic)) as records:
+        async with aclosing(changes(self._transactor, self._session, topic)) as records:
             async for self._session in records:
                 outage = _Outage()
                 while True:
@@ -128,10 +128,12 @@ class Feed:
     async def _catch_up(self, end: int | None) -> AsyncGenerator[Event]:
         session, cursor = self._session, self._cursor
         stop = session.lengths[Log.EVENTS] if end is None else end
-        expired = self._ledger.clock() - timedelta(seconds=DELTA_RETENTION)
+        expired = self._transactor.clock() - timedelta(seconds=DELTA_RETENTION)
         while cursor.event < stop:
             span = cursor.event, min(cursor.event + PAGE, stop)
-            for stored in await self._ledger.entries(session.id, Log.EVENTS, StoredEvent, *span):
+            for stored in await self._transactor.entries(
+                session.id, Log.EVENTS, StoredEvent, *span
+            ):
                 if stored.after_attempt:
                     if stored.event.at > expired:
                         async for delta in self._deltas(stored.after_attempt, stored.event.run_id):
@@ -147,7 +149,9 @@ class Feed:
         cursor, key = self._cursor, keys.deltas_key(self._session)
         start = cursor.delta if cursor.attempt == attempt else 0
         try:
-            items = await guarded(self._ledger.stream.read_deltas(key, attempt, start))
+            items = await map_backend_errors(
+                self._transactor.stream.read_deltas(key, attempt, start)
+            )
             deltas = [decode(Delta, item) for item in items]
         except (StoreUnavailableError, ValueError):
             return  # The message that follows has the whole text.

@@ -12,11 +12,11 @@ from helix_temporal.core.errors import (
 from helix_temporal.core.messages import Message
 from helix_temporal.core.serialization import decode
 from helix_temporal.core.session import blob_refs, ranges
-from helix_temporal.core.session.ranges import Spans
+from helix_temporal.core.session.ranges import Ranges
 from helix_temporal.core.session.records import Log, Row, SessionRecord
 from helix_temporal.stores import keys
-from helix_temporal.stores.reader import guarded
-from helix_temporal.stores.transactor import Ledger
+from helix_temporal.stores.reader import map_backend_errors
+from helix_temporal.stores.transactor import Transactor
 
 PAGE = 500
 """Rows read and parsed at a time, between which the event loop gets its turn."""
@@ -30,7 +30,7 @@ PARSED_ROW_OVERHEAD = 1200
 class _Prefix:
     """The messages at `rows`, parsed. Rows are immutable, so only a loss makes this stale."""
 
-    rows: Spans = ()
+    rows: Ranges = ()
     messages: list[Message] = field(default_factory=list)
     size: int = 0
 
@@ -43,8 +43,8 @@ def _weight(message: Message) -> int:
 class History:
     """Remembers each session's last load, so that the next step reads only the new rows."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, transactor: Transactor) -> None:
+        self._transactor = transactor
         self._cache: OrderedDict[str, _Prefix] = OrderedDict()
         self._cached_bytes = 0
 
@@ -90,8 +90,8 @@ class History:
             count = session.head.message_count
             raise HistoryIncompleteError(
                 f"Session {session.id!r} counts {count} messages, but the store gave "
-                f"{count - ranges.count(wanted) + found}: {cause}. Restore the store from a backup, "
-                "or go back to a checkpoint before the damage."
+                f"{count - ranges.count(wanted) + found}: {cause}. Restore the store from a "
+                "backup, or go back to a checkpoint before the damage."
             )
         return messages
 
@@ -101,7 +101,9 @@ class History:
         """The rows that are sound, and what is wrong if those aren't the rows asked for."""
         key = keys.session_key(session.id)
         rows, problem = [], ""
-        for data in await guarded(self._ledger.backend.read_log(key, Log.ROWS, start, stop)):
+        for data in await map_backend_errors(
+            self._transactor.backend.read_log(key, Log.ROWS, start, stop)
+        ):
             try:
                 rows.append(decode(Row, data))
             except (ValueError, TypeError):
@@ -119,7 +121,7 @@ class History:
             return messages, problem
         try:
             digests = [digest for message in messages for digest in blob_refs.digests(message)]
-            blobs = await self._ledger.blobs(session.id, digests)
+            blobs = await self._transactor.blobs(session.id, digests)
         except InvalidStoredStateError:
             problem = "a large part is missing or damaged, probably outside Helix"
             return [message for message in messages if not blob_refs.digests(message)], problem

@@ -7,7 +7,7 @@ from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.messages import Usage
 from helix_temporal.core.rules.model_reply import step_key
 from helix_temporal.core.serialization import Frozen
-from helix_temporal.core.session.records import RunStatus, SessionRecord, Side, StepRecord
+from helix_temporal.core.session.records import RecordKind, RunStatus, SessionRecord, StepRecord
 from helix_temporal.stores.queries.views import RunInfo, SessionSummary
 from helix_temporal.stores.session_store import SessionStore
 
@@ -78,10 +78,10 @@ async def _at_one_moment(
     store: SessionStore, session_id: str
 ) -> tuple[SessionRecord, list[RunInfo], list[SessionSummary]]:
     """The session is read last, so even if it never stands still it covers all its parts."""
-    session = await store.ledger.load(session_id)
+    session = await store.transactor.load(session_id)
     for _ in range(READS):
         runs, children = await store.list_runs(session_id), await store.list_children(session_id)
-        before, session = session, await store.ledger.reload(session)
+        before, session = session, await store.transactor.reload(session)
         if session.usage == before.usage:
             break
     return session, runs, children
@@ -92,7 +92,9 @@ async def _itemised(store: SessionStore, session_id: str, runs: list[RunInfo]) -
     records: dict[str, StepRecord] = {}
     for start in range(0, len(keys), STEPS_PER_REQUEST):
         batch = keys[start : start + STEPS_PER_REQUEST]
-        records |= await store.ledger.named_records(session_id, Side.STEP, StepRecord, batch)
+        records |= await store.transactor.named_records(
+            session_id, RecordKind.STEP, StepRecord, batch
+        )
     return [_run_usage(run, records) for run in runs]
 
 

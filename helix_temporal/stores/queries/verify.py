@@ -8,21 +8,21 @@ from helix_temporal.core.errors import ErrorCode, HelixError, InvalidStoredState
 from helix_temporal.core.messages import Content, Message
 from helix_temporal.core.serialization import Frozen
 from helix_temporal.core.session.events import StatePatch, StoredEvent
-from helix_temporal.core.session.invariants import Check, Dossier, Violation, violations
+from helix_temporal.core.session.invariants import Check, StoredSession, Violation, violations
 from helix_temporal.core.session.records import (
     Checkpoint,
     ChildRecord,
     LateRecord,
     Log,
+    RecordKind,
     Row,
     RunRecord,
     SessionRecord,
-    Side,
     StateEntry,
 )
 from helix_temporal.stores import keys
 from helix_temporal.stores.queries.state import rebuild_state
-from helix_temporal.stores.reader import Reader, guarded
+from helix_temporal.stores.reader import Reader, map_backend_errors
 from helix_temporal.workspaces.fetch import batches, list_workspaces
 
 F = TypeVar("F", bound=Frozen)
@@ -52,12 +52,12 @@ async def verify(reader: Reader, session_id: str) -> list[Violation]:
     return found
 
 
-async def _read(reader: Reader, session_id: str) -> Dossier:
+async def _read(reader: Reader, session_id: str) -> StoredSession:
     """Logs never change, so only the records have to be read between two commits."""
     for _ in range(READ_ATTEMPTS):
         session = await reader.load(session_id)
-        runs = await reader.records(session_id, Side.RUN, RunRecord)
-        names = await reader.records(session_id, Side.CHILD, ChildRecord)
+        runs = await reader.records(session_id, RecordKind.RUN, RunRecord)
+        names = await reader.records(session_id, RecordKind.CHILD, ChildRecord)
         children = {name: child for name in names if (child := await reader.find(name))}
         excess = [log for log in Log if await _has_more(reader, session, log)]
         if keys.revision(await reader.load(session_id)) == keys.revision(session):
@@ -74,7 +74,7 @@ async def _read(reader: Reader, session_id: str) -> Dossier:
         raise InvalidStoredStateError(
             f"Session {session_id!r} has more {excess[0]} than it counts."
         )
-    return Dossier(
+    return StoredSession(
         session,
         rows=await _log(reader, session, Log.ROWS, Row),
         events=[stored.event for stored in await _log(reader, session, Log.EVENTS, StoredEvent)],
@@ -87,7 +87,9 @@ async def _read(reader: Reader, session_id: str) -> Dossier:
 async def _has_more(reader: Reader, session: SessionRecord, log: Log) -> bool:
     end = session.lengths[log]
     return bool(
-        await guarded(reader.backend.read_log(keys.session_key(session.id), log, end, end + 1))
+        await map_backend_errors(
+            reader.backend.read_log(keys.session_key(session.id), log, end, end + 1)
+        )
     )
 
 
@@ -100,7 +102,7 @@ async def _log(reader: Reader, session: SessionRecord, log: Log, kind: type[F]) 
     ]
 
 
-async def _check_states(reader: Reader, dossier: Dossier) -> None:
+async def _check_states(reader: Reader, dossier: StoredSession) -> None:
     """Every checkpoint's state can be rebuilt, and the patch events lead to the present one."""
     session = dossier.session
     refs = (checkpoint.head.state for checkpoint in dossier.checkpoints)
@@ -113,11 +115,11 @@ async def _check_states(reader: Reader, dossier: Dossier) -> None:
         raise InvalidStoredStateError("Its state_patch events lead to another state than its own.")
 
 
-async def _check_blobs(reader: Reader, dossier: Dossier) -> None:
+async def _check_blobs(reader: Reader, dossier: StoredSession) -> None:
     session = dossier.session
     heads = [session.head, *(checkpoint.head for checkpoint in dossier.checkpoints)]
-    queued = await reader.records(session.id, Side.QUEUED, Message)
-    late = await reader.records(session.id, Side.LATE, LateRecord)
+    queued = await reader.records(session.id, RecordKind.QUEUED, Message)
+    late = await reader.records(session.id, RecordKind.LATE, LateRecord)
     parts: list[Content | None] = [
         *(part for row in dossier.rows for part in row.message.parts),
         *(part for message in queued.values() for part in message.parts),

@@ -10,7 +10,7 @@ from helix_temporal.core.rules import run_end
 from helix_temporal.core.session.events import RunStopped
 from helix_temporal.core.session.head import Answer, SessionStatus
 from helix_temporal.core.session.records import RunStatus
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.stores import SessionStore
 from helix_temporal.testing.contract.arranging import (
     RIVALS,
@@ -40,10 +40,10 @@ STALE_WRITES: dict[str, Callable[[SessionStore], Awaitable[object]]] = {
 }
 
 
-def stop(commit: Commit, status: RunStatus) -> None:
+def stop(tx: Transaction, status: RunStatus) -> None:
     """End the live run as stopped, but leave its step open, as no real stop does."""
-    commit.update_run(status=status)
-    run_end.end_run(commit, SessionStatus.INTERRUPTED, RunStopped(status=status))
+    tx.update_run(status=status)
+    run_end.end_run(tx, SessionStatus.INTERRUPTED, RunStopped(status=status))
 
 
 class AnswerContract(Fixtures):
@@ -86,7 +86,7 @@ class AnswerContract(Fixtures):
         large = "x" * 100_000
         await answer(store, "a", large)
         [original] = (await store.get_session("s")).pending
-        now = set_clock(store, store.ledger.clock(), minutes=1)
+        now = set_clock(store, store.transactor.clock(), minutes=1)
 
         copy = await store.clone_session("s", "copy")
 
@@ -134,7 +134,7 @@ class AnswerContract(Fixtures):
     async def test_a_replace_is_false_unless_that_very_timeout_is_the_answer(
         self, store: SessionStore
     ) -> None:
-        at = set_clock(store, store.ledger.clock())
+        at = set_clock(store, store.transactor.clock())
         await pause(store, "expired", "replaced", "answered", "waiting")
         await time_out(store, "expired", "replaced")
         await answer(store, "answered")
@@ -172,7 +172,7 @@ class AnswerContract(Fixtures):
         async with refused(store, "state_run_superseded"):
             await replace("a", fence_run_id=earlier.run_id)
         assert await replace("a", fence_run_id=live.run_id, refuse_if_stopped=True)
-        await store.ledger.commit("s", partial(stop, status=RunStatus.INTERRUPTED))
+        await store.transactor.commit("s", partial(stop, status=RunStatus.INTERRUPTED))
         async with refused(store, "state_run_superseded"):
             await replace("b", fence_run_id=live.run_id)
 
@@ -182,7 +182,7 @@ class AnswerContract(Fixtures):
     ) -> None:
         await pause(store, "a", SERVER_CALL)
         at = await time_out(store, "a")
-        await store.ledger.commit("s", partial(stop, status=status))
+        await store.transactor.commit("s", partial(stop, status=status))
         replace = partial(store.replace_pending_answer, "s", expect_submitted_at=at, result="x")
 
         async with refused(store, "state_commit_stopped"):

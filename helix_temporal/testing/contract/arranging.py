@@ -11,8 +11,8 @@ import pytest
 from helix_temporal.core.errors import HelixError
 from helix_temporal.core.messages import Message, Output, ToolCallPart
 from helix_temporal.core.rules import inbox, run_end
-from helix_temporal.core.session.records import Fence, Log, Route, Side
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.session.records import Fence, Log, RecordKind, Route
+from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.stores import Delete, Index, Put, SessionStore, Stored, keys
 from helix_temporal.testing.contract.faults import intercept
 
@@ -80,16 +80,18 @@ async def start_run(store: SessionStore, session_id: str = "s", key: str | None 
     """Start a turn with the message "go", creating the session if need be."""
     turn = inbox.Turn("default", "agent", Message.user("go"), key=key or uuid4().hex)
 
-    def start(commit: Commit) -> Fence:
-        inbox.start_turn(commit, turn, ROUTE)
-        return commit.session.fence
+    def start(tx: Transaction) -> Fence:
+        inbox.start_turn(tx, turn, ROUTE)
+        return tx.session.fence
 
-    return await store.ledger.commit(session_id, start, create=(turn.app, turn.agent))
+    return await store.transactor.commit(session_id, start, create=(turn.app, turn.agent))
 
 
 async def end_run(store: SessionStore, session_id: str = "s") -> None:
     """Complete the live run."""
-    await store.ledger.commit(session_id, lambda c: run_end.complete_run(c, Output(text="done")))
+    await store.transactor.commit(
+        session_id, lambda c: run_end.complete_run(c, Output(text="done"))
+    )
 
 
 async def overwrite(
@@ -100,7 +102,7 @@ async def overwrite(
     records: Sequence[tuple[str, str, bytes | None]] = (),
 ) -> None:
     """Change the bytes of session "s" behind the rules' back."""
-    key, backend = keys.session_key("s"), store.ledger.backend
+    key, backend = keys.session_key("s"), store.transactor.backend
     stored = await backend.load(key)
     assert stored
     changed = Stored(stored.revision, record or stored.record)
@@ -111,11 +113,11 @@ async def overwrite(
 
 async def contents(store: SessionStore, session_id: str = "s") -> dict[str, Any]:
     """Every byte that is stored about a session: its record, and each log and kind of record."""
-    key, backend = keys.session_key(session_id), store.ledger.backend
+    key, backend = keys.session_key(session_id), store.transactor.backend
     return {
         "record": await backend.load(key),
         **{log: await backend.read_log(key, log, 0, 1_000_000) for log in Log},
-        **{side: await backend.list_records(key, side) for side in Side},
+        **{side: await backend.list_records(key, side) for side in RecordKind},
     }
 
 
@@ -138,7 +140,7 @@ async def refused(store: SessionStore, code: str, session_id: str = "s") -> Asyn
 
 def overtaken(store: SessionStore, rival: Callable[[], Awaitable[object]]) -> SessionStore:
     """A store beside `store`, whose first write has `rival` between its read and its commit."""
-    backend, rivals = store.ledger.backend, [rival]
+    backend, rivals = store.transactor.backend, [rival]
 
     async def commit(writes: Sequence[Put | Delete]) -> bool:
         if rivals:

@@ -29,7 +29,7 @@ class CommitContract(Fixtures):
         records = [("run", "x", EVERY_BYTE), ("run", "y", b"")]
         assert await backend.commit([put("t:a", entries=entries, records=records)])
 
-        other = (await connect()).ledger.backend
+        other = (await connect()).transactor.backend
 
         assert await other.load("t:a") == Stored("1", b"t:a@1")
         assert await other.read_log("t:a", "rows", 0, 2) == [EVERY_BYTE, b""]
@@ -72,7 +72,7 @@ class CommitContract(Fixtures):
     async def test_of_commits_that_name_the_same_sessions_in_any_order_one_wins_them_all(
         self, connect: Connect
     ) -> None:
-        rivals = [(await connect()).ledger.backend for _ in range(3)]
+        rivals = [(await connect()).transactor.backend for _ in range(3)]
         keys, expected = ["t:a", "t:b", "t:c"], None
 
         for lap in range(8):

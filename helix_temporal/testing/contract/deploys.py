@@ -30,8 +30,8 @@ class DeployContract(Fixtures):
     async def test_a_queue_is_served_until_its_last_worker_leaves_or_falls_silent(
         self, store: SessionStore
     ) -> None:
-        deployments, now = store.deployments, store.ledger.clock()
-        store.ledger.clock = lambda: now
+        deployments, now = store.deployments, store.transactor.clock()
+        store.transactor.clock = lambda: now
         for queue, worker in ("left", "a"), ("left", "b"), ("silent", "a"):
             await deployments.report(queue, worker, live=True)
 
@@ -41,5 +41,5 @@ class DeployContract(Fixtures):
         assert not await deployments.is_served("left")
 
         assert await deployments.is_served("silent")
-        store.ledger.clock = lambda: now + LEASE
+        store.transactor.clock = lambda: now + LEASE
         assert not await deployments.is_served("silent")

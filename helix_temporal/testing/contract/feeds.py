@@ -14,7 +14,7 @@ from helix_temporal.core.errors import (
 )
 from helix_temporal.core.messages import Message, Usage
 from helix_temporal.core.rules import model_reply
-from helix_temporal.core.rules.model_reply import Admission
+from helix_temporal.core.rules.model_reply import CallPlan
 from helix_temporal.core.session.events import Event, MessageAdded, TextDelta, ThinkingDelta
 from helix_temporal.core.session.records import Fence, Log, SessionRecord
 from helix_temporal.stores import Backend, SessionStore
@@ -35,9 +35,9 @@ async def _idle(session: SessionRecord) -> int | None:
 
 
 async def _follow(store: SessionStore, after: str | None = None) -> AsyncGenerator[Event]:
-    session = await store.ledger.load("s")
+    session = await store.transactor.load("s")
     cursor = Cursor.parse(after, session) if after else Cursor(session.incarnation, 0)
-    return Feed(store.ledger, session, cursor).until(_idle)
+    return Feed(store.transactor, session, cursor).until(_idle)
 
 
 async def _all(events: AsyncGenerator[Event]) -> list[Event]:
@@ -57,17 +57,17 @@ def _story(events: list[Event]) -> list[str]:
 
 
 async def _attempt(store: SessionStore, fence: Fence) -> DeltaWriter:
-    attempt = await store.ledger.commit("s", lambda c: model_reply.begin_attempt(c, fence, 0, None))
-    return DeltaWriter(store.ledger, await store.ledger.load("s"), attempt)
+    attempt = await store.transactor.commit(
+        "s", lambda c: model_reply.begin_attempt(c, fence, 0, None)
+    )
+    return DeltaWriter(store.transactor, await store.transactor.load("s"), attempt)
 
 
 async def _reply(store: SessionStore, fence: Fence, attempt: int = 1) -> None:
     reply = Message.assistant("Hello")
-    await store.ledger.commit(
+    await store.transactor.commit(
         "s",
-        lambda c: model_reply.accept_reply(
-            c, fence, attempt, reply, Usage(), lambda _: Admission()
-        ),
+        lambda c: model_reply.accept_reply(c, fence, attempt, reply, Usage(), lambda _: CallPlan()),
     )
 
 
@@ -169,8 +169,8 @@ class FeedContract(Fixtures):
         self, store: SessionStore, backend: Backend
     ) -> None:
         await _turn_with_a_retry(store)
-        later = store.ledger.clock() + timedelta(seconds=DELTA_RETENTION + 1)
-        store.ledger.clock = lambda: later
+        later = store.transactor.clock() + timedelta(seconds=DELTA_RETENTION + 1)
+        store.transactor.clock = lambda: later
 
         for reader in store, failing(backend, "read_deltas", times=2):
             assert _story(await _read(reader)) == [*_OPENING, "step_reset", *_CLOSING]
@@ -180,10 +180,10 @@ class FeedContract(Fixtures):
         self, store: SessionStore, backend: Backend
     ) -> None:
         await _turn_with_a_retry(store)
-        session, expected = await store.ledger.load("s"), await _read(store)
+        session, expected = await store.transactor.load("s"), await _read(store)
 
         for method in "load", "read_log":
-            flaky = failing(backend, method, times=3).ledger
+            flaky = failing(backend, method, times=3).transactor
             events = Feed(flaky, session, Cursor(session.incarnation, 0)).until(_idle)
             assert await soon(_all(events)) == expected
 
@@ -215,7 +215,7 @@ class FeedContract(Fixtures):
         [old] = await _read(store)
         await store.delete_session("s")
         await store.create_session("s", "agent", messages=said("new"))
-        ahead = Cursor((await store.ledger.load("s")).incarnation, 2)
+        ahead = Cursor((await store.transactor.load("s")).incarnation, 2)
 
         for cursor in old.cursor, str(ahead), "junk":
             with pytest.raises(InvalidInputError):

@@ -36,4 +36,4 @@ class Fixtures:
     @pytest.fixture
     def backend(self, store: SessionStore) -> Backend:
         """The backend under `store`."""
-        return store.ledger.backend
+        return store.transactor.backend

@@ -6,8 +6,8 @@ from helix_temporal.core.errors import HistoryIncompleteError, InvalidInputError
 from helix_temporal.core.messages import Message
 from helix_temporal.core.serialization import encode
 from helix_temporal.core.session import ranges
-from helix_temporal.core.session.records import Row, Side
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.session.records import RecordKind, Row
+from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.stores import Backend, SessionStore
 from helix_temporal.stores.queries.history import PAGE
 from helix_temporal.testing.contract.arranging import contents, overwrite, said
@@ -16,14 +16,14 @@ from helix_temporal.testing.contract.fixtures import Fixtures
 
 
 async def _load(store: SessionStore) -> list[Message]:
-    return await store.history.load(await store.ledger.load("s"))
+    return await store.history.load(await store.transactor.load("s"))
 
 
 async def _truncate(store: SessionStore, count: int) -> None:
-    def rule(commit: Commit) -> None:
-        commit.update_head(rows=ranges.cut(commit.head.rows, 0, count))
+    def rule(tx: Transaction) -> None:
+        tx.update_head(rows=ranges.cut(tx.head.rows, 0, count))
 
-    await store.ledger.commit("s", rule)
+    await store.transactor.commit("s", rule)
 
 
 async def _complaint(store: SessionStore) -> str:
@@ -129,7 +129,7 @@ class HistoryContract(Fixtures):
         self, store: SessionStore
     ) -> None:
         await store.create_session("s", "agent", messages=said("a", "large" * 2000))
-        [digest] = (await contents(store))[Side.BLOB]
+        [digest] = (await contents(store))[RecordKind.BLOB]
 
         for damage in b'{"text":"forged"}', None:
             await overwrite(store, records=[("blob", digest, damage)])

@@ -5,8 +5,8 @@ import pytest
 from helix_temporal.core.errors import LateAnswerDeliveryConflictError
 from helix_temporal.core.messages import Message
 from helix_temporal.core.rules import append_messages, late_answers, rewind
-from helix_temporal.core.session.records import Side
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.session.records import RecordKind
+from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.stores import SessionStore
 from helix_temporal.testing.contract.arranging import (
     ODD_STRINGS,
@@ -53,7 +53,7 @@ class LateAnswerContract(Fixtures):
 
     async def test_a_call_keeps_its_first_late_answer_whole(self, store: SessionStore) -> None:
         await timed_out_turn(store, "a")
-        now, large = set_clock(store, store.ledger.clock()), "x" * 100_000
+        now, large = set_clock(store, store.transactor.clock()), "x" * 100_000
 
         assert await store.record_late_answer("s", "a", result=large)
 
@@ -81,7 +81,7 @@ class LateAnswerContract(Fixtures):
         self, store: SessionStore
     ) -> None:
         await timed_out_turn(store, "last", *ODD_STRINGS, "zeroth")
-        start = store.ledger.clock()
+        start = store.transactor.clock()
 
         for seconds, call_ids in ((2, ["last"]), (1, ODD_STRINGS), (0, ["zeroth"])):
             set_clock(store, start, seconds=seconds)
@@ -129,13 +129,13 @@ class LateAnswerContract(Fixtures):
         await answered_late(store, "a")
         await store.append_messages("s", [*said(*"xy"), NOTICE], deliver_late_answers=[("a", 2)])
 
-        def rewind_and_deliver(commit: Commit) -> None:
-            rewind.truncate(commit, 4)
+        def rewind_and_deliver(tx: Transaction) -> None:
+            rewind.truncate(tx, 4)
             late_answers.mark_delivered(
-                commit, [("a", 0)], append_messages.append_messages(commit, [NOTICE])
+                tx, [("a", 0)], append_messages.append_messages(tx, [NOTICE])
             )
 
-        await store.ledger.commit("s", rewind_and_deliver)
+        await store.transactor.commit("s", rewind_and_deliver)
 
         assert (await notice_indexes(store), await notices(store)) == ({"a": 4}, [4])
 
@@ -212,7 +212,7 @@ class LateAnswerContract(Fixtures):
         assert (await store.get_session("s")).status == "completed"
         await start_run(store)
         assert "did not run" in (await store.get_messages("s"))[3].text
-        assert (await store.ledger.load("s")).head.calls == ()
+        assert (await store.transactor.load("s")).head.calls == ()
 
     async def test_a_truncate_that_takes_a_notice_out_reopens_its_record(
         self, store: SessionStore
@@ -243,7 +243,7 @@ class LateAnswerContract(Fixtures):
         await start_run(store)
         await end_run(store)
         assert await notices(store) == []
-        await store.ledger.commit("s", lambda commit: rewind.restore(commit, with_call.head))
+        await store.transactor.commit("s", lambda tx: rewind.restore(tx, with_call.head))
         assert await undelivered(store) == ["a"]
         await start_run(store)
         assert await notices(store) == [3]
@@ -254,7 +254,7 @@ class LateAnswerContract(Fixtures):
 
         await store.clone_session("s", "copy")
 
-        assert (await contents(store, "copy"))[Side.LATE] == {}
+        assert (await contents(store, "copy"))[RecordKind.LATE] == {}
         await start_run(store, "copy")
         assert (await undelivered(store, "copy"), await notices(store, "copy")) == ([], [4])
         assert await undelivered(store) == ["b"]

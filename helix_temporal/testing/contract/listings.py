@@ -47,7 +47,7 @@ class ListingContract(Fixtures):
     async def test_a_session_is_due_from_its_start_until_its_run_ends(
         self, store: SessionStore, backend: Backend
     ) -> None:
-        later = keys.microseconds(store.ledger.clock() + timedelta(hours=1))
+        later = keys.microseconds(store.transactor.clock() + timedelta(hours=1))
         await start_run(store)
         assert len(await backend.list_due("default", later, 9)) == 1
 
@@ -59,7 +59,7 @@ class ListingContract(Fixtures):
         self, store: SessionStore
     ) -> None:
         ticks = count()
-        store.ledger.clock = lambda: _NOON + timedelta(microseconds=next(ticks))
+        store.transactor.clock = lambda: _NOON + timedelta(microseconds=next(ticks))
         await store.create_session("a", "agent")
         await store.create_session("b", "other")
         await store.create_session("c", "agent", app="shop")
@@ -77,10 +77,10 @@ class ListingContract(Fixtures):
     async def test_pages_miss_and_repeat_nothing_while_sessions_come_and_change(
         self, store: SessionStore
     ) -> None:
-        store.ledger.clock = lambda: _NOON
+        store.transactor.clock = lambda: _NOON
         for session_id in "abcdefg":
             await store.create_session(session_id, "agent")
-        store.ledger.clock = lambda: _NOON + timedelta(seconds=1)
+        store.transactor.clock = lambda: _NOON + timedelta(seconds=1)
         seen: list[str] = []
         after = None
 

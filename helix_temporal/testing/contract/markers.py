@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from helix_temporal.core.session.records import Marker, Side
+from helix_temporal.core.session.records import Marker, RecordKind
 from helix_temporal.stores import SessionStore, keys
 from helix_temporal.testing.contract.arranging import (
     contents,
@@ -50,7 +50,7 @@ class MarkerContract(Fixtures):
     async def test_markers_are_reaped_by_their_age_and_their_calls_are_then_unknown(
         self, store: SessionStore
     ) -> None:
-        start = set_clock(store, store.ledger.clock())
+        start = set_clock(store, store.transactor.clock())
         await timed_out_turn(store, "old")
         set_clock(store, start, days=1)
         await timed_out_turn(store, "new")
@@ -62,7 +62,7 @@ class MarkerContract(Fixtures):
         await store.reap_markers("s")
 
         assert await store.get_marker("s", "old") is None
-        assert len((await contents(store))[Side.MARKER]) == 1
+        assert len((await contents(store))[RecordKind.MARKER]) == 1
         async with unchanged(store):
             assert await answer(store, "old") == "unknown_tool_call"
         assert await answer(store, "new") == "late_answer_after_timeout"
@@ -70,13 +70,13 @@ class MarkerContract(Fixtures):
     async def test_a_session_is_due_for_as_long_as_it_has_a_marker_to_reap(
         self, store: SessionStore
     ) -> None:
-        start = set_clock(store, store.ledger.clock())
+        start = set_clock(store, store.transactor.clock())
         await timed_out_turn(store, "a")
         await answer(store, "a")
 
         async def is_due(days: int) -> bool:
             now = keys.microseconds(start + timedelta(days=days))
-            return bool(await store.ledger.backend.list_due("default", now, 1))
+            return bool(await store.transactor.backend.list_due("default", now, 1))
 
         assert [await is_due(RETENTION_DAYS + days) for days in (-1, 1)] == [False, True]
         set_clock(store, start, days=RETENTION_DAYS + 1)
@@ -88,7 +88,7 @@ class MarkerContract(Fixtures):
         self, store: SessionStore
     ) -> None:
         await timed_out_turn(store, "a")
-        [name] = (await contents(store))[Side.MARKER]
+        [name] = (await contents(store))[RecordKind.MARKER]
 
         for shape in (
             b"1700000000000",
@@ -98,7 +98,7 @@ class MarkerContract(Fixtures):
             b'{"at":"2030-01-01T00:00:00Z","timed_out":true,"by":"me"}',
             b'{"at":"2030-01-01T00:00:00","timed_out":true}',
         ):
-            await overwrite(store, records=[(Side.MARKER.value, name, shape)])
+            await overwrite(store, records=[(RecordKind.MARKER.value, name, shape)])
 
             async with refused(store, "state_invalid"):
                 await store.get_marker("s", "a")

@@ -7,11 +7,11 @@ from typing import TypeVar
 from helix_temporal.core.messages import Message, ToolCallPart, Usage
 from helix_temporal.core.rules import answers, model_reply, waits
 from helix_temporal.core.rules.answers import AnswerStatus, Submission
-from helix_temporal.core.rules.model_reply import Admission
+from helix_temporal.core.rules.model_reply import CallPlan
 from helix_temporal.core.session.head import Wait, WaitKind
 from helix_temporal.core.session.records import Fence, Route
-from helix_temporal.core.transaction.commit import Commit
-from helix_temporal.core.transaction.reads import RouteNeed
+from helix_temporal.core.transaction.commit import Transaction
+from helix_temporal.core.transaction.reads import RouteRead
 from helix_temporal.stores import SessionStore
 from helix_temporal.testing.contract.arranging import ROUTE, end_run, start_run
 
@@ -28,28 +28,28 @@ async def pause(store: SessionStore, *call_ids: str, kind: WaitKind = "client") 
     fence = await start_run(store)
     calls = tuple(ToolCallPart(call_id=call_id, name="ask", text="{}") for call_id in call_ids)
 
-    def judge(call: ToolCallPart) -> Admission:
+    def judge(call: ToolCallPart) -> CallPlan:
         if call.call_id == SERVER_CALL:
-            return Admission()
+            return CallPlan()
         schema = {"type": "string"} if kind == "client" else None
-        return Admission(wait=Wait(kind=kind, timeout=TIMEOUT), result_schema=schema)
+        return CallPlan(wait=Wait(kind=kind, timeout=TIMEOUT), result_schema=schema)
 
-    def reply(commit: Commit) -> None:
-        attempt = model_reply.begin_attempt(commit, fence, 0, None)
+    def reply(tx: Transaction) -> None:
+        attempt = model_reply.begin_attempt(tx, fence, 0, None)
         message = Message(role="assistant", parts=calls)
-        model_reply.accept_reply(commit, fence, attempt, message, Usage(), judge)
+        model_reply.accept_reply(tx, fence, attempt, message, Usage(), judge)
 
-    await store.ledger.commit("s", reply)
+    await store.transactor.commit("s", reply)
     return fence
 
 
 async def time_out(store: SessionStore, *call_ids: str) -> datetime:
     """Fire the timers of these calls. Gives the timeouts' `submitted_at`."""
 
-    def fire(commit: Commit) -> datetime:
-        opened = [call.wait for call in commit.head.calls if call.id in call_ids]
-        waits.expire(commit, [wait.opening for wait in opened if wait])
-        return commit.now
+    def fire(tx: Transaction) -> datetime:
+        opened = [call.wait for call in tx.head.calls if call.id in call_ids]
+        waits.expire(tx, [wait.opening for wait in opened if wait])
+        return tx.now
 
     return await _resuming(store, "s", fire)
 
@@ -78,13 +78,13 @@ async def results(store: SessionStore, session_id: str = "s") -> dict[str, str]:
 def set_clock(store: SessionStore, start: datetime, **later: float) -> datetime:
     """Stop the store's clock at `start`, or so much `later`."""
     now = start + timedelta(**later)
-    store.ledger.clock = lambda: now
+    store.transactor.clock = lambda: now
     return now
 
 
-async def _resuming(store: SessionStore, session_id: str, rule: Callable[[Commit], T]) -> T:
-    async def route(need: RouteNeed) -> Route:
+async def _resuming(store: SessionStore, session_id: str, rule: Callable[[Transaction], T]) -> T:
+    async def route(need: RouteRead) -> Route:
         return ROUTE
 
-    value: T = (await store.ledger.transact(session_id, rule, routes=route))[0]
+    value: T = (await store.transactor.transact(session_id, rule, routes=route))[0]
     return value

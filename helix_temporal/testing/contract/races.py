@@ -39,7 +39,7 @@ class RaceContract(Fixtures):
             [fence], losers = await race(start_run(rival) for rival in rivals)
 
             assert losers == ["state_already_running"] * (RIVALS - 1)
-            assert (await rivals[0].ledger.load("s")).is_live(fence)
+            assert (await rivals[0].transactor.load("s")).is_live(fence)
             assert await rivals[0].count_messages("s") == turn
             await end_run(rivals[0])
 
@@ -60,7 +60,7 @@ class RaceContract(Fixtures):
     async def test_racing_swaps_of_a_value_have_one_winner(
         self, rivals: list[SessionStore]
     ) -> None:
-        backends, expected = [rival.ledger.backend for rival in rivals], None
+        backends, expected = [rival.transactor.backend for rival in rivals], None
         for lap in range(5):
             values = [b"%d.%d" % (lap, n) for n in range(RIVALS)]
 

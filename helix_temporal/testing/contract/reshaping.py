@@ -8,7 +8,7 @@ import pytest
 
 from helix_temporal.core.errors import HelixError
 from helix_temporal.core.messages import Message
-from helix_temporal.core.transaction.commit import Commit, StateChange
+from helix_temporal.core.transaction.commit import StateChange, Transaction
 from helix_temporal.stores import SessionStore, keys
 from helix_temporal.testing.contract.arranging import (
     contents,
@@ -30,7 +30,7 @@ async def three_turns(store: SessionStore) -> None:
     for turn in (1, 2, 3):
         run = await start_run(store)
         change = StateChange.between({"turn": turn - 1}, {"turn": turn})
-        await store.ledger.commit("s", partial(Commit.change_state, change=change))
+        await store.transactor.commit("s", partial(Transaction.change_state, change=change))
         reply = Message.assistant(f"{turn}{LARGE}")
         await store.append_messages("s", [reply], fence_run_id=run.run_id)
         await end_run(store)
@@ -60,13 +60,13 @@ class ReshapingContract(Fixtures):
 
     async def test_appends_follow_the_cut(self, store: SessionStore) -> None:
         await store.create_session("s", "agent", messages=said(*"abcd"))
-        await store.history.load(await store.ledger.load("s"))
+        await store.history.load(await store.transactor.load("s"))
 
         await store.truncate_messages("s", 1)
 
         assert await store.append_messages("s", said(*"xyz")) == 4
         assert await store.get_messages("s", offset=1, limit=2) == said(*"xy")
-        assert await store.history.load(await store.ledger.load("s")) == said(*"axyz")
+        assert await store.history.load(await store.transactor.load("s")) == said(*"axyz")
 
     async def test_a_cut_that_makes_no_sense_is_refused(self, store: SessionStore) -> None:
         await store.create_session("s", "agent", messages=[*said("a"), *exchange("c")])
@@ -171,24 +171,24 @@ class ReshapingContract(Fixtures):
         nothing = await contents(store)
         await three_turns(store)
         await start_run(store)
-        deltas = keys.deltas_key(await store.ledger.load("s"))
-        await store.ledger.stream.append_deltas(deltas, 1, 0, [b"delta"])
+        deltas = keys.deltas_key(await store.transactor.load("s"))
+        await store.transactor.stream.append_deltas(deltas, 1, 0, [b"delta"])
 
         assert [await store.delete_session("s") for _ in range(2)] == [True, False]
 
         assert await contents(store) == nothing
-        assert await store.ledger.stream.read_deltas(deltas, 1, 0) == []
+        assert await store.transactor.stream.read_deltas(deltas, 1, 0) == []
         assert await store.list_sessions() == []
-        assert await store.ledger.backend.list_due("default", 2**53, 10) == []
+        assert await store.transactor.backend.list_due("default", 2**53, 10) == []
 
     async def test_retention_deletes_what_is_old_and_idle(self, store: SessionStore) -> None:
-        clock = store.ledger.clock
-        store.ledger.clock = lambda: clock() - timedelta(days=10)
+        clock = store.transactor.clock
+        store.transactor.clock = lambda: clock() - timedelta(days=10)
         for session_id in ("old", "revived"):
             await store.create_session(session_id, "agent")
         await store.create_session("elsewhere", "agent", app="other")
         await start_run(store, "running")
-        store.ledger.clock = clock
+        store.transactor.clock = clock
         await store.create_session("new", "agent")
         await store.append_messages("revived", said("hi"))
 

@@ -8,8 +8,8 @@ from helix_temporal.core.errors import HelixError, SessionNotFoundError, StoreUn
 from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.messages import Message, TextPart, ThinkingPart
 from helix_temporal.core.rules import run_start
-from helix_temporal.core.session.records import FORMAT, Side
-from helix_temporal.core.transaction.commit import Commit
+from helix_temporal.core.session.records import FORMAT, RecordKind
+from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.stores import Backend, SessionStore
 from helix_temporal.testing.contract.arranging import (
     ODD_STRINGS,
@@ -113,14 +113,14 @@ class SessionContract(Fixtures):
 
     async def test_a_run_that_moved_fences_out_its_old_workflow(self, store: SessionStore) -> None:
         fence = await start_run(store)
-        await store.ledger.commit("s", lambda commit: run_start.move_run(commit, fence, ROUTE))
+        await store.transactor.commit("s", lambda tx: run_start.move_run(tx, fence, ROUTE))
 
-        def write(commit: Commit) -> None:
-            commit.append(Message.user("stale"))
-            commit.hold(fence)
+        def write(tx: Transaction) -> None:
+            tx.append(Message.user("stale"))
+            tx.check_fence(fence)
 
         async with refused(store, "state_run_superseded"):
-            await store.ledger.commit("s", write)
+            await store.transactor.commit("s", write)
 
     async def test_an_id_that_is_used_again_has_no_past(self, store: SessionStore) -> None:
         old = await start_run(store)
@@ -173,10 +173,10 @@ class SessionContract(Fixtures):
         preview = (await store.get_messages("s", previews=True))[1].parts[0]
 
         assert await store.get_messages("s") == messages
-        assert len(stored[Side.BLOB]) == 2
+        assert len(stored[RecordKind.BLOB]) == 2
         assert sum(map(len, stored["rows"] + stored["events"])) < 20_000
         assert preview.ref and large.startswith(preview.text)
-        assert await store.ledger.whole("s", preview) == messages[1].parts[0]
+        assert await store.transactor.whole("s", preview) == messages[1].parts[0]
 
     async def test_a_record_that_is_damaged_or_too_new_is_refused(
         self, store: SessionStore

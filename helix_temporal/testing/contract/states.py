@@ -8,22 +8,22 @@ import pytest
 from helix_temporal.core.errors import InvalidStoredStateError
 from helix_temporal.core.serialization import to_json
 from helix_temporal.core.session.records import Log
-from helix_temporal.core.transaction.commit import Commit, StateChange
+from helix_temporal.core.transaction.commit import StateChange, Transaction
 from helix_temporal.stores import SessionStore
 from helix_temporal.testing.contract.arranging import ODD_STRINGS, contents, overwrite
 from helix_temporal.testing.contract.fixtures import Fixtures
 
 
-def _apply(changes: list[StateChange], commit: Commit) -> None:
+def _apply(changes: list[StateChange], tx: Transaction) -> None:
     for change in changes:
-        commit.change_state(change)
-    commit.checkpoint("manual")
+        tx.change_state(change)
+    tx.checkpoint("manual")
 
 
 async def _change(store: SessionStore, *states: dict[str, Any]) -> None:
     old = (await store.get_session("s")).state
     changes = list(map(StateChange.between, [old, *states], states))
-    await store.ledger.commit("s", partial(_apply, changes))
+    await store.transactor.commit("s", partial(_apply, changes))
 
 
 class StateContract(Fixtures):
@@ -46,9 +46,9 @@ class StateContract(Fixtures):
         for state in states[1:]:
             await _change(store, state)
 
-        session = await store.ledger.load("s")
+        session = await store.transactor.load("s")
         kept = [
-            await store.ledger.state(session.id, checkpoint.head.state)
+            await store.transactor.state(session.id, checkpoint.head.state)
             for checkpoint in await store.list_checkpoints("s")
         ]
 

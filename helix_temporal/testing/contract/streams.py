@@ -25,7 +25,7 @@ class StreamContract(Fixtures):
     async def test_every_wake_reaches_every_watcher_on_every_connection(
         self, backend: Backend, connect: Connect
     ) -> None:
-        other, topic = (await connect()).ledger.backend, uuid4().hex
+        other, topic = (await connect()).transactor.backend, uuid4().hex
         with backend.watch(topic) as own, other.watch(topic) as one, other.watch(topic) as two:
             await _subscribed(one)
             for _ in range(3):
@@ -39,7 +39,7 @@ class StreamContract(Fixtures):
     async def test_a_wake_that_is_sent_while_a_watcher_subscribes_is_not_missed(
         self, backend: Backend, connect: Connect
     ) -> None:
-        other, topic = (await connect()).ledger.backend, uuid4().hex
+        other, topic = (await connect()).transactor.backend, uuid4().hex
         with other.watch(topic) as event:
             await backend.wake(topic)
 
@@ -63,7 +63,7 @@ class StreamContract(Fixtures):
         await backend.append_deltas("t:a", 1, 0, items[:2])
         await backend.append_deltas("t:a", 1, 1, [b"again", *items[2:]])
 
-        other = (await connect()).ledger.backend
+        other = (await connect()).transactor.backend
 
         assert await other.read_deltas("t:a", 1, 0) == items
         assert await other.read_deltas("t:a", 1, 9) == items[9:]

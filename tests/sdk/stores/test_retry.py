@@ -29,10 +29,10 @@ def failing(monkeypatch):
 
 
 async def test_a_commit_that_was_slow_to_fail_is_still_tried_again(failing):
-    assert await retry.persistently(failing(30, 4), patience=5) == 2
+    assert await retry.retry_while_unavailable(failing(30, 4), patience=5) == 2
 
 
 @pytest.mark.parametrize(("durations", "patience"), [((30, 4, 1), 5), ((0,), 0)])
 async def test_the_error_is_raised_once_the_patience_is_spent(failing, durations, patience):
     with pytest.raises(StoreUnavailableError):
-        await retry.persistently(failing(*durations), patience)
+        await retry.retry_while_unavailable(failing(*durations), patience)

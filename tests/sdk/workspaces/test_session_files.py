@@ -102,7 +102,7 @@ async def test_export_needs_a_new_or_empty_folder(store, tmp_path):
 
 async def test_a_damaged_blob_is_an_error_and_leaves_no_partial_export(store, tmp_path):
     session = await seeded(store, plant(tmp_path / "seed", {"in/a": "text"}))
-    await store.ledger.commit("s", lambda c: c.blobs.update({digest_of(b"text"): b""}))
+    await store.transactor.commit("s", lambda c: c.blobs.update({digest_of(b"text"): b""}))
 
     for attempt in (
         session.read_file("in/a"),
@@ -121,7 +121,7 @@ async def test_a_diff_gives_each_path_its_kind_and_text_its_lines(store, tmp_pat
     new = plant(tmp_path / "new", same | {"edit": "a\nc", "in/new": "n\n", "image": b"\0\1"})
     (new / "mode").chmod(0o700)
     session, files = await seeded(store, old), await read_seed(new, store.limits, [])
-    await store.ledger.commit("s", lambda commit: commit.change_files(files))
+    await store.transactor.commit("s", lambda tx: tx.change_files(files))
     [first], last = await store.list_checkpoints("s"), await store.create_checkpoint("s")
 
     changes = await session.diff(first.id)

@@ -4,7 +4,7 @@ import os
 import signal
 
 from helix_temporal import Agent, tool
-from helix_temporal.stores.transactor import Ledger
+from helix_temporal.stores.transactor import Transactor
 from helix_temporal.testing import ScriptedModel, call
 from tests.support.apps.effects import Effects
 
@@ -29,13 +29,13 @@ for level in (2, 1, 0):
     agents.append(Agent(f"level{level}", model=model, subagents=[agents[-1]]))
 
 
-async def apply_and_die(ledger, commits, apply=Ledger.apply):
+async def apply_and_die(transactor, commits, apply=Transactor.apply):
     """Die just after the commit that writes an event of the type `TEST_DIE_AFTER`."""
-    landed = await apply(ledger, commits)
+    landed = await apply(transactor, commits)
     if landed and any(e.type == cue for commit in commits for e in commit.events_since(0)):
         os.kill(os.getpid(), signal.SIGKILL)
     return landed
 
 
 if cue := os.environ.get("TEST_DIE_AFTER"):
-    Ledger.apply = apply_and_die
+    Transactor.apply = apply_and_die

@@ -33,7 +33,7 @@ async def test_another_owner_s_sessions_children_blobs_and_events_are_not_found(
     digest = (await helix.store.get_messages(child.id, previews=True))[1].parts[0].ref.digest
     branch = (await http.post("/api/sessions/s/branch", headers=ada)).json()["id"]
     paths = (await http.get("/api/openapi.json")).json()["paths"]
-    before = await helix.store.ledger.load("s")
+    before = await helix.store.transactor.load("s")
 
     for session_id in ("s", child.id, branch, "missing"):
         names = {"session_id": session_id, "digest": digest, "run_id": "r", "message_id": "m"}
@@ -48,7 +48,7 @@ async def test_another_owner_s_sessions_children_blobs_and_events_are_not_found(
                 assert code(response) == (404, "state_session_not_found"), (method, path)
 
     assert code(await http.post("/api/sessions", json=start, headers=eve))[0] == 404
-    assert await helix.store.ledger.load("s") == before
+    assert await helix.store.transactor.load("s") == before
     for path, count in (("sessions", 2), ("pending", 2)):
         listed = [(await http.get(f"/api/{path}", headers=who)).json() for who in (ada, eve)]
         assert list(map(len, listed)) == [count, 0]

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 from temporalio import activity, workflow
 
-from helix_activities import Host, Timing
+from helix_activities import Timing, WorkerContext
 from helix_temporal import Agent
 from helix_temporal.core.errors import InvalidInputError
 from helix_workers.cli.load_app import load_module
@@ -22,7 +22,7 @@ class Loops(TypedDict):
 
 def loops_for(spec: str, agents: Sequence[Agent]) -> Loops:
     """What a worker needs for `agents` and their children. Without it, their runs would hang."""
-    defined, family = workflows_in(spec), Host(agents, Timing()).agents.values()
+    defined, family = workflows_in(spec), WorkerContext(agents, Timing()).agents.values()
     for agent in family:
         if agent.workflow not in (None, *defined, *map(_workflow_name, WORKFLOWS)):
             raise InvalidInputError(

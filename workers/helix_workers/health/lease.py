@@ -18,7 +18,7 @@ Renew: TypeAlias = Callable[[], Awaitable[None]]
 
 
 @asynccontextmanager
-async def present(deployments: Deployments, task_queue: str) -> AsyncIterator[Renew]:
+async def holding_lease(deployments: Deployments, task_queue: str) -> AsyncIterator[Renew]:
     """Hold a lease on `task_queue` for the length of the block."""
     worker = uuid4().hex[:12]
     renew = partial(deployments.report, task_queue, worker, live=True)

@@ -45,9 +45,12 @@ class InProcessEngine:
         if workflow := self._create(workflow_id, task_queue):
             workflow.start_timer(at, expire)
 
-    async def nudge(self, workflow_id: str) -> None:
+    async def wake(self, workflow_id: str) -> None:
         if workflow := self._find(workflow_id):
-            workflow.nudge()
+            workflow.wake()
+
+    nudge = wake
+    """The first release's name for `wake`."""
 
     async def terminate(self, workflow_id: str, reason: str) -> None:
         if workflow := self._find(workflow_id):

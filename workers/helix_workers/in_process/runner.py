@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 from temporalio import workflow
 from temporalio.exceptions import FailureError, TemporalError
 
-from helix_activities import Activities, Host
+from helix_activities import Activities, WorkerContext
 from helix_activities.runtime.user_code import log_traceback
 from helix_activities.temporal.wrapper import record_failure
 from helix_temporal.core.activity_payloads import (
@@ -36,18 +36,18 @@ TIMER_LOOK = 0.25
 class Runner:
     """What a worker is to Temporal. It serves the tools' task queues too."""
 
-    def __init__(self, host: Host, workflows: Sequence[type]) -> None:
-        self.host = host
+    def __init__(self, context: WorkerContext, workflows: Sequence[type]) -> None:
+        self.context = context
         self.workflows: dict[str, Workflow] = {}
         """All that it has started, by id."""
         self.loops = dict(map(_named_loop, [TurnWorkflow, *workflows]))
-        activities = Activities(host)
+        activities = Activities(context)
         self.activities: dict[str, Callable[[Wire], Awaitable[Wire]]] = {
             function.__name__: function for function in [*activities.all, activities.expire_call]
         }
         self._tasks: set[asyncio.Task[Any]] = set()
         self._context = contextvars.copy_context()
-        for agent in host.agents.values():
+        for agent in context.agents.values():
             if agent.workflow and agent.workflow not in self.loops:
                 raise HelixError(
                     f"Agent {agent.name!r} runs on the workflow {agent.workflow!r}. Pass its class "
@@ -90,8 +90,8 @@ class Workflow:
         self.task_queue = task_queue
         self.ended: str | None = None
         self._runner = runner
-        self._on_nudge: Callable[[], None] = lambda: None
-        self._nudged = asyncio.Event()
+        self._on_wake: Callable[[], None] = lambda: None
+        self._woken = asyncio.Event()
         runner.workflows[workflow_id] = self
 
     def start_turn(self, turn: TurnInput) -> None:
@@ -102,10 +102,10 @@ class Workflow:
         """Be a deadline's workflow."""
         self._task = self._runner.spawn(self._run_timer(at, expire))
 
-    def nudge(self) -> None:
+    def wake(self) -> None:
         """Deliver the signal."""
-        self._on_nudge()
-        self._nudged.set()
+        self._on_wake()
+        self._woken.set()
 
     def terminate(self) -> None:
         """End the workflow. Its activities go on until they find that they are fenced out."""
@@ -122,19 +122,19 @@ class Workflow:
         return task.result()
 
     async def launch(self, workflow_id: str, turn: TurnInput) -> None:
-        await self._runner.host.link.engine.start_turn(workflow_id, turn)
+        await self._runner.context.dispatcher.engine.start_turn(workflow_id, turn)
 
-    def on_nudge(self, handler: Callable[[], None]) -> None:
-        self._on_nudge = handler
+    def on_wake(self, handler: Callable[[], None]) -> None:
+        self._on_wake = handler
 
     async def wait_until(self, condition: Callable[[], bool], timeout: timedelta) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout.total_seconds()):
                 while not condition():
-                    self._nudged.clear()
-                    await self._nudged.wait()
+                    self._woken.clear()
+                    await self._woken.wait()
 
-    def is_open(self, gate: str) -> bool:
+    def patched(self, gate: str) -> bool:
         return True
 
     def is_history_long(self) -> bool:
@@ -159,12 +159,12 @@ class Workflow:
             except BaseException as error:  # Such as `pytest.fail` in a script.
                 # Temporal would try the task again until the code was mended. A test has to end.
                 log_traceback(f"The workflow {name!r} raised", error)
-                await record_failure(self._runner.host, turn.fence, _broken(name, error).failure)
+                await record_failure(self._runner.context, turn.fence, _broken(name, error).failure)
                 self.ended = "failed"
 
     async def _run_timer(self, at: float, expire: ExpireInput) -> None:
-        ledger = self._runner.host.store.ledger
-        while (left := at - ledger.clock().timestamp()) > 0:
+        transactor = self._runner.context.store.transactor
+        while (left := at - transactor.clock().timestamp()) > 0:
             await asyncio.sleep(min(left, TIMER_LOOK))
         await self.execute(Job(Activity.EXPIRE_CALL, expire.to_wire(), timedelta(minutes=1)))
         self.ended = "completed"

@@ -19,7 +19,7 @@ from helix_temporal.core.errors import (
 )
 from helix_temporal.core.serialization import to_bytes
 from helix_temporal.core.session.records import SessionRecord
-from helix_temporal.maybe_await import settled
+from helix_temporal.maybe_await import maybe_await
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Site:
         is_bearer = self.token is not None and scheme.lower() == "bearer"
         if is_bearer and hmac.compare_digest(to_bytes(given), to_bytes(self.token or "")):
             return OPERATOR
-        found = await settled(self.authenticate(request)) if self.authenticate else None
+        found = await maybe_await(self.authenticate(request)) if self.authenticate else None
         if isinstance(found, Caller):
             return found
         if isinstance(found, str) and found:
@@ -73,7 +73,7 @@ class Access:
     async def find(self, session_id: str) -> SessionRecord | None:
         """A session's record, if it exists. Another owner's, or another app's, is not found."""
         self.helix.store.limits.check_id("A session id", session_id)
-        record = await self.helix.store.ledger.find(session_id)
+        record = await self.helix.store.transactor.find(session_id)
         if record and (record.app != self.helix.app or self.owner not in (None, record.owner)):
             raise _not_found(session_id)
         return record
@@ -124,25 +124,25 @@ async def _access(request: Request) -> Access:
     return Access(site.helix(), (await site.caller(request)).owner, site)
 
 
-Asking = Annotated[Access, Depends(_access)]
+AccessDep = Annotated[Access, Depends(_access)]
 
 
-async def _operator(access: Asking) -> Helix:
+async def _operator(access: AccessDep) -> Helix:
     if access.owner is not None:
         raise HelixError("Only an operator may do this.", ErrorCode.VALIDATION_FORBIDDEN)
     return access.helix
 
 
-async def _record(session_id: str, access: Asking) -> SessionRecord:
+async def _record(session_id: str, access: AccessDep) -> SessionRecord:
     return await access.record(unescape(session_id))
 
 
-Operating = Annotated[Helix, Depends(_operator)]
+OperatorDep = Annotated[Helix, Depends(_operator)]
 Record = Annotated[SessionRecord, Depends(_record)]
 
 
-async def _session(record: Record, access: Asking) -> Session:
+async def _session(record: Record, access: AccessDep) -> Session:
     return access.helix.session(record.id)
 
 
-Owned = Annotated[Session, Depends(_session)]
+SessionDep = Annotated[Session, Depends(_session)]

@@ -9,7 +9,7 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from helix_temporal import HelixError
 from helix_temporal.stores.queries.event_feed import Cursor
-from helix_workers.server.auth import Owned, Record
+from helix_workers.server.auth import Record, SessionDep
 from helix_workers.server.responses import Problem, dumps
 
 router = APIRouter(tags=["events"])
@@ -26,7 +26,7 @@ EVENT_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-s
 )
 async def stream_events(
     record: Record,
-    session: Owned,
+    session: SessionDep,
     after: str | None = None,
     run_id: str | None = None,
     follow: bool = False,

@@ -14,16 +14,16 @@ from temporalio.runtime import Runtime
 from temporalio.worker import Worker, WorkerConfig
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from helix_activities import Activities, Host, Timing
+from helix_activities import Activities, Timing, WorkerContext
 from helix_activities.runtime.metrics import Meters
 from helix_temporal import Agent, InputLimits
 from helix_temporal.client.services import StoreOptions, open_store, settings_of
 from helix_temporal.codec import require_codec
 from helix_temporal.core.deployment import Version
 from helix_temporal.core.ids import short_hash
-from helix_temporal.engine.dispatcher import Link
+from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.engine.temporal import TemporalEngine
-from helix_workers.health.lease import in_background, present
+from helix_workers.health.lease import holding_lease, in_background
 from helix_workers.reconciler import Reconciler
 from helix_workers.versions import code_version, describe_version, manifest_of
 from helix_workflows import DeadlineWorkflow, TurnWorkflow
@@ -50,14 +50,18 @@ class HelixPlugin(SimplePlugin):
 
     def __init__(
         self,
-        agents: Sequence[Agent] | Host,
+        agents: Sequence[Agent] | WorkerContext,
         *,
         version: str | None = None,
         timing: Timing | None = None,
         **options: Unpack[StoreOptions],
     ) -> None:
         super().__init__("helix-temporal")
-        self.host = agents if isinstance(agents, Host) else Host(agents, timing or Timing())
+        self.context = (
+            agents
+            if isinstance(agents, WorkerContext)
+            else WorkerContext(agents, timing or Timing())
+        )
         self.ready = asyncio.Event()
         """Set once clients can start runs on the worker."""
         self.served: Version | None = None
@@ -69,9 +73,9 @@ class HelixPlugin(SimplePlugin):
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         require_codec(config["client"])
         runtime = config["client"].service_client.config.runtime or Runtime.default()
-        self.host.meters = Meters(runtime.metric_meter, self.host.agents)
-        activities = Activities(self.host)
-        if config["task_queue"] in self.host.tool_queues:
+        self.context.meters = Meters(runtime.metric_meter, self.context.agents)
+        activities = Activities(self.context)
+        if config["task_queue"] in self.context.tool_queues:
             config["activities"] = [*config.get("activities", ()), activities.run_tool_call]
         else:
             config["activities"] = [*config.get("activities", ()), *activities.all]
@@ -79,7 +83,7 @@ class HelixPlugin(SimplePlugin):
         config["max_heartbeat_throttle_interval"] = min(
             config["max_heartbeat_throttle_interval"],
             HEARTBEAT_THROTTLE,
-            timedelta(seconds=self.host.timing.heartbeat_timeout / 4),
+            timedelta(seconds=self.context.timing.heartbeat_timeout / 4),
         )
         config["sticky_queue_schedule_to_start_timeout"] = min(
             config["sticky_queue_schedule_to_start_timeout"], STICKY_TIMEOUT
@@ -89,44 +93,44 @@ class HelixPlugin(SimplePlugin):
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        host, queue = self.host, worker.task_queue
+        context, queue = self.context, worker.task_queue
         async with AsyncExitStack() as stack:
             store = await stack.enter_async_context(open_store(self._options))
-            await stack.enter_async_context(host.opened())
-            served = None if queue in host.tool_queues else self._describe(queue, store.limits)
+            await stack.enter_async_context(context.opened())
+            served = None if queue in context.tool_queues else self._describe(queue, store.limits)
             # A named version's runs go on wherever the operator has cut over to.
             pinned = served.routes if served and not served.named else None
-            host.link = Link(TemporalEngine(worker.client), store, self._app, pinned)
-            host.link.observers.append(host.meters.count)
+            context.dispatcher = Dispatcher(TemporalEngine(worker.client), store, self._app, pinned)
+            context.dispatcher.observers.append(context.meters.count)
             if served:
-                host.routes = served.routes
-                await host.resolve_models()
+                context.routes = served.routes
+                await context.resolve_models()
             if served and served.named:
                 await store.deployments.admit(
-                    self._app, served.name, manifest_of(host.agents.values())
+                    self._app, served.name, manifest_of(context.agents.values())
                 )
-            await stack.enter_async_context(present(store.deployments, queue))
+            await stack.enter_async_context(holding_lease(store.deployments, queue))
             if served:
                 current = (await store.deployments.register(self._app, served)).current
                 if current != served.name and not served.private:
                     level = logging.INFO if served.named else logging.WARNING
                     logger.log(level, "New runs go to version %r, not to this worker.", current)
                 await stack.enter_async_context(self._serving_deadlines())
-                await stack.enter_async_context(in_background(Reconciler(host, served).run()))
+                await stack.enter_async_context(in_background(Reconciler(context, served).run()))
             self.served = served
             self.ready.set()
             await next(worker)
 
     @asynccontextmanager
     async def _serving_deadlines(self) -> AsyncIterator[None]:
-        link = self.host.link
+        dispatcher = self.context.dispatcher
         # A plugin on the client is given to each of its workers, and this one must not get us.
-        config = link.engine.temporal.config(active_config=True) | {"plugins": []}
+        config = dispatcher.engine.temporal.config(active_config=True) | {"plugins": []}
         worker = Worker(
             Client(**config),
-            task_queue=await link.deadline_queue(self._app),
+            task_queue=await dispatcher.deadline_queue(self._app),
             workflows=[DeadlineWorkflow],
-            activities=[Activities(self.host).expire_call],
+            activities=[Activities(self.context).expire_call],
             max_cached_workflows=0,
         )
         async with worker:
@@ -135,6 +139,6 @@ class HelixPlugin(SimplePlugin):
     def _describe(self, queue: str, limits: InputLimits) -> Version:
         if self._version_name is not None:
             limits.check_id("A version", self._version_name)
-            return describe_version(self.host, self._version_name, queue, named=True)
-        name = f"{code_version(self.host.agents.values())}-{short_hash(queue, 6)}"
-        return describe_version(self.host, name, queue, named=False)
+            return describe_version(self.context, self._version_name, queue, named=True)
+        name = f"{code_version(self.context.agents.values())}-{short_hash(queue, 6)}"
+        return describe_version(self.context, name, queue, named=False)

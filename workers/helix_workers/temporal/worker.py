@@ -9,13 +9,13 @@ from typing import Any, Self, Unpack
 import temporalio.worker
 from temporalio.worker import FixedSizeSlotSupplier, WorkerTuner
 
-from helix_activities import Host, Timing
+from helix_activities import Timing, WorkerContext
 from helix_temporal import Agent, Helix, HelixError
 from helix_temporal.client.services import ConnectOptions, open_store, open_temporal, settings_of
 from helix_temporal.core import ids
 from helix_temporal.core.errors import ErrorCode
 from helix_temporal.core.redaction import describe
-from helix_temporal.engine.dispatcher import Link
+from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.engine.temporal import TemporalEngine
 from helix_workers.health.lease import in_background
 from helix_workers.temporal.plugin import HelixPlugin
@@ -50,7 +50,7 @@ class Worker:
         self.app = settings_of(options).app
         self.task_queue = task_queue or ""
         """Known once the worker has started, unless it was given."""
-        self._host = Host(agents, timing or Timing())
+        self._context = WorkerContext(agents, timing or Timing())
         self._version = version
         self._concurrency = max_concurrent_activities
         self._workflows = workflows
@@ -91,12 +91,12 @@ class Worker:
         served = self._plugin.served
         routes = served.routes if served else None
         engine = TemporalEngine(self.temporal)
-        return Helix(Link(engine, self.store, self.app, routes, self._host.agents))
+        return Helix(Dispatcher(engine, self.store, self.app, routes, self._context.agents))
 
     async def _warm_up(self) -> None:
-        if self.task_queue not in self._host.tool_queues:
+        if self.task_queue not in self._context.tool_queues:
             with suppress(HelixError):  # The plugin raises it again, where it can stop the worker.
-                await self._host.resolve_models()
+                await self._context.resolve_models()
 
     async def _default_queue(self) -> str:
         if self._version is not None:
@@ -104,12 +104,12 @@ class Worker:
             return ids.task_queue(self.app, self._version)
         # The same code on another store must not share the queue.
         store = await self.store.deployments.identity()
-        return ids.task_queue(self.app, f"{code_version(self._host.agents.values())}.{store}")
+        return ids.task_queue(self.app, f"{code_version(self._context.agents.values())}.{store}")
 
     @asynccontextmanager
     async def _polling(self, task_queue: str) -> AsyncIterator[None]:
         self._plugin = HelixPlugin(
-            self._host, version=self._version, store=self.store, app=self.app
+            self._context, version=self._version, store=self.store, app=self.app
         )
         worker = temporalio.worker.Worker(
             self.temporal,
@@ -123,7 +123,7 @@ class Worker:
                 local_activity_supplier=FixedSizeSlotSupplier(self._concurrency),
                 nexus_supplier=FixedSizeSlotSupplier(self._concurrency),
             ),
-            graceful_shutdown_timeout=timedelta(seconds=self._host.timing.grace),
+            graceful_shutdown_timeout=timedelta(seconds=self._context.timing.grace),
         )
         self._running = asyncio.create_task(worker.run())
         ready = asyncio.create_task(self._plugin.ready.wait())

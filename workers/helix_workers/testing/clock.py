@@ -6,12 +6,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from helix_activities import Host
+from helix_activities import WorkerContext
 from helix_temporal.core.errors import InvalidInputError, SessionNotFoundError
 from helix_temporal.core.rules.waits import expire_overdue
 from helix_temporal.core.session.records import SessionRecord
 from helix_temporal.stores import keys
-from helix_temporal.stores.reader import guarded, parse_session
+from helix_temporal.stores.reader import map_backend_errors, parse_session
 from helix_workers.health.lease import Renew
 from helix_workers.reconciler import Reconciler
 
@@ -24,22 +24,24 @@ LOOK_INTERVAL = 0.002
 class Follower:
     """A runner whose store keeps this clock's time."""
 
-    host: Host
+    context: WorkerContext
     reconciler: Reconciler
     leases: Sequence[Renew]
 
     async def unsettled(self) -> list[SessionRecord]:
         """The sessions that will ever be due. A deadline is in here before its timer is set."""
-        link, horizon = self.host.link, keys.microseconds(HORIZON)
-        due = link.store.ledger.backend.list_due(keys.escape(link.app), horizon, MOST_SESSIONS)
-        return list(map(parse_session, await guarded(due)))
+        dispatcher, horizon = self.context.dispatcher, keys.microseconds(HORIZON)
+        due = dispatcher.store.transactor.backend.list_due(
+            keys.escape(dispatcher.app), horizon, MOST_SESSIONS
+        )
+        return list(map(parse_session, await map_backend_errors(due)))
 
     async def catch_up(self, now: datetime) -> None:
         """Do what would have been done by `now`."""
         for session in await self.unsettled():
             if any(deadline <= now for deadline in session.head.deadlines.values()):
                 with suppress(SessionNotFoundError):
-                    await self.host.commit(session.id, expire_overdue)
+                    await self.context.commit(session.id, expire_overdue)
         await self.reconciler.sweep()
 
 

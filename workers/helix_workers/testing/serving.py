@@ -6,16 +6,16 @@ from typing import Unpack
 
 from temporalio.common import MetricMeter
 
-from helix_activities import Host, Timing
+from helix_activities import Timing, WorkerContext
 from helix_activities.runtime.metrics import Meters
 from helix_temporal import Agent, Helix, HelixError
 from helix_temporal.client.services import StoreOptions, open_store, settings_of
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.ids import short_hash
-from helix_temporal.engine.dispatcher import Link
+from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.models import Model, resolve_model
 from helix_temporal.stores.backends.memory import MemoryBackend
-from helix_workers.health.lease import in_background, present
+from helix_workers.health.lease import holding_lease, in_background
 from helix_workers.in_process.engine import InProcessEngine
 from helix_workers.in_process.runner import Runner
 from helix_workers.reconciler import Reconciler
@@ -23,7 +23,7 @@ from helix_workers.testing.clock import Clock, Follower
 from helix_workers.versions import describe_version, private_queue
 
 
-class _RecastHost(Host):
+class _ContextWithModels(WorkerContext):
     """Some agents have another model than their own, which is then never resolved."""
 
     def __init__(
@@ -57,33 +57,35 @@ async def in_process(
     if options.get("store") is None:
         memory = MemoryBackend()
         options |= {"store": memory, "stream": options.get("stream") or memory}
-    host = _RecastHost(agents, timing or Timing(), models or {})
+    context = _ContextWithModels(agents, timing or Timing(), models or {})
     app, engine = settings_of(options).app, engine or InProcessEngine()
     queue = private_queue(app)
-    version = describe_version(host, f"in-process-{short_hash(queue, 6)}", queue, named=False)
-    host.routes = version.routes
-    host.meters = Meters(MetricMeter.noop, host.agents)
+    version = describe_version(context, f"in-process-{short_hash(queue, 6)}", queue, named=False)
+    context.routes = version.routes
+    context.meters = Meters(MetricMeter.noop, context.agents)
     async with AsyncExitStack() as stack:
         store = await stack.enter_async_context(open_store(options))
         if clock:
-            stack.callback(setattr, store.ledger, "clock", store.ledger.clock)
-            store.ledger.clock = clock.now
-        host.link = Link(engine, store, app, version.routes)
-        await host.resolve_models()
-        await stack.enter_async_context(host.opened())
+            stack.callback(setattr, store.transactor, "clock", store.transactor.clock)
+            store.transactor.clock = clock.now
+        context.dispatcher = Dispatcher(engine, store, app, version.routes)
+        await context.resolve_models()
+        await stack.enter_async_context(context.opened())
         leases = [
-            await stack.enter_async_context(present(store.deployments, served))
-            for served in (queue, *host.tool_queues)
+            await stack.enter_async_context(holding_lease(store.deployments, served))
+            for served in (queue, *context.tool_queues)
         ]
-        deadlines = await host.link.deadline_queue(app)
-        await stack.enter_async_context(engine.polled_by(Runner(host, workflows), queue, deadlines))
+        deadlines = await context.dispatcher.deadline_queue(app)
+        await stack.enter_async_context(
+            engine.polled_by(Runner(context, workflows), queue, deadlines)
+        )
         await store.deployments.register(app, version)
-        reconciler = Reconciler(host, version)
+        reconciler = Reconciler(context, version)
         await stack.enter_async_context(in_background(reconciler.run()))
         if clock:
-            stack.enter_context(clock.followed_by(Follower(host, reconciler, leases)))
+            stack.enter_context(clock.followed_by(Follower(context, reconciler, leases)))
         try:
-            yield Helix(Link(engine, store, app, version.routes, host.agents))
+            yield Helix(Dispatcher(engine, store, app, version.routes, context.agents))
         finally:
             with suppress(HelixError):
                 await store.deployments.forget(app, version.name)

@@ -114,32 +114,35 @@ class RedisBackend(RedisStream):
 
     def __init__(self, url: str) -> None:
         super().__init__(url, timeout=COMMAND_TIMEOUT)
-        self._marker = f"{self._link.prefix}:format"
+        self._marker = f"{self._connection.prefix}:format"
         self._indexes = [f"{self._bucket(number)}:index" for number in range(BUCKETS)]
 
     async def open(self) -> None:
         try:
             if not await self._format():
-                await self._link.call("SETNX", self._marker, FORMAT)
+                await self._connection.call("SETNX", self._marker, FORMAT)
             refuse_newer("The Redis store", await self._format(), FORMAT)
         except BaseException:
-            await self._link.close()
+            await self._connection.close()
             raise
         self._listen()
 
     async def examine(self) -> Examination:
         findings = []
         try:
-            for host, port in await self._link.primaries():
-                async with asyncio.timeout(CONNECT_TIMEOUT), self._link.server(host, port) as one:
+            for host, port in await self._connection.primaries():
+                async with (
+                    asyncio.timeout(CONNECT_TIMEOUT),
+                    self._connection.server(host, port) as one,
+                ):
                     findings += await examine_server(one, f"{host}:{port}")
             return Examination(await self._format(), FORMAT, tuple(findings))
         finally:
-            await self._link.close()
+            await self._connection.close()
 
     async def load(self, key: str) -> Stored | None:
         session = self._keys(key).session
-        revision, record = await self._link.call("HMGET", session, "revision", "record")
+        revision, record = await self._connection.call("HMGET", session, "revision", "record")
         return None if revision is None else Stored(revision.decode(), record or b"")
 
     async def commit(self, writes: Sequence[Put | Delete]) -> bool:
@@ -149,27 +152,29 @@ class RedisBackend(RedisStream):
         keys = [name for write in writes for name in self._keys(write.key)]
         expected = ["" if write.expected is None else f"={write.expected}" for write in writes]
         changes = [argument for write in writes for argument in _arguments(write)]
-        return bool(await self._link.run(_COMMIT, keys, *expected, *changes))
+        return bool(await self._connection.run(_COMMIT, keys, *expected, *changes))
 
     async def read_log(self, key: str, log: str, start: int, stop: int) -> list[bytes]:
         keys = self._keys(key)
-        return list(await self._link.run(_READ_LOG, [keys.session, keys.entries], log, start, stop))
+        return list(
+            await self._connection.run(_READ_LOG, [keys.session, keys.entries], log, start, stop)
+        )
 
     async def get_records(self, key: str, kind: str, names: Sequence[str]) -> dict[str, bytes]:
         if not names:
             return {}
         fields = (f"{kind}\t{name}" for name in names)
-        found = await self._link.call("HMGET", self._keys(key).records, *fields)
+        found = await self._connection.call("HMGET", self._keys(key).records, *fields)
         return {name: data for name, data in zip(names, found, strict=True) if data is not None}
 
     async def list_records(self, key: str, kind: str) -> dict[str, bytes]:
         keys = self._keys(key)
-        found = await self._link.run(_LIST_RECORDS, [keys.records, keys.names], kind)
+        found = await self._connection.run(_LIST_RECORDS, [keys.records, keys.names], kind)
         return {name.decode(): data for name, data in found if data is not None}
 
     async def list_sessions(self, query: Query) -> list[bytes]:
         records: list[bytes] = []
-        async with aclosing(index.newest_first(self._link, self._indexes, query)) as listing:
+        async with aclosing(index.newest_first(self._connection, self._indexes, query)) as listing:
             async for stretch in listing:
                 while stretch and (room := query.limit - len(records)):
                     records += await self._still_matching(stretch[:room], query)
@@ -179,21 +184,23 @@ class RedisBackend(RedisStream):
         return records
 
     async def list_due(self, app: str, now: int, limit: int) -> list[bytes]:
-        due = await index.longest_due(self._link, self._indexes, app, now, limit)
-        found = await self._link.call_all([("HGET", self._keys(k).session, "record") for k in due])
+        due = await index.longest_due(self._connection, self._indexes, app, now, limit)
+        found = await self._connection.call_all(
+            [("HGET", self._keys(k).session, "record") for k in due]
+        )
         return [record for record in found if record is not None]
 
     async def get_value(self, name: str) -> bytes | None:
-        value: bytes | None = await self._link.call("GET", self._value(name))
+        value: bytes | None = await self._connection.call("GET", self._value(name))
         return value
 
     async def swap_value(self, name: str, expected: bytes | None, value: bytes | None) -> bool:
         old, new = b"" if expected is None else b"=" + expected, [] if value is None else [value]
-        return bool(await self._link.run(_SWAP, [self._value(name)], old, *new))
+        return bool(await self._connection.run(_SWAP, [self._value(name)], old, *new))
 
     async def _still_matching(self, sessions: Sequence[Listed], query: Query) -> list[bytes]:
         """The records of `sessions`, but for those that a commit has taken out of the listing."""
-        found = await self._link.call_all(
+        found = await self._connection.call_all(
             [("HMGET", self._keys(each.key).session, "lines", "record") for each in sessions]
         )
         return [
@@ -206,7 +213,7 @@ class RedisBackend(RedisStream):
 
     async def _format(self) -> int:
         try:
-            return int(await self._link.call("GET", self._marker) or 0)
+            return int(await self._connection.call("GET", self._marker) or 0)
         except ValueError:
             raise InvalidStoredStateError(
                 f"The Redis key {self._marker} is not Helix's. Add ?prefix=NAME to the URL."
@@ -219,10 +226,10 @@ class RedisBackend(RedisStream):
         return _Keys._make([*own, self._indexes[number]])
 
     def _bucket(self, number: int) -> str:
-        return f"{self._link.prefix}:{{{number}}}"
+        return f"{self._connection.prefix}:{{{number}}}"
 
     def _value(self, name: str) -> str:
-        return f"{self._link.prefix}:value:{name}"
+        return f"{self._connection.prefix}:value:{name}"
 
 
 def _arguments(write: Put | Delete) -> Iterator[Argument]:

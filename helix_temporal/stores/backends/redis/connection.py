@@ -26,7 +26,7 @@ MAX_CALLS = 32
 _PREFIX = re.compile(r"[A-Za-z0-9_.:-]+")
 
 
-class Link:
+class RedisConnection:
     """Connects on first use. Of the URL's options, `prefix` is ours and the rest are redis-py's."""
 
     def __init__(self, url: str, *, timeout: float) -> None:

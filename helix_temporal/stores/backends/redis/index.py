@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from helix_temporal.stores.backend import Index, Query
-from helix_temporal.stores.backends.redis.connection import Link
+from helix_temporal.stores.backends.redis.connection import RedisConnection
 
 LONGEST_PAGE = 256
 
@@ -36,7 +36,7 @@ def lines(key: str, index: Index) -> str:
 
 
 async def newest_first(
-    link: Link, buckets: Sequence[str], query: Query
+    connection: RedisConnection, buckets: Sequence[str], query: Query
 ) -> AsyncGenerator[list[Listed]]:
     """The sessions that match `query`, merged from all buckets, a stretch at a time."""
     name = "all" if query.status is None else f"is {query.status}"
@@ -44,7 +44,7 @@ async def newest_first(
     before, page = query.before, min(query.limit // len(buckets) + 8, LONGEST_PAGE)
     while True:
         top = f"({name}\n" if before is None else f"({name}\t{before}"
-        pages = await link.call_all(
+        pages = await connection.call_all(
             [("ZREVRANGEBYLEX", each, top, f"[{name}\t", "LIMIT", 0, page) for each in buckets]
         )
         # Below the highest point at which a page was cut off, some lines are still unread.
@@ -59,11 +59,11 @@ async def newest_first(
 
 
 async def longest_due(
-    link: Link, buckets: Sequence[str], app: str, now: int, limit: int
+    connection: RedisConnection, buckets: Sequence[str], app: str, now: int, limit: int
 ) -> list[str]:
     """The keys of an app's sessions that are due."""
     span = f"[{_due(app, 0)}", f"({_due(app, now + 1)}"
-    pages = await link.call_all(
+    pages = await connection.call_all(
         [("ZRANGEBYLEX", each, *span, "LIMIT", 0, limit) for each in buckets]
     )
     merged = sorted(line for found in pages for line in found)

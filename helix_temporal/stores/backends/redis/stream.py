@@ -8,7 +8,7 @@ from redis.asyncio.connection import AbstractConnection
 
 from helix_temporal.core.redaction import describe
 from helix_temporal.stores.backend import DELTA_RETENTION
-from helix_temporal.stores.backends.redis.connection import CONNECT_TIMEOUT, Link
+from helix_temporal.stores.backends.redis.connection import CONNECT_TIMEOUT, RedisConnection
 from helix_temporal.stores.backends.watchers import KEEPALIVE_INTERVAL, Watchers, woken
 
 logger = logging.getLogger("helix.store")
@@ -39,15 +39,15 @@ class RedisStream:
     """Opens even while Redis is away, and no commit ever waits for its wake-ups."""
 
     def __init__(self, url: str, *, timeout: float = CONNECT_TIMEOUT) -> None:
-        self._link = Link(url, timeout=timeout)
-        self._channels = f"{self._link.prefix}:wake:"
+        self._connection = RedisConnection(url, timeout=timeout)
+        self._channels = f"{self._connection.prefix}:wake:"
         self._watchers = Watchers()
         self._unsent: set[str] = set()
         self._sender: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
         try:
-            await self._link.call("PING")
+            await self._connection.call("PING")
         except Exception as error:
             logger.warning(
                 "The stream is unavailable, so text won't be live until it is back. "
@@ -64,7 +64,7 @@ class RedisStream:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-        await self._link.close()
+        await self._connection.close()
 
     async def wake(self, topic: str) -> None:
         self._watchers.wake(topic)
@@ -77,23 +77,25 @@ class RedisStream:
 
     async def append_deltas(self, key: str, attempt: int, start: int, items: list[bytes]) -> None:
         keys = [self._deltas(key, attempt), self._deltas(key, "attempts")]
-        await self._link.run(_APPEND, keys, DELTA_RETENTION, attempt, start, *items)
+        await self._connection.run(_APPEND, keys, DELTA_RETENTION, attempt, start, *items)
 
     async def read_deltas(self, key: str, attempt: int, start: int) -> list[bytes]:
-        return list(await self._link.run(_READ, [self._deltas(key, attempt)], start))
+        return list(await self._connection.run(_READ, [self._deltas(key, attempt)], start))
 
     async def drop_deltas(self, key: str) -> None:
         index = self._deltas(key, "attempts")
-        attempts = await self._link.call("SMEMBERS", index)
-        await self._link.call("UNLINK", index, *(self._deltas(key, int(n)) for n in attempts))
+        attempts = await self._connection.call("SMEMBERS", index)
+        await self._connection.call("UNLINK", index, *(self._deltas(key, int(n)) for n in attempts))
 
     def _deltas(self, key: str, part: int | str) -> str:
-        return f"{self._link.prefix}:deltas:{{{key}}}:{part}"
+        return f"{self._connection.prefix}:deltas:{{{key}}}:{part}"
 
     async def _send(self) -> None:
         while topics := self._unsent:
             self._unsent = set()
-            sent = (self._link.call("PUBLISH", self._channels + topic, "") for topic in topics)
+            sent = (
+                self._connection.call("PUBLISH", self._channels + topic, "") for topic in topics
+            )
             for outcome in await asyncio.gather(*sent, return_exceptions=True):
                 if isinstance(outcome, Exception):
                     logger.debug("A wake-up was lost: %s", describe(outcome))
@@ -102,7 +104,7 @@ class RedisStream:
         self._listener = asyncio.create_task(self._watchers.keep_listening(self._subscription))
 
     async def _subscription(self) -> None:
-        async with self._link.subscriber() as connection, asyncio.TaskGroup() as both:
+        async with self._connection.subscriber() as connection, asyncio.TaskGroup() as both:
             both.create_task(self._subscribe(connection))
             both.create_task(self._receive(connection))
 

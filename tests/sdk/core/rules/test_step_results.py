@@ -10,8 +10,8 @@ from helix_temporal.core.messages import CallError, Message, Output, ToolCallPar
 from helix_temporal.core.rules import answers, inbox, model_reply, run_end, tool_calls, waits
 from helix_temporal.core.rules.answers import Submission
 from helix_temporal.core.rules.append_messages import check_conversation
-from helix_temporal.core.rules.model_reply import Admission, Terms
-from helix_temporal.core.rules.step_advance import settle
+from helix_temporal.core.rules.model_reply import CallPlan, FinishOptions
+from helix_temporal.core.rules.step_advance import advance_step
 from helix_temporal.core.session.head import Wait
 from tests.support.offline import ROUTE, Offline
 
@@ -19,12 +19,12 @@ WAITS = {"client": "client", "approval": "approval", "approved_submit": "approva
 NAMES = ["plain", "unknown", "submit", "__finish__", *WAITS]
 
 
-def judge(call):
+def validate(call):
     if call.name == "unknown" or call.text == "bad":
         return call.error(CallError.INVALID_ARGUMENTS, "no")
     if call.name == "__finish__":
-        return Admission(output=Output.holding({}))
-    return Admission(wait=Wait(kind=WAITS[call.name], timeout=1) if call.name in WAITS else None)
+        return CallPlan(output=Output.holding({}))
+    return CallPlan(wait=Wait(kind=WAITS[call.name], timeout=1) if call.name in WAITS else None)
 
 
 def say(world, key):
@@ -44,7 +44,7 @@ def advance(world, draw, ran):
                 if result := draw(st.sampled_from([*outcomes, None])):
                     world.apply(tool_calls.finish_call, fence, nonce, result, None)
         case "work":
-            world.apply(settle)
+            world.apply(advance_step)
         case "answer":
             call = draw(st.sampled_from(head.waiting))
             if draw(st.booleans()):
@@ -68,7 +68,7 @@ def test_any_step_leaves_every_call_with_exactly_one_result(made, flags, data):
     has_output, siblings_first, is_forced = flags
     made = [("unknown" if n == "__finish__" and not has_output else n, text) for n, text in made]
     parts = [ToolCallPart(call_id=f"c{i}", name=n, text=text) for i, (n, text) in enumerate(made)]
-    terms = Terms(has_output, {"submit", "approved_submit"}, siblings_first)
+    options = FinishOptions(has_output, {"submit", "approved_submit"}, siblings_first)
     world, ran = Offline(), []
     say(world, "first")
 
@@ -76,7 +76,7 @@ def test_any_step_leaves_every_call_with_exactly_one_result(made, flags, data):
     for step, reply in enumerate([*prose, Message(role="assistant", parts=tuple(parts))]):
         fence = world.session.fence
         attempt = world.apply(model_reply.begin_attempt, fence, step, None)
-        world.apply(model_reply.accept_reply, fence, attempt, reply, Usage(), judge, terms)
+        world.apply(model_reply.accept_reply, fence, attempt, reply, Usage(), validate, options)
     while world.session.head.step:
         advance(world, data.draw, ran)
 

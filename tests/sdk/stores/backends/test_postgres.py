@@ -37,7 +37,7 @@ async def test_wake_ups_come_back_after_the_listener_is_cut_off(postgres_url, ad
         return pid
 
     async with SessionStore(backend_for(f"{postgres_url}&application_name={name}")) as store:
-        with store.ledger.stream.watch(name) as event:
+        with store.transactor.stream.watch(name) as event:
             first = await soon(listener())
             event.clear()
             await admin.execute("SELECT pg_terminate_backend($1)", first)
@@ -52,7 +52,7 @@ async def test_wake_ups_come_back_after_the_listener_is_cut_off(postgres_url, ad
 async def test_a_record_is_found_by_the_index_however_the_statement_was_planned(
     postgres_url, opened, admin
 ):
-    backend = (await opened(postgres_url)).ledger.backend
+    backend = (await opened(postgres_url)).transactor.backend
     await backend.commit([put("t:a", records=[("blob", str(n), b"x") for n in range(2000)])])
 
     await admin.execute("SET plan_cache_mode = force_generic_plan")
@@ -67,7 +67,7 @@ async def test_a_write_too_large_for_one_statement_lands_whole_or_not_at_all(
     postgres_url, opened, monkeypatch
 ):
     monkeypatch.setattr("helix_temporal.stores.backends.postgres.backend.STATEMENT_BYTES", 10)
-    backend = (await opened(postgres_url)).ledger.backend
+    backend = (await opened(postgres_url)).transactor.backend
     rows = [b"x" * size for size in (4, 4, 4, 30, 0, 4)]
     entries = [("rows", n, row) for n, row in enumerate(rows)]
     large = put("t:a", entries=entries, records=[("blob", "b", b"y" * 9), ("blob", "c", None)])
@@ -84,7 +84,7 @@ async def test_a_write_too_large_for_one_statement_lands_whole_or_not_at_all(
 async def test_a_process_that_goes_silent_in_a_commit_does_not_keep_its_sessions_locked(
     postgres_url, opened, admin, monkeypatch
 ):
-    backend = (await opened(postgres_url)).ledger.backend
+    backend = (await opened(postgres_url)).transactor.backend
     await backend.commit([put("t:a"), put("t:b")])
     monkeypatch.setattr("helix_temporal.stores.backends.postgres.pool.IDLE_TIMEOUT", 1)
     waiters = "SELECT FROM pg_locks WHERE pg_backend_pid() = any(pg_blocking_pids(pid))"
@@ -97,7 +97,7 @@ async def test_a_process_that_goes_silent_in_a_commit_does_not_keep_its_sessions
         async with admin.transaction():
             await admin.execute("SELECT FROM helix_sessions WHERE key = 't:b' FOR UPDATE")
             both = [put("t:a", "1", "lost"), put("t:b", "1", "lost")]
-            commit = asyncio.create_task(far.ledger.backend.commit(both))
+            commit = asyncio.create_task(far.transactor.backend.commit(both))
             await soon(until_it_waits())
             relay.is_silent = True
 
@@ -111,7 +111,7 @@ async def test_a_call_to_a_silent_server_can_be_cancelled(postgres_url, monkeypa
     monkeypatch.setattr("helix_temporal.stores.backends.postgres.pool.COMMAND_TIMEOUT", 3600)
     async with Relay(postgres_url).running() as relay, SessionStore(backend_for(relay.url)) as far:
         relay.is_silent = True
-        load = asyncio.create_task(far.ledger.backend.load("t:a"))
+        load = asyncio.create_task(far.transactor.backend.load("t:a"))
         await asyncio.sleep(0)
 
         load.cancel()
@@ -119,11 +119,11 @@ async def test_a_call_to_a_silent_server_can_be_cancelled(postgres_url, monkeypa
 
         assert load.cancelled()
         relay.is_silent = False
-        assert await far.ledger.backend.load("t:a") is None
+        assert await far.transactor.backend.load("t:a") is None
 
 
 async def test_a_connection_to_a_server_that_has_become_read_only_is_replaced(postgres_url, opened):
-    backend = (await opened(postgres_url)).ledger.backend
+    backend = (await opened(postgres_url)).transactor.backend
     await backend._pool.fetch("SET default_transaction_read_only = on")
 
     with pytest.raises(asyncpg.ReadOnlySQLTransactionError):
@@ -136,7 +136,7 @@ async def test_old_deltas_are_swept_by_a_writer_of_new_ones(postgres_url, admin)
     async with SessionStore(backend_for(postgres_url)) as store:
         await admin.execute("INSERT INTO helix_deltas VALUES ('old', 1, 0, '2000-01-01', 'x')")
 
-        await store.ledger.stream.append_deltas("new", 1, 0, [b"x"])
+        await store.transactor.stream.append_deltas("new", 1, 0, [b"x"])
 
         assert [row["key"] for row in await admin.fetch("SELECT key FROM helix_deltas")] == ["new"]
 

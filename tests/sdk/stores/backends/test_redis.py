@@ -32,14 +32,14 @@ def server(tmp_path):
 
 @pytest.fixture
 async def backend(server, opened):
-    return (await opened(server.url)).ledger.backend
+    return (await opened(server.url)).transactor.backend
 
 
 async def test_a_commit_whose_reply_is_lost_raises_and_is_not_taken_for_a_lost_race(
     redis_url, opened
 ):
     async with Relay(redis_url).running() as relay:
-        backend = (await opened(f"{relay.url}&retry_on_timeout=true")).ledger.backend
+        backend = (await opened(f"{relay.url}&retry_on_timeout=true")).transactor.backend
         await backend.commit([put("t:a")])
         relay.lose_reply_to = b"t:a@2"
 
@@ -60,7 +60,7 @@ async def test_a_server_that_was_restarted_serves_the_very_next_call(server, bac
 
 async def test_after_a_failover_commits_find_the_new_primary(server, tmp_path, opened):
     async with Relay(server.url).running() as address:
-        backend = (await opened(address.url)).ledger.backend
+        backend = (await opened(address.url)).transactor.backend
         await backend.commit([put("t:a")])
 
         with closed_port() as nowhere:
@@ -109,7 +109,7 @@ async def test_prefixes_keep_stores_apart_and_suit_an_access_rule(server, opened
     other = await opened(server.url)
 
     await shop.create_session("s", "agent", messages=said("hi"))
-    with shop.ledger.stream.watch("topic") as subscribed:
+    with shop.transactor.stream.watch("topic") as subscribed:
         await soon(subscribed.wait())
 
     assert [session.id for session in await shop.list_sessions()] == ["s"]
@@ -150,7 +150,7 @@ async def test_a_wake_that_is_sent_just_before_closing_arrives(server, backend):
         event.clear()
 
         async with SessionStore(backend_for("memory"), stream=stream_for(server.url)) as leaving:
-            await leaving.ledger.wake("topic")
+            await leaving.transactor.wake("topic")
 
         assert await soon(event.wait())
 

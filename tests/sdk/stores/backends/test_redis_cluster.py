@@ -8,7 +8,7 @@ import pytest
 from helix_temporal import Agent
 from helix_temporal.stores import backend_for
 from helix_temporal.stores.backends import watchers
-from helix_temporal.stores.retry import persistently
+from helix_temporal.stores.retry import retry_while_unavailable
 from helix_temporal.testing import BackendContract, ScriptedModel, call
 from helix_temporal.testing.contract.arranging import said, soon
 from helix_workers import local
@@ -64,7 +64,7 @@ async def test_calls_and_wake_ups_come_back_after_every_node_is_killed(
     def is_subscribed():
         return any(node.call("PUBSUB", "CHANNELS", f"{prefix}:*") for node in nodes)
 
-    with store.ledger.stream.watch("topic") as event:
+    with store.transactor.stream.watch("topic") as event:
         await eventually(is_subscribed)
         for node in nodes:
             node.kill()
@@ -72,12 +72,14 @@ async def test_calls_and_wake_ups_come_back_after_every_node_is_killed(
             await asyncio.to_thread(node.start)
         await asyncio.to_thread(wait_until, lambda: is_whole(nodes))
 
-        assert await soon(persistently(lambda: other.get_messages("s"))) == said("before")
+        assert await soon(retry_while_unavailable(lambda: other.get_messages("s"))) == said(
+            "before"
+        )
         await eventually(is_subscribed)
         monkeypatch.setattr(watchers, "RETRY_INTERVAL", 3600)
         for _ in range(3):
             event.clear()
-            await other.ledger.wake("topic")
+            await other.transactor.wake("topic")
             assert await soon(event.wait())
 
 

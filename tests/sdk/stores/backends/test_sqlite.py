@@ -64,10 +64,10 @@ async def test_a_sound_value_that_was_saved_as_text_can_still_be_changed(store, 
 async def test_old_deltas_are_swept_by_a_writer_of_new_ones(store, path):
     edit(path, "INSERT INTO helix_deltas VALUES ('old', 1, 0, 0, x'00')")
 
-    await store.ledger.stream.append_deltas("new", 1, 0, [b"x"])
+    await store.transactor.stream.append_deltas("new", 1, 0, [b"x"])
 
-    assert await store.ledger.stream.read_deltas("old", 1, 0) == []
-    assert await store.ledger.stream.read_deltas("new", 1, 0) == [b"x"]
+    assert await store.transactor.stream.read_deltas("old", 1, 0) == []
+    assert await store.transactor.stream.read_deltas("new", 1, 0) == [b"x"]
 
 
 async def test_a_file_from_a_later_release_is_refused(store, path):

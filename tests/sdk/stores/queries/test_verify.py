@@ -8,7 +8,7 @@ from helix_temporal.core.messages import Message, ToolResultPart
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session.events import RunStarted, StatePatch, ToolStart
 from helix_temporal.core.session.head import SessionStatus
-from helix_temporal.core.session.records import ChildRecord, Log, Row, RunStatus, Side
+from helix_temporal.core.session.records import ChildRecord, Log, RecordKind, Row, RunStatus
 from helix_temporal.testing import ScriptedModel, call
 from tests.support.looking import turn
 
@@ -42,21 +42,21 @@ async def store(helix_serve):
     return helix.store
 
 
-def overwrite(commit, log, position, entry):
-    commit.entries.append((log, position, entry))
-    commit.update()
+def overwrite(tx, log, position, entry):
+    tx.entries.append((log, position, entry))
+    tx.update()
 
 
-def lose_blob(commit, digest):
-    commit.records[Side.BLOB, digest] = None
+def lose_blob(tx, digest):
+    tx.records[RecordKind.BLOB, digest] = None
 
 
-def revive_run(commit):
-    commit.records[Side.RUN, "run_0"] = replace(commit.run, id="run_0", status=RunStatus.RUNNING)
+def revive_run(tx):
+    tx.records[RecordKind.RUN, "run_0"] = replace(tx.run, id="run_0", status=RunStatus.RUNNING)
 
 
-def orphan_child(commit):
-    [child] = commit.relatives(commit.all_records(Side.CHILD, ChildRecord))
+def orphan_child(tx):
+    [child] = tx.relatives(tx.all_records(RecordKind.CHILD, ChildRecord))
     child.update(parent=None)
 
 
@@ -96,7 +96,7 @@ DAMAGE = {
 async def test_damage_is_found(store, damage):
     check, rule = DAMAGE[damage]
 
-    await store.ledger.commit("s", rule)
+    await store.transactor.commit("s", rule)
 
     assert check in {violation.check for violation in await store.verify_session("s")}
 
@@ -110,10 +110,10 @@ async def test_the_loss_of_a_staged_result_s_file_is_found(helix_serve):
     helix = await helix_serve(Agent("a", model=model, tools=tools))
     await turn(helix, "a")
 
-    def lose_picture(commit):
-        lose_blob(commit, commit.head.calls[0].result.attachments[0].ref.digest)
+    def lose_picture(tx):
+        lose_blob(tx, tx.head.calls[0].result.attachments[0].ref.digest)
 
-    await helix.store.ledger.commit("s", lose_picture)
+    await helix.store.transactor.commit("s", lose_picture)
 
     assert [violation.check for violation in await helix.store.verify_session("s")] == ["blobs"]
 
@@ -121,6 +121,6 @@ async def test_the_loss_of_a_staged_result_s_file_is_found(helix_serve):
 async def test_damage_to_a_child_is_found_from_its_root(store):
     [listed] = await store.list_children("s")
 
-    await store.ledger.commit(listed.id, lambda commit: commit.append(STRAY))
+    await store.transactor.commit(listed.id, lambda tx: tx.append(STRAY))
 
     assert {violation.session_id for violation in await store.verify_session("s")} == {listed.id}

@@ -70,7 +70,7 @@ async def test_the_chat_goes_on_when_its_question_times_out_or_is_answered_elsew
     async with project.start("chat", "app.py", "--session", "s") as chat:
         chat.type("go\n")
         await chat.prints('"order": "a"', on="err")
-        await elsewhere.store.ledger.commit("s", lambda commit: waits.expire(commit, [1]))
+        await elsewhere.store.transactor.commit("s", lambda tx: waits.expire(tx, [1]))
         await chat.prints('"order": "b"', on="err")
         await session.approve((await session.info()).pending[0].call_id)
         await chat.prints("go | timeout | refunded b\n")
@@ -93,7 +93,7 @@ async def test_a_childs_call_is_asked_about_and_its_words_are_not_the_answer(pro
         chat.type("go\n")
         await chat.prints("Approve it?", on="err")
         [waiting] = (await session.info()).pending
-        await elsewhere.store.ledger.commit(waiting.session_id, lambda c: waits.expire(c, [1]))
+        await elsewhere.store.transactor.commit(waiting.session_id, lambda c: waits.expire(c, [1]))
         await chat.prints("Done.")
         chat.type("/exit\n")
         await chat.ends()

@@ -27,7 +27,7 @@ async def whole(session_id, part):
     return restore_part(part, BLOBS)
 
 
-STORE = SimpleNamespace(ledger=SimpleNamespace(whole=whole))
+STORE = SimpleNamespace(transactor=SimpleNamespace(whole=whole))
 
 
 def delta(text):

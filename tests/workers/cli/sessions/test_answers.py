@@ -72,7 +72,7 @@ def test_an_approval_and_a_denial_say_what_is_left_and_whether_a_worker_is_there
     status, out, err = sessions("approve", "s", "b", "--json")
 
     assert first == (0, "The answer is accepted. Still waiting: b\n", "")
-    session = on_store(lambda store: store.ledger.load("s"))
+    session = on_store(lambda store: store.transactor.load("s"))
     assert (status, json.loads(out)) == (
         0,
         {"session_id": "s", "call_id": "b", "status": "accepted", "run_id": session.run.id}
@@ -130,7 +130,7 @@ def test_verify_says_which_sessions_break_an_invariant(sessions, on_store):
     async def arrange(store):
         await pausing.pause(store, "a")
         await store.create_session("bad", "agent")
-        await store.ledger.commit("bad", lambda commit: commit.update_head(rows=((0, 1),)))
+        await store.transactor.commit("bad", lambda tx: tx.update_head(rows=((0, 1),)))
 
     on_store(arrange)
 

@@ -189,7 +189,7 @@ def test_retry_and_resume_follow_a_run_that_a_worker_serves(sessions, data, serv
 def test_prune_spares_what_is_recent_or_waiting_or_another_apps(sessions, data, on_store):
     async def arrange(store):
         await store.create_session("recent", "agent")
-        pausing.set_clock(store, store.ledger.clock(), days=-31)
+        pausing.set_clock(store, store.transactor.clock(), days=-31)
         await store.create_session("old", "agent")
         await store.create_session("theirs", "agent", app="shop")
         await pausing.pause(store, "a")

@@ -22,7 +22,7 @@ from helix_temporal.stores import SessionStore, backend_for, stream_for
 from helix_temporal.stores.backends.health_checks import Examinable, Examination, Finding
 from helix_temporal.stores.deployments import Deployments
 from helix_temporal.stores.migrations import refuse_newer
-from helix_temporal.stores.reader import guarded
+from helix_temporal.stores.reader import map_backend_errors
 from helix_workers.cli.exit_codes import FAILED, OK
 from helix_workers.cli.options import FROM_ENVIRONMENT, Connection
 from helix_workers.cli.output.terminal import one_line, standard_terminal
@@ -79,7 +79,7 @@ async def _store(settings: Settings) -> AsyncIterator[Finding]:
             yield Finding("store", "warning", f"{url}, which is lost when its process ends.")
             return
         try:
-            examination = await guarded(backend.examine())
+            examination = await map_backend_errors(backend.examine())
         except HelixError as error:
             yield _failure("store", error, f"{redact(url)}: ")
             return
@@ -103,7 +103,7 @@ async def _stream(settings: Settings) -> AsyncIterator[Finding]:
         stream = stream_for(url)
         await stream.open()
         try:
-            await guarded(stream.read_deltas("doctor", 0, 0))
+            await map_backend_errors(stream.read_deltas("doctor", 0, 0))
             yield Finding("stream", "ok", redact(url))
         except HelixError as error:
             yield _failure("stream", error, f"{redact(url)}: ")

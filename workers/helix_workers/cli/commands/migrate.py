@@ -5,7 +5,7 @@ from helix_temporal.core.errors import StoreUnavailableError
 from helix_temporal.core.redaction import redact
 from helix_temporal.stores import SessionStore, backend_for
 from helix_temporal.stores.backends.health_checks import Examinable
-from helix_temporal.stores.reader import guarded
+from helix_temporal.stores.reader import map_backend_errors
 from helix_workers.cli.options import FROM_ENVIRONMENT, Connection
 from helix_workers.cli.output.terminal import standard_terminal
 from helix_workers.cli.signals import until_signalled
@@ -20,7 +20,7 @@ def migrate(*, connection: Connection = FROM_ENVIRONMENT) -> None:
             if not isinstance(backend, Examinable):
                 return f"The store {url} has nothing to migrate."
             try:
-                before = await guarded(backend.examine())
+                before = await map_backend_errors(backend.examine())
                 async with SessionStore(backend):
                     pass
             except StoreUnavailableError as error:

@@ -11,7 +11,7 @@ from typing import Annotated
 from cyclopts import Group, Parameter
 from cyclopts.validators import Number
 
-from helix_activities import Host, Timing
+from helix_activities import Timing, WorkerContext
 from helix_temporal import Agent, Helix, Tool, connect
 from helix_temporal.client.services import settings_of
 from helix_workers import Worker
@@ -134,7 +134,7 @@ def serve(
 def _hook(source: str, agents: list[Agent]) -> Authenticate | None:
     """APP's `authenticate`, unless that is a tool: its result would pass for an owner."""
     found = getattr(load_module(source), "authenticate", None)
-    family = Host(agents, Timing()).agents.values()
+    family = WorkerContext(agents, Timing()).agents.values()
     tools = [tool.function for agent in family for tool in agent.toolbox.values()]
     return found if callable(found) and not isinstance(found, Tool) and found not in tools else None
 

@@ -93,7 +93,7 @@ class Conversation:
         """Follow the session's run to its end, if one is executing."""
         if self._session_id is None:
             return
-        session = await self.store.ledger.find(self.session.id)
+        session = await self.store.transactor.find(self.session.id)
         if session is None:
             return
         if (session.app, session.agent) != (self._helix.app, self._agent.name):
@@ -234,7 +234,7 @@ async def converse(
     else:
         show_warnings(terminal)
     async with local([agent], **loops, **connection.options) as helix:
-        if workspace and session_id is not None and await helix.store.ledger.find(session_id):
+        if workspace and session_id is not None and await helix.store.transactor.find(session_id):
             terminal.warn("The session exists and keeps its own files, so --workspace is not read.")
         conversation = Conversation(helix, agent, session_id, connection, terminal, workspace)
         try:

@@ -86,7 +86,7 @@ class Question:
     async def _how_it_closed(self) -> str | None:
         session_id, call_id = self._call.session_id, self._call.call_id
         with suppress(StoreUnavailableError):
-            call = (await self._store.ledger.load(session_id)).head.call(call_id)
+            call = (await self._store.transactor.load(session_id)).head.call(call_id)
             if not (call and call.is_waiting):
                 closed = call or await self._store.get_marker(session_id, call_id)
                 return "timed out" if closed and closed.timed_out else "was settled elsewhere"

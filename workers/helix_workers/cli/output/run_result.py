@@ -22,10 +22,12 @@ class Outcome:
     @classmethod
     async def of(cls, store: SessionStore, run: Run) -> Self:
         """The run as it stands."""
-        ledger, session_id = store.ledger, run.session_id
-        record = await store.run_record(await ledger.load(session_id), run.id)
-        output = (await ledger.whole(session_id, record.output)).value if record.output else None
-        return cls(session_id, record, output, await pending_calls(ledger, record.pending))
+        transactor, session_id = store.transactor, run.session_id
+        record = await store.run_record(await transactor.load(session_id), run.id)
+        output = (
+            (await transactor.whole(session_id, record.output)).value if record.output else None
+        )
+        return cls(session_id, record, output, await pending_calls(transactor, record.pending))
 
     @property
     def status(self) -> RunStatus:

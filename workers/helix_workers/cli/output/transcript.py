@@ -94,14 +94,16 @@ class Transcript:
 
     async def _show_output(self, event: RunCompleted) -> None:
         """A plain agent's output is its last reply, which has been shown."""
-        output = await self._store.ledger.whole(event.session_id, event.output)
+        output = await self._store.transactor.whole(event.session_id, event.output)
         if output.is_json or output.text != self._last_answer:
             self._answers.write(as_json(output.value) if output.is_json else output.text)
             self._answers.end_line()
 
     async def _whole_text(self, event: MessageAdded) -> str:
         prose = [part for part in event.message.parts if isinstance(part, TextPart)]
-        return "".join([(await self._store.ledger.whole(event.session_id, p)).text for p in prose])
+        return "".join(
+            [(await self._store.transactor.whole(event.session_id, p)).text for p in prose]
+        )
 
     def _finish_reply(self, text: str) -> None:
         """Deltas aren't durable, so some or all of the reply may not have been shown."""

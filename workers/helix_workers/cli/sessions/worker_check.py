@@ -9,13 +9,13 @@ from helix_workers.cli.output.terminal import standard_terminal, visible
 
 async def has_worker(store: SessionStore, run: Run) -> bool:
     """A run that has already ended had one."""
-    record = await store.run_record(await store.ledger.load(run.session_id), run.id)
+    record = await store.run_record(await store.transactor.load(run.session_id), run.id)
     return bool(record.ended_at) or await store.deployments.is_served(record.route.task_queue)
 
 
 async def how_to_serve(store: SessionStore, run: Run, connection: Connection) -> str:
     """The commands that would carry `run` on. A chat doesn't take a named version's runs."""
-    session = await store.ledger.load(run.session_id)
+    session = await store.transactor.load(run.session_id)
     route = (await store.run_record(session, run.id)).route
     version = (await store.deployments.load(session.app)).find(route.version)
     worker = ["helix", "worker", "APP", *connection.flags]

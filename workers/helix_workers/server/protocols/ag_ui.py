@@ -18,7 +18,7 @@ from sse_starlette import EventSourceResponse
 
 from helix_temporal import Attachment
 from helix_temporal.core.errors import InvalidInputError
-from helix_workers.server.auth import Access, Asking, Record, unescape
+from helix_workers.server.auth import Access, AccessDep, Record, unescape
 from helix_workers.server.protocols import requests, turn_stream
 from helix_workers.server.protocols.ag_ui_writer import AgUiWriter, history
 from helix_workers.server.protocols.requests import Answer, Intent, Said
@@ -38,7 +38,7 @@ class Thread(BaseModel):
 
 @router.post("/{agent}", response_class=EventSourceResponse, responses=EVENT_STREAM)
 async def run_ag_ui(
-    agent: str, body: RunAgentInput, access: Asking, request: Request
+    agent: str, body: RunAgentInput, access: AccessDep, request: Request
 ) -> EventSourceResponse:
     """Send a message or answers. A request with nothing new joins the thread where it is."""
     said = await _said(access, body)
@@ -52,7 +52,7 @@ async def run_ag_ui(
 
 
 @router.get("/{agent}/{session_id}/messages", response_model=Thread)
-async def load_ag_ui(agent: str, record: Record, access: Asking, request: Request) -> Json:
+async def load_ag_ui(agent: str, record: Record, access: AccessDep, request: Request) -> Json:
     """The history as AG-UI messages, and the state."""
     transcript = await requests.read(access, unescape(agent), record)
     messages = history(transcript, Links.of(request, record.id))

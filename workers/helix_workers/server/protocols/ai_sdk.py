@@ -11,7 +11,7 @@ from sse_starlette import EventSourceResponse
 
 from helix_temporal import Attachment, Helix
 from helix_temporal.core.errors import InvalidInputError
-from helix_workers.server.auth import Access, Asking, Record, unescape
+from helix_workers.server.auth import Access, AccessDep, Record, unescape
 from helix_workers.server.protocols import requests, turn_stream
 from helix_workers.server.protocols.ai_sdk_writer import AiSdkWriter, history, reply_id
 from helix_workers.server.protocols.requests import Answer, Intent, Said
@@ -72,7 +72,9 @@ class Chat(BaseModel):
 
 
 @router.post("/{agent}", response_class=EventSourceResponse, responses=EVENT_STREAM)
-async def run_ai_sdk(agent: str, body: ChatRequest, access: Asking, request: Request) -> Response:
+async def run_ai_sdk(
+    agent: str, body: ChatRequest, access: AccessDep, request: Request
+) -> Response:
     """Send, edit or regenerate a message, or answer calls."""
     last = body.messages[-1] if body.messages else None
     if last is None or last.role == "system":
@@ -95,7 +97,9 @@ async def run_ai_sdk(agent: str, body: ChatRequest, access: Asking, request: Req
     response_class=EventSourceResponse,
     responses=EVENT_STREAM | {204: {"description": "The chat has not begun."}},
 )
-async def resume_ai_sdk(agent: str, session_id: str, access: Asking, request: Request) -> Response:
+async def resume_ai_sdk(
+    agent: str, session_id: str, access: AccessDep, request: Request
+) -> Response:
     """The latest reply from its start, also if it ended while the client was away."""
     if not (record := await access.find(unescape(session_id))):
         return Response(status_code=204)
@@ -104,7 +108,7 @@ async def resume_ai_sdk(agent: str, session_id: str, access: Asking, request: Re
 
 
 @router.get("/{agent}/{session_id}/messages", response_model=Chat)
-async def load_ai_sdk(agent: str, record: Record, access: Asking, request: Request) -> Json:
+async def load_ai_sdk(agent: str, record: Record, access: AccessDep, request: Request) -> Json:
     """The history as UI messages, and the state."""
     transcript = await requests.read(access, unescape(agent), record)
     messages = history(transcript, Links.of(request, record.id))

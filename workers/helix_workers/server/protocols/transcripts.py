@@ -44,7 +44,7 @@ async def lines_of(helix: Helix, session_id: str, first: int, rows: list[Message
             shown[index] = replace(row, parts=parts)
     every = (part for row in shown.values() for part in row.parts)
     wanted = [part.ref.digest for part in every if part.ref and _is_shown_whole(part)]
-    blobs = await helix.store.ledger.blobs(session_id, wanted)
+    blobs = await helix.store.transactor.blobs(session_id, wanted)
 
     def whole(part: Part) -> Part:
         return blob_refs.restore_part(part, blobs) if _is_shown_whole(part) else part

@@ -176,14 +176,14 @@ class _Teller:
 
     async def _ending(self, run_id: str | None) -> Ending:
         store = self._helix.store
-        record = await store.ledger.reload(self._record)
+        record = await store.transactor.reload(self._record)
         if run_id is None and (waiting := list(record.head.pending(record.id))):
-            return Ending("paused", pending=await pending_calls(store.ledger, waiting))
+            return Ending("paused", pending=await pending_calls(store.transactor, waiting))
         run_id = run_id or ids.last_live_run_id(record)
         run = await store.run_record(record, run_id) if run_id else None
         if run is None or run.status is RunStatus.COMPLETED:
             output = run.output if run else None
-            return Ending("completed", output and await store.ledger.whole(record.id, output))
+            return Ending("completed", output and await store.transactor.whole(record.id, output))
         if run.status is RunStatus.FAILED:
             return Ending("failed", error=run.error)
         return Ending("stopped")

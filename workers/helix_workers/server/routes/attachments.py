@@ -13,9 +13,9 @@ from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
 from helix_temporal.core.messages import AttachmentPart
 from helix_temporal.core.serialization import to_bytes
 from helix_temporal.core.session import blob_refs, media_types
-from helix_temporal.core.session.records import Side
+from helix_temporal.core.session.records import RecordKind
 from helix_temporal.stores.keys import escape
-from helix_workers.server.auth import Access, Asking, Record
+from helix_workers.server.auth import Access, AccessDep, Record
 
 router = APIRouter(tags=["reading"])
 
@@ -23,7 +23,7 @@ _LINK = re.compile(r"/api/sessions/[^/]+/attachments/([0-9a-f]{64})$")
 
 
 @router.get("/sessions/{session_id}/attachments/{digest}", response_class=Response)
-async def get_attachment(record: Record, access: Asking, digest: str) -> Response:
+async def get_attachment(record: Record, access: AccessDep, digest: str) -> Response:
     """The bytes behind an attachment's `ref`. All but a raster image is a download."""
     _, data = await _stored(access, record.id, digest)
     # The stated type is not believed: a browser must never run what a user or a tool sent.
@@ -92,7 +92,7 @@ async def from_url(
 
 
 async def _stored(access: Access, session_id: str, digest: str) -> tuple[str, bytes]:
-    found = await access.helix.store.ledger.raw_records(session_id, Side.BLOB, [digest])
+    found = await access.helix.store.transactor.raw_records(session_id, RecordKind.BLOB, [digest])
     try:
         return blob_refs.attachment_in(found[digest])
     except (KeyError, ValueError):

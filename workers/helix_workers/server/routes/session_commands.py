@@ -6,7 +6,7 @@ from helix_temporal import Answered as Outcome
 from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.stores.queries.views import SessionInfo
 from helix_workers.server import schemas
-from helix_workers.server.auth import Asking, Owned, Record
+from helix_workers.server.auth import AccessDep, Record, SessionDep
 from helix_workers.server.responses import Json
 from helix_workers.server.schemas import Answered, Changed, Started, Undo
 
@@ -14,7 +14,7 @@ router = APIRouter(prefix="/sessions", tags=["acting"])
 
 
 @router.post("", response_model=Started, status_code=202)
-async def execute(body: schemas.Execute, access: Asking) -> Json:
+async def execute(body: schemas.Execute, access: AccessDep) -> Json:
     """Start a turn, in a new session unless `session_id` names one of yours."""
     if body.state is not None and access.owner is not None:
         raise HelixError("Only an operator may set the state.", ErrorCode.VALIDATION_FORBIDDEN)
@@ -23,7 +23,7 @@ async def execute(body: schemas.Execute, access: Asking) -> Json:
 
 
 @router.post("/{session_id}/messages", response_model=Started, status_code=202)
-async def send_message(body: schemas.Say, record: Record, access: Asking) -> Json:
+async def send_message(body: schemas.Say, record: Record, access: AccessDep) -> Json:
     """Send a message."""
     run = await access.helix.execute(
         record.agent, **dict(body), session_id=record.id, owner=access.owner
@@ -32,25 +32,25 @@ async def send_message(body: schemas.Say, record: Record, access: Asking) -> Jso
 
 
 @router.delete("/{session_id}", response_model=Changed)
-async def delete_session(session: Owned) -> Json:
+async def delete_session(session: SessionDep) -> Json:
     """Remove the session and its children."""
     return Json(Changed(changed=await session.delete()))
 
 
 @router.delete("/{session_id}/queue/{message_id}", response_model=Changed)
-async def withdraw(session: Owned, message_id: str) -> Json:
+async def withdraw(session: SessionDep, message_id: str) -> Json:
     """Take a message out of the queue."""
     return Json(Changed(changed=await session.withdraw(message_id)))
 
 
 @router.post("/{session_id}/answers", response_model=Answered)
-async def answer(body: schemas.Answer, session: Owned) -> Json:
+async def answer(body: schemas.Answer, session: SessionDep) -> Json:
     """Answer a client tool."""
     return _answered(await session.submit_tool_result(**dict(body)))
 
 
 @router.post("/{session_id}/approvals", response_model=Answered)
-async def decide(body: schemas.Decision, session: Owned) -> Json:
+async def decide(body: schemas.Decision, session: SessionDep) -> Json:
     """Approve a call, or deny it."""
     if body.approved:
         return _answered(await session.approve(body.call_id))
@@ -58,45 +58,47 @@ async def decide(body: schemas.Decision, session: Owned) -> Json:
 
 
 @router.post("/{session_id}/interrupt", response_model=Changed)
-async def interrupt(session: Owned, body: schemas.Stop | None = None) -> Json:
+async def interrupt(session: SessionDep, body: schemas.Stop | None = None) -> Json:
     """Stop the run, and leave the session resumable."""
     target = await session.run(body.run_id) if body and body.run_id else session
     return Json(Changed(changed=await target.interrupt()))
 
 
 @router.post("/{session_id}/cancel", response_model=Changed)
-async def cancel(session: Owned, body: schemas.Stop | None = None) -> Json:
+async def cancel(session: SessionDep, body: schemas.Stop | None = None) -> Json:
     """End the turn, a paused one too."""
     target = await session.run(body.run_id) if body and body.run_id else session
     return Json(Changed(changed=await target.cancel()))
 
 
 @router.post("/{session_id}/resume", response_model=Started, status_code=202)
-async def resume(session: Owned, body: schemas.Resume | None = None) -> Json:
+async def resume(session: SessionDep, body: schemas.Resume | None = None) -> Json:
     """Carry on, from a checkpoint if one is named."""
     return Json(Started.of(await session.resume(**dict(body or {}))), 202)
 
 
 @router.post("/{session_id}/retry", response_model=Started, status_code=202)
-async def retry(session: Owned, body: schemas.Retry | None = None) -> Json:
+async def retry(session: SessionDep, body: schemas.Retry | None = None) -> Json:
     """Try a failed turn again."""
     return Json(Started.of(await session.retry(**dict(body or {}))), 202)
 
 
 @router.post("/{session_id}/edit", response_model=Started, status_code=202)
-async def edit(body: schemas.Edit, session: Owned) -> Json:
+async def edit(body: schemas.Edit, session: SessionDep) -> Json:
     """Go back to just before one of the user's messages, and run another text."""
     return Json(Started.of(await session.edit(**dict(body))), 202)
 
 
 @router.post("/{session_id}/rewind", response_model=Undo)
-async def rewind(body: schemas.Rewind, session: Owned) -> Json:
+async def rewind(body: schemas.Rewind, session: SessionDep) -> Json:
     """Restore a checkpoint, and run nothing."""
     return Json(Undo(undo_checkpoint_id=await session.rewind(**dict(body))))
 
 
 @router.post("/{session_id}/branch", response_model=SessionInfo, status_code=201)
-async def branch(session: Owned, access: Asking, body: schemas.Branch | None = None) -> Json:
+async def branch(
+    session: SessionDep, access: AccessDep, body: schemas.Branch | None = None
+) -> Json:
     """Copy the session."""
     await access.admit(None, body.session_id if body else None)
     return Json(await (await session.branch(**dict(body or {}))).info(), 201)

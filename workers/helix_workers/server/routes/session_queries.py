@@ -8,7 +8,7 @@ from helix_temporal import PendingCall, SessionStatus
 from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.core.messages import Output
 from helix_temporal.core.session import blob_refs
-from helix_temporal.core.session.records import Log, Side
+from helix_temporal.core.session.records import Log, RecordKind
 from helix_temporal.json_values import to_data
 from helix_temporal.stores.queries.event_feed import Cursor
 from helix_temporal.stores.queries.usage import UsageReport
@@ -19,7 +19,7 @@ from helix_temporal.stores.queries.views import (
     pending_calls,
 )
 from helix_temporal.workspaces.changes import FileChange, FileInfo
-from helix_workers.server.auth import Asking, Owned, Record
+from helix_workers.server.auth import AccessDep, Record, SessionDep
 from helix_workers.server.responses import Json
 from helix_workers.server.schemas import About, Mark, Page, Result, Snapshot
 
@@ -30,7 +30,7 @@ Index = Annotated[int, Query(ge=0, le=2**31)]
 
 
 @router.get("/about", response_model=About)
-async def about(access: Asking) -> Json:
+async def about(access: AccessDep) -> Json:
     """The app, and the agents that can be started."""
     helix, ui, is_operator = access.helix, access.site.temporal_ui, access.owner is None
     agents = await access.agents()
@@ -47,7 +47,7 @@ async def about(access: Asking) -> Json:
 
 @router.get("/sessions", response_model=list[SessionSummary])
 async def list_sessions(
-    access: Asking,
+    access: AccessDep,
     agent: str | None = None,
     status: SessionStatus | None = None,
     search: str = "",
@@ -63,23 +63,23 @@ async def list_sessions(
 
 
 @router.get("/pending", response_model=list[PendingCall])
-async def list_pending(access: Asking, limit: Count = 100) -> Json:
+async def list_pending(access: AccessDep, limit: Count = 100) -> Json:
     """What waits for a person, in your newest sessions. Answer each at its `session_id`."""
     store, waiting = access.helix.store, []
     for status in (SessionStatus.PAUSED, SessionStatus.ACTIVE):
         for listed in await store.list_sessions(
             app=access.helix.app, owner=access.owner, status=status, children=True, limit=limit
         ):
-            if record := await store.ledger.find(listed.id):
+            if record := await store.transactor.find(listed.id):
                 own = (
                     each for each in record.head.pending(record.id) if each.session_id == record.id
                 )
-                waiting += await pending_calls(store.ledger, own)
+                waiting += await pending_calls(store.transactor, own)
     return Json(waiting[:limit])
 
 
 @router.get("/sessions/{session_id}", response_model=Snapshot)
-async def get_session(record: Record, access: Asking, limit: Count = 100) -> Json:
+async def get_session(record: Record, access: AccessDep, limit: Count = 100) -> Json:
     """The session with its last messages, and the cursor from which its events carry on."""
     store, offset = access.helix.store, max(record.head.message_count - limit, 0)
     return Json(
@@ -94,7 +94,7 @@ async def get_session(record: Record, access: Asking, limit: Count = 100) -> Jso
 
 @router.get("/sessions/{session_id}/messages", response_model=Page)
 async def list_messages(
-    record: Record, access: Asking, offset: Index = 0, limit: Count = 100, whole: bool = False
+    record: Record, access: AccessDep, offset: Index = 0, limit: Count = 100, whole: bool = False
 ) -> Json:
     """A page of the history. Large parts are previews, unless `whole`."""
     store = access.helix.store
@@ -103,9 +103,9 @@ async def list_messages(
 
 
 @router.get("/sessions/{session_id}/blobs/{digest}", response_model=Output)
-async def get_blob(record: Record, access: Asking, digest: str) -> Json:
+async def get_blob(record: Record, access: AccessDep, digest: str) -> Json:
     """The whole text behind a preview's `ref`."""
-    found = await access.helix.store.ledger.raw_records(record.id, Side.BLOB, [digest])
+    found = await access.helix.store.transactor.raw_records(record.id, RecordKind.BLOB, [digest])
     try:
         text = blob_refs.text_of(found[digest])
     except (KeyError, ValueError):
@@ -115,19 +115,19 @@ async def get_blob(record: Record, access: Asking, digest: str) -> Json:
 
 
 @router.get("/sessions/{session_id}/runs", response_model=list[RunInfo])
-async def list_runs(session: Owned) -> Json:
+async def list_runs(session: SessionDep) -> Json:
     """Every run, oldest first."""
     return Json(await session.runs())
 
 
 @router.get("/sessions/{session_id}/usage", response_model=UsageReport)
-async def get_usage(session: Owned, last: Annotated[int, Query(ge=0, le=1000)] = 100) -> Json:
+async def get_usage(session: SessionDep, last: Annotated[int, Query(ge=0, le=1000)] = 100) -> Json:
     """Tokens and cost: in all, and of the `last` runs and children."""
     return Json(await session.usage(last=last))
 
 
 @router.get("/sessions/{session_id}/runs/{run_id}/result", response_model=Result)
-async def get_result(session: Owned, access: Asking, run_id: str) -> Json:
+async def get_result(session: SessionDep, access: AccessDep, run_id: str) -> Json:
     """Wait for a run to end."""
     result = await (await session.run(run_id)).result()
     output = to_data("The output", result.output, access.helix.store.limits)
@@ -135,7 +135,7 @@ async def get_result(session: Owned, access: Asking, run_id: str) -> Json:
 
 
 @router.get("/sessions/{session_id}/checkpoints", response_model=list[Mark])
-async def list_checkpoints(session: Owned, rolled_back: bool = False) -> Json:
+async def list_checkpoints(session: SessionDep, rolled_back: bool = False) -> Json:
     """The checkpoints of the live history, oldest first. With `rolled_back`, the others too."""
     live = await session.checkpoints()
     wanted = await session.checkpoints(rolled_back=True) if rolled_back else live
@@ -144,25 +144,25 @@ async def list_checkpoints(session: Owned, rolled_back: bool = False) -> Json:
 
 
 @router.get("/sessions/{session_id}/children", response_model=list[SessionSummary])
-async def list_children(session: Owned) -> Json:
+async def list_children(session: SessionDep) -> Json:
     """Every child that it has had. Each is a session too."""
     return Json(await session.children())
 
 
 @router.get("/sessions/{session_id}/queue", response_model=list[QueuedMessage])
-async def list_queue(session: Owned) -> Json:
+async def list_queue(session: SessionDep) -> Json:
     """The messages that wait their turn."""
     return Json(await session.queued())
 
 
 @router.get("/sessions/{session_id}/files", response_model=list[FileInfo])
-async def list_files(session: Owned, checkpoint_id: str | None = None) -> Json:
+async def list_files(session: SessionDep, checkpoint_id: str | None = None) -> Json:
     """The workspace, now or at a checkpoint."""
     return Json(await session.files(checkpoint_id))
 
 
 @router.get("/sessions/{session_id}/file", response_class=Response)
-async def read_file(session: Owned, path: str, checkpoint_id: str | None = None) -> Response:
+async def read_file(session: SessionDep, path: str, checkpoint_id: str | None = None) -> Response:
     """A file's bytes, as a download: a browser must never run what a tool wrote."""
     headers = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff"}
     content = await session.read_file(path, checkpoint_id)
@@ -171,7 +171,7 @@ async def read_file(session: Owned, path: str, checkpoint_id: str | None = None)
 
 @router.get("/sessions/{session_id}/diff", response_model=list[FileChange])
 async def diff(
-    session: Owned, from_checkpoint_id: str, to_checkpoint_id: str | None = None
+    session: SessionDep, from_checkpoint_id: str, to_checkpoint_id: str | None = None
 ) -> Json:
     """How the files changed from one checkpoint to another, or to the present."""
     return Json(await session.diff(from_checkpoint_id, to_checkpoint_id))
