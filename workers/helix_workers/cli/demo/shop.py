@@ -36,8 +36,8 @@ def ship_parcel(ctx: ToolContext[Order], order: int) -> str:
 
 
 def _write_down(name: str) -> None:
-    with LEDGER.open("a") as transactor:
-        print(name, os.getpid(), file=transactor)
+    with LEDGER.open("a") as ledger:
+        print(name, os.getpid(), file=ledger)
 
 
 def read_ledger(path: Path) -> list[tuple[str, int]]:

@@ -83,7 +83,7 @@ class Succession:
 async def _spawn(line: socket.socket) -> asyncio.subprocess.Process:
     # No bytecode is written, as it would hide a second edit of the same size within a second.
     return await asyncio.create_subprocess_exec(
-        *(sys.executable, "-BPu", "-m", f"{__package__}.child", str(line.fileno())),
+        *(sys.executable, "-BPu", "-m", f"{__package__}.worker_process", str(line.fileno())),
         stdin=asyncio.subprocess.DEVNULL,
         pass_fds=[line.fileno()],
         start_new_session=True,
