@@ -42,7 +42,7 @@ from helix_temporal.definitions.tools import OutcomeUnknownError, Tool, ToolErro
 from helix_temporal.mcp import MCPServer
 from helix_temporal.models import priced
 from helix_temporal.stores import SessionStore
-from helix_temporal.stores.queries.usage import RunUsage, StepUsage, UsageReport
+from helix_temporal.stores.usage_report import RunUsage, StepUsage, UsageReport
 from helix_temporal.workspaces.changes import FileChange, FileInfo
 
 __all__ = [

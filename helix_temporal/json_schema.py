@@ -30,7 +30,7 @@ for _name, _kind in {"date-time": datetime, "time": time, "duration": timedelta}
     _FORMATS.checks(_name, ValueError)(_parses_as(_kind))
 
 
-def misfit(schema: dict[str, Any], value: Any) -> str | None:
+def find_violation(schema: dict[str, Any], value: Any) -> str | None:
     """Where and how `value` doesn't fit, if it doesn't."""
     # Without a registry of its own, jsonschema downloads whatever a `$ref` names.
     validator = _lenient(_dialect(schema))(schema, format_checker=_FORMATS, registry=Registry())
@@ -43,7 +43,7 @@ def misfit(schema: dict[str, Any], value: Any) -> str | None:
     return f"at {problem.json_path}: {problem.message[-300:]}" if problem else None
 
 
-def flaw(schema: dict[str, Any]) -> str | None:
+def find_schema_error(schema: dict[str, Any]) -> str | None:
     """What makes `schema` unusable, if anything does."""
     try:
         _dialect(schema).check_schema(schema, format_checker=None)

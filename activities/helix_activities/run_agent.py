@@ -12,7 +12,7 @@ from helix_temporal.core.serialization import replace
 from helix_temporal.core.session import ranges
 from helix_temporal.core.session.records import RunRecord, RunStatus, SessionRecord
 from helix_temporal.stores import keys
-from helix_temporal.stores.queries.event_feed import changes
+from helix_temporal.stores.queries.event_feed import watch_session
 
 ATTENDANCE = 5.0
 """Seconds for which one attempt holds its slot, which the turn itself may need."""
@@ -30,7 +30,7 @@ async def run_agent(worker: WorkerContext, request: AgentInput) -> AgentResult |
     with suppress(TimeoutError):
         async with (
             asyncio.timeout(ATTENDANCE),
-            aclosing(changes(transactor, session, keys.status_topic(session_id))) as records,
+            aclosing(watch_session(transactor, session, keys.status_topic(session_id))) as records,
         ):
             async for session in records:
                 if run := await _last_run(worker, session, first.id):

@@ -32,9 +32,9 @@ async def check_resumable(dispatcher: Dispatcher, tx: Transaction, calls: Sequen
             ErrorCode.STATE_TOOL_GONE,
         )
     if agent.state_schema and tx.head.state:
-        from helix_temporal.json_schema import misfit  # It is slow to import.
+        from helix_temporal.json_schema import find_violation  # It is slow to import.
 
-        if problem := misfit(agent.state_schema, tx.state(tx.head.state)):
+        if problem := find_violation(agent.state_schema, tx.state(tx.head.state)):
             raise HelixError(
                 f"The state doesn't fit {where}: {problem}. Give the agent upgrade_state=.",
                 ErrorCode.STATE_SCHEMA_MISMATCH,

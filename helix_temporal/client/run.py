@@ -15,7 +15,7 @@ from helix_temporal.core.session.records import RunRecord, RunStatus, SessionRec
 from helix_temporal.definitions.agent import OutputT
 from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.stores import keys
-from helix_temporal.stores.queries.event_feed import Cursor, Feed, changes
+from helix_temporal.stores.queries.event_feed import Cursor, EventFeed, watch_session
 from helix_temporal.stores.queries.views import RunInfo, pending_calls
 
 
@@ -66,7 +66,7 @@ class Run(Generic[OutputT]):
             run = await self._record(session)
             return run.end_event if run else None
 
-        async with aclosing(Feed(transactor, self._session, cursor).until(end)) as events:
+        async with aclosing(EventFeed(transactor, self._session, cursor).until(end)) as events:
             async for event in events:
                 yield event
 
@@ -84,7 +84,7 @@ class Run(Generic[OutputT]):
 
     async def _until(self, reached: Callable[[RunRecord], bool]) -> tuple[SessionRecord, RunRecord]:
         transactor, topic = self._dispatcher.store.transactor, keys.status_topic(self.session_id)
-        async with aclosing(changes(transactor, self._session, topic)) as records:
+        async with aclosing(watch_session(transactor, self._session, topic)) as records:
             while True:
                 session = await anext(records)
                 with suppress(StoreUnavailableError):

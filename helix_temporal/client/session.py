@@ -41,10 +41,10 @@ from helix_temporal.definitions.attachments import Prompt
 from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.engine.temporal import reaching_temporal, start_workflow
 from helix_temporal.maybe_await import maybe_await
-from helix_temporal.stores.answer_validation import check_fit, submission
-from helix_temporal.stores.queries.event_feed import Cursor, Feed
-from helix_temporal.stores.queries.usage import UsageReport, usage_report
+from helix_temporal.stores.answer_validation import check_result_type, submission
+from helix_temporal.stores.queries.event_feed import Cursor, EventFeed
 from helix_temporal.stores.queries.views import QueuedMessage, RunInfo, SessionInfo, SessionSummary
+from helix_temporal.stores.usage_report import UsageReport, usage_report
 
 CLAIM_GRACE = timedelta(seconds=1)
 """How long after a claim its caller counts as alive, and about to start the workflow."""
@@ -107,7 +107,9 @@ class Session(SessionFiles, Generic[OutputT]):
             await self._dispatcher.router.warn_if_unserved(session)
             return None if follow or session.is_executing else session.lengths[Log.EVENTS]
 
-        async with aclosing(Feed(self._store.transactor, session, cursor).until(end)) as events:
+        async with aclosing(
+            EventFeed(self._store.transactor, session, cursor).until(end)
+        ) as events:
             async for event in events:
                 yield event
 
@@ -263,7 +265,7 @@ class Session(SessionFiles, Generic[OutputT]):
 
         async def apply(tx: Transaction) -> str:
             maker = answers.session_of_call(tx, call_id)
-            check_fit(maker, call_id, answer)
+            check_result_type(maker, call_id, answer)
             call = maker.head.call(call_id)
             if call and call.is_waiting and answer.kind == "approval" and answer.error is None:
                 await check_resumable(self._dispatcher, maker, [call])

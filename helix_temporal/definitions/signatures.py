@@ -57,15 +57,18 @@ def read_signature(function: Callable[..., Any], name: str) -> Signature:
 
 def given_signature(schema: dict[str, Any], name: str) -> Signature:
     """The signature of a function that takes whatever object fits `schema`."""
-    from helix_temporal.json_schema import flaw, misfit  # It is slow to import.
+    from helix_temporal.json_schema import (  # It is slow to import.
+        find_schema_error,
+        find_violation,
+    )
 
-    if problem := flaw(schema) if isinstance(schema, dict) else "is not a dict":
+    if problem := find_schema_error(schema) if isinstance(schema, dict) else "is not a dict":
         raise InvalidInputError(f"The schema of tool {name!r} {problem}.")
 
     def bind(data: Any) -> dict[str, Any]:
         if not isinstance(data, dict):
             raise ValueError("They must be a JSON object.")
-        if problem := misfit(schema, data):
+        if problem := find_violation(schema, data):
             raise ValueError(problem)
         return data
 

@@ -14,7 +14,7 @@ from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
 from helix_temporal.core.ids import short_hash
 from helix_temporal.definitions.agent import RESERVED
 from helix_temporal.definitions.tools import Tool
-from helix_temporal.json_schema import flaw
+from helix_temporal.json_schema import find_schema_error
 from helix_temporal.mcp.options import Guard, Options
 
 _PORTABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
@@ -70,7 +70,7 @@ class Catalogue:
             name = offered_name(self._options.prefix + each.name)
             if name in entries:
                 self._warn(f"lists {each.name!r} twice, so the second is left out")
-            elif problem := flaw(each.input_schema):
+            elif problem := find_schema_error(each.input_schema):
                 self._warn(f"has a tool {each.name!r} that is left out: its schema {problem}")
             else:
                 entries[name] = Entry(each, self._tool(name, each))

@@ -7,7 +7,7 @@ from helix_temporal.core.rules import answers, append_messages, late_answers, wa
 from helix_temporal.core.session.head import Answer
 from helix_temporal.core.session.records import Marker, RecordKind, RunStatus
 from helix_temporal.core.transaction.commit import Transaction
-from helix_temporal.stores.answer_validation import check_fit, submission
+from helix_temporal.stores.answer_validation import check_result_type, submission
 from helix_temporal.stores.queries.views import LateAnswer
 from helix_temporal.stores.transactor import Transactor
 
@@ -47,7 +47,7 @@ class AnswerStore:
                 raise CommitStoppedError(f"Run {run.id} of session {session_id!r} was stopped.")
             if fence_run_id is not None:
                 append_messages.check_fence_or_idle(tx, fence_run_id)
-            check_fit(tx, call_id, answer)
+            check_result_type(tx, call_id, answer)
             return answers.replace_timeout(tx, call_id, answer, expect_submitted_at)
 
         return await self.transactor.commit(session_id, swap)
@@ -65,7 +65,7 @@ class AnswerStore:
         answer = submission(self.transactor.limits, result, error, approved)
 
         def record(tx: Transaction) -> bool:
-            check_fit(tx, call_id, answer)
+            check_result_type(tx, call_id, answer)
             row = late_answers.result_row(tx, call_id)
             name = row.message.result.name if row and row.message.result else "a tool"
             return late_answers.record_late_answer(

@@ -29,16 +29,16 @@ def submission(
     return Submission("client", value, error)
 
 
-def check_fit(snapshot: SessionSnapshot, call_id: str, answer: Submission) -> None:
+def check_result_type(snapshot: SessionSnapshot, call_id: str, answer: Submission) -> None:
     """Hold a result to its tool's stored return type: the caller may not have the code."""
     snapshot.limits.check_id("A call id", call_id)
     wait = wait_of(snapshot, call_id, answer)
     if not (wait and wait.result_schema) or answer.error is not None:
         return
     # It is slow to import, and most processes never need it.
-    from helix_temporal.json_schema import misfit
+    from helix_temporal.json_schema import find_violation
 
-    if problem := misfit(json.loads(snapshot.blob(wait.result_schema)), answer.value):
+    if problem := find_violation(json.loads(snapshot.blob(wait.result_schema)), answer.value):
         raise InvalidInputError(
             f"The result for call {call_id!r} doesn't fit the tool's return type, {problem}."
         )

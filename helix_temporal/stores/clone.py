@@ -25,7 +25,7 @@ from helix_temporal.stores.transactor import Transactor
 from helix_temporal.workspaces.fetch import fetch_workspaces
 
 
-class Copy:
+class SessionCopy:
     """Reads all that `source.head` needs, to be written to a new session in one commit.
 
     Its earlier checkpoints come along, so the copy can be rewound too. Runs and events stay behind.
@@ -35,7 +35,7 @@ class Copy:
         self._views = views
         """For a child, each view of it that its parent's copy holds."""
         self._source = source
-        self._children: dict[str, Copy] = {}
+        self._children: dict[str, SessionCopy] = {}
         self._chains: dict[int, list[StateEntry]] = {}
         """The states that are needed, by where each chain of patches starts."""
 
@@ -124,7 +124,7 @@ class Copy:
         for session_id, seen in views.items():
             # Along one history of its parent a child only grows, so the latest view has all rows.
             latest = max((view.head for view in seen), key=_age)
-            copy = Copy(replace(await transactor.load(session_id), head=latest), seen)
+            copy = SessionCopy(replace(await transactor.load(session_id), head=latest), seen)
             await copy.read(transactor, history)
             self._children[session_id] = copy
 

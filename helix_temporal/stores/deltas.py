@@ -10,9 +10,9 @@ from helix_temporal.core.serialization import decode, encode
 from helix_temporal.core.session.events import Delta
 from helix_temporal.core.session.records import SessionRecord
 from helix_temporal.stores import keys
-from helix_temporal.stores.backends.watchers import woken
 from helix_temporal.stores.reader import map_backend_errors
 from helix_temporal.stores.transactor import Transactor
+from helix_temporal.stores.watchers import wait_for_wake
 
 BATCH_INTERVAL = 0.015
 LAST_WRITE_TIMEOUT = 2.0
@@ -71,7 +71,7 @@ class DeltaWriter:
                 self._unwritten = []
                 await self._transactor.wake(keys.session_key(self._session.id))
             if not self._ending.is_set():
-                await woken(self._ending, BATCH_INTERVAL)
+                await wait_for_wake(self._ending, BATCH_INTERVAL)
 
 
 async def streamed_text(transactor: Transactor, session: SessionRecord) -> str:

@@ -6,6 +6,9 @@ from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import jsonpatch
+import jsonpointer
+
 from helix_temporal.core.errors import (
     HelixError,
     InvalidInputError,
@@ -24,7 +27,6 @@ from helix_temporal.core.transaction.reads import Read, Reads
 from helix_temporal.stores import keys
 from helix_temporal.stores.backend import Backend
 from helix_temporal.stores.migrations import refuse_newer
-from helix_temporal.stores.queries.state import rebuild_state
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Frozen)
@@ -180,6 +182,23 @@ def parse_session(data: bytes, what: str = "A session") -> SessionRecord:
         raise InvalidStoredStateError(f"{what} has a record that doesn't parse.") from None
     refuse_newer(what, session.format, FORMAT)
     return session
+
+
+def rebuild_state(session_id: str, chain: list[StateEntry]) -> dict[str, Any]:
+    """The whole value that begins `chain`, with the patches after it applied."""
+    first, *rest = chain
+    damaged = InvalidStoredStateError(f"The state of session {session_id!r} is damaged.")
+    state = first.value
+    if state is None or any(entry.patch is None for entry in rest):
+        raise damaged
+    try:
+        for entry in rest:
+            state = jsonpatch.apply_patch(state, entry.patch or [], in_place=True)
+    except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError):
+        raise damaged from None
+    if not isinstance(state, dict):
+        raise damaged
+    return state
 
 
 def _parse(kind: type[F], data: bytes, what: str) -> F:

@@ -35,7 +35,7 @@ from helix_temporal.core.transaction.commit import StateChange, Transaction, Wor
 from helix_temporal.stores import keys
 from helix_temporal.stores.answer_store import AnswerStore
 from helix_temporal.stores.backend import Backend, Query, Stream, require_methods
-from helix_temporal.stores.clone import Copy
+from helix_temporal.stores.clone import SessionCopy
 from helix_temporal.stores.deployments import Deployments
 from helix_temporal.stores.queries.history import History
 from helix_temporal.stores.queries.verify import verify
@@ -264,7 +264,7 @@ class SessionStore(AnswerStore):
             return tx.session
 
         source = await self.transactor.commit(session_id, then)
-        copy = Copy(source)
+        copy = SessionCopy(source)
         async with self._unless_deleted(source):
             await copy.read(self.transactor, self.history)
 

@@ -65,7 +65,7 @@ def _read_seed(top: Path, limits: InputLimits, data_folders: list[Path]) -> Work
         return name in LEFT_OUT or any(os.path.samestat(status, folder) for folder in own)
 
     scanner = Scanner(bytes(top), limits)
-    manifest, blobs = scanner.capture(scanner.survey(leave_out), Manifest())
+    manifest, blobs = scanner.capture(scanner.list_entries(leave_out), Manifest())
     return WorkspaceChange(manifest.root, blobs)
 
 

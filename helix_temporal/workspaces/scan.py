@@ -31,7 +31,9 @@ class Scanner:
         self._clock = clock
         self._seen: Mapping[bytes, tuple[tuple[int, ...], Entry]] = {}
 
-    def survey(self, leave_out: Callable[[bytes, os.stat_result], bool] | None = None) -> Listing:
+    def list_entries(
+        self, leave_out: Callable[[bytes, os.stat_result], bool] | None = None
+    ) -> Listing:
         """Everything in the folder, checked against the limits with no file read."""
         listing: Listing = {}
         size, folders = 0, [b""]

@@ -11,7 +11,7 @@ from helix_temporal import Agent, HelixError, ToolContext
 from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.serialization import well_formed
 from helix_temporal.testing import ScriptedModel, call
-from helix_temporal.testing.contract.arranging import ODD_STRINGS
+from helix_temporal.testing.contract.scenarios import ODD_STRINGS
 from tests.support.looking import events, histories, results, stored_bytes, turn
 from tests.support.servers import PASSWORD, Relay
 from tests.support.stores import Faulty, needs_temporal, on

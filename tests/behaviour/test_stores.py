@@ -110,7 +110,7 @@ async def test_a_database_that_is_killed_mid_run_only_delays_it(serve, tmp_path,
 async def test_a_reader_whose_connections_drop_is_still_woken(
     serve, client, stack, store_url, monkeypatch
 ):
-    monkeypatch.setattr("helix_temporal.stores.queries.event_feed.PATIENCE", 3600)
+    monkeypatch.setattr("helix_temporal.stores.queries.event_feed.POLL_INTERVAL", 3600)
     in_tool = Gate()
     relay = await stack.enter_async_context(Relay(store_url).running())
     await (await serve(pinger(in_tool))).execute("a", "go", session_id="s")
@@ -130,7 +130,7 @@ async def test_a_reader_whose_connections_drop_is_still_woken(
 async def test_a_stream_carries_deltas_and_wake_ups_in_place_of_the_store(
     serve, client, store_url, redis_server, monkeypatch
 ):
-    monkeypatch.setattr("helix_temporal.stores.queries.event_feed.PATIENCE", 3600)
+    monkeypatch.setattr("helix_temporal.stores.queries.event_feed.POLL_INTERVAL", 3600)
     monkeypatch.setenv("HELIX_STREAM", redis_server)
     store, in_tool = Faulty(store_url), Gate()
     await serve(pinger(in_tool), store=store)

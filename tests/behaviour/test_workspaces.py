@@ -15,7 +15,7 @@ from helix_temporal import Agent, HelixError, InputLimits, ToolContext, tool
 from helix_temporal.core.session.blob_refs import digest_of
 from helix_temporal.core.session.records import RecordKind
 from helix_temporal.testing import ScriptedModel, call
-from helix_temporal.testing.contract.arranging import contents
+from helix_temporal.testing.contract.scenarios import contents
 from helix_temporal.workspaces import FILE_TOOLS, shell
 from tests.support.looking import results, turn
 from tests.support.stores import Faulty, on

@@ -12,7 +12,7 @@ from temporalio import activity
 from helix_temporal import HelixError
 from helix_temporal.core.ids import tree_of
 from helix_temporal.stores import backend_for, keys
-from helix_temporal.stores.queries.event_feed import changes
+from helix_temporal.stores.queries.event_feed import watch_session
 
 HOUSEKEEPING = ("revision", "due_at")
 
@@ -117,7 +117,9 @@ class User:
         """Wait for the session to come to rest, with nothing left for its hooks."""
         transactor = self.helix.store.transactor
         session = await transactor.load(self.session.id)
-        async with aclosing(changes(transactor, session, keys.status_topic(session.id))) as records:
+        async with aclosing(
+            watch_session(transactor, session, keys.status_topic(session.id))
+        ) as records:
             async for session in records:
                 if session.status in (*statuses, "failed") and not session.backlog:
                     break

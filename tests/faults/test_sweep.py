@@ -210,7 +210,7 @@ def check(fault, ending, expected, calls_at_once=1):
 def _impatience(monkeypatch):
     """What a dead committer leaves undone is found by looking again, so look sooner."""
     monkeypatch.setattr("helix_temporal.core.transaction.commit.QUIET_PERIOD", timedelta(seconds=2))
-    monkeypatch.setattr("helix_temporal.stores.queries.event_feed.PATIENCE", 0.5)
+    monkeypatch.setattr("helix_temporal.stores.queries.event_feed.POLL_INTERVAL", 0.5)
 
 
 @pytest.mark.parametrize("story", STORIES)

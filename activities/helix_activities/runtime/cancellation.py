@@ -9,7 +9,7 @@ from helix_temporal.core.errors import HelixError, SessionNotFoundError
 from helix_temporal.core.session.records import Fence
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.stores import keys
-from helix_temporal.stores.backends.watchers import woken
+from helix_temporal.stores.watchers import wait_for_wake
 
 LOOKS_PER_HEARTBEAT_TIMEOUT = 3
 SHORTEST_WAIT = 0.05
@@ -56,7 +56,7 @@ class StopWatcher:
         # Wake-ups can get lost, and Temporal's own cancellation would come seconds too late.
         patience = self._worker.timing.heartbeat_timeout / LOOKS_PER_HEARTBEAT_TIMEOUT
         while True:
-            await woken(self._wake_up, min(patience, max(seconds_left, SHORTEST_WAIT)))
+            await wait_for_wake(self._wake_up, min(patience, max(seconds_left, SHORTEST_WAIT)))
             with suppress(HelixError):
                 try:
                     left = await self._worker.dispatcher.commit(self._fence.session_id, self._check)

@@ -64,7 +64,7 @@ class _Loan:
                 return call.error(code, text), None, None
         if result.error_code in BODY_HAS_ENDED:
             with suppress(InvalidInputError, OSError):
-                await asyncio.to_thread(self._folder.survey)
+                await asyncio.to_thread(self._folder.list_entries)
                 self.is_reusable = True
         return result, None, None
 

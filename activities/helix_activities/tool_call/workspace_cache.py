@@ -43,24 +43,24 @@ class Folder:
 
     async def capture(self) -> dict[str, bytes]:
         """Move `manifest` on to what the folder holds now, and give the blobs that this adds."""
-        listing = await asyncio.to_thread(self.survey)
+        listing = await asyncio.to_thread(self.list_entries)
         self.manifest, blobs = await asyncio.to_thread(
             self._scanner.capture, listing, self.manifest
         )
         return blobs
 
-    def survey(self) -> Listing:
+    def list_entries(self) -> Listing:
         """What it holds. Raises if that can't be a workspace."""
         if self.path.is_symlink() or not self.path.is_dir():
             raise InvalidInputError("The workspace's own folder is gone.")
         self.path.chmod(stat.S_IRWXU)
-        listing = self._scanner.survey()
+        listing = self._scanner.list_entries()
         self.size = sum(status.st_size for status in listing.values())
         return listing
 
     def _present(self) -> Entries:
         try:
-            listing = self.survey()
+            listing = self.list_entries()
             entries, _ = self._scanner.read(listing)
         except InvalidInputError:
             remove(self.path)

@@ -14,7 +14,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Examination:
+class HealthReport:
     """A database's format, and how well its settings keep what is committed."""
 
     found: int
@@ -25,8 +25,8 @@ class Examination:
 
 
 @runtime_checkable
-class Examinable(Protocol):
+class HealthCheckable(Protocol):
     """A backend whose data outlives a release."""
 
-    async def examine(self) -> Examination:
+    async def check_health(self) -> HealthReport:
         """Look, over a connection of its own, and change nothing."""

@@ -10,7 +10,7 @@ from heapq import nlargest, nsmallest
 from itertools import count, takewhile
 
 from helix_temporal.stores.backend import DELTA_RETENTION, Delete, Index, Put, Query, Stored
-from helix_temporal.stores.backends.watchers import Watchers
+from helix_temporal.stores.watchers import Watchers
 
 
 @dataclass

@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 from helix_temporal.core.serialization import to_json
 from helix_temporal.stores import migrations
 from helix_temporal.stores.backend import DELTA_RETENTION, Delete, Put, Query, Stored
-from helix_temporal.stores.backends.health_checks import Examination
+from helix_temporal.stores.backends.health_checks import HealthReport
 from helix_temporal.stores.backends.sql import Sweeps, conditions, unbroken
-from helix_temporal.stores.backends.watchers import Watchers
+from helix_temporal.stores.watchers import Watchers
 
 T = TypeVar("T")
 
@@ -52,14 +52,14 @@ class SqliteBackend:
         await self._run(self._db.close)
         self._thread.shutdown(wait=False)
 
-    async def examine(self) -> Examination:
+    async def check_health(self) -> HealthReport:
         def look() -> int:
             if not self._path.exists():
                 return 0
             with closing(sqlite3.connect(self._path, timeout=BUSY_TIMEOUT)) as db:
                 return _format(db)
 
-        return Examination(await asyncio.to_thread(look), len(migrations.scripts("sqlite")))
+        return HealthReport(await asyncio.to_thread(look), len(migrations.scripts("sqlite")))
 
     async def load(self, key: str) -> Stored | None:
         sql = "SELECT revision, CAST(record AS BLOB) FROM helix_sessions WHERE key = ?"

@@ -18,16 +18,16 @@ from helix_temporal.core.session.events import Delta, Event, StoredEvent, TextDe
 from helix_temporal.core.session.records import Log, SessionRecord
 from helix_temporal.stores import keys
 from helix_temporal.stores.backend import DELTA_RETENTION
-from helix_temporal.stores.backends.watchers import woken
 from helix_temporal.stores.reader import map_backend_errors
 from helix_temporal.stores.transactor import Transactor
+from helix_temporal.stores.watchers import wait_for_wake
 
 logger = logging.getLogger("helix.store")
 
 PAGE = 200
-PATIENCE = 5.0
+POLL_INTERVAL = 5.0
 """Seconds after which a reader looks again without a wake-up."""
-OUTAGE = 60.0
+OUTAGE_TIMEOUT = 60.0
 """Seconds for which a reader waits for a store that has gone away."""
 OUTAGE_RETRY_INTERVAL = 0.25
 
@@ -69,7 +69,7 @@ class _Outage:
     async def sit_out(self, error: StoreUnavailableError) -> None:
         """Return when it is time to try again, or raise `error` once it has lasted too long."""
         now = asyncio.get_running_loop().time()
-        self._give_up_at = self._give_up_at or now + OUTAGE
+        self._give_up_at = self._give_up_at or now + OUTAGE_TIMEOUT
         if now > self._give_up_at:
             raise error
         logger.debug("Reading failed, and will be tried again: %s", error)
@@ -80,7 +80,7 @@ class _Outage:
         self._give_up_at = None
 
 
-async def changes(
+async def watch_session(
     transactor: Transactor, session: SessionRecord, topic: str
 ) -> AsyncGenerator[SessionRecord]:
     """The session's record now, and again whenever `topic` is woken."""
@@ -94,10 +94,10 @@ async def changes(
                 continue
             outage.end()
             yield latest
-            await woken(wake_up, PATIENCE)
+            await wait_for_wake(wake_up, POLL_INTERVAL)
 
 
-class Feed:
+class EventFeed:
     """Readers pull from the store at their own pace, so a slow one slows nobody."""
 
     def __init__(self, transactor: Transactor, session: SessionRecord, cursor: Cursor) -> None:
@@ -110,7 +110,7 @@ class Feed:
     ) -> AsyncGenerator[Event]:
         """Events up to the position that `end` gives. While it gives none, wait for more."""
         topic = keys.session_key(self._session.id)
-        async with aclosing(changes(self._transactor, self._session, topic)) as records:
+        async with aclosing(watch_session(self._transactor, self._session, topic)) as records:
             async for self._session in records:
                 outage = _Outage()
                 while True:

@@ -21,8 +21,7 @@ from helix_temporal.core.session.records import (
     StateEntry,
 )
 from helix_temporal.stores import keys
-from helix_temporal.stores.queries.state import rebuild_state
-from helix_temporal.stores.reader import Reader, map_backend_errors
+from helix_temporal.stores.reader import Reader, map_backend_errors, rebuild_state
 from helix_temporal.workspaces.fetch import batches, list_workspaces
 
 F = TypeVar("F", bound=Frozen)

@@ -3,8 +3,8 @@
 import asyncio
 
 from helix_temporal.stores import Backend, Delete, Put, Query, Stored
-from helix_temporal.testing.contract.arranging import put
 from helix_temporal.testing.contract.fixtures import Connect, Fixtures
+from helix_temporal.testing.contract.scenarios import put
 
 EVERY_BYTE = bytes(range(256))
 

@@ -5,8 +5,8 @@ import asyncio
 from helix_temporal.core.deployment import Version
 from helix_temporal.stores import SessionStore
 from helix_temporal.stores.deployments import LEASE
-from helix_temporal.testing.contract.arranging import ROUTE
 from helix_temporal.testing.contract.fixtures import Connect, Fixtures
+from helix_temporal.testing.contract.scenarios import ROUTE
 
 
 class DeployContract(Fixtures):

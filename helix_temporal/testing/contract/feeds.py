@@ -21,10 +21,10 @@ from helix_temporal.stores import Backend, SessionStore
 from helix_temporal.stores.backend import DELTA_RETENTION
 from helix_temporal.stores.deltas import DeltaWriter
 from helix_temporal.stores.queries import event_feed
-from helix_temporal.stores.queries.event_feed import Cursor, Feed
-from helix_temporal.testing.contract.arranging import said, soon, start_run
+from helix_temporal.stores.queries.event_feed import Cursor, EventFeed
 from helix_temporal.testing.contract.faults import failing
 from helix_temporal.testing.contract.fixtures import Connect, Fixtures
+from helix_temporal.testing.contract.scenarios import said, soon, start_run
 
 _OPENING = ["run_started", "message"]
 _CLOSING = ["message", "run_completed"]
@@ -37,7 +37,7 @@ async def _idle(session: SessionRecord) -> int | None:
 async def _follow(store: SessionStore, after: str | None = None) -> AsyncGenerator[Event]:
     session = await store.transactor.load("s")
     cursor = Cursor.parse(after, session) if after else Cursor(session.incarnation, 0)
-    return Feed(store.transactor, session, cursor).until(_idle)
+    return EventFeed(store.transactor, session, cursor).until(_idle)
 
 
 async def _all(events: AsyncGenerator[Event]) -> list[Event]:
@@ -89,7 +89,7 @@ class FeedContract(Fixtures):
     def no_polling(self, monkeypatch: pytest.MonkeyPatch) -> None:
         """A reader that is not woken waits for ever, and a slow writer drops no delta."""
         monkeypatch.setattr("helix_temporal.stores.deltas.LAST_WRITE_TIMEOUT", 3600.0)
-        monkeypatch.setattr("helix_temporal.stores.queries.event_feed.PATIENCE", 3600.0)
+        monkeypatch.setattr("helix_temporal.stores.queries.event_feed.POLL_INTERVAL", 3600.0)
         monkeypatch.setattr("helix_temporal.stores.queries.event_feed.OUTAGE_RETRY_INTERVAL", 0.001)
 
     async def test_a_reader_carries_on_from_any_cursor_on_any_connection(
@@ -184,14 +184,14 @@ class FeedContract(Fixtures):
 
         for method in "load", "read_log":
             flaky = failing(backend, method, times=3).transactor
-            events = Feed(flaky, session, Cursor(session.incarnation, 0)).until(_idle)
+            events = EventFeed(flaky, session, Cursor(session.incarnation, 0)).until(_idle)
             assert await soon(_all(events)) == expected
 
     @pytest.mark.usefixtures("no_polling")
     async def test_a_reader_gives_up_on_a_store_that_stays_away(
         self, store: SessionStore, backend: Backend, monkeypatch: pytest.MonkeyPatch
     ) -> None:
-        monkeypatch.setattr("helix_temporal.stores.queries.event_feed.OUTAGE", 0.01)
+        monkeypatch.setattr("helix_temporal.stores.queries.event_feed.OUTAGE_TIMEOUT", 0.01)
         await start_run(store)
 
         with pytest.raises(StoreUnavailableError):

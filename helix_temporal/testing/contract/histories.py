@@ -10,9 +10,9 @@ from helix_temporal.core.session.records import RecordKind, Row
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.stores import Backend, SessionStore
 from helix_temporal.stores.queries.history import PAGE
-from helix_temporal.testing.contract.arranging import contents, overwrite, said
 from helix_temporal.testing.contract.faults import failing, intercept
 from helix_temporal.testing.contract.fixtures import Fixtures
+from helix_temporal.testing.contract.scenarios import contents, overwrite, said
 
 
 async def _load(store: SessionStore) -> list[Message]:

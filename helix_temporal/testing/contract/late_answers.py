@@ -8,7 +8,8 @@ from helix_temporal.core.rules import append_messages, late_answers, rewind
 from helix_temporal.core.session.records import RecordKind
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.stores import SessionStore
-from helix_temporal.testing.contract.arranging import (
+from helix_temporal.testing.contract.fixtures import Connect, Fixtures
+from helix_temporal.testing.contract.scenarios import (
     ODD_STRINGS,
     RIVALS,
     contents,
@@ -20,8 +21,7 @@ from helix_temporal.testing.contract.arranging import (
     start_run,
     unchanged,
 )
-from helix_temporal.testing.contract.fixtures import Connect, Fixtures
-from helix_temporal.testing.contract.pausing import answer, set_clock, timed_out_turn
+from helix_temporal.testing.contract.waiting_calls import answer, set_clock, timed_out_turn
 
 NOTICE = Message.user("It came late.", hidden=True)
 

@@ -8,8 +8,8 @@ import pytest
 
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.stores import Backend, Query, SessionStore, keys
-from helix_temporal.testing.contract.arranging import end_run, put, said, start_run
 from helix_temporal.testing.contract.fixtures import Fixtures
+from helix_temporal.testing.contract.scenarios import end_run, put, said, start_run
 
 _NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 

@@ -6,15 +6,15 @@ import pytest
 
 from helix_temporal.core.session.records import Marker, RecordKind
 from helix_temporal.stores import SessionStore, keys
-from helix_temporal.testing.contract.arranging import (
+from helix_temporal.testing.contract.fixtures import Fixtures
+from helix_temporal.testing.contract.scenarios import (
     contents,
     overwrite,
     refused,
     start_run,
     unchanged,
 )
-from helix_temporal.testing.contract.fixtures import Fixtures
-from helix_temporal.testing.contract.pausing import (
+from helix_temporal.testing.contract.waiting_calls import (
     answer,
     pause,
     set_clock,

@@ -8,9 +8,9 @@ import pytest_asyncio
 
 from helix_temporal.core.errors import RunSupersededError
 from helix_temporal.stores import Backend, Delete, Put, SessionStore
-from helix_temporal.testing.contract.arranging import RIVALS, end_run, race, said, start_run
 from helix_temporal.testing.contract.faults import intercept
 from helix_temporal.testing.contract.fixtures import Connect, Fixtures
+from helix_temporal.testing.contract.scenarios import RIVALS, end_run, race, said, start_run
 
 
 class RaceContract(Fixtures):

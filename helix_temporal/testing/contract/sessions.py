@@ -11,7 +11,9 @@ from helix_temporal.core.rules import run_start
 from helix_temporal.core.session.records import FORMAT, RecordKind
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.stores import Backend, SessionStore
-from helix_temporal.testing.contract.arranging import (
+from helix_temporal.testing.contract.faults import failing
+from helix_temporal.testing.contract.fixtures import Connect, Fixtures
+from helix_temporal.testing.contract.scenarios import (
     ODD_STRINGS,
     ROUTE,
     contents,
@@ -22,8 +24,6 @@ from helix_temporal.testing.contract.arranging import (
     said,
     start_run,
 )
-from helix_temporal.testing.contract.faults import failing
-from helix_temporal.testing.contract.fixtures import Connect, Fixtures
 
 
 class SessionContract(Fixtures):

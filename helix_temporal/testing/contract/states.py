@@ -10,8 +10,8 @@ from helix_temporal.core.serialization import to_json
 from helix_temporal.core.session.records import Log
 from helix_temporal.core.transaction.commit import StateChange, Transaction
 from helix_temporal.stores import SessionStore
-from helix_temporal.testing.contract.arranging import ODD_STRINGS, contents, overwrite
 from helix_temporal.testing.contract.fixtures import Fixtures
+from helix_temporal.testing.contract.scenarios import ODD_STRINGS, contents, overwrite
 
 
 def _apply(changes: list[StateChange], tx: Transaction) -> None:

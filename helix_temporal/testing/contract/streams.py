@@ -5,8 +5,8 @@ from contextlib import suppress
 from uuid import uuid4
 
 from helix_temporal.stores import Backend
-from helix_temporal.testing.contract.arranging import soon
 from helix_temporal.testing.contract.fixtures import Connect, Fixtures
+from helix_temporal.testing.contract.scenarios import soon
 
 _QUIET = 0.1
 

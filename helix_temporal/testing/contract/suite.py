@@ -1,15 +1,15 @@
 """The topics of the contract, as one class."""
 
-from helix_temporal.testing.contract.answering import AnswerContract
+from helix_temporal.testing.contract.answers import AnswerContract
 from helix_temporal.testing.contract.commits import CommitContract
 from helix_temporal.testing.contract.deploys import DeployContract
 from helix_temporal.testing.contract.feeds import FeedContract
 from helix_temporal.testing.contract.histories import HistoryContract
 from helix_temporal.testing.contract.late_answers import LateAnswerContract
+from helix_temporal.testing.contract.lifecycle import LifecycleContract
 from helix_temporal.testing.contract.listings import ListingContract
 from helix_temporal.testing.contract.markers import MarkerContract
 from helix_temporal.testing.contract.races import RaceContract
-from helix_temporal.testing.contract.reshaping import ReshapingContract
 from helix_temporal.testing.contract.sessions import SessionContract
 from helix_temporal.testing.contract.states import StateContract
 from helix_temporal.testing.contract.streams import StreamContract
@@ -22,7 +22,7 @@ class BackendContract(
     SessionContract,
     RaceContract,
     ListingContract,
-    ReshapingContract,
+    LifecycleContract,
     AnswerContract,
     LateAnswerContract,
     MarkerContract,

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from helix_temporal.client.files import SessionFiles
 from helix_temporal.stores import SessionStore
-from helix_temporal.testing.contract.arranging import contents
 from helix_temporal.testing.contract.fixtures import Fixtures
+from helix_temporal.testing.contract.scenarios import contents
 
 
 class WorkspaceContract(Fixtures):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from helix_temporal.core.errors import ErrorCode, ProviderError
 from helix_temporal.core.transaction.json_patch import common_length
-from helix_temporal.testing.recording.questions import Question
+from helix_temporal.testing.recording.requests import Question
 from helix_temporal.testing.recording.tape import RECORD_AGAIN, Tape
 
 BEFORE, AFTER = 60, 120

@@ -19,10 +19,10 @@ from helix_temporal.models.interface import (
     name_of,
 )
 from helix_temporal.models.resolve import resolve_model
-from helix_temporal.testing.recording.answers import Answer, Kind
 from helix_temporal.testing.recording.divergence import diverged
 from helix_temporal.testing.recording.masks import Masks
-from helix_temporal.testing.recording.questions import Question
+from helix_temporal.testing.recording.requests import Question
+from helix_temporal.testing.recording.responses import Answer, Kind
 from helix_temporal.testing.recording.tape import Tape
 
 

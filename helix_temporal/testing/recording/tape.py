@@ -12,8 +12,8 @@ from pydantic import Field, NonNegativeInt, ValidationError
 
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.serialization import Frozen, to_bytes
-from helix_temporal.testing.recording.answers import Answer, message_of
-from helix_temporal.testing.recording.questions import Question, comparable
+from helix_temporal.testing.recording.requests import Question, comparable
+from helix_temporal.testing.recording.responses import Answer, message_of
 
 RECORD_AGAIN = "record it again with HELIX_RECORD=1"
 

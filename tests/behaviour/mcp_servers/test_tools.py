@@ -12,7 +12,7 @@ from mcp.server.mcpserver.exceptions import ToolError as SDKToolError
 from starlette.responses import Response
 
 from helix_temporal import Agent, Attachment, HelixError, Tool, ToolError
-from helix_temporal.json_schema import misfit
+from helix_temporal.json_schema import find_violation
 from helix_temporal.mcp import MCPServer
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import local
@@ -231,7 +231,7 @@ async def test_a_tool_with_an_unusable_schema_is_left_out_and_no_ref_is_fetched(
     with pytest.raises(ValueError, match="not of type 'integer'"):
         older.signature.bind({"x": ["one"]})
     assert caplog.text.count("is left out") == 3
-    assert "$ref" in misfit(remote, {"x": 1})
+    assert "$ref" in find_violation(remote, {"x": 1})
     with pytest.raises(HelixError, match="not within it"):
         Tool(print, parameters=remote)
     assert elsewhere.requests == []

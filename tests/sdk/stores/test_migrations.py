@@ -8,7 +8,7 @@ import pytest
 
 from helix_temporal.core.errors import HelixError
 from helix_temporal.stores import backend_for, migrations
-from helix_temporal.testing.contract.arranging import said
+from helix_temporal.testing.contract.scenarios import said
 from tests.support.stores import on
 
 NEXT = "CREATE TABLE helix_notes (note text);\nINSERT INTO helix_notes VALUES ('once');\n"
@@ -87,12 +87,12 @@ async def test_a_script_that_fails_halfway_leaves_nothing_behind(store_url, open
     with pytest.raises(HelixError, match="no_such_table"):
         await opened(store_url)
 
-    examination = await backend_for(store_url).examine()
-    assert examination.found == examination.known - 1
+    health = await backend_for(store_url).check_health()
+    assert health.found == health.known - 1
     release(NEXT)
     await opened(store_url)
 
 
 async def test_an_examination_migrates_nothing(store_url):
     for _ in range(2):
-        assert (await backend_for(store_url).examine()).found == 0
+        assert (await backend_for(store_url).check_health()).found == 0

@@ -13,7 +13,7 @@ from tests.support.trees import picture, plant, plant_oddities
 
 def capture(top):
     scanner = Scanner(bytes(top), InputLimits())
-    return scanner.capture(scanner.survey(), Manifest())
+    return scanner.capture(scanner.list_entries(), Manifest())
 
 
 async def make_like(top, model):
@@ -100,7 +100,7 @@ def test_stat_data_is_trusted_only_once_the_clock_has_moved_on(
 
 def test_a_file_that_grows_after_the_survey_is_not_stored_in_part(tmp_path):
     scanner = Scanner(bytes(plant(tmp_path, {"log": "a"})), InputLimits())
-    listing = scanner.survey()
+    listing = scanner.list_entries()
     plant(tmp_path, {"log": "abc"})
 
     with pytest.raises(HelixError, match="'log' changed"):

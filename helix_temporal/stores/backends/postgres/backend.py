@@ -10,7 +10,7 @@ import asyncpg
 
 from helix_temporal.stores import migrations
 from helix_temporal.stores.backend import DELTA_RETENTION, Delete, Put, Query, Stored
-from helix_temporal.stores.backends.health_checks import Examination, Finding
+from helix_temporal.stores.backends.health_checks import Finding, HealthReport
 from helix_temporal.stores.backends.postgres.listener import CONNECT_TIMEOUT, Listener
 from helix_temporal.stores.backends.postgres.notifier import Notifier
 from helix_temporal.stores.backends.postgres.pool import Pool
@@ -94,7 +94,7 @@ class PostgresBackend:
         await self._listener.close()
         await self._pool.close()
 
-    async def examine(self) -> Examination:
+    async def check_health(self) -> HealthReport:
         async with self._connection() as connection:
             fsync = await connection.fetchval("SHOW fsync")
             commit = await connection.fetchval("SHOW synchronous_commit")
@@ -106,7 +106,7 @@ class PostgresBackend:
                 else Finding("pooler", "ok", "none"),
             )
             known = len(migrations.scripts("postgres"))
-            return Examination(await _format(connection), known, findings)
+            return HealthReport(await _format(connection), known, findings)
 
     async def load(self, key: str) -> Stored | None:
         sql = "SELECT revision, record FROM helix_sessions WHERE key = $1"

@@ -4,7 +4,7 @@ import asyncio
 
 import asyncpg
 
-from helix_temporal.stores.backends.watchers import KEEPALIVE_INTERVAL, Watchers, woken
+from helix_temporal.stores.watchers import KEEPALIVE_INTERVAL, Watchers, wait_for_wake
 
 CHANNEL = "helix_wake"
 CONNECT_TIMEOUT = 5.0
@@ -39,7 +39,7 @@ class Listener:
             self.watchers.wake_all()
             while not connection.is_closed():
                 await connection.execute("SELECT 1", timeout=CONNECT_TIMEOUT)
-                await woken(dropped, KEEPALIVE_INTERVAL)
+                await wait_for_wake(dropped, KEEPALIVE_INTERVAL)
         finally:
             connection.terminate()
 

@@ -8,10 +8,10 @@ from zlib import crc32
 
 from helix_temporal.core.errors import InvalidStoredStateError
 from helix_temporal.stores.backend import Delete, Put, Query, Stored
-from helix_temporal.stores.backends.health_checks import Examination
+from helix_temporal.stores.backends.health_checks import HealthReport
 from helix_temporal.stores.backends.redis import index
 from helix_temporal.stores.backends.redis.connection import CONNECT_TIMEOUT, Argument
-from helix_temporal.stores.backends.redis.health_checks import examine_server
+from helix_temporal.stores.backends.redis.health_checks import check_server
 from helix_temporal.stores.backends.redis.index import Listed
 from helix_temporal.stores.backends.redis.stream import RedisStream
 from helix_temporal.stores.migrations import refuse_newer
@@ -127,7 +127,7 @@ class RedisBackend(RedisStream):
             raise
         self._listen()
 
-    async def examine(self) -> Examination:
+    async def check_health(self) -> HealthReport:
         findings = []
         try:
             for host, port in await self._connection.primaries():
@@ -135,8 +135,8 @@ class RedisBackend(RedisStream):
                     asyncio.timeout(CONNECT_TIMEOUT),
                     self._connection.server(host, port) as one,
                 ):
-                    findings += await examine_server(one, f"{host}:{port}")
-            return Examination(await self._format(), FORMAT, tuple(findings))
+                    findings += await check_server(one, f"{host}:{port}")
+            return HealthReport(await self._format(), FORMAT, tuple(findings))
         finally:
             await self._connection.close()
 

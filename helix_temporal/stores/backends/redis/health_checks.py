@@ -6,7 +6,7 @@ from redis.exceptions import ResponseError
 from helix_temporal.stores.backends.health_checks import Finding
 
 
-async def examine_server(server: Redis, name: str) -> list[Finding]:
+async def check_server(server: Redis, name: str) -> list[Finding]:
     """One finding for each setting. `INFO` has two, and is allowed where `CONFIG` often isn't."""
     info = await server.info()
     findings = [_append_only(name, bool(info.get("aof_enabled")))]

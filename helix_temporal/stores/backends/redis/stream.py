@@ -9,7 +9,7 @@ from redis.asyncio.connection import AbstractConnection
 from helix_temporal.core.redaction import describe
 from helix_temporal.stores.backend import DELTA_RETENTION
 from helix_temporal.stores.backends.redis.connection import CONNECT_TIMEOUT, RedisConnection
-from helix_temporal.stores.backends.watchers import KEEPALIVE_INTERVAL, Watchers, woken
+from helix_temporal.stores.watchers import KEEPALIVE_INTERVAL, Watchers, wait_for_wake
 
 logger = logging.getLogger("helix.store")
 
@@ -120,7 +120,7 @@ class RedisStream:
             if not new and not old:
                 await connection.send_command("PING")
             subscribed = wanted
-            await woken(self._watchers.changed, KEEPALIVE_INTERVAL)
+            await wait_for_wake(self._watchers.changed, KEEPALIVE_INTERVAL)
 
     async def _receive(self, connection: AbstractConnection) -> None:
         while True:

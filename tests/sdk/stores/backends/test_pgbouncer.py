@@ -38,7 +38,7 @@ async def test_a_whole_turn_runs_and_streams_to_another_client(url, temporal_add
 
 
 async def test_an_examination_names_the_pooler_and_the_setting_that_spares_polling(url):
-    findings = (await backend_for(url).examine()).findings
+    findings = (await backend_for(url).check_health()).findings
 
     [pooler] = [finding for finding in findings if finding.status != "ok"]
     assert (pooler.check, pooler.status) == ("pooler", "warning")

@@ -9,7 +9,7 @@ import pytest
 from helix_temporal.core.errors import HelixError
 from helix_temporal.stores import SessionStore, backend_for
 from helix_temporal.testing.contract import BackendContract
-from helix_temporal.testing.contract.arranging import put, soon
+from helix_temporal.testing.contract.scenarios import put, soon
 from tests.support.servers import Relay
 
 

@@ -8,11 +8,10 @@ import pytest
 from redis.exceptions import ConnectionError, OutOfMemoryError, ReadOnlyError
 
 from helix_temporal.core.errors import HelixError
-from helix_temporal.stores import Delete, Query, SessionStore, backend_for, stream_for
+from helix_temporal.stores import Delete, Query, SessionStore, backend_for, stream_for, watchers
 from helix_temporal.stores.backend import DELTA_RETENTION
-from helix_temporal.stores.backends import watchers
 from helix_temporal.testing import BackendContract
-from helix_temporal.testing.contract.arranging import put, said, soon
+from helix_temporal.testing.contract.scenarios import put, said, soon
 from helix_workers.embedded.ports import free_ports
 from tests.support.servers import PASSWORD, RedisServer, Relay, closed_port
 from tests.support.waiting import eventually

@@ -6,11 +6,10 @@ from uuid import uuid4
 import pytest
 
 from helix_temporal import Agent
-from helix_temporal.stores import backend_for
-from helix_temporal.stores.backends import watchers
+from helix_temporal.stores import backend_for, watchers
 from helix_temporal.stores.retry import retry_while_unavailable
 from helix_temporal.testing import BackendContract, ScriptedModel, call
-from helix_temporal.testing.contract.arranging import said, soon
+from helix_temporal.testing.contract.scenarios import said, soon
 from helix_workers import local
 from tests.support.looking import events
 from tests.support.servers import HOST, PASSWORD, is_whole, redis_cluster, wait_until

@@ -6,8 +6,8 @@ from datetime import timedelta
 
 import pytest
 
-from helix_temporal.testing.contract import pausing
-from helix_temporal.testing.contract.arranging import ROUTE
+from helix_temporal.testing.contract import waiting_calls
+from helix_temporal.testing.contract.scenarios import ROUTE
 
 
 async def test_with_nothing_configured_a_turn_pauses_is_approved_and_ends_in_a_chat(bare_project):
@@ -43,9 +43,9 @@ def test_pending_lists_the_apps_paused_sessions_without_temporal(
     sessions, on_store, closed_port, monkeypatch
 ):
     async def arrange(store):
-        await pausing.pause(store, "a", "b")
+        await waiting_calls.pause(store, "a", "b")
         await store.clone_session("s", "t")
-        await pausing.answer(store, "a", session_id="t")
+        await waiting_calls.answer(store, "a", session_id="t")
         await store.create_session("idle", "agent")
 
     on_store(arrange)
@@ -66,7 +66,7 @@ def test_pending_lists_the_apps_paused_sessions_without_temporal(
 def test_an_approval_and_a_denial_say_what_is_left_and_whether_a_worker_is_there(
     sessions, on_store
 ):
-    on_store(pausing.pause, "a", "b", kind="approval")
+    on_store(waiting_calls.pause, "a", "b", kind="approval")
 
     first = sessions("deny", "s", "a", "--reason", "Too old.")
     status, out, err = sessions("approve", "s", "b", "--json")
@@ -83,7 +83,7 @@ def test_an_approval_and_a_denial_say_what_is_left_and_whether_a_worker_is_there
 
 
 def test_a_result_or_an_error_answers_a_client_call(sessions, on_store, monkeypatch):
-    on_store(pausing.pause, *"abc")
+    on_store(waiting_calls.pause, *"abc")
     monkeypatch.setattr("helix_workers.cli.interactive.stdin.read_all", lambda: "two\nlines")
 
     sessions("answer", "s", "a", "-5")
@@ -93,11 +93,11 @@ def test_a_result_or_an_error_answers_a_client_call(sessions, on_store, monkeypa
     last = sessions("answer", "s", "c", "--error", "No screen.")
 
     assert last == (0, "The answer is accepted. The session has resumed.\n", "")
-    assert on_store(pausing.results) == {"a": "-5", "b": "two\nlines", "c": "client_error"}
+    assert on_store(waiting_calls.results) == {"a": "-5", "b": "two\nlines", "c": "client_error"}
 
 
 def test_an_answer_that_is_not_taken_has_a_status_that_says_why(sessions, on_store):
-    on_store(pausing.timed_out_turn, "a", kind="approval")
+    on_store(waiting_calls.timed_out_turn, "a", kind="approval")
 
     def outcome(call_id):
         status, out, _ = sessions("approve", "s", call_id, "--json")
@@ -118,7 +118,7 @@ def test_an_answer_that_is_not_taken_has_a_status_that_says_why(sessions, on_sto
     ],
 )
 def test_a_refusal_is_one_line_with_status_1(sessions, on_store, arguments, words):
-    on_store(pausing.pause, "a")
+    on_store(waiting_calls.pause, "a")
 
     status, out, err = sessions(*arguments)
 
@@ -128,7 +128,7 @@ def test_a_refusal_is_one_line_with_status_1(sessions, on_store, arguments, word
 
 def test_verify_says_which_sessions_break_an_invariant(sessions, on_store):
     async def arrange(store):
-        await pausing.pause(store, "a")
+        await waiting_calls.pause(store, "a")
         await store.create_session("bad", "agent")
         await store.transactor.commit("bad", lambda tx: tx.update_head(rows=((0, 1),)))
 

@@ -10,8 +10,8 @@ from helix_temporal import Agent, ErrorCode, Message
 from helix_temporal.core.errors import ProviderError
 from helix_temporal.core.messages import ToolCallPart
 from helix_temporal.testing import ScriptedModel, call
-from helix_temporal.testing.contract import pausing
-from helix_temporal.testing.contract.arranging import end_run, exchange, start_run
+from helix_temporal.testing.contract import waiting_calls
+from helix_temporal.testing.contract.scenarios import end_run, exchange, start_run
 from helix_workers import Timing, local
 from tests.support.looking import turn
 
@@ -56,7 +56,7 @@ async def two_turns(store):
 def test_list_filters_and_pages_without_temporal(
     sessions, data, on_store, closed_port, monkeypatch
 ):
-    on_store(pausing.pause, "a")
+    on_store(waiting_calls.pause, "a")
     on_store(lambda store: store.create_session("new\nline", "other"))
     on_store(lambda store: store.create_session("elsewhere", "agent", app="shop"))
     monkeypatch.setenv("HELIX_TEMPORAL", closed_port)
@@ -155,7 +155,7 @@ def test_a_stopped_turn_is_started_again_and_one_line_says_that_no_worker_is_the
 
 
 def test_a_paused_session_is_neither_interrupted_nor_resumed(sessions, on_store):
-    on_store(pausing.pause, "a")
+    on_store(waiting_calls.pause, "a")
 
     assert "Add --cancel" in sessions("stop", "s")[1]
     status, _, err = sessions("resume", "s")
@@ -189,10 +189,10 @@ def test_retry_and_resume_follow_a_run_that_a_worker_serves(sessions, data, serv
 def test_prune_spares_what_is_recent_or_waiting_or_another_apps(sessions, data, on_store):
     async def arrange(store):
         await store.create_session("recent", "agent")
-        pausing.set_clock(store, store.transactor.clock(), days=-31)
+        waiting_calls.set_clock(store, store.transactor.clock(), days=-31)
         await store.create_session("old", "agent")
         await store.create_session("theirs", "agent", app="shop")
-        await pausing.pause(store, "a")
+        await waiting_calls.pause(store, "a")
 
     on_store(arrange)
 

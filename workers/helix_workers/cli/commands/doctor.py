@@ -19,7 +19,7 @@ from helix_temporal.client.services import (
 from helix_temporal.config.settings import Settings
 from helix_temporal.core.redaction import redact
 from helix_temporal.stores import SessionStore, backend_for, stream_for
-from helix_temporal.stores.backends.health_checks import Examinable, Examination, Finding
+from helix_temporal.stores.backends.health_checks import Finding, HealthCheckable, HealthReport
 from helix_temporal.stores.deployments import Deployments
 from helix_temporal.stores.migrations import refuse_newer
 from helix_temporal.stores.reader import map_backend_errors
@@ -75,20 +75,20 @@ async def _temporal(options: ConnectOptions) -> AsyncIterator[Finding]:
 async def _store(settings: Settings) -> AsyncIterator[Finding]:
     async with store_url(settings) as url:
         backend = backend_for(url)
-        if not isinstance(backend, Examinable):
+        if not isinstance(backend, HealthCheckable):
             yield Finding("store", "warning", f"{url}, which is lost when its process ends.")
             return
         try:
-            examination = await map_backend_errors(backend.examine())
+            health = await map_backend_errors(backend.check_health())
         except HelixError as error:
             yield _failure("store", error, f"{redact(url)}: ")
             return
         yield Finding("store", "ok", redact(url))
-        yield _migrations(examination)
-        for finding in examination.findings:
+        yield _migrations(health)
+        for finding in health.findings:
             yield finding
         # Opening the store at any other format would migrate it, or be refused.
-        if examination.found == examination.known:
+        if health.found == health.known:
             async with SessionStore(backend) as store:
                 yield await _workers(store.deployments, settings.app)
         else:
@@ -111,8 +111,8 @@ async def _stream(settings: Settings) -> AsyncIterator[Finding]:
             await stream.close()
 
 
-def _migrations(examination: Examination) -> Finding:
-    found, known = examination.found, examination.known
+def _migrations(health: HealthReport) -> Finding:
+    found, known = health.found, health.known
     try:
         refuse_newer("The store", found, known)
     except HelixError as error:

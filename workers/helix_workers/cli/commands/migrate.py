@@ -4,7 +4,7 @@ from helix_temporal.client.services import settings_of, store_url
 from helix_temporal.core.errors import StoreUnavailableError
 from helix_temporal.core.redaction import redact
 from helix_temporal.stores import SessionStore, backend_for
-from helix_temporal.stores.backends.health_checks import Examinable
+from helix_temporal.stores.backends.health_checks import HealthCheckable
 from helix_temporal.stores.reader import map_backend_errors
 from helix_workers.cli.options import FROM_ENVIRONMENT, Connection
 from helix_workers.cli.output.terminal import standard_terminal
@@ -17,10 +17,10 @@ def migrate(*, connection: Connection = FROM_ENVIRONMENT) -> None:
     async def apply() -> str:
         async with store_url(settings_of(connection.options)) as url:
             backend = backend_for(url)
-            if not isinstance(backend, Examinable):
+            if not isinstance(backend, HealthCheckable):
                 return f"The store {url} has nothing to migrate."
             try:
-                before = await map_backend_errors(backend.examine())
+                before = await map_backend_errors(backend.check_health())
                 async with SessionStore(backend):
                     pass
             except StoreUnavailableError as error:

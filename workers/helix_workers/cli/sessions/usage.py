@@ -7,7 +7,7 @@ from cyclopts import Parameter
 from cyclopts.validators import Number
 
 from helix_temporal import Usage
-from helix_temporal.stores.queries.usage import UsageReport, usage_report
+from helix_temporal.stores.usage_report import UsageReport, usage_report
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
 from helix_workers.cli.output.costs import cost_of
 from helix_workers.cli.output.terminal import counted, table

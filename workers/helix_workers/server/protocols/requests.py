@@ -15,7 +15,7 @@ from helix_temporal.core.session.blob_refs import fingerprint
 from helix_temporal.core.session.head import WaitKind
 from helix_temporal.core.session.records import SessionRecord
 from helix_temporal.definitions.attachments import Prompt, message_of
-from helix_temporal.json_schema import misfit
+from helix_temporal.json_schema import find_violation
 from helix_workers.server.auth import Access
 from helix_workers.server.protocols.transcripts import OUR_IDS, Line, Transcript
 
@@ -154,6 +154,10 @@ def _value(answer: Answer, call: PendingCall) -> Any:
         return answer.value
     try:
         parsed = json.loads(answer.value)
-        return answer.value if call.result_schema and misfit(call.result_schema, parsed) else parsed
+        return (
+            answer.value
+            if call.result_schema and find_violation(call.result_schema, parsed)
+            else parsed
+        )
     except (ValueError, RecursionError):
         return answer.value

@@ -11,13 +11,13 @@ from helix_temporal.core.session import blob_refs
 from helix_temporal.core.session.records import Log, RecordKind
 from helix_temporal.json_values import to_data
 from helix_temporal.stores.queries.event_feed import Cursor
-from helix_temporal.stores.queries.usage import UsageReport
 from helix_temporal.stores.queries.views import (
     QueuedMessage,
     RunInfo,
     SessionSummary,
     pending_calls,
 )
+from helix_temporal.stores.usage_report import UsageReport
 from helix_temporal.workspaces.changes import FileChange, FileInfo
 from helix_workers.server.auth import AccessDep, Record, SessionDep
 from helix_workers.server.responses import Json

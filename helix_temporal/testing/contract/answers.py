@@ -12,7 +12,8 @@ from helix_temporal.core.session.head import Answer, SessionStatus
 from helix_temporal.core.session.records import RunStatus
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.stores import SessionStore
-from helix_temporal.testing.contract.arranging import (
+from helix_temporal.testing.contract.fixtures import Connect, Fixtures
+from helix_temporal.testing.contract.scenarios import (
     RIVALS,
     end_run,
     overtaken,
@@ -21,8 +22,7 @@ from helix_temporal.testing.contract.arranging import (
     start_run,
     unchanged,
 )
-from helix_temporal.testing.contract.fixtures import Connect, Fixtures
-from helix_temporal.testing.contract.pausing import (
+from helix_temporal.testing.contract.waiting_calls import (
     SERVER_CALL,
     answer,
     pause,

@@ -13,7 +13,7 @@ from helix_temporal.core.session.records import Fence, Route
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.core.transaction.reads import RouteRead
 from helix_temporal.stores import SessionStore
-from helix_temporal.testing.contract.arranging import ROUTE, end_run, start_run
+from helix_temporal.testing.contract.scenarios import ROUTE, end_run, start_run
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from helix_temporal.core.messages import Message, Part, ToolCallPart, Usage
 from helix_temporal.core.serialization import Frozen, to_json
 from helix_temporal.models import ModelReply, OnDelta, Stop
 from helix_temporal.testing.recording.masks import Masks
-from helix_temporal.testing.recording.questions import arguments_of
+from helix_temporal.testing.recording.requests import arguments_of
 
 Kind = Literal["text", "thinking"]
 

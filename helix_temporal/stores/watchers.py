@@ -70,7 +70,7 @@ class Watchers:
             self.wake_all()
 
 
-async def woken(event: asyncio.Event, patience: float) -> None:
+async def wait_for_wake(event: asyncio.Event, patience: float) -> None:
     """Wait for a wake-up, but only so long: wake-ups can get lost."""
     with suppress(TimeoutError):
         async with asyncio.timeout(patience):

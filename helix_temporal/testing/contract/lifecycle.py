@@ -10,7 +10,8 @@ from helix_temporal.core.errors import HelixError
 from helix_temporal.core.messages import Message
 from helix_temporal.core.transaction.commit import StateChange, Transaction
 from helix_temporal.stores import SessionStore, keys
-from helix_temporal.testing.contract.arranging import (
+from helix_temporal.testing.contract.fixtures import Connect, Fixtures
+from helix_temporal.testing.contract.scenarios import (
     contents,
     end_run,
     exchange,
@@ -19,7 +20,6 @@ from helix_temporal.testing.contract.arranging import (
     said,
     start_run,
 )
-from helix_temporal.testing.contract.fixtures import Connect, Fixtures
 
 LARGE = "x" * 100_000
 
@@ -41,7 +41,7 @@ async def counts(store: SessionStore, session_id: str) -> list[int]:
     return [checkpoint.message_count for checkpoint in await store.list_checkpoints(session_id)]
 
 
-class ReshapingContract(Fixtures):
+class LifecycleContract(Fixtures):
     """A history can be cut, copied and removed, and every count follows."""
 
     async def test_counts_are_live_everywhere_after_a_truncate(self, store: SessionStore) -> None:
