@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import local
+from tests.support.commands import EXPENSES, finished
 from tests.support.wire import Call, Reply, Wire
-from tests.workers.cli.command import EXPENSES, finished
 
 EXAMPLES = EXPENSES.parent
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.workers.cli.command import ROOT, finished
+from tests.support.commands import ROOT, finished
 
 UV = os.environ.get("UV") or "uv"
 

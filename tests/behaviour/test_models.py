@@ -6,11 +6,11 @@ import pytest
 
 from helix_temporal import Agent, HelixError, ToolContext
 from helix_temporal.testing import ScriptedModel, call, recorded
+from tests.support.commands import finished
 from tests.support.howtos import python_blocks, run_howto
 from tests.support.looking import events, turn
 from tests.support.stores import on
 from tests.support.wire import CHAT, Call, HttpError, Reply
-from tests.workers.cli.command import finished
 
 pytestmark = on("sqlite")
 

@@ -16,10 +16,10 @@ from helix_temporal.sync import handles
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing
 from helix_workers.sync import local
+from tests.support.commands import ROOT, finished
 from tests.support.howtos import python_blocks, run_howto
 from tests.support.stores import on
 from tests.support.waiting import Gate, eventually
-from tests.workers.cli.command import ROOT, finished
 
 TWINS = [
     (client.Helix, sync.Helix),

@@ -8,9 +8,9 @@ from uuid import uuid4
 import pytest
 
 from helix_temporal import connect
+from tests.support.commands import HELIX, ROOT, finished
 from tests.support.looking import turn
 from tests.support.waiting import eventually
-from tests.workers.cli.command import HELIX, ROOT, finished
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from uuid import uuid4
 import pytest
 
 from helix_temporal import connect
+from tests.support.commands import HELIX, ROOT, started
 from tests.support.waiting import eventually
-from tests.workers.cli.command import HELIX, ROOT, started
 
 USERS, TURNS_A_SESSION, TURNS_A_VERSION = 8, 5, 125
 

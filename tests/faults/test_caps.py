@@ -11,7 +11,7 @@ from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.serialization import to_json
 from helix_temporal.json_values import STATE, to_data
 from helix_workers.server.json_limits import Shape
-from tests.workers.cli.command import ROOT, finished
+from tests.support.commands import ROOT, finished
 
 APP = """\
 from helix_temporal import Agent

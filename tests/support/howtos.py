@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from tests.workers.cli.command import finished
+from tests.support.commands import finished
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -17,13 +17,13 @@ from helix_temporal.mcp import MCPServer
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import local
 from tests.behaviour.mcp_servers.arranging import add, agent, both_protocols
+from tests.support.commands import finished
 from tests.support.howtos import python_blocks, run_howto
 from tests.support.looking import pause, results, turn
 from tests.support.mcp_hosts import listed, listing
 from tests.support.stores import on
 from tests.support.waiting import Gate, eventually
 from tests.support.wire import ANTHROPIC, Call, Reply
-from tests.workers.cli.command import finished
 
 NUMBER = {"type": "integer"}
 

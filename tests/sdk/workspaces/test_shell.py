@@ -8,8 +8,8 @@ import pytest
 
 from helix_temporal import HelixError
 from helix_temporal.workspaces import shell
+from tests.support.commands import started
 from tests.support.waiting import eventually
-from tests.workers.cli.command import started
 
 STUBBORN_CHILD = "trap '' TERM HUP; sleep 600 & echo $! > pid.new; mv pid.new pid"
 

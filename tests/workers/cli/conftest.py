@@ -9,8 +9,8 @@ import pytest
 
 from helix_temporal.client.services import open_store
 from helix_workers.cli import main
+from tests.support.commands import HELIX, finished, started
 from tests.support.wire import Wire
-from tests.workers.cli.command import HELIX, finished, started
 
 PRELUDE = """\
 import asyncio

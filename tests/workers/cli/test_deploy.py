@@ -10,8 +10,8 @@ import pytest
 from helix_temporal import Agent, connect, tool
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, Worker
+from tests.support.commands import until
 from tests.support.waiting import Gate
-from tests.workers.cli.command import until
 
 OWN_LOOP = """
 from datetime import timedelta

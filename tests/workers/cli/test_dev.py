@@ -7,8 +7,8 @@ import pytest
 
 from helix_temporal import connect
 from helix_workers.embedded import server_pid
+from tests.support.commands import until
 from tests.support.looking import turn
-from tests.workers.cli.command import until
 
 APP = """
 import os

@@ -7,7 +7,7 @@ import pytest
 
 from helix_workers.cli import COMMANDS
 from helix_workers.cli.exit_codes import exit_status
-from tests.workers.cli.command import EXPENSES, finished
+from tests.support.commands import EXPENSES, finished
 
 
 def assert_one_line(command, words, code):

@@ -6,7 +6,7 @@ import sys
 import tomllib
 
 from helix_workers.cli.init import requirement
-from tests.workers.cli.command import ROOT, finished
+from tests.support.commands import ROOT, finished
 
 
 def test_the_new_project_s_own_tests_pass(in_process, tmp_path):

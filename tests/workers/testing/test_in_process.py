@@ -13,10 +13,10 @@ from helix_temporal.core.errors import ErrorCode, ProviderError
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers.testing import in_process
 from helix_workflows import run_turn, turn_loop
+from tests.support.commands import finished
 from tests.support.howtos import python_blocks
 from tests.support.looking import pause, results, transcript, turn
 from tests.support.waiting import Gate, eventually
-from tests.workers.cli.command import finished
 
 
 @tool(client=True, timeout=timedelta(days=1))

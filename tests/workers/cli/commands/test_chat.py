@@ -3,7 +3,7 @@
 import signal
 import termios
 
-from tests.workers.cli.command import terminal
+from tests.support.commands import terminal
 
 
 async def test_each_piped_line_is_a_turn_and_the_end_says_how_to_continue(project):

@@ -7,8 +7,8 @@ import signal
 import pytest
 
 from helix_workers.embedded import server_pid
+from tests.support.commands import EXPENSES
 from tests.support.wire import ANTHROPIC, CHAT, Call, Hold, HttpError, Reply, StreamError
-from tests.workers.cli.command import EXPENSES
 
 SLOW_FIRST_TURN = """
 async def reply(request):

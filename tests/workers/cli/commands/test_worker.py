@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 
 from helix_temporal import connect
-from tests.workers.cli.command import until
+from tests.support.commands import until
 
 SLOW_TOOL = """
 async def work() -> str:

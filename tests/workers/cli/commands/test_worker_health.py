@@ -11,10 +11,10 @@ import trustme
 from prometheus_client.parser import text_string_to_metric_families
 
 from helix_temporal import connect
+from tests.support.commands import until
 from tests.support.looking import transcript, turn
 from tests.support.tls import tls_front
 from tests.support.waiting import eventually
-from tests.workers.cli.command import until
 
 APP = """
 import logging

@@ -4,7 +4,7 @@ import pytest
 
 from helix_temporal import connect
 from helix_temporal.core.rules import waits
-from tests.workers.cli.command import terminal
+from tests.support.commands import terminal
 
 DESK = """
 @tool(approval=True, timeout=3600)

@@ -10,7 +10,7 @@ from asyncio.subprocess import PIPE
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[2]
 HELIX = Path(sys.executable).with_name("helix")
 EXPENSES = ROOT / "examples" / "expenses.py"
 
