@@ -63,10 +63,15 @@ async def test_any_provider_carries_on_from_any_other(wire, ask, send, writer, m
         Reply(Thinking("Only a thought", "signed")),
     )
     first, second = (await ask(writer)).message, (await ask(writer)).message
-    rows = await send(model, HI, first, result("a.b:0"), second, Message.user("And?"))
+    history = HI, first, result("a.b:0"), second, Message.user("And?")
+    rows = await send(model, *history)
+    assert [row.role for row in rows] == ["user", "assistant", "tool", "assistant", "user"]
     assert rows[-1] == Row("user", "And?")
-    assert "Only a thought" in str(rows)
+    # Claude refuses a request that holds another provider's thinking.
+    gets_thinking = model.name != ANTHROPIC or writer == ANTHROPIC
+    assert ("Only a thought" in str(rows)) == gets_thinking
     assert writer == model.name or "signed" not in str(wire.requests[-1].body)
+    assert "Only a thought" in str(await send(writer, *history))
 
 
 async def test_odd_call_ids_stay_distinct_and_paired(send, model):
