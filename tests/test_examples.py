@@ -2,7 +2,6 @@
 
 import json
 import runpy
-import sys
 from dataclasses import replace
 
 from helix_temporal.testing import ScriptedModel, call
@@ -51,7 +50,7 @@ async def test_the_bookkeeper_adds_lists_totals_and_removes_once_approved(
 async def test_the_in_process_script_needs_no_key(tmp_path, temporal_address):
     env = {"HELIX_TEMPORAL": temporal_address}
 
-    script = await finished(sys.executable, EXAMPLES / "in_process.py", cwd=tmp_path, env=env)
+    script = await finished(EXAMPLES / "in_process.py", cwd=tmp_path, env=env)
 
     assert script.out.splitlines() == [
         "Calling add_expense",
@@ -66,7 +65,7 @@ async def test_the_coder_edits_a_copy_and_asks_before_each_command(tmp_path, tem
     commands = (Call("shell", {"command": text}) for text in ("rm greet.sh", "sh greet.sh"))
     with Wire(Reply(edit), Reply(*commands), "Fixed.") as wire:
         env = wire.env | {"HELIX_TEMPORAL": temporal_address}
-        program = sys.executable, EXAMPLES / "coder.py", ".", "Fix the typo"
+        program = EXAMPLES / "coder.py", ".", "Fix the typo"
         script = await finished(*program, cwd=tmp_path, env=env, stdin="n\ny\n")
 
     diff = "--- a/greet.sh\n+++ b/greet.sh\n@@ -1 +1 @@\n-echo helo\n+echo hello\n"
@@ -79,7 +78,7 @@ async def test_a_users_own_worker_runs_its_workflow_and_the_agent(tmp_path, temp
     lunch = Call("add_expense", {"what": "Lunch", "amount": 12.5, "category": "food"})
     with Wire(Reply(lunch), "Recorded.") as wire:
         env = wire.env | {"TEMPORAL_ADDRESS": temporal_address}
-        script = await finished(sys.executable, EXAMPLES / "own_worker.py", cwd=tmp_path, env=env)
+        script = await finished(EXAMPLES / "own_worker.py", cwd=tmp_path, env=env)
 
     assert script.status == 0, script
     assert {"Hello, Ada.", "Recorded."} <= set(script.out.splitlines())

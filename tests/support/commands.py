@@ -10,6 +10,8 @@ from asyncio.subprocess import PIPE
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
+from tests.support.forks import start_script
+
 ROOT = Path(__file__).parents[2]
 HELIX = Path(sys.executable).with_name("helix")
 EXPENSES = ROOT / "examples" / "expenses.py"
@@ -92,9 +94,14 @@ async def until(condition, context="The condition never held."):
 
 
 @asynccontextmanager
-async def started(*arguments, cwd, env=None, **options):
-    """A running program, which is killed if it outlasts the block."""
-    process = await asyncio.create_subprocess_exec(
+async def started(program, *arguments, cwd, env=None, **options):
+    """A running program, which is killed if it outlasts the block.
+
+    `HELIX` and `.py` files are forked. For a new interpreter, give `sys.executable`.
+    """
+    is_script = program == HELIX or Path(program).suffix == ".py"
+    process = await (start_script if is_script else asyncio.create_subprocess_exec)(
+        program,
         *arguments,
         cwd=cwd,
         env=os.environ | (env or {}),

@@ -1,4 +1,4 @@
-"""Worker processes for a test to kill or freeze. Run as a module, it is one of them."""
+"""Worker processes for a test to kill or freeze. Run as a script, it is one of them."""
 
 import asyncio
 import importlib
@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from helix_workers import Timing, Worker
+from tests.support.forks import start_script
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,22 +23,25 @@ class Fleet:
         self._processes = []
 
     async def start(self, module, *, timing=None, **options):
-        return await self._spawn(__name__, module, json.dumps([timing or {}, options]))
+        return await self._spawn(__file__, module, json.dumps([timing or {}, options]))
 
     async def answer_at_once(self, session_id, shares):
         """Have a process for each list of call ids answer them. Gives each status and run id."""
-        module = "tests.support.answerer"
-        processes = await asyncio.gather(*(self._spawn(module, session_id, *s) for s in shares))
-        printed = await asyncio.gather(*(process.communicate(b"go\n") for process in processes))
-        return [outcome for output, _ in printed for outcome in json.loads(output)]
+        script = Path(__file__).with_name("answerer.py")
+        processes = [await self._spawn(script, session_id, *share) for share in shares]
+        for process in processes:
+            process.stdin.write(b"go\n")
+        return [outcome for each in processes for outcome in json.loads(await each.stdout.read())]
 
-    async def _spawn(self, module, *arguments):
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", module, *arguments),
+    async def _spawn(self, script, *arguments):
+        process = await start_script(
+            script,
+            *arguments,
             cwd=ROOT,
-            env={**os.environ, **self.env},
+            env={**os.environ, **self.env, "PYTHONPATH": str(ROOT)},
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
+            stderr=2,
         )
         self._processes.append(process)
         assert await process.stdout.readline() == b"ready\n"
@@ -49,6 +53,7 @@ class Fleet:
             with suppress(ProcessLookupError):
                 process.send_signal(signal.SIGKILL)
             await process.wait()
+            process.stdin.close()
 
 
 async def _serve(app, timing, options):

@@ -1,7 +1,6 @@
 """Runs the code that a page of the docs shows."""
 
 import re
-import sys
 from pathlib import Path
 
 from tests.support.commands import finished
@@ -17,6 +16,6 @@ def python_blocks(page):
 async def run_howto(page, folder, env, blocks=slice(None)):
     """Run the page's blocks as one program, which must succeed, and give what it printed."""
     (folder / "howto.py").write_text("\n\n".join(python_blocks(page)[blocks]))
-    program = await finished(sys.executable, "howto.py", cwd=folder, env=env)
+    program = await finished("howto.py", cwd=folder, env=env)
     assert program.status == 0, program
     return program.out
