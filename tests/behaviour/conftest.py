@@ -1,10 +1,15 @@
 """Each test gets an empty store, and workers on demand: on Temporal, and on the in-process runner.
 
-A test meets each of its stores once. `HELIX_TEST_MATRIX=full` runs it on each with both engines.
+A test has a case for each engine that can run it, with each store. The default run keeps these, and
+the rest are marked `full`:
+
+    a plain test                the runner with SQLite, or with the stores that it names
+    one that needs Temporal     Temporal with Postgres, or with the stores that it names
+    one marked `durable`        each store once, and each engine: Postgres is Temporal's store
 """
 
-import os
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -16,7 +21,7 @@ from helix_workers.testing import InProcessEngine, in_process
 from tests.support.apps.effects import Effects
 from tests.support.fleet import Fleet
 from tests.support.invariants import broken_invariants
-from tests.support.stores import STORES, engines_for
+from tests.support.stores import STORES
 from tests.support.wire import ANTHROPIC, Wire
 
 
@@ -32,16 +37,25 @@ def pytest_generate_tests(metafunc):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    if os.environ.get("HELIX_TEST_MATRIX") != "full":
-        items[:] = filter(_is_in_matrix, items)
+    for item in items:
+        if item.path.is_relative_to(Path(__file__).parent) and not _runs_by_default(item):
+            item.add_marker("full")
 
 
-def _is_in_matrix(item):
+def _runs_by_default(item):
     params = item.callspec.params if hasattr(item, "callspec") else {}
-    if not {"runner", "store_url"} <= params.keys():
+    store, engine = params.get("store_url"), params.get("runner")
+    named = [m.args[1] for m in item.iter_markers("parametrize") if "store_url" in m.args[0]]
+    if store is None:
         return True
-    chosen = (m.args[1] for m in item.iter_markers("parametrize") if m.args[0] == "store_url")
-    return params["runner"] in engines_for(params["store_url"], next(chosen, STORES))
+    if item.get_closest_marker("durable"):
+        stores = named[0] if named else STORES
+        if engine is None or len(stores) == 1:
+            return True
+        return (engine == "temporal") == (store == "postgres")
+    if engine is None:
+        return bool(named) or store == "postgres"
+    return engine == "runner" and (bool(named) or store == "sqlite")
 
 
 @pytest.fixture(autouse=True)

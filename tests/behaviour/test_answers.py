@@ -47,6 +47,7 @@ def desk(*calls, tools=(), **options):
     return Agent("a", model=model, tools=[ask, pick, refund, look, *tools], state=Ledger, **options)
 
 
+@pytest.mark.durable
 @pytest.mark.parametrize("local", [False, True])
 async def test_a_client_call_suspends_the_run_and_its_answer_resumes_it(serve, local):
     helix = await serve(desk(call("ask", question="Name?"), local=local))
@@ -185,6 +186,7 @@ async def test_an_answer_of_the_wrong_kind_or_type_is_refused(serve, client):
     assert answered.status == "accepted"
 
 
+@pytest.mark.durable
 async def test_answers_that_land_mid_step_are_not_missed(serve):
     gate = Gate()
     calls = call("pass_through"), call("ask"), call("refund", order="o1")
@@ -247,6 +249,7 @@ async def test_a_refused_start_takes_back_a_redirect_but_never_an_answer(
     assert (await transcript(helix))[2:] == ["ask -> Ada", "assistant: done"]
 
 
+@pytest.mark.durable
 async def test_twenty_answers_from_several_processes_resume_exactly_one_run(serve, fleet):
     helix = await serve(agent := desk(*[call("ask")] * 20))
     session, calls = await pause(helix)

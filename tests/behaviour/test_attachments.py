@@ -110,6 +110,7 @@ async def test_going_back_sends_the_same_file_or_its_replacement(serve):
     assert files_in(await session.messages()) == [NOTES]
 
 
+@pytest.mark.durable
 @on("sqlite")
 async def test_a_branch_keeps_its_files_and_staged_results_when_its_source_is_deleted(serve):
     helix = await serve(agent([call("plot"), call("ask")]))

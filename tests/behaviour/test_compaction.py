@@ -55,6 +55,7 @@ async def test_without_context_an_overflow_names_the_remedy(serve, wire):
     assert "context=" in error.message
 
 
+@pytest.mark.durable
 async def test_a_summary_stands_in_for_older_messages_and_all_stay_stored(serve):
     helix = await serve(agent := listener())
 

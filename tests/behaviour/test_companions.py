@@ -77,6 +77,7 @@ async def statuses(session):
     return [child.status for child in await session.children()]
 
 
+@pytest.mark.durable
 async def test_a_companion_outlives_the_turn_and_takes_queued_messages_in_order(helix, team):
     assert await do(helix, spawn("slow")) == {"name": "bo", "agent": "friend", "status": "running"}
     await team.gate.reached()
@@ -171,6 +172,7 @@ async def test_retention_keeps_a_tree_while_a_companion_s_companion_waits(serve,
     assert await helix.store.delete_sessions(older_than=timedelta(0)) == 1
 
 
+@pytest.mark.durable
 async def test_a_rewind_takes_companions_back_and_stops_those_born_later(helix, team):
     session = helix.session("s")
     await do(helix, spawn("one"), WAIT)

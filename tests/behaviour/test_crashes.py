@@ -16,6 +16,7 @@ both_placements = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.durable
 async def test_a_turn_runs_with_the_worker_and_the_client_in_separate_processes(
     fleet, client, effects
 ):

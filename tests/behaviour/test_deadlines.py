@@ -69,6 +69,7 @@ async def test_a_temporal_timer_makes_the_timeout_the_answer(serve):
     assert EventType.EVENT_TYPE_TIMER_FIRED in {event.event_type for event in history.events}
 
 
+@pytest.mark.durable
 @on("sqlite")
 async def test_an_answer_in_time_ends_the_timer(serve):
     helix = await serve(desk(call("ask")))
@@ -192,6 +193,7 @@ async def test_a_redirect_consumes_a_timeout_too(serve):
     ).status == "late_answer_after_timeout"
 
 
+@pytest.mark.durable
 async def test_workers_reap_markers_and_the_call_is_then_unknown(serve):
     helix = await serve(desk(call("hurry")), limits=InputLimits(marker_days=1))
     session = await completed(helix)

@@ -96,6 +96,7 @@ async def refused(code, command):
     return refusal.value.message
 
 
+@pytest.mark.durable
 async def test_new_runs_follow_the_cutover_and_the_rollback(site):
     await site.start("v1")
     await site.start("v2")

@@ -33,6 +33,7 @@ def user(name="a", **options):
     return Agent(name, model=model, tools=[which], state=Count, **{"deps": Pool} | options)
 
 
+@pytest.mark.durable
 async def test_deps_are_made_once_for_a_worker_shared_and_closed_with_it(serve, stack):
     pool, log = Pool(), []
 

@@ -48,6 +48,7 @@ async def test_a_turn_s_events_tell_its_story(serve):
     assert seen[-1].output.value == "Done."
 
 
+@pytest.mark.durable
 async def test_a_reader_resumes_from_any_cursor_on_any_connection(serve, client):
     helix = await serve(notes_agent())
     await turn(helix, "a", "one")
@@ -63,6 +64,7 @@ async def test_a_reader_resumes_from_any_cursor_on_any_connection(serve, client)
     assert await events(await elsewhere.run(), after=everything[0].cursor) == latest
 
 
+@pytest.mark.durable
 async def test_a_reader_that_reconnects_mid_answer_misses_and_repeats_nothing(serve, client, wire):
     wire.script(Reply("The first half, ", hold := Hold(), "and the second."))
     helix = await serve(Agent("a", model=CHAT))

@@ -3,6 +3,7 @@
 import asyncio
 
 import httpx2
+import pytest
 
 from helix_temporal import Agent, tool
 from helix_temporal.testing import ScriptedModel
@@ -49,6 +50,7 @@ async def test_a_message_after_a_worker_died_mid_call_leaves_no_call_unanswered(
     assert effects.lines == ["charge"]
 
 
+@pytest.mark.durable
 @on("sqlite")
 async def test_another_worker_sends_the_signature_back_and_repeats_no_finished_call(serving, wire):
     ran = []
@@ -77,6 +79,7 @@ async def test_another_worker_sends_the_signature_back_and_repeats_no_finished_c
     assert wire.requests[1].conversation[1].thinking == [thinking]
 
 
+@pytest.mark.durable
 @on("sqlite")
 async def test_one_message_sent_to_two_servers_with_one_key_has_one_run_and_one_reply(serve):
     gate = Gate()

@@ -118,6 +118,7 @@ async def test_siblings_run_first_then_losers_are_answered_then_the_winner(serve
         assert len(each.model.requests) == 1
 
 
+@pytest.mark.durable
 async def test_siblings_get_their_events_before_the_run_completes(serve):
     helix = await serve(agent([finish(1), call("plain")]))
 
@@ -158,6 +159,7 @@ async def test_a_deferred_finish_completes_on_a_new_worker_with_no_model_call(
     assert effects.lines == ["charge", "refund"]
 
 
+@pytest.mark.durable
 @pytest.mark.parametrize("deferred", [finish(1), call("submit", n=1)])
 async def test_a_new_message_overtakes_a_deferred_finish(serve, deferred):
     helix = await serve(agent([deferred, call("client")], finish(2)))

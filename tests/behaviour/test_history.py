@@ -140,6 +140,7 @@ async def test_a_damaged_history_fails_the_run_with_no_model_call(
     assert await ended(helix, run.workflow_id) == "failed"
 
 
+@pytest.mark.durable
 async def test_a_blip_while_loading_only_delays_the_run(serve, store_url):
     store, blips = Faulty(store_url), [ConnectionResetError(), TimeoutError()]
     helix = await serve(Agent("a", model=ScriptedModel("done")), store=store)

@@ -64,6 +64,7 @@ def agent(*script, name="a", **options):
     return Agent(name, model=ScriptedModel(*script), tools=tools, state=Count, **options)
 
 
+@pytest.mark.durable
 async def test_hooks_follow_a_turn_in_order_each_once(serve):
     watcher = Watcher()
     helix = await serve(agent(call("add"), call("refund"), "done", hooks=watcher.hooks, deps=7))

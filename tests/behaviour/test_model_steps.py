@@ -33,6 +33,7 @@ async def test_a_provider_streams_a_tool_using_answer(serve, wire, model):
     assert wire.requests[1].conversation[-1] == Row("tool", "3", call_id="c1")
 
 
+@pytest.mark.durable
 @pytest.mark.parametrize("local", [False, True])
 async def test_overload_is_retried(serve, wire, local):
     wire.script(HttpError(503), HttpError(503), "done")
@@ -52,6 +53,7 @@ async def test_retry_after_is_honoured(serve, wire):
     assert wire.requests[1].time - wire.requests[0].time >= 1
 
 
+@pytest.mark.durable
 @on("sqlite")
 async def test_retries_end_with_the_provider_s_code(serve, wire):
     wire.script(lambda request: HttpError(429))
@@ -94,6 +96,7 @@ async def test_what_a_retry_would_not_mend_fails_at_once(serve, wire, caplog, an
     assert (await turn(helix, "a", "again")).output == "fine"
 
 
+@pytest.mark.durable
 async def test_a_stream_that_ends_early_is_reset_and_retried(serve, wire):
     wire.script(Reply("Half a", " thought", cut_after=2), "Whole.")
     helix = await serve(Agent("a", model=CHAT))
@@ -190,6 +193,7 @@ async def test_a_reply_past_a_limit_fails_the_run_and_runs_nothing(serve):
     assert await transcript(helix) == ["user: go"]
 
 
+@pytest.mark.durable
 async def test_a_bug_in_a_custom_model_fails_the_run_instead_of_spinning(serve):
     helix = await serve(Agent("a", model=(model := ScriptedModel(lambda request: 1 / 0))))
 

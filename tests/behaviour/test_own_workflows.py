@@ -76,6 +76,7 @@ async def test_a_failed_turn_is_an_outcome_and_an_unknown_agent_an_error(service
     assert failure.value.cause.cause.type == "validation_unknown_agent"
 
 
+@pytest.mark.durable
 @on("sqlite")
 async def test_a_loop_of_your_own_can_fail_its_run(serve):
     agent = Agent(

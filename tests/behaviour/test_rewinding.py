@@ -119,6 +119,7 @@ async def test_editing_after_a_stopped_turn_keeps_that_turn(serve, stop, second)
     assert "__rewind-" in run.workflow_id
 
 
+@pytest.mark.durable
 async def test_a_rewind_rolls_later_runs_back_and_can_be_undone(helix, session, scribe):
     scribe.failures = {"fail"}
     [first] = await say(helix, "one")
@@ -348,6 +349,7 @@ async def test_a_caller_that_dies_after_its_rewind_strands_nothing(helix, client
     assert (run.workflow_id, (await run.result()).output) == (claimed.workflow_id, "ok")
 
 
+@pytest.mark.durable
 async def test_an_edit_or_an_answer_whose_acknowledgement_is_lost_counts_once(
     helix, client, store_url
 ):

@@ -1,5 +1,7 @@
 """What a step asks of the store, and that the record of the last commit can't mislead."""
 
+import pytest
+
 from helix_temporal import Agent
 from helix_temporal.testing import ScriptedModel, call
 from tests.support.looking import transcript, turn
@@ -24,6 +26,7 @@ async def test_a_further_step_costs_four_commits_and_one_read(helix_serve):
     assert per_step == {"commit": 4, "read_log": 1, "wake": 3}
 
 
+@pytest.mark.durable
 async def test_a_worker_sees_what_another_process_wrote_since_its_last_commit(serve, client):
     gate = Gate()
     helix = await serve(Agent("a", model=ScriptedModel(gate.then("one"), "two")))

@@ -23,6 +23,7 @@ def echo_agent(**options):
     return Agent("echo", model=model, **options)
 
 
+@pytest.mark.durable
 async def test_a_turn_completes_and_the_next_continues_the_session(serve):
     helix = await serve(agent := echo_agent())
 
@@ -42,6 +43,7 @@ async def test_a_turn_completes_and_the_next_continues_the_session(serve):
     assert [c.message_count for c in await helix.session("s").checkpoints()] == [0, 2, 4]
 
 
+@pytest.mark.durable
 async def test_workflow_ids_are_fenced_by_the_session_version(serve):
     helix = await serve(echo_agent())
     await turn(helix, "echo")
@@ -92,6 +94,7 @@ async def test_a_message_to_a_running_session_is_refused_and_changes_nothing(ser
     assert (await run.result()).output == "done"
 
 
+@pytest.mark.durable
 async def test_of_concurrent_messages_exactly_one_starts_a_run(serve, client):
     gate = Gate()
     helix = await serve(Agent("a", model=ScriptedModel(gate.then("done"))))
@@ -107,6 +110,7 @@ async def test_of_concurrent_messages_exactly_one_starts_a_run(serve, client):
     assert await transcript(helix) == ["user: hi", "assistant: done"]
 
 
+@pytest.mark.durable
 async def test_one_key_gives_one_run_however_it_is_sent(serve, client):
     agent = echo_agent()
     clients = [await serve(agent), await serve(agent), await client()]
@@ -136,6 +140,7 @@ async def test_a_key_with_another_message_is_refused(serve):
     assert await snapshot(helix) == before
 
 
+@pytest.mark.durable
 async def test_a_start_whose_acknowledgement_is_lost_counts_once(serve, store_url):
     store = Faulty(store_url)
     helix = await serve(echo_agent(), store=store)

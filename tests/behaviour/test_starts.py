@@ -48,6 +48,7 @@ async def test_a_refused_start_is_taken_back_with_its_key(serve, client, tempora
     assert (await transcript(helix))[2:] == ["user: three", "assistant: hello"]
 
 
+@pytest.mark.durable
 async def test_an_uncertain_start_stands_and_the_reconciler_starts_it(
     serve, client, temporal_address
 ):
@@ -159,6 +160,7 @@ async def test_a_run_is_not_taken_over_by_another_program(serve, services):
     assert (await stranger.session("s").info()).version == 1
 
 
+@pytest.mark.durable
 async def test_leases_that_an_outage_ended_do_not_count_as_dead_workers(client):
     mine, theirs = (await client()).store, (await client()).store
     clock = theirs.transactor.clock

@@ -59,6 +59,7 @@ async def test_an_interrupt_closes_the_stream_and_keeps_what_was_said(serve, cli
     )
 
 
+@pytest.mark.durable
 @pytest.mark.parametrize(
     ("stop", "statuses"),
     [("interrupt", ("interrupted", "interrupted")), ("cancel", ("cancelled", "failed"))],
@@ -85,6 +86,7 @@ async def test_a_stop_cancels_running_tools_and_keeps_finished_results(serve, st
     assert (await turn(helix, "a", "next")).output == "re next"
 
 
+@pytest.mark.durable
 @on("postgres")
 async def test_a_worker_that_misses_the_wake_up_still_stops(serve, client, store_url):
     gate, deaf = Gate(), Faulty(store_url)
@@ -131,6 +133,7 @@ async def test_only_a_cancel_ends_a_paused_turn(serve):
     assert (await (await session.retry()).result()).status == "completed"
 
 
+@pytest.mark.durable
 async def test_a_stop_never_hits_the_next_run(serve):
     gate = Gate()
     helix = await serve(held("first", call("wait"), gate=gate))
@@ -144,6 +147,7 @@ async def test_a_stop_never_hits_the_next_run(serve):
     assert (await second.result()).status == "completed"
 
 
+@pytest.mark.durable
 async def test_deleting_a_session_ends_its_run(serve):
     gate = Gate()
     helix = await serve(held(call("wait"), gate=gate))
@@ -249,6 +253,7 @@ async def test_a_message_can_interrupt(serve):
     await eventually(lambda: gate.cancellations)
 
 
+@pytest.mark.durable
 async def test_messages_queued_at_once_from_several_clients_are_each_delivered_once(serve, client):
     helix = await serve(held(gate=Gate()))
     clients = [await client() for _ in range(3)]
@@ -313,6 +318,7 @@ async def test_a_steer_that_a_stop_left_over_goes_ahead_of_a_newer_message(serve
     assert (await transcript(helix))[3:] == ["user: older", "user: newer", "assistant: re newer"]
 
 
+@pytest.mark.durable
 @on("sqlite")
 async def test_a_stop_whose_acknowledgement_is_lost_still_says_that_it_stopped(
     serve, client, store_url

@@ -87,6 +87,7 @@ async def test_a_row_damaged_behind_our_back_fails_a_fresh_worker_s_run_with_no_
     assert model.requests == []
 
 
+@pytest.mark.durable
 @on("sqlite")
 @pytest.mark.parametrize("store", ["postgres", "redis"])
 async def test_a_database_that_is_killed_mid_run_only_delays_it(serve, tmp_path, store):
@@ -106,6 +107,7 @@ async def test_a_database_that_is_killed_mid_run_only_delays_it(serve, tmp_path,
     assert (in_tool.arrivals, in_model.arrivals) == (1, 1)
 
 
+@pytest.mark.durable
 @on("postgres", "redis")
 async def test_a_reader_whose_connections_drop_is_still_woken(
     serve, client, stack, store_url, monkeypatch
@@ -127,6 +129,7 @@ async def test_a_reader_whose_connections_drop_is_still_woken(
     assert seen[-1] == "run_completed"
 
 
+@pytest.mark.durable
 async def test_a_stream_carries_deltas_and_wake_ups_in_place_of_the_store(
     serve, client, store_url, redis_server, monkeypatch
 ):

@@ -131,6 +131,7 @@ async def test_call_ids_are_unique_in_the_tree_and_each_is_answered_at_the_root(
     assert (await session.submit_tool_result(ids[1], result="x")).status == "already_completed"
 
 
+@pytest.mark.durable
 async def test_an_approval_at_the_parent_runs_while_a_child_works(serve):
     gate = Gate()
     tools = [tool(gate.open, approval=True)]
@@ -143,6 +144,7 @@ async def test_an_approval_at_the_parent_runs_while_a_child_works(serve):
     assert (await run.result()).status == "completed"
 
 
+@pytest.mark.durable
 async def test_a_child_s_deadline_resumes_the_tree(serve):
     hurry = tool(ask.function, client=True, timeout=0.2)
     helix = await serve(boss(task(), child=helper(call("ask"), tools=[hurry])))
@@ -211,6 +213,7 @@ async def test_fan_out_has_a_limit(serve):
     assert [result.error_code for result in await results(helix)] == [None, None, "limit_exceeded"]
 
 
+@pytest.mark.durable
 @pytest.mark.parametrize("stop", ["interrupt", "cancel", "delete"])
 async def test_a_stop_or_a_delete_reaches_the_whole_tree(serve, stop):
     gate = Gate()

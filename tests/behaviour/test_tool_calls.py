@@ -38,6 +38,7 @@ async def state(helix):
     return (await helix.session("s").info()).state
 
 
+@pytest.mark.durable
 @pytest.mark.parametrize("local", [False, True])
 async def test_calls_run_in_parallel_and_their_rows_are_in_call_order(serve, local):
     gates = [Gate(), Gate()]
@@ -119,6 +120,7 @@ async def test_a_call_that_fails_leaves_no_state_change_and_the_run_goes_on(serv
     assert (await state(helix))["credits"] == 5
 
 
+@pytest.mark.durable
 async def test_a_tool_s_own_timeout_or_cancellation_is_an_ordinary_error(serve):
     async def fail(kind: str) -> None:
         raise {"timeout": TimeoutError, "cancel": asyncio.CancelledError}[kind]
@@ -134,6 +136,7 @@ async def test_a_tool_s_own_timeout_or_cancellation_is_an_ordinary_error(serve):
     ]
 
 
+@pytest.mark.durable
 async def test_a_timeout_says_whether_the_outcome_is_known(serve):
     released = threading.Event()
 
@@ -194,6 +197,7 @@ async def test_a_blocking_tool_outlasts_ten_heartbeat_timeouts_and_stalls_nobody
     assert (runs, [result.text for result in await results(helix)]) == ([True], ["finally"])
 
 
+@pytest.mark.durable
 @pytest.mark.parametrize("lost", [b"tool_start", b"tool_end"])
 async def test_a_lost_acknowledgement_neither_repeats_nor_loses_a_call(serve, store_url, lost):
     def credit(ctx: ToolContext[Ledger]) -> int:
@@ -211,6 +215,7 @@ async def test_a_lost_acknowledgement_neither_repeats_nor_loses_a_call(serve, st
     assert ((await state(helix))["credits"], store.after) == (5, {})
 
 
+@pytest.mark.durable
 async def test_the_reply_is_stored_before_its_tool_starts(serve):
     async def look() -> list[str]:
         return await transcript(helix)

@@ -70,6 +70,7 @@ def family(traces):
     return Agent("a", model=ScriptedModel(*script), tools=[refund], subagents=[child])
 
 
+@pytest.mark.durable
 async def test_a_turn_is_one_trace_across_client_runs_model_tools_and_children(serve, traces):
     helix = await serve(family(traces))
 

@@ -102,6 +102,7 @@ async def test_a_child_stops_at_its_parent_s_limit_and_so_does_the_parent(serve)
     assert (await transcript(helix))[-1] == "subagent__x -> child_failed"
 
 
+@pytest.mark.durable
 @pytest.mark.parametrize("where", ["model", "tool"])
 async def test_the_time_limit_cuts_a_request_or_a_tool_short(serve, where):
     gate = Gate()

@@ -50,6 +50,7 @@ async def said(helix, session_id="s"):
     ]
 
 
+@pytest.mark.durable
 async def test_a_workspace_continues_on_a_worker_with_an_empty_disk(serve, stack, disk):
     pictures = []
 
@@ -207,6 +208,7 @@ async def test_the_cache_is_bounded_and_a_dead_worker_s_is_swept(serve, disk, mo
     await eventually(lambda: not dead.exists() and len(list(disk.glob("*/*"))) == 2 + 1)
 
 
+@pytest.mark.durable
 @on("sqlite")
 async def test_files_land_with_their_result_and_no_content_is_written_twice(serve, store_url):
     commits, backend = [], Faulty(store_url)

@@ -12,16 +12,8 @@ needs_temporal = pytest.mark.needs_temporal
 """For a test that uses `serve`, and looks at Temporal itself or counts on its timing."""
 
 
-def engines_for(store, stores):
-    """Spreads a test over its `stores`, so that it meets each of them and both engines."""
-    with_temporal = "postgres" if "postgres" in stores else stores[0]
-    if len(stores) == 1:
-        return {"temporal", "runner"}
-    return {"temporal" if store == with_temporal else "runner"}
-
-
 def on(*stores):
-    """For a slow test whose subject isn't the store."""
+    """Names the only stores that a test runs on."""
     return pytest.mark.parametrize("store_url", stores, indirect=True)
 
 

@@ -55,6 +55,7 @@ async def test_a_model_is_offered_a_server_s_tools_and_gets_their_results(serve,
     assert shop.count("tools/call") == 2
 
 
+@pytest.mark.durable
 @on("sqlite")
 @both_protocols
 async def test_a_stop_cancels_its_call_on_the_server_and_no_other(serve, host, sessions):
