@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from helix_temporal import Message
-from helix_temporal.client.services import open_store
+from helix_temporal.stores.connection import open_store
 
 SIZES = (100, 100_000)
 SAMPLES = 300

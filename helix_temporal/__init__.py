@@ -1,106 +1,111 @@
-"""Helix Temporal's SDK: what an application imports."""
+"""Helix Temporal's SDK: what an application imports. Each name is loaded on first use."""
 
-from helix_temporal.client import Answered, Helix, Run, RunResult, Session, connect
-from helix_temporal.client.files import SessionFiles
-from helix_temporal.core.errors import (
-    AgentAlreadyRunningError,
-    CommitStoppedError,
-    ErrorCode,
-    Failure,
-    HelixError,
-    InvalidStoredStateError,
-    LateAnswerDeliveryConflictError,
-    RunSupersededError,
-    SessionNotFoundError,
-)
-from helix_temporal.core.input_limits import InputLimits
-from helix_temporal.core.messages import AttachmentPart, Message, Usage
-from helix_temporal.core.planner import (
-    DeferredCalls,
-    Finish,
-    StepPlan,
-    build_finish_phase_rows,
-    derive_finish_output,
-    find_committed_finish,
-    find_deferred_calls,
-    is_not_executed_tool_result,
-    plan_step_processing,
-)
-from helix_temporal.core.rules.answers import AnswerStatus
-from helix_temporal.core.session.events import Event, PendingCall
-from helix_temporal.core.session.head import SessionStatus
-from helix_temporal.core.session.records import Checkpoint, RunStatus
-from helix_temporal.core.session.usage_limits import Limits
-from helix_temporal.definitions.agent import Agent
-from helix_temporal.definitions.attachments import Attachment
-from helix_temporal.definitions.compaction import Compaction
-from helix_temporal.definitions.hooks import Deny, HookContext, Hooks
-from helix_temporal.definitions.stop_when import Step
-from helix_temporal.definitions.tool_context import ToolContext
-from helix_temporal.definitions.tool_source import ToolSource
-from helix_temporal.definitions.tools import OutcomeUnknownError, Tool, ToolError, tool
-from helix_temporal.mcp import MCPServer
-from helix_temporal.models import priced
-from helix_temporal.stores import SessionStore
-from helix_temporal.stores.usage_report import RunUsage, StepUsage, UsageReport
-from helix_temporal.workspaces.changes import FileChange, FileInfo
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Agent",
-    "AgentAlreadyRunningError",
-    "AnswerStatus",
-    "Answered",
-    "Attachment",
-    "AttachmentPart",
-    "Checkpoint",
-    "CommitStoppedError",
-    "Compaction",
-    "DeferredCalls",
-    "Deny",
-    "ErrorCode",
-    "Event",
-    "Failure",
-    "FileChange",
-    "FileInfo",
-    "Finish",
-    "Helix",
-    "HelixError",
-    "HookContext",
-    "Hooks",
-    "InputLimits",
-    "InvalidStoredStateError",
-    "LateAnswerDeliveryConflictError",
-    "Limits",
-    "MCPServer",
-    "Message",
-    "OutcomeUnknownError",
-    "PendingCall",
-    "Run",
-    "RunResult",
-    "RunStatus",
-    "RunSupersededError",
-    "RunUsage",
-    "Session",
-    "SessionFiles",
-    "SessionNotFoundError",
-    "SessionStatus",
-    "SessionStore",
-    "Step",
-    "StepPlan",
-    "StepUsage",
-    "Tool",
-    "ToolContext",
-    "ToolError",
-    "ToolSource",
-    "Usage",
-    "UsageReport",
-    "build_finish_phase_rows",
-    "connect",
-    "derive_finish_output",
-    "find_committed_finish",
-    "find_deferred_calls",
-    "is_not_executed_tool_result",
-    "plan_step_processing",
-    "priced",
-    "tool",
-]
+from helix_temporal.lazy_exports import lazy_exports
+
+if TYPE_CHECKING:
+    from helix_temporal.client import (
+        Answered as Answered,
+        Helix as Helix,
+        Run as Run,
+        RunResult as RunResult,
+        Session as Session,
+        connect as connect,
+    )
+    from helix_temporal.client.files import SessionFiles as SessionFiles
+    from helix_temporal.core.errors import (
+        AgentAlreadyRunningError as AgentAlreadyRunningError,
+        CommitStoppedError as CommitStoppedError,
+        ErrorCode as ErrorCode,
+        Failure as Failure,
+        HelixError as HelixError,
+        InvalidStoredStateError as InvalidStoredStateError,
+        LateAnswerDeliveryConflictError as LateAnswerDeliveryConflictError,
+        RunSupersededError as RunSupersededError,
+        SessionNotFoundError as SessionNotFoundError,
+    )
+    from helix_temporal.core.input_limits import InputLimits as InputLimits
+    from helix_temporal.core.messages import (
+        AttachmentPart as AttachmentPart,
+        Message as Message,
+        Usage as Usage,
+    )
+    from helix_temporal.core.planner import (
+        DeferredCalls as DeferredCalls,
+        Finish as Finish,
+        StepPlan as StepPlan,
+        build_finish_phase_rows as build_finish_phase_rows,
+        derive_finish_output as derive_finish_output,
+        find_committed_finish as find_committed_finish,
+        find_deferred_calls as find_deferred_calls,
+        is_not_executed_tool_result as is_not_executed_tool_result,
+        plan_step_processing as plan_step_processing,
+    )
+    from helix_temporal.core.rules.answers import AnswerStatus as AnswerStatus
+    from helix_temporal.core.session.events import Event as Event, PendingCall as PendingCall
+    from helix_temporal.core.session.head import SessionStatus as SessionStatus
+    from helix_temporal.core.session.records import Checkpoint as Checkpoint, RunStatus as RunStatus
+    from helix_temporal.core.session.usage_limits import Limits as Limits
+    from helix_temporal.definitions.agent import Agent as Agent
+    from helix_temporal.definitions.attachments import Attachment as Attachment
+    from helix_temporal.definitions.compaction import Compaction as Compaction
+    from helix_temporal.definitions.hooks import (
+        Deny as Deny,
+        HookContext as HookContext,
+        Hooks as Hooks,
+    )
+    from helix_temporal.definitions.stop_when import Step as Step
+    from helix_temporal.definitions.tool_context import ToolContext as ToolContext
+    from helix_temporal.definitions.tool_source import ToolSource as ToolSource
+    from helix_temporal.definitions.tools import (
+        OutcomeUnknownError as OutcomeUnknownError,
+        Tool as Tool,
+        ToolError as ToolError,
+        tool as tool,
+    )
+    from helix_temporal.mcp import MCPServer as MCPServer
+    from helix_temporal.models import priced as priced
+    from helix_temporal.stores import SessionStore as SessionStore
+    from helix_temporal.stores.usage_report import (
+        RunUsage as RunUsage,
+        StepUsage as StepUsage,
+        UsageReport as UsageReport,
+    )
+    from helix_temporal.workspaces.changes import FileChange as FileChange, FileInfo as FileInfo
+else:
+    _HOMES = {
+        "helix_temporal.client": "Answered Helix Run RunResult Session connect",
+        "helix_temporal.client.files": "SessionFiles",
+        "helix_temporal.core.errors": (
+            "AgentAlreadyRunningError CommitStoppedError ErrorCode Failure HelixError "
+            "InvalidStoredStateError LateAnswerDeliveryConflictError RunSupersededError "
+            "SessionNotFoundError"
+        ),
+        "helix_temporal.core.input_limits": "InputLimits",
+        "helix_temporal.core.messages": "AttachmentPart Message Usage",
+        "helix_temporal.core.planner": (
+            "DeferredCalls Finish StepPlan build_finish_phase_rows derive_finish_output "
+            "find_committed_finish find_deferred_calls is_not_executed_tool_result "
+            "plan_step_processing"
+        ),
+        "helix_temporal.core.rules.answers": "AnswerStatus",
+        "helix_temporal.core.session.events": "Event PendingCall",
+        "helix_temporal.core.session.head": "SessionStatus",
+        "helix_temporal.core.session.records": "Checkpoint RunStatus",
+        "helix_temporal.core.session.usage_limits": "Limits",
+        "helix_temporal.definitions.agent": "Agent",
+        "helix_temporal.definitions.attachments": "Attachment",
+        "helix_temporal.definitions.compaction": "Compaction",
+        "helix_temporal.definitions.hooks": "Deny HookContext Hooks",
+        "helix_temporal.definitions.stop_when": "Step",
+        "helix_temporal.definitions.tool_context": "ToolContext",
+        "helix_temporal.definitions.tool_source": "ToolSource",
+        "helix_temporal.definitions.tools": "OutcomeUnknownError Tool ToolError tool",
+        "helix_temporal.mcp": "MCPServer",
+        "helix_temporal.models": "priced",
+        "helix_temporal.stores": "SessionStore",
+        "helix_temporal.stores.usage_report": "RunUsage StepUsage UsageReport",
+        "helix_temporal.workspaces.changes": "FileChange FileInfo",
+    }
+    __all__, __getattr__, __dir__ = lazy_exports(__name__, _HOMES)

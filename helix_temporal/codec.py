@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from temporalio.api.common.v1 import Payload
 from temporalio.client import Client
 from temporalio.converter import (
@@ -38,6 +36,9 @@ class AesGcmCodec(PayloadCodec):
     """AES-256-GCM. The first of `keys` encrypts, and each decrypts the payloads that name it."""
 
     def __init__(self, keys: Mapping[str, bytes]) -> None:
+        # Imported here, since a process without keys has no use for it.
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
         if not keys or any(len(key) != KEY_BYTES for key in keys.values()):
             raise InvalidInputError(f"The codec needs one or more keys, of {KEY_BYTES} bytes each.")
         self._ciphers = {name: AESGCM(key) for name, key in keys.items()}
@@ -72,6 +73,8 @@ class AesGcmCodec(PayloadCodec):
         return Payload(metadata=metadata, data=nonce + sealed)
 
     def _decrypt(self, payload: Payload) -> Payload:
+        from cryptography.exceptions import InvalidTag
+
         name = key_id(payload)
         if name not in self._ciphers:
             raise missing_key(name)

@@ -8,7 +8,7 @@ from helix_temporal.client.diagnosis import LiveRun, StuckRun, diagnose
 from helix_temporal.core.deployment import Deployment, Stage, Version, deploy_refused
 from helix_temporal.core.serialization import Frozen
 from helix_temporal.engine.dispatcher import Dispatcher
-from helix_temporal.engine.temporal import reaching_temporal
+from helix_temporal.engine.temporal.engine import reaching_temporal
 
 POLL_INTERVAL = 0.25
 

@@ -71,7 +71,7 @@ class SessionFiles:
             moment = tx if checkpoint_id is None else find_checkpoint(tx, checkpoint_id)
             return tx.session, moment.head.workspace
 
-        session, root = await self._store.transactor.commit(self.id, look)
+        session, root = await self._store.transactor.read(self.id, look)
         fetch = partial(self._blobs, session)
         return await load_manifest(fetch, root, near), fetch
 

@@ -12,7 +12,6 @@ from helix_temporal import tracing
 from helix_temporal.client.deploys import Deploys
 from helix_temporal.client.run import Run
 from helix_temporal.client.send import send
-from helix_temporal.client.services import ConnectOptions, open_store, open_temporal, settings_of
 from helix_temporal.client.session import Session
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.ids import new_session_id
@@ -21,8 +20,10 @@ from helix_temporal.core.session.head import SessionStatus
 from helix_temporal.definitions.agent import Agent, OutputT
 from helix_temporal.definitions.attachments import Prompt
 from helix_temporal.engine.dispatcher import Dispatcher
-from helix_temporal.engine.temporal import TemporalEngine
+from helix_temporal.engine.temporal.connection import ConnectOptions, open_temporal
+from helix_temporal.engine.temporal.engine import TemporalEngine
 from helix_temporal.json_values import STATE, to_data
+from helix_temporal.stores.connection import check_options, open_store, settings_of
 from helix_temporal.stores.queries.views import SessionSummary
 from helix_temporal.workspaces.import_export import FolderName
 
@@ -131,5 +132,6 @@ class Helix:
 @asynccontextmanager
 async def connect(**options: Unpack[ConnectOptions]) -> AsyncIterator[Helix]:
     """A client for workers that run elsewhere."""
+    check_options(options, ConnectOptions)
     async with open_store(options) as store, open_temporal(options) as temporal:
         yield Helix(Dispatcher(TemporalEngine(temporal), store, settings_of(options).app))

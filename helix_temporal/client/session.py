@@ -39,7 +39,7 @@ from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.definitions.agent import OutputT
 from helix_temporal.definitions.attachments import Prompt
 from helix_temporal.engine.dispatcher import Dispatcher
-from helix_temporal.engine.temporal import reaching_temporal, start_workflow
+from helix_temporal.engine.temporal.engine import reaching_temporal, start_workflow
 from helix_temporal.maybe_await import maybe_await
 from helix_temporal.stores.answer_validation import check_result_type, submission
 from helix_temporal.stores.queries.event_feed import Cursor, EventFeed

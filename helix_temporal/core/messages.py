@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
+from helix_temporal.core.media_types import MEDIA_TYPE
 from helix_temporal.core.serialization import Frozen, replace, to_json
-from helix_temporal.core.session.media_types import MEDIA_TYPE
 
 MAX_NAME_LENGTH = 255
 

@@ -19,7 +19,9 @@ _REPLACEMENT = "\N{REPLACEMENT CHARACTER}".encode()
 
 
 def replace(value: M, **changes: object) -> M:
-    """Copy `value` with some fields changed."""
+    """Copy `value` with some fields changed. Pydantic would drop a misspelt one in silence."""
+    if unknown := changes.keys() - vars(value).keys():
+        raise TypeError(f"{type(value).__name__} has no field {min(unknown)!r}.")
     return value.model_copy(update=changes)
 
 

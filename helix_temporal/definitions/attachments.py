@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self, TypeAlias
 
 from helix_temporal.config.settings import Settings
+from helix_temporal.core import media_types
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.messages import (
@@ -20,7 +21,6 @@ from helix_temporal.core.messages import (
     ToolResultPart,
 )
 from helix_temporal.core.serialization import replace, well_formed
-from helix_temporal.core.session import media_types
 from helix_temporal.core.session.blob_refs import digest_of
 from helix_temporal.json_values import Binary, to_data
 

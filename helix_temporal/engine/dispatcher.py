@@ -16,9 +16,9 @@ from helix_temporal.core.rules.run_start import move_run, revert_claim
 from helix_temporal.core.session.records import Route, SessionRecord
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.definitions.agent import Agent
-from helix_temporal.engine import temporal
 from helix_temporal.engine.protocol import Engine
 from helix_temporal.engine.routing import Router
+from helix_temporal.engine.temporal import engine as temporal
 from helix_temporal.stores import SessionStore
 from helix_temporal.stores.retry import PATIENCE, retry_while_unavailable
 from helix_temporal.stores.transactor import Owner

@@ -6,10 +6,10 @@ from typing import Any
 
 from mcp import types
 
+from helix_temporal.core import media_types
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.messages import MAX_NAME_LENGTH
 from helix_temporal.core.serialization import to_json
-from helix_temporal.core.session import media_types
 from helix_temporal.definitions.attachments import Attachment
 
 Piece = str | Attachment

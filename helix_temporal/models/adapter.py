@@ -7,8 +7,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from pydantic_ai import direct, models
-from pydantic_ai import messages as ai
+from pydantic_ai import direct, messages as ai, models
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel

@@ -12,9 +12,9 @@ from functools import lru_cache
 from pydantic_ai import messages as ai
 
 from helix_temporal.config.text_files import UTF16_MARKS
+from helix_temporal.core import media_types
 from helix_temporal.core.input_limits import MIB
 from helix_temporal.core.messages import AttachmentPart
-from helix_temporal.core.session import media_types
 
 logger = logging.getLogger("helix.models")
 

@@ -90,7 +90,7 @@ class AnswerStore:
             ]
 
         try:
-            return await self.transactor.commit(session_id, read)
+            return await self.transactor.read(session_id, read)
         except SessionNotFoundError:
             return []
 
@@ -105,7 +105,7 @@ class AnswerStore:
             row = late_answers.result_row(tx, call_id)
             return tx.record(RecordKind.MARKER, Marker, str(row.position)) if row else None
 
-        return await self.transactor.commit(session_id, read)
+        return await self.transactor.read(session_id, read)
 
     async def reap_markers(self, session_id: str) -> None:
         """Drop the markers that are past their retention. Workers do so by themselves."""

@@ -16,13 +16,13 @@ from helix_temporal.core.errors import (
     SessionNotFoundError,
 )
 from helix_temporal.core.input_limits import InputLimits
+from helix_temporal.core.invariants import Violation
 from helix_temporal.core.messages import Message, ToolResultPart
 from helix_temporal.core.rules import append_messages, late_answers, rewind, run_end, run_start
 from helix_temporal.core.rules.checkpoints import find_checkpoint, head_at
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session import ranges
 from helix_temporal.core.session.head import SessionStatus
-from helix_temporal.core.session.invariants import Violation
 from helix_temporal.core.session.records import (
     Checkpoint,
     ChildRecord,
@@ -185,7 +185,7 @@ class SessionStore(AnswerStore):
             children = tx.relatives(tx.all_records(RecordKind.CHILD, ChildRecord))
             return sorted((SessionSummary.of(c.session) for c in children), key=lambda c: c.cursor)
 
-        return await self.transactor.commit(session_id, read)
+        return await self.transactor.read(session_id, read)
 
     async def append_messages(
         self,
@@ -241,7 +241,7 @@ class SessionStore(AnswerStore):
 
     async def get_checkpoint(self, session_id: str, checkpoint_id: str) -> Checkpoint:
         """A checkpoint, also one that is no longer in the live history."""
-        return await self.transactor.commit(session_id, lambda c: find_checkpoint(c, checkpoint_id))
+        return await self.transactor.read(session_id, lambda c: find_checkpoint(c, checkpoint_id))
 
     async def clone_session(
         self,
@@ -263,7 +263,7 @@ class SessionStore(AnswerStore):
                 return replace(tx.session, head=head_at(tx, message_count))
             return tx.session
 
-        source = await self.transactor.commit(session_id, then)
+        source = await self.transactor.read(session_id, then)
         copy = SessionCopy(source)
         async with self._unless_deleted(source):
             await copy.read(self.transactor, self.history)
@@ -317,7 +317,7 @@ class SessionStore(AnswerStore):
                 Log.CHECKPOINTS, Checkpoint, every if rolled_back else tx.head.checkpoints
             )
 
-        return await self.transactor.commit(session_id, read)
+        return await self.transactor.read(session_id, read)
 
     async def list_runs(self, session_id: str) -> list[RunInfo]:
         """Every run, oldest first."""

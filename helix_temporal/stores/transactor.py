@@ -6,6 +6,7 @@ import random
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import count
 from typing import Any, TypeAlias, TypeVar, overload
 from uuid import uuid4
 from weakref import WeakValueDictionary
@@ -85,6 +86,20 @@ class Transactor(Reader):
     ) -> Any:
         """Apply `rule`, which may be run many times. With `create`, a missing session is blank."""
         value, _ = await self.transact(session_id, rule, create=create)
+        return value
+
+    async def read(self, session_id: str, query: Callable[[Transaction], T]) -> T:
+        """Run `query` on a consistent view of a session. It takes no lock, and writes nothing."""
+        for attempt in count():
+            session, reads = await self.load(session_id), Reads()
+            try:
+                value: T = (await self._draft(session, query, reads, None))[0]
+            except HelixError as error:
+                if error.retryable or await self._was_consistent(session, reads, attempt):
+                    raise
+            else:
+                if await self._was_consistent(session, reads, attempt):
+                    break
         return value
 
     async def transact(

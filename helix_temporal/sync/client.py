@@ -8,11 +8,12 @@ from typing import Any, Self, TypeVar, Unpack
 from pydantic import BaseModel
 
 from helix_temporal import client
-from helix_temporal.client.services import ConnectOptions, settings_of
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.rules.inbox import IfBusy
 from helix_temporal.definitions.agent import Agent, OutputT
 from helix_temporal.definitions.attachments import Prompt
+from helix_temporal.engine.temporal.connection import ConnectOptions
+from helix_temporal.stores.connection import check_options, settings_of
 from helix_temporal.sync.handles import Deploys, Handle, Run, Session, blocking
 from helix_temporal.sync.portal import CLOSED, Opening, Portal, refuse_if_forked, was_forked
 from helix_temporal.workspaces.import_export import FolderName
@@ -26,7 +27,8 @@ class Helix(Handle):
     def __init__(self, opening: Opening, options: ConnectOptions) -> None:
         super().__init__(self._connected, lambda helix: helix)
         self.deploy = Deploys(self._connected, lambda helix: helix.deploy)
-        settings_of(options)  # A mistyped option is refused here, and not at the first request.
+        check_options(options, ConnectOptions)
+        settings_of(options)  # A bad setting is refused here, and not at the first request.
         self._opening = opening
         self._lock = threading.Lock()
         self._current: Portal | None = None

@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from helix_temporal import Helix, connect
-from helix_temporal.client.services import open_store, settings_of
 from helix_temporal.engine.dispatcher import Dispatcher
+from helix_temporal.stores.connection import open_store, settings_of
 from helix_workers import local
 from helix_workers.testing import InProcessEngine, in_process
 from tests.support.apps.effects import Effects

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
-from helix_activities.tool_call import workspace_cache
+from helix_activities.runtime import workspace_cache
 from helix_temporal import Agent, HelixError, InputLimits, ToolContext, tool
 from helix_temporal.core.session.blob_refs import digest_of
 from helix_temporal.core.session.records import RecordKind
@@ -197,7 +197,7 @@ async def test_a_cached_folder_is_reused_and_put_right(serve, disk):
 
 @on("sqlite")
 async def test_the_cache_is_bounded_and_a_dead_worker_s_is_swept(serve, disk, monkeypatch):
-    monkeypatch.setattr("helix_activities.tool_call.workspace_cache.IDLE_FOLDERS", 2)
+    monkeypatch.setattr("helix_activities.runtime.workspace_cache.IDLE_FOLDERS", 2)
     dead = plant(disk / f"{workspace_cache.PREFIX}dead", {"old/file": ""})
     agent = coder(sh("touch a"), "done")
     one, other = await serve(agent), await serve(agent)

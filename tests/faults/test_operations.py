@@ -10,8 +10,7 @@ from contextlib import AsyncExitStack
 from itertools import count
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, seed, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, Phase, given, seed, settings, strategies as st
 
 from helix_workers import Timing
 from helix_workers.testing import Clock, in_process

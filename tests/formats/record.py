@@ -7,8 +7,8 @@ import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from helix_temporal.client.services import open_store
 from helix_temporal.core.session.records import FORMAT
+from helix_temporal.stores.connection import open_store
 from helix_workers.testing import Clock, in_process
 from tests.formats import dumps, sessions
 from tests.support.services import LoopThread, fresh_prefix, fresh_schema, server

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from helix_temporal import RunStatus, SessionStatus
-from helix_temporal.client.services import open_store
 from helix_temporal.core.session.records import FORMAT
+from helix_temporal.stores.connection import open_store
 from tests.formats import dumps, sessions
 from tests.formats.record import SETS
 from tests.support.invariants import broken_invariants

@@ -25,7 +25,7 @@ from helix_temporal.core.rules.waits import expire_overdue, reap_markers
 from helix_temporal.core.session.records import Route, SessionRecord
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.engine.protocol import Execution
-from helix_temporal.engine.temporal import REFUSALS, is_failing_over, refusal, start_workflow
+from helix_temporal.engine.temporal.engine import REFUSALS, is_failing_over, refusal, start_workflow
 from helix_temporal.stores import keys
 from helix_temporal.stores.reader import map_backend_errors, parse_session
 from helix_workers.temporal.codec_check import why_unreadable

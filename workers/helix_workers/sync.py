@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from helix_activities import Timing
 from helix_temporal import Agent
-from helix_temporal.client.services import ConnectOptions
+from helix_temporal.engine.temporal.connection import ConnectOptions
 from helix_temporal.sync import Helix
 from helix_workers.temporal import worker
 

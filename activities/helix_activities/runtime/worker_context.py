@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 from helix_activities.runtime.hooks import HookCaller
 from helix_activities.runtime.metrics import Meters
 from helix_activities.runtime.resources import Resources
-from helix_activities.tool_call.workspace_cache import Folders
+from helix_activities.runtime.workspace_cache import Folders
 from helix_temporal import Agent, SessionStore
 from helix_temporal.core.deployment import unknown_agent
 from helix_temporal.core.errors import InvalidInputError

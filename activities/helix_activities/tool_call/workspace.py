@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from helix_activities.runtime.worker_context import WorkerContext
-from helix_activities.tool_call.workspace_cache import Folder
+from helix_activities.runtime.workspace_cache import Folder
 from helix_temporal.core.errors import InvalidInputError, LimitExceededError
 from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
 from helix_temporal.core.session.records import RecordKind, SessionRecord

@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 from helix_temporal.core.errors import ErrorCode, HelixError, InvalidStoredStateError
+from helix_temporal.core.invariants import Check, StoredSession, Violation, violations
 from helix_temporal.core.messages import Content, Message
 from helix_temporal.core.serialization import Frozen
 from helix_temporal.core.session.events import StatePatch, StoredEvent
-from helix_temporal.core.session.invariants import Check, StoredSession, Violation, violations
 from helix_temporal.core.session.records import (
     Checkpoint,
     ChildRecord,

@@ -1,11 +1,10 @@
 """The stored form keeps every value as it is."""
 
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 
 from helix_temporal.core.messages import TextPart
-from helix_temporal.core.serialization import decode, encode, well_formed
+from helix_temporal.core.serialization import decode, encode, replace, well_formed
 from helix_temporal.core.session.records import StateEntry
 
 
@@ -35,3 +34,8 @@ def test_any_key_and_any_number_come_back_from_the_stored_form(text):
 
     assert decode(StateEntry, encode(entry)) == entry
     assert decode(StateEntry, encode(StateEntry(value={text: 1}))).value == {text: 1}
+
+
+def test_replacing_a_misspelt_field_is_an_error():
+    with pytest.raises(TypeError, match="TextPart has no field 'txet'"):
+        replace(TextPart(text="hi"), txet="ho")

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from helix_temporal.client.services import open_store
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.stores import Backend, MemoryBackend
+from helix_temporal.stores.connection import open_store
 
 AUTHOR_S_TESTS = """
 import pytest

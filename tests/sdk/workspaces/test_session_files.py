@@ -5,8 +5,8 @@ import os
 import pytest
 
 from helix_temporal import HelixError, InputLimits, SessionFiles
-from helix_temporal.client.services import open_store
 from helix_temporal.core.session.blob_refs import digest_of
+from helix_temporal.stores.connection import open_store
 from helix_temporal.testing.contract.scenarios import refused
 from helix_temporal.workspaces.import_export import read_seed
 from tests.support.trees import picture, plant, plant_oddities, texts

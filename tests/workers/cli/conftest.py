@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from helix_temporal.client.services import open_store
+from helix_temporal.stores.connection import open_store
 from helix_workers.cli import main
 from tests.support.commands import HELIX, finished, started
 from tests.support.wire import Wire

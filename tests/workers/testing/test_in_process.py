@@ -49,6 +49,8 @@ async def test_the_plugin_loads_nothing_else_of_helix_or_temporal(tmp_path):
     loaded = (await finished(sys.executable, "-c", code, cwd=tmp_path)).out.split()
 
     assert {name for name in loaded if name.startswith(("helix", "temporalio", "pydantic"))} == {
+        "helix_temporal",
+        "helix_temporal.lazy_exports",
         "helix_workers",
         "helix_workers.testing",
         "helix_workers.testing.fixtures",

@@ -8,8 +8,8 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter, validators
 
-from helix_temporal.client.services import ConnectOptions
 from helix_temporal.core.redaction import redact
+from helix_temporal.engine.temporal.connection import ConnectOptions
 from helix_workers.cli.exit_codes import UsageError
 from helix_workers.cli.output.terminal import visible
 

@@ -4,7 +4,7 @@ from temporalio.client import Client, WorkflowExecutionDescription
 
 from helix_temporal.codec import CodecKeyError, is_encrypted, key_id, missing_key
 from helix_temporal.core.errors import Failure
-from helix_temporal.engine.temporal import START_TIMEOUT
+from helix_temporal.engine.temporal.engine import START_TIMEOUT
 
 
 async def why_unreadable(

@@ -17,12 +17,13 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from helix_activities import Activities, Timing, WorkerContext
 from helix_activities.runtime.metrics import Meters
 from helix_temporal import Agent, InputLimits
-from helix_temporal.client.services import StoreOptions, open_store, settings_of
 from helix_temporal.codec import require_codec
 from helix_temporal.core.deployment import Version
 from helix_temporal.core.ids import short_hash
 from helix_temporal.engine.dispatcher import Dispatcher
-from helix_temporal.engine.temporal import TemporalEngine
+from helix_temporal.engine.temporal.connection import ConnectOptions
+from helix_temporal.engine.temporal.engine import TemporalEngine
+from helix_temporal.stores.connection import StoreOptions, check_options, open_store, settings_of
 from helix_workers.health.lease import holding_lease, in_background
 from helix_workers.reconciler import Reconciler
 from helix_workers.versions import code_version, describe_version, manifest_of
@@ -66,6 +67,7 @@ class HelixPlugin(SimplePlugin):
         """Set once clients can start runs on the worker."""
         self.served: Version | None = None
         """What the worker has registered."""
+        check_options(options, ConnectOptions)
         self._app = settings_of(options).app
         self._version_name = version
         self._options = options

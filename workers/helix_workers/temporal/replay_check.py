@@ -10,7 +10,7 @@ from helix_temporal import Helix
 from helix_temporal.client.diagnosis import LiveRun
 from helix_temporal.core.redaction import describe
 from helix_temporal.core.serialization import Frozen
-from helix_temporal.engine.temporal import reaching_temporal
+from helix_temporal.engine.temporal.engine import reaching_temporal
 from helix_workers.temporal.plugin import passing_through
 from helix_workflows import WORKFLOWS
 

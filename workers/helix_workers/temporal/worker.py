@@ -11,12 +11,13 @@ from temporalio.worker import FixedSizeSlotSupplier, WorkerTuner
 
 from helix_activities import Timing, WorkerContext
 from helix_temporal import Agent, Helix, HelixError
-from helix_temporal.client.services import ConnectOptions, open_store, open_temporal, settings_of
 from helix_temporal.core import ids
 from helix_temporal.core.errors import ErrorCode
 from helix_temporal.core.redaction import describe
 from helix_temporal.engine.dispatcher import Dispatcher
-from helix_temporal.engine.temporal import TemporalEngine
+from helix_temporal.engine.temporal.connection import ConnectOptions, open_temporal
+from helix_temporal.engine.temporal.engine import TemporalEngine
+from helix_temporal.stores.connection import check_options, open_store, settings_of
 from helix_workers.health.lease import in_background
 from helix_workers.temporal.plugin import HelixPlugin
 from helix_workers.temporal.slots import ActivitySlots
@@ -47,6 +48,7 @@ class Worker:
         activities: Sequence[Callable[..., Any]] = (),
         **options: Unpack[ConnectOptions],
     ) -> None:
+        check_options(options, ConnectOptions)
         self.app = settings_of(options).app
         self.task_queue = task_queue or ""
         """Known once the worker has started, unless it was given."""

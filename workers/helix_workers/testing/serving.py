@@ -9,12 +9,12 @@ from temporalio.common import MetricMeter
 from helix_activities import Timing, WorkerContext
 from helix_activities.runtime.metrics import Meters
 from helix_temporal import Agent, Helix, HelixError
-from helix_temporal.client.services import StoreOptions, open_store, settings_of
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.ids import short_hash
 from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.models import Model, resolve_model
 from helix_temporal.stores.backends.memory import MemoryBackend
+from helix_temporal.stores.connection import StoreOptions, open_store, settings_of
 from helix_workers.health.lease import holding_lease, in_background
 from helix_workers.in_process.engine import InProcessEngine
 from helix_workers.in_process.runner import Runner

@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from helix_temporal.core.errors import HelixError
 from helix_temporal.core.messages import CallError, Message, Output, ToolCallPart, Usage

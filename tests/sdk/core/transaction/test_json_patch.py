@@ -2,8 +2,7 @@
 
 import jsonpatch
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from helix_temporal.core.serialization import to_json
 from helix_temporal.core.transaction.commit import StateChange

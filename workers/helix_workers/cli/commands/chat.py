@@ -4,8 +4,7 @@ from contextlib import suppress
 
 from helix_temporal import HelixError
 from helix_temporal.core.errors import InvalidInputError
-from helix_workers.cli.interactive import slash_commands as slash
-from helix_workers.cli.interactive import stdin, undo_edit_retry
+from helix_workers.cli.interactive import slash_commands as slash, stdin, undo_edit_retry
 from helix_workers.cli.interactive.conversation import Conversation, converse
 from helix_workers.cli.load_app import load_agent
 from helix_workers.cli.load_workflows import loops_for

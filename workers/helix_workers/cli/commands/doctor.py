@@ -9,17 +9,12 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from helix_temporal import HelixError
-from helix_temporal.client.services import (
-    ConnectOptions,
-    open_temporal,
-    settings_of,
-    store_url,
-    stream_url,
-)
 from helix_temporal.config.settings import Settings
 from helix_temporal.core.redaction import redact
+from helix_temporal.engine.temporal.connection import ConnectOptions, open_temporal
 from helix_temporal.stores import SessionStore, backend_for, stream_for
 from helix_temporal.stores.backends.health_checks import Finding, HealthCheckable, HealthReport
+from helix_temporal.stores.connection import settings_of, store_url, stream_url
 from helix_temporal.stores.deployments import Deployments
 from helix_temporal.stores.migrations import refuse_newer
 from helix_temporal.stores.reader import map_backend_errors

@@ -1,10 +1,10 @@
 """`helix migrate`: brings the store up to this release's format, ahead of the workers."""
 
-from helix_temporal.client.services import settings_of, store_url
 from helix_temporal.core.errors import StoreUnavailableError
 from helix_temporal.core.redaction import redact
 from helix_temporal.stores import SessionStore, backend_for
 from helix_temporal.stores.backends.health_checks import HealthCheckable
+from helix_temporal.stores.connection import settings_of, store_url
 from helix_temporal.stores.reader import map_backend_errors
 from helix_workers.cli.options import FROM_ENVIRONMENT, Connection
 from helix_workers.cli.output.terminal import standard_terminal

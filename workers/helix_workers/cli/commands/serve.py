@@ -13,7 +13,7 @@ from cyclopts.validators import Number
 
 from helix_activities import Timing, WorkerContext
 from helix_temporal import Agent, Helix, Tool, connect
-from helix_temporal.client.services import settings_of
+from helix_temporal.stores.connection import settings_of
 from helix_workers import Worker
 from helix_workers.asgi_server import PortError, listening
 from helix_workers.cli.exit_codes import UsageError

@@ -8,8 +8,8 @@ from pathlib import Path
 from watchfiles import Change, PythonFilter, awatch
 
 from helix_temporal import connect
-from helix_temporal.client.services import settings_of
 from helix_temporal.core import ids
+from helix_temporal.stores.connection import settings_of
 from helix_workers.cli.commands.serve import DEFAULTS, Serving
 from helix_workers.cli.dev.reloader import Succession
 from helix_workers.cli.dev.worker_messages import Orders

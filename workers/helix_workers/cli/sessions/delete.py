@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from helix_temporal.client.services import open_store, settings_of
+from helix_temporal.stores.connection import open_store, settings_of
 from helix_workers.cli.exit_codes import UsageError
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
 from helix_workers.cli.output.terminal import counted, visible

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from cyclopts.validators import Number
 
 from helix_temporal import SessionNotFoundError, SessionStatus, SessionStore
-from helix_temporal.client.services import open_store, settings_of
+from helix_temporal.stores.connection import open_store, settings_of
 from helix_temporal.stores.queries.views import SessionInfo, SessionSummary
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
 from helix_workers.cli.output.costs import cost_of

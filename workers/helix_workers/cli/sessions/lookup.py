@@ -7,8 +7,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from helix_temporal import Session, SessionStatus, SessionStore, connect
-from helix_temporal.client.services import open_store, settings_of
 from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.stores.connection import open_store, settings_of
 from helix_temporal.stores.queries.views import SessionInfo, SessionSummary
 from helix_workers.cli.options import Connection
 from helix_workers.cli.output.logging import show_warnings

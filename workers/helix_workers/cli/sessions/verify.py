@@ -7,8 +7,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from helix_temporal import SessionNotFoundError, SessionStore
-from helix_temporal.client.services import open_store, settings_of
-from helix_temporal.core.session.invariants import Violation
+from helix_temporal.core.invariants import Violation
+from helix_temporal.stores.connection import open_store, settings_of
 from helix_workers.cli.exit_codes import FAILED, OK
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
 from helix_workers.cli.output.terminal import counted, visible

@@ -9,10 +9,11 @@ from urllib.parse import unquote_to_bytes
 from fastapi import APIRouter, Request, Response
 
 from helix_temporal import Attachment
+from helix_temporal.core import media_types
 from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
 from helix_temporal.core.messages import AttachmentPart
 from helix_temporal.core.serialization import to_bytes
-from helix_temporal.core.session import blob_refs, media_types
+from helix_temporal.core.session import blob_refs
 from helix_temporal.core.session.records import RecordKind
 from helix_temporal.stores.keys import escape
 from helix_workers.server.auth import Access, AccessDep, Record

@@ -1,12 +1,10 @@
-"""Reaches Temporal and the store, running them embedded where none is configured."""
+"""Connects to Temporal, and runs it embedded if no address is configured."""
 
 import re
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import timedelta
-from importlib.metadata import entry_points
-from pathlib import Path
-from typing import Any, TypeAlias, TypedDict
+from typing import Any
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
@@ -14,35 +12,18 @@ from temporalio.converter import PayloadCodec
 from temporalio.service import GrpcCompression, RPCError, RPCStatusCode, TLSConfig
 
 from helix_temporal.codec import AesGcmCodec, converter_with, require_codec
-from helix_temporal.config.settings import Settings, make_data_folder
+from helix_temporal.config.settings import Settings
 from helix_temporal.config.temporal_profile import temporal_config
 from helix_temporal.core.errors import (
     ErrorCode,
     HelixError,
     InvalidInputError,
-    StoreUnavailableError,
 )
-from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.redaction import describe, redact
-from helix_temporal.stores import Backend, SessionStore, Stream, backend_for, stream_for
-from helix_temporal.stores.backend import require_methods
-
-StoreSource: TypeAlias = str | Backend | SessionStore
+from helix_temporal.stores.connection import StoreOptions, embedded_service, settings_of
 
 CONNECT_TIMEOUT = timedelta(seconds=5)
 CREDENTIALS = ("tls", "api_key")
-
-
-class StoreOptions(TypedDict, total=False):
-    """Where sessions are kept. What is left out comes from `Settings`."""
-
-    store: StoreSource | None
-    """A URL, `sqlite`, `postgres`, `redis`, `memory`, a backend, or an open `SessionStore`."""
-    stream: str | Stream | None
-    """What carries deltas and wake-ups in place of the store: a URL, `redis`, or a stream."""
-    app: str | None
-    data_dir: str | Path | None
-    limits: InputLimits | None
 
 
 class ConnectOptions(StoreOptions, total=False):
@@ -57,49 +38,6 @@ class ConnectOptions(StoreOptions, total=False):
     """Sent as a bearer token. It turns TLS on, unless `tls` is `False`."""
     codec: PayloadCodec | None
     """Encodes payloads and failures. The default is an `AesGcmCodec` of `HELIX_CODEC_KEYS`."""
-
-
-def settings_of(options: StoreOptions) -> Settings:
-    """The settings, with what `options` says in words."""
-    if unknown := set(options) - set(ConnectOptions.__annotations__):
-        raise InvalidInputError(
-            f"There is no option {min(unknown)!r}. Use {', '.join(ConnectOptions.__annotations__)}."
-        )
-    objects = ("temporal", "store", "stream")
-    given = {k: v for k, v in options.items() if k not in objects or isinstance(v, str)}
-    return Settings.resolve(**{k: v for k, v in given.items() if k not in (*CREDENTIALS, "codec")})
-
-
-@asynccontextmanager
-async def open_store(options: StoreOptions) -> AsyncIterator[SessionStore]:
-    """The store, open for the length of the block."""
-    settings, given = settings_of(options), options.get("store")
-    if isinstance(given, SessionStore):
-        given.data_folders.add(settings.data_dir.absolute())
-        yield given
-        return
-    async with AsyncExitStack() as stack:
-        if given is None or isinstance(given, str):
-            where = await stack.enter_async_context(store_url(settings))
-            backend = backend_for(where)
-        else:
-            require_methods(given, Backend)
-            where, backend = type(given).__name__, given
-        stream = options.get("stream")
-        if stream is None or isinstance(stream, str):
-            url = await stack.enter_async_context(stream_url(settings))
-            stream = stream_for(url) if url else None
-        else:
-            require_methods(stream, Stream)
-        store = SessionStore(backend, stream=stream, limits=settings.limits)
-        store.data_folders.add(settings.data_dir.absolute())
-        try:
-            await stack.enter_async_context(store)
-        except StoreUnavailableError as error:
-            raise StoreUnavailableError(
-                f"Can't open the store {redact(where)}. Check HELIX_STORE. {error}"
-            ) from None
-        yield store
 
 
 @asynccontextmanager
@@ -125,7 +63,7 @@ async def open_temporal(options: ConnectOptions) -> AsyncIterator[Client]:
         return
     if any(credentials.values()):
         raise InvalidInputError("tls= and api_key= need an address: temporal= or HELIX_TEMPORAL.")
-    async with _embedded("temporal", settings.data_dir) as address:
+    async with embedded_service("temporal", settings.data_dir) as address:
         yield await _connect(ours | {"target_host": address})
 
 
@@ -169,33 +107,3 @@ def _diagnosis(error: Exception) -> str:
         "Check HELIX_TEMPORAL with its namespace, TLS settings and API key, or unset it to run one "
         f"embedded. {describe(error)[:300]}"
     )
-
-
-@asynccontextmanager
-async def store_url(settings: Settings) -> AsyncIterator[str]:
-    """Where the store is. An embedded one runs for the length of the block."""
-    if settings.store == "sqlite":
-        with suppress(OSError):  # Opening the store then says what is wrong with the path.
-            make_data_folder(settings.data_dir)
-        yield f"sqlite:///{settings.data_dir.absolute() / 'sessions.db'}"
-    elif settings.store in ("postgres", "redis"):
-        async with _embedded(settings.store, settings.data_dir) as url:
-            yield url
-    else:
-        yield settings.store
-
-
-@asynccontextmanager
-async def stream_url(settings: Settings) -> AsyncIterator[str | None]:
-    """The same for the stream, if there is one."""
-    if settings.stream == "redis":
-        async with _embedded("redis", settings.data_dir) as url:
-            yield url
-    else:
-        yield settings.stream
-
-
-def _embedded(service: str, data_dir: Path) -> AbstractAsyncContextManager[str]:
-    embedded = entry_points(group="helix_temporal.services")["embedded"].load()
-    running: AbstractAsyncContextManager[str] = embedded(service, data_dir)
-    return running

@@ -1,0 +1,1 @@
+"""Temporal as the engine, seen from a client."""
