@@ -8,7 +8,7 @@ repeats none.
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
+from copy import copy
 from datetime import datetime
 from typing import Any
 
@@ -23,8 +23,6 @@ from helix_temporal.core.session.head import Trace
 from helix_temporal.core.session.records import RunRecord, SessionRecord
 
 CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-
-_wanted_ids: ContextVar[tuple[int, int] | None] = ContextVar("wanted_ids", default=None)
 
 
 def captures_content() -> bool:
@@ -80,12 +78,9 @@ def send_run(session: SessionRecord, run: RunRecord) -> None:
     if not (run.trace and run.ended_at and (tracer := _tracer())):
         return
     parent = _context(tracer, run.trace, run.trace.parent) if run.trace.parent else Context()
-    wanted = _wanted_ids.set((int(run.trace.id, 16), int(ids.span_id(run.id), 16)))
-    try:
-        name, began = well_formed(f"invoke_agent {session.agent}"), _nanoseconds(run.started_at)
-        opened = tracer.start_span(name, parent, start_time=began)
-    finally:
-        _wanted_ids.reset(wanted)
+    tracer = _with_fixed_ids(tracer, int(run.trace.id, 16), int(ids.span_id(run.id), 16))
+    name, began = well_formed(f"invoke_agent {session.agent}"), _nanoseconds(run.started_at)
+    opened = tracer.start_span(name, parent, start_time=began)
     facts = {
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.agent.version": run.route.version,
@@ -100,33 +95,21 @@ def send_run(session: SessionRecord, run: RunRecord) -> None:
     opened.end(max(_nanoseconds(run.ended_at), began))
 
 
-class _DerivedIds:
-    """Wraps the id generator of our own tracer: the API has no other way to choose a span's id."""
-
-    def __init__(self, random: Any) -> None:
-        self._random = random
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._random, name)
-
-    def generate_trace_id(self) -> int:
-        wanted = _wanted_ids.get()
-        return wanted[0] if wanted else int(self._random.generate_trace_id())
-
-    def generate_span_id(self) -> int:
-        wanted = _wanted_ids.get()
-        return wanted[1] if wanted else int(self._random.generate_span_id())
+def _with_fixed_ids(tracer: Tracer, trace_id: int, span_id: int) -> Tracer:
+    """A copy of the SDK's `tracer` that gives a new span these ids. The API has no way to."""
+    if "id_generator" in vars(tracer):
+        tracer, generator = copy(tracer), copy(vars(tracer)["id_generator"])
+        vars(generator).update(generate_trace_id=lambda: trace_id, generate_span_id=lambda: span_id)
+        vars(tracer)["id_generator"] = generator
+    return tracer
 
 
 def _tracer() -> Tracer | None:
+    """Helix's tracer, or `None` if the application has set up no tracing."""
     provider = trace.get_tracer_provider()
     if isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider):
         return None
-    tracer = provider.get_tracer("helix-temporal")
-    generator = vars(tracer).get("id_generator")
-    if generator and not isinstance(generator, _DerivedIds):
-        vars(tracer)["id_generator"] = _DerivedIds(generator)
-    return tracer
+    return provider.get_tracer("helix-temporal")
 
 
 def _context(tracer: Tracer, stored: Trace, span_id: str) -> Context:

@@ -1,4 +1,4 @@
-"""Why a reply ended, and whether it ended at all."""
+"""Works out why a reply ended, and whether its stream was cut off."""
 
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import StreamedResponse
@@ -7,22 +7,25 @@ from helix_temporal.models.interface import Stop
 
 
 def ended_early(stream: StreamedResponse, response: ModelResponse) -> bool:
-    """Whether a stream that ran out without an error never gave its reason for stopping."""
+    """Whether a stream ended, without an error, before the provider said why it stopped."""
     if response.state in ("incomplete", "interrupted"):
         return True
-    # For chat completions Pydantic AI makes up a "stop", and only this flag tells.
-    if not getattr(stream, "_has_finish_reason", True):
-        return True
     # Models that run in the process have no URL, and give no reason.
-    return response.provider_url is not None and not (response.finish_reason or _reason(response))
+    if response.provider_url is None or _detail(response, "finish_reason"):
+        return False
+    if response.finish_reason is None:
+        return True
+    from pydantic_ai.models.openai import OpenAIStreamedResponse  # It imports OpenAI's SDK.
+
+    # For chat completions, Pydantic AI makes up a reason if the provider sent none.
+    return isinstance(stream, OpenAIStreamedResponse) and not _detail(response, "refusal")
 
 
 def stop_of(response: ModelResponse) -> tuple[Stop, str]:
-    """The stop, and the provider's words for it unless it is `complete`."""
-    reason = _reason(response)
-    refusal = (response.provider_details or {}).get("refusal")
+    """Why the reply ended, with the provider's own wording unless it is `complete`."""
+    reason, refusal = _detail(response, "finish_reason"), _detail(response, "refusal")
     if refusal or reason == "refusal":
-        return "refusal", str(refusal or reason)
+        return "refusal", refusal or reason
     match response.finish_reason:
         case "length" | "content_filter" as stop:
             return stop, reason or stop
@@ -35,6 +38,6 @@ def stop_of(response: ModelResponse) -> tuple[Stop, str]:
             return "unexpected", reason or other or response.state
 
 
-def _reason(response: ModelResponse) -> str:
-    """The provider's own word. Pydantic AI maps one that it doesn't know to no reason at all."""
-    return str((response.provider_details or {}).get("finish_reason") or "")
+def _detail(response: ModelResponse, name: str) -> str:
+    """A field as the provider sent it. Pydantic AI's own `finish_reason` drops unknown values."""
+    return str((response.provider_details or {}).get(name) or "")

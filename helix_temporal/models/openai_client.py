@@ -25,12 +25,6 @@ class _Completions(AsyncCompletions):
         return await super().create(**_as_extra_body("messages", arguments))
 
 
-class _Chat(AsyncChat):
-    @cached_property
-    def completions(self) -> AsyncCompletions:
-        return _Completions(self._client)
-
-
 class LongHistoryClient(AsyncOpenAI):
     """Sends the same bytes as `AsyncOpenAI`."""
 
@@ -40,7 +34,9 @@ class LongHistoryClient(AsyncOpenAI):
 
     @cached_property
     def chat(self) -> AsyncChat:
-        return _Chat(self)
+        chat = AsyncChat(self)
+        chat.completions = _Completions(self)  # type: ignore[misc]  # A cached property.
+        return chat
 
 
 def _as_extra_body(field: str, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -36,26 +36,17 @@ _REPLY = _ORIGIN | {
     "metadata": "metadata",
     "digest": "history_digest",
 }
+_SOURCE = {"name": "provider_name", "details": "provider_details"}
 _PART = {"name": "provider_name", "id": "id", "details": "provider_details"}
 _TEXT = _PART | {"citations": "citations"}
 _THINKING = _PART | {"signature": "signature"}
 _TOOL = {"tool": "tool_name", "tool_kind": "tool_kind", "call_id": "tool_call_id"}
+_RESULT = {"content": "content", "outcome": "outcome", "metadata": "metadata"}
+_SUMMARY = {"summary": "content", "encrypted": "encrypted_content", "method": "kind"}
 _NATIVE: dict[str, tuple[type[Any], dict[str, str]]] = {
     "call": (ai.NativeToolCallPart, _PART | _TOOL | {"arguments": "args"}),
-    "result": (
-        ai.NativeToolReturnPart,
-        _PART | _TOOL | {"content": "content", "outcome": "outcome", "metadata": "metadata"},
-    ),
-    "compaction": (
-        ai.CompactionPart,
-        _PART
-        | {
-            "summary": "content",
-            "encrypted": "encrypted_content",
-            "method": "kind",
-            "metadata": "metadata",
-        },
-    ),
+    "result": (ai.NativeToolReturnPart, _SOURCE | _TOOL | _RESULT),
+    "compaction": (ai.CompactionPart, _PART | _SUMMARY | {"metadata": "metadata"}),
 }
 _CITATIONS = TypeAdapter(list[ai.Citation])
 
@@ -141,7 +132,7 @@ def _restore_part(part: Part) -> ai.ModelResponsePart | None:
 
 
 def _read(source: object, keys: Mapping[str, str]) -> dict[str, Any]:
-    values = {key: getattr(source, attribute, None) for key, attribute in keys.items()}
+    values = {key: getattr(source, attribute) for key, attribute in keys.items()}
     return {key: _plain(value) for key, value in values.items() if value is not None}
 
 

@@ -17,6 +17,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 from helix_temporal.core.errors import ProviderError
 from helix_temporal.core.messages import Message, ToolCallPart, ToolResultPart
 from helix_temporal.models import ToolSchema, resolve_model
+from helix_temporal.models.finish_reason import ended_early
 from tests.support.wire import ANTHROPIC, CHAT, MODELS, Hold, HttpError, Reply
 
 
@@ -123,3 +124,10 @@ async def test_the_test_model_calls_tools_and_answers(ask):
     tools = [ToolSchema("add", "Adds.", {"type": "object", "properties": {}})]
     assert (await ask(CannedModel(), tools=tools)).message.calls[0].name == "add"
     assert (await ask("test")).stop == "complete"
+
+
+@pytest.mark.parametrize("reason", ["stop", None])
+def test_a_stream_of_another_format_is_whole_if_pydantic_ai_gives_a_reason(reason):
+    response = ai.ModelResponse([], provider_url="https://example.test", finish_reason=reason)
+
+    assert ended_early(object(), response) == (reason is None)

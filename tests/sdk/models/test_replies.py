@@ -1,11 +1,12 @@
 """The stored form of a reply."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from pydantic_ai import messages as ai
 
 from helix_temporal.core.messages import Message
 from helix_temporal.core.serialization import decode, encode, to_json
+from helix_temporal.models import replies
 from helix_temporal.models.replies import restore, store
 
 FROM = {"provider_name": "acme", "provider_details": {"nested": [{"none": None}]}}
@@ -71,3 +72,16 @@ def test_bulky_details_move_from_the_message_to_a_part():
     response = ai.ModelResponse([ai.TextPart("a")], provider_name="acme", provider_details=details)
     assert len(to_json(store(response).provider)) < 100
     assert round_trip(response) == response
+
+
+def test_pydantic_ai_has_every_attribute_that_is_stored():
+    tables = [
+        (ai.ModelResponse, replies._REPLY),
+        (ai.TextPart, replies._TEXT),
+        (ai.ThinkingPart, replies._THINKING),
+        (ai.ToolCallPart, replies._PART),
+        (ai.FilePart, replies._PART),
+        *replies._NATIVE.values(),
+    ]
+    for kind, table in tables:
+        assert set(table.values()) <= {field.name for field in fields(kind)}, kind
