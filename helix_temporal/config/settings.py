@@ -1,4 +1,4 @@
-"""Settings: arguments, else `HELIX_*` variables, else the embedded defaults."""
+"""Reads Helix's settings from arguments, then `HELIX_*` variables, then the defaults."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -7,13 +7,13 @@ from typing import Any, Self
 from pydantic import SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
+from helix_temporal.core.deployment import DEFAULT_APP
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.input_limits import InputLimits
-from helix_temporal.stores.session_store import DEFAULT_APP
 
 
 class Settings(BaseSettings):
-    """Where the services are."""
+    """Which Temporal server and store to use, and the limits on input."""
 
     model_config = SettingsConfigDict(
         env_prefix="HELIX_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True
@@ -30,7 +30,7 @@ class Settings(BaseSettings):
 
     @classmethod
     def resolve(cls, **given: Any) -> Self:
-        """The settings, where an argument of `None` counts as not given."""
+        """Build the settings, ignoring arguments that are `None`. Raises `InvalidInputError`."""
         try:
             settings = cls(**{name: value for name, value in given.items() if value is not None})
         except ValidationError as error:
@@ -46,7 +46,7 @@ class Settings(BaseSettings):
 
 
 def make_data_folder(path: Path) -> None:
-    """Make the data folder. One that is new keeps itself out of version control."""
+    """Create the data folder if it is missing, with a `.gitignore` that ignores all of it."""
     with suppress(FileExistsError):
         path.mkdir(parents=True)
         (path / ".gitignore").write_text("*\n")

@@ -8,6 +8,7 @@ from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.core.serialization import Frozen, replace
 from helix_temporal.core.session.records import FORMAT, Route
 
+DEFAULT_APP = "default"
 MAX_UNNAMED_VERSIONS = 50
 MAX_RETIRED_VERSIONS = 20
 

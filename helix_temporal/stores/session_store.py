@@ -7,6 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self
 
+from helix_temporal.core.deployment import DEFAULT_APP
 from helix_temporal.core.errors import (
     ErrorCode,
     HelixError,
@@ -45,7 +46,6 @@ from helix_temporal.stores.retry import PATIENCE, retry_while_unavailable
 from helix_temporal.stores.transactor import Transactor
 from helix_temporal.workspaces.import_export import FolderName, read_seed
 
-DEFAULT_APP = "default"
 _PAGE = 200
 _MAX_LISTED = 2**31 - 1
 """A limit that every database can read."""
