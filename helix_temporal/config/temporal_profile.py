@@ -1,4 +1,4 @@
-"""Temporal's own configuration: its variables, its TOML file, and the PEM files that they name."""
+"""Loads Temporal's own configuration: its variables, its TOML file, and their PEM files."""
 
 import io
 import os
@@ -9,29 +9,23 @@ from typing import Any
 
 from temporalio.envconfig import ClientConfigProfile
 
-from helix_temporal.config.text_files import open_text
+from helix_temporal.config.text_files import read_text
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.input_limits import MIB
 from helix_temporal.core.redaction import describe
 
 MAX_FILE_LENGTH = 4 * MIB
-_PEMS = ("server_root_ca_cert", "client_cert", "client_private_key")
 
 
 def temporal_config() -> dict[str, Any]:
     """The options for `Client.connect`. The files are read here, as the SDK takes only UTF-8."""
     try:
-        file = _config_file()
-        profile = ClientConfigProfile.load(config_source=_read(file) if file else None)
-        if profile.tls and not profile.tls.disabled:
-            sources = {name: getattr(profile.tls, name) for name in _PEMS}
-            # What stands around a PEM block is a comment, in any encoding.
-            pems: dict[str, Any] = {
-                name: _read(path, "replace")
-                for name, path in sources.items()
-                if isinstance(path, Path)
-            }
-            profile = replace(profile, tls=replace(profile.tls, **pems))
+        profile = ClientConfigProfile.load(config_source=_config_text())
+        if (tls := profile.tls) and not tls.disabled:
+            # Only the comments around a PEM block can be invalid text, so they do no harm.
+            paths = {name: path for name, path in vars(tls).items() if isinstance(path, Path)}
+            pems: dict[str, Any] = {name: _read(path, "replace") for name, path in paths.items()}
+            profile = replace(profile, tls=replace(tls, **pems))
         return dict(profile.to_client_connect_config())
     except InvalidInputError:
         raise
@@ -39,21 +33,21 @@ def temporal_config() -> dict[str, Any]:
         raise InvalidInputError(f"Temporal's configuration is bad: {describe(error)}") from None
 
 
-def _config_file() -> Path | None:
-    """The file that the SDK would read, if it is there."""
+def _config_text() -> str | None:
+    """The text of the file that the SDK would read, if there is one."""
     folder = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
     if sys.platform == "darwin":
         folder = "~/Library/Application Support"
     usual = os.path.expanduser(f"{folder}/temporalio/temporal.toml")  # noqa: PTH111 (needs no home)
     name = os.environ.get("TEMPORAL_CONFIG_FILE") or usual
-    return Path(name) if os.access(name, os.F_OK) else None
+    return _read(Path(name)) if os.access(name, os.F_OK) else None
 
 
 def _read(path: Path, errors: str = "strict") -> str:
     what = f"Temporal's configuration is bad: {str(path)!r}"
     try:
-        with io.FileIO(path) as file, open_text(file, errors) as stream:
-            text = stream.read(MAX_FILE_LENGTH + 1)
+        with io.FileIO(path) as file:
+            text = read_text(file, MAX_FILE_LENGTH + 1, errors)
     except UnicodeError:
         raise InvalidInputError(f"{what} is not UTF-8 text. Convert it first.") from None
     if len(text) > MAX_FILE_LENGTH:

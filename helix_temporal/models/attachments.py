@@ -1,17 +1,16 @@
-"""What a model gets for an attachment: the file, its text, or a note on why it is left out.
+"""Decides what a model gets for an attachment: the file, its text, or a note that it is left out.
 
 A file that a provider refuses would fail every later request of its session too, so the bounds
 here are the strictest among the providers.
 """
 
-import codecs
 import logging
 import struct
 from functools import lru_cache
 
+import webencodings
 from pydantic_ai import messages as ai
 
-from helix_temporal.config.text_files import UTF16_MARKS
 from helix_temporal.core import media_types
 from helix_temporal.core.input_limits import MIB
 from helix_temporal.core.messages import AttachmentPart
@@ -27,49 +26,43 @@ MAX_PDF_BYTES = 20 * MIB
 
 
 def content_of(part: AttachmentPart) -> list[str | ai.BinaryContent]:
-    """The attachment under its label, since not every format has a place for a name."""
+    """The attachment after its label, since not every provider's format has a field for a name."""
     assert part.data
-    if problem := _problem(part):
-        return [_note(part.label, problem)]
-    if kind := media_types.sniff(
-        part.data
-    ):  # Anthropic refuses an image whose stated type is wrong.
+    # The bytes decide the type: Anthropic refuses an image whose stated type is wrong.
+    if kind := media_types.sniff(part.data):
+        if problem := _size_problem(part.data, kind):
+            return [_note(part.label, problem)]
         return [part.label, ai.BinaryContent(part.data, media_type=kind)]
-    text = f"{part.label}\n<file>\n{_text(part)}\n</file>"
+    if (text := _text(part)) is None:
+        return [_note(part.label, "it is not text, a PDF, or a PNG, JPEG, GIF or WebP image")]
+    shown = f"{part.label}\n<file>\n{text}\n</file>"
     if part.size <= MAX_TEXT_BYTES:
-        return [text]
+        return [shown]
     why = f"a text file is read up to {MAX_TEXT_BYTES:,} bytes"
-    return [text, _note(f"The end of {part.label}", why)]
+    return [shown, _note(f"The end of {part.label}", why)]
 
 
-def _problem(part: AttachmentPart) -> str | None:
-    assert part.data
-    match media_types.sniff(part.data):
-        case None if _text(part) is None:
-            return "it is not text, a PDF, or a PNG, JPEG, GIF or WebP image"
-        case None:
-            return None
-        case media_types.PDF:
-            too_large = part.size > MAX_PDF_BYTES
-            return f"a PDF can have at most {MAX_PDF_BYTES:,} bytes" if too_large else None
-        case _ if part.size > MAX_IMAGE_BYTES:
-            return f"an image can have at most {MAX_IMAGE_BYTES:,} bytes"
-        case "image/png" if max(_png_sides(part.data)) > MAX_IMAGE_SIDE:
-            return f"an image can be at most {MAX_IMAGE_SIDE:,} pixels wide and high"
+def _size_problem(data: bytes, kind: str) -> str | None:
+    what, most = (
+        ("a PDF", MAX_PDF_BYTES) if kind == media_types.PDF else ("an image", MAX_IMAGE_BYTES)
+    )
+    if len(data) > most:
+        return f"{what} can have at most {most:,} bytes"
+    if kind == "image/png" and max(_png_sides(data)) > MAX_IMAGE_SIDE:
+        return f"an image can be at most {MAX_IMAGE_SIDE:,} pixels wide and high"
     return None
 
 
 def _png_sides(data: bytes) -> tuple[int, ...]:
-    """A screenshot of a long page is the one image that is often too tall, yet small in bytes."""
+    """Width and height. A PNG screenshot of a long page is often too tall, yet small in bytes."""
     return struct.unpack(">II", data[16:24]) if data[12:16] == b"IHDR" and data[24:25] else (0, 0)
 
 
 def _text(part: AttachmentPart) -> str | None:
-    """The beginning of a file that is text, whatever its type says."""
+    """The beginning of the file as text, or `None` if it is binary, whatever its stated type."""
     assert part.data
-    is_wide = part.data.startswith(UTF16_MARKS)
     errors = "replace" if part.media_type.startswith("text/") else "strict"
-    decoder = codecs.getincrementaldecoder("utf-16" if is_wide else "utf-8-sig")(errors)
+    decoder = webencodings.IncrementalDecoder("utf-8", errors)
     try:
         text = decoder.decode(part.data[:MAX_TEXT_BYTES], final=part.size <= MAX_TEXT_BYTES)
     except UnicodeError:

@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
+import webencodings
 from pydantic import Field
 
 from helix_temporal.definitions.tool_context import ToolContext
@@ -39,7 +40,7 @@ def read_file(
     shown: list[str] = []
     room = MAX_OUTPUT
     with _inside(ctx, path) as file:
-        if not _is_text(file):
+        if not _encoding(file):
             raise ValueError(f"{path!r} is not a text file.")
         for line in islice(_lines(file), start - 1, None):
             line = line if len(line) <= MAX_LINE else f"{_cut(line, MAX_LINE)}\n"
@@ -76,14 +77,15 @@ def edit_file(
         replace_all: Replace every occurrence.
     """
     with _inside(ctx, path) as file:
-        data = file.read_bytes()
-        count = data.count(old.encode())
+        encoding = _encoding(file) or "utf-8"
+        text = file.read_bytes().decode(encoding, "surrogateescape")  # Keeps any invalid bytes.
+        count = text.count(old)
         if count == 0:
             raise ValueError(f"{path!r} doesn't have that text. Read it, and quote it exactly.")
         if count > 1 and not replace_all:
             raise ValueError(f"{path!r} has that text {count} times. Quote more, or replace_all.")
         _check_growth(count * (len(new) - len(old)))
-        file.write_bytes(data.replace(old.encode(), new.encode()))
+        file.write_bytes(text.replace(old, new).encode(encoding, "surrogateescape"))
     return f"Replaced {count} occurrence{'s' * (count > 1)}."
 
 
@@ -129,7 +131,7 @@ def search_files(
         matches = (
             f"{file.relative_to(ctx.workspace)}:{number}:{_cut(line.rstrip(), MAX_MATCH)}"
             for file in _walk(ctx, top, glob)
-            if not file.is_symlink() and file.is_file() and _is_text(file)
+            if not file.is_symlink() and file.is_file() and _encoding(file)
             for number, line in enumerate(_lines(file), 1)
             if needle in fold(line)
         )
@@ -168,18 +170,20 @@ def _walk(ctx: ToolContext[None], top: Path, glob: str) -> Iterator[Path]:
 
 def _check_growth(size: int) -> None:
     """Two small texts can multiply to more than fits in memory, before the folder is measured."""
-    from helix_temporal.config.settings import Settings  # It imports the stores, which import this.
+    from helix_temporal.config.settings import Settings  # Slow to import, and only edits need it.
 
     Settings.resolve().limits.check_workspace(1, size)
 
 
-def _is_text(file: Path) -> bool:
+def _encoding(file: Path) -> str | None:
+    """UTF-8, or the encoding that the file's BOM names. `None` for a binary file."""
     with file.open("rb") as stream:
-        return b"\0" not in stream.read(SNIFFED_BYTES)
+        text, encoding = webencodings.decode(stream.read(SNIFFED_BYTES), "utf-8")
+    return None if "\0" in text else encoding.name
 
 
 def _lines(file: Path) -> Iterator[str]:
-    with file.open(encoding="utf-8", errors="replace", newline="\n") as stream:
+    with file.open(encoding=_encoding(file), errors="replace", newline="\n") as stream:
         yield from stream
 
 

@@ -4,11 +4,15 @@ import codecs
 import json
 import os
 from contextlib import contextmanager
+from itertools import accumulate
+from types import SimpleNamespace
 
 import pytest
 import trustme
 
 from helix_temporal.config.temporal_profile import temporal_config
+from helix_temporal.config.text_files import text_chunks
+from helix_temporal.workspaces.file_tools import edit_file, read_file, search_files
 from helix_workers.cli.interactive import stdin
 from helix_workers.cli.load_app import load_agent
 from tests.support.tls import tls_front
@@ -108,3 +112,35 @@ def test_an_app_in_utf_16_is_refused_with_the_remedy(tmp_path, in_process):
 
     assert status == 1
     assert err.endswith("Save it as UTF-8. (validation_error)\n")
+
+
+@pytest.mark.parametrize(
+    ("writes", "line"),
+    [
+        ([b"y\n"], "y\n"),
+        ([b"\n"], "\n"),
+        ([bytes([byte]) for byte in saved("é\n", "utf-16-le")], "é\n"),
+        ([bytes([byte]) for byte in saved("é\n", "utf-8-bom")], "é\n"),
+    ],
+)
+def test_a_line_is_read_without_waiting_for_more(writes, line):
+    pipe = SimpleNamespace(read=lambda size: writes.pop(0))  # One more read would raise.
+
+    assert line in accumulate(text_chunks(pipe))
+
+
+async def test_a_long_line_and_a_last_one_with_no_end_are_read_whole():
+    long = "é" * 10_000
+    with piped(f"{long}\n\nlast".encode()), stdin.read_lines("") as lines:
+        assert [await lines.read() for _ in range(3)] == [long, "", "last"]
+
+
+@in_each_form
+def test_the_file_tools_read_search_and_edit_a_file_in_its_own_encoding(form, tmp_path):
+    (file := tmp_path / "menu").write_bytes(saved("tea\ncafé\n", form))
+    ctx = SimpleNamespace(workspace=tmp_path)
+
+    assert read_file(ctx, "menu", start=2) == "café\r\n"
+    assert search_files(ctx, "café") == "menu:2:café"
+    edit_file(ctx, "menu", "café", "thé")
+    assert file.read_bytes() == saved("tea\nthé\n", form)

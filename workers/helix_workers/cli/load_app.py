@@ -10,8 +10,9 @@ from functools import cache
 from pathlib import Path
 from types import FrameType, ModuleType
 
+import webencodings
+
 from helix_temporal import Agent, ErrorCode, HelixError
-from helix_temporal.config.text_files import UTF16_MARKS
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.redaction import describe
 
@@ -81,7 +82,7 @@ def _import_module(name: str) -> ModuleType:
 @cache
 def _import_file(path: Path) -> ModuleType:
     with path.open("rb") as file:
-        if file.read(2) in UTF16_MARKS:
+        if webencodings.decode(file.read(2), "utf-8")[1] is not webencodings.UTF8:
             raise InvalidInputError("It is UTF-16, which Python can't import. Save it as UTF-8.")
     sys.path.insert(0, str(path.parent))
     # Under its own name where that is free, so that a sibling which imports it gets this module.

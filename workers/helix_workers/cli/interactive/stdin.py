@@ -11,15 +11,18 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
 from helix_temporal.config.settings import Settings
-from helix_temporal.config.text_files import open_text
+from helix_temporal.config.text_files import read_text, text_chunks
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.input_limits import InputLimits
 
 
 def read_all() -> str:
     """All of stdin, without its last line end."""
-    with _reading():
-        return _bounded("The input", _text().read, Settings.resolve().limits).removesuffix("\n")
+    limits = Settings.resolve().limits
+    with _reading():  # Room for a message, its line end, and one character too many.
+        text = read_text(_stdin(), limits.message_bytes + 2).removesuffix("\n")
+    limits.check_size("The input", len(text))
+    return text
 
 
 def is_typed() -> bool:
@@ -87,23 +90,23 @@ def _typed(prompt: str) -> Iterator[str]:
 
 
 def _piped() -> Iterator[str]:
-    text, limits = _text(), Settings.resolve().limits
     # A line that is read to its end is refused as any message is, and the next one follows.
-    limits = max(limits, InputLimits(), key=lambda each: each.message_bytes)
-    while line := _bounded("A line of the input", text.readline, limits):
-        yield line.removesuffix("\n")
+    limits = max(Settings.resolve().limits, InputLimits(), key=lambda each: each.message_bytes)
+    line = io.StringIO()
+    for chunk in text_chunks(_stdin()):
+        for piece in io.StringIO(chunk):
+            line.write(piece.removesuffix("\n"))
+            limits.check_size("A line of the input", line.tell())
+            if piece.endswith("\n"):
+                yield line.getvalue()
+                line = io.StringIO()
+    if line.tell():
+        yield line.getvalue()
 
 
-def _bounded(what: str, read: Callable[[int], str], limits: InputLimits) -> str:
-    """The input may never end, so no more is read than a message, its line end, and one more."""
-    text = read(limits.message_bytes + 2)
-    limits.check_size(what, len(text) - text.endswith("\n"))
-    return text
-
-
-def _text() -> io.TextIOWrapper:
+def _stdin() -> io.FileIO:
     """Not `sys.stdin`, which Python can't close at exit while a thread is reading it."""
-    return open_text(io.FileIO(0, closefd=False))
+    return io.FileIO(0, closefd=False)
 
 
 @contextmanager
