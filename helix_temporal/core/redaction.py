@@ -1,30 +1,49 @@
-"""Keeps passwords out of the messages that quote URLs and other programs' errors."""
+"""Removes keys and passwords from text that is about to be shown, logged or stored."""
 
 import os
 import re
+from collections.abc import Iterable
 
 MAX_DETAIL_LENGTH = 2000
 SECRET_NAMES = ("_KEY", "_KEYS", "_TOKEN", "_SECRET", "PASSWORD")
-"""How the names of the variables that hold keys end."""
+"""A variable whose name ends so holds a secret, if it has `SHORTEST_KEY` characters or more."""
 SHORTEST_KEY = 12
+_CREDENTIAL_NAMES = ("_API_KEY", "_ACCESS_KEY", "_TOKEN", "_SECRET", "_PASSWORD")
+"""These names leave less doubt, so eight characters are enough."""
 
-# A user name may hold an `@`, as Azure's do.
-_USERINFO = re.compile(r"(://[^/:\s]*:)\S*@")
-_PARAMETER = re.compile(r"((?:password|secret|token|api[_-]?key)=)[^&\s]+", re.IGNORECASE)
-_BEARER = re.compile(r"(Bearer\s+)[\w.~+/=-]{12,}")
+# Each matches a secret, after a first group that stays.
+_PATTERNS = (
+    re.compile(r"""(Bearer\s+)[^\s"'`,;<>()[\]{}\\]{12,}"""),
+    re.compile(r"(://[^/:\s]*:)\S*(?=@)"),  # A URL's password. Azure's user names hold an `@`.
+    re.compile(r"(https?://)[^/:?#\s]+(?=@[^/@\s]*(?:[/\s]|$))"),  # A token in place of a user.
+    re.compile(r"((?:password|secret|token|api[_-]?key)=)[^&\s]+", re.IGNORECASE),
+    re.compile(r"(\b)sk-[\w*-]{8,}"),
+)
 
 
-def redact(text: str) -> str:
-    """`text` without the passwords of its URLs, bearer tokens, and this process's keys."""
+def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    """Put `***` in place of `secrets`, the keys in the environment, and what looks like a key."""
+    known = [*secrets]
     for name, value in os.environ.items():
-        if name.endswith(SECRET_NAMES) and len(value) >= SHORTEST_KEY:
-            text = text.replace(value, "***")
-    text = _BEARER.sub(r"\1***", text)
-    return _PARAMETER.sub(r"\1***", _USERINFO.sub(r"\1***@", text))
+        shortest = 8 if name.endswith(_CREDENTIAL_NAMES) else SHORTEST_KEY
+        if name.endswith(SECRET_NAMES) and len(value) >= shortest:
+            known.append(value)
+    for secret in sorted(filter(None, map(str.strip, known)), key=len, reverse=True):
+        # A short one, such as the placeholder "x", must not eat into ordinary words.
+        edge = r"\b" if len(secret) < SHORTEST_KEY and secret.isalnum() else ""
+        text = re.sub(edge + re.escape(secret) + edge, "***", text)
+    return redact_patterns(text)
+
+
+def redact_patterns(text: str) -> str:
+    """The part of `redact` that goes by looks alone, and so is the same on every machine."""
+    for pattern in _PATTERNS:
+        text = pattern.sub(r"\1***", text)
+    return text
 
 
 def describe(error: BaseException) -> str:
-    """An exception in one line."""
+    """An exception's type and message in one line, redacted."""
     text = str(error)
     words = text[:MAX_DETAIL_LENGTH].split()
     if len(text) > MAX_DETAIL_LENGTH and words:

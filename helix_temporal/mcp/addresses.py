@@ -100,7 +100,4 @@ def _is_http(url: object) -> bool:
 
 
 def _hide(text: str, secrets: Iterable[str]) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "***")
-    return redact(text)
+    return redact(text, (secret for secret in secrets if len(secret) >= _SHORTEST_SECRET))

@@ -16,11 +16,11 @@ from pydantic_ai.tools import ToolDefinition
 from helix_temporal.core.errors import HelixError
 from helix_temporal.core.serialization import well_formed
 from helix_temporal.models.background_loop import run_aside
-from helix_temporal.models.failures import StreamEndedEarlyError, provider_error
+from helix_temporal.models.credentials import secrets_of
+from helix_temporal.models.failures import StreamEndedEarlyError, provider_error, quotable
 from helix_temporal.models.finish_reason import ended_early, stop_of
 from helix_temporal.models.history import conversation
 from helix_temporal.models.interface import Model, ModelReply, ModelRequest, OnDelta
-from helix_temporal.models.redaction import Redactor
 from helix_temporal.models.replies import sendable, store
 from helix_temporal.models.settings import RequestSettings
 from helix_temporal.models.usage import preload_prices, usage_of
@@ -67,7 +67,7 @@ class PydanticAIModel(Model):
         except HelixError:
             raise
         except Exception as error:
-            failure = provider_error(error, self.name, self._redactor())
+            failure = provider_error(error, self.name, self._secrets())
         # Raised out here so that the SDK's exception, which holds the key, isn't its context.
         raise failure
 
@@ -132,12 +132,13 @@ class PydanticAIModel(Model):
         return ModelReply(
             message=store(response),
             stop=stop,
-            stop_detail=detail and self._redactor().line(detail),
+            stop_detail=detail and quotable(detail, self._secrets()),
             usage=usage_of(response),
         )
 
-    def _redactor(self) -> Redactor:
-        return Redactor(self._members, self._settings.chosen.get("extra_headers"))
+    def _secrets(self) -> list[str]:
+        headers = self._settings.chosen.get("extra_headers")
+        return [secret for member in self._members for secret in secrets_of(member, headers)]
 
 
 def _parameters(request: ModelRequest) -> models.ModelRequestParameters:

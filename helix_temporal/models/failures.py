@@ -1,13 +1,16 @@
 """Gives each failed request a code, says whether to retry it, and what to do about it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pydantic_ai import exceptions as ai
 
 from helix_temporal.core.errors import ErrorCode, ProviderError
-from helix_temporal.models.redaction import Redactor
+from helix_temporal.core.redaction import redact
+from helix_temporal.core.serialization import well_formed
+
+MAX_QUOTE_LENGTH = 500
 
 
 class StreamEndedEarlyError(Exception):
@@ -122,14 +125,14 @@ _OVERFLOW = re.compile(
 )
 
 
-def provider_error(error: BaseException, model: str, redactor: Redactor) -> ProviderError:
+def provider_error(error: BaseException, model: str, secrets: Sequence[str]) -> ProviderError:
     """What to raise in place of `error`, which may hold a key and so must not travel."""
     if isinstance(error, BaseExceptionGroup):
         # Every model of a fallback failed. Retrying helps if any one of them may recover.
-        each = [provider_error(inner, model, redactor) for inner in error.exceptions]
+        each = [provider_error(inner, model, secrets) for inner in error.exceptions]
         return next((failure for failure in each if failure.retryable), each[0])
     diagnosis = _as_hinted(_diagnose(error), error)
-    said = redactor.line(_words(error))
+    said = quotable(_words(error), secrets)
     quote = f" ({said})" if said else ""
     return ProviderError(
         f"Model {model} {diagnosis.what}{quote}. {diagnosis.advice}",
@@ -137,6 +140,12 @@ def provider_error(error: BaseException, model: str, redactor: Redactor) -> Prov
         retryable=diagnosis.retryable,
         retry_after=_retry_after(error) if diagnosis.retryable else None,
     )
+
+
+def quotable(text: str, secrets: Sequence[str] = ()) -> str:
+    """A provider's message as one short, redacted line."""
+    line = " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", well_formed(redact(text, secrets))).split())
+    return line if len(line) <= MAX_QUOTE_LENGTH else line[:MAX_QUOTE_LENGTH] + "..."
 
 
 def _diagnose(error: BaseException) -> _Diagnosis:

@@ -11,7 +11,7 @@ from pydantic_ai.models import Model, create_async_httpx2_client, infer_model
 from pydantic_ai.providers import Provider, infer_provider, infer_provider_class
 
 from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError, ProviderError
-from helix_temporal.models.redaction import Redactor
+from helix_temporal.models.failures import quotable
 
 _EXAMPLES = "such as 'openai:NAME', 'openai-chat:NAME' or 'anthropic:NAME'"
 _OPENAI = ("openai", "openai-chat", "openai-responses")
@@ -120,7 +120,7 @@ def _is_http_url(url: str) -> bool:
 
 
 def _explain(error: Exception, model: str, prefix: str) -> HelixError:
-    said = Redactor(()).line(str(error).partition(" To try Pydantic AI")[0])
+    said = quotable(str(error).partition(" To try Pydantic AI")[0])
     if isinstance(error, ImportError):
         extra = re.search(r"pydantic-ai-slim\[[\w,-]+\]", said)
         advice = f"Install {extra[0]}." if extra else said

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from helix_temporal.core.redaction import SECRET_NAMES, SHORTEST_KEY, redact
+from helix_temporal.core.redaction import SECRET_NAMES, SHORTEST_KEY, redact_patterns
 from helix_temporal.core.serialization import well_formed
 from helix_temporal.models import ModelRequest
 
@@ -41,7 +41,7 @@ class Masks:
             self._values.append(value)
             return "<varies>"
 
-        return _each_string(data, lambda text: redact(self._masked(text, note)))
+        return _each_string(data, lambda text: redact_patterns(self._masked(text, note)))
 
     def in_reply(self, data: Any) -> Any:
         """JSON data of the reply, as it is kept. What only looks secret stays, or tools break."""
@@ -75,6 +75,11 @@ class Masks:
 
     def _is_id(self, word: str) -> bool:
         return word in self._ids or bool(_GENERATED_ID.fullmatch(word))
+
+
+def redacted(data: Any) -> Any:
+    """A recorded request under today's patterns, which may hide more than when it was recorded."""
+    return _each_string(data, redact_patterns)
 
 
 def _each_string(data: Any, change: Callable[[str], str]) -> Any:

@@ -12,6 +12,7 @@ from pydantic import Field, NonNegativeInt, ValidationError
 
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.serialization import Frozen, to_bytes
+from helix_temporal.testing.recording.masks import redacted
 from helix_temporal.testing.recording.requests import Question, comparable
 from helix_temporal.testing.recording.responses import Answer, message_of
 
@@ -115,11 +116,11 @@ def _entry(question: Question, above: Question, answers: list[Answer]) -> _Entry
 
 
 def _question(entry: _Entry, above: Question) -> Question:
-    lines = entry.instructions
+    lines, tools, messages = redacted([entry.instructions, entry.tools, entry.messages])
     return Question(
-        messages=(*above.messages[: entry.shared_messages], *map(comparable, entry.messages)),
+        messages=(*above.messages[: entry.shared_messages], *map(comparable, messages)),
         instructions=above.instructions if lines is None else "\n".join(lines),
-        tools=above.tools if entry.tools is None else tuple(map(comparable, entry.tools)),
+        tools=above.tools if tools is None else tuple(map(comparable, tools)),
         force=entry.force,
     )
 

@@ -3,6 +3,7 @@
 import pytest
 
 from helix_temporal.core.redaction import MAX_DETAIL_LENGTH, describe, redact
+from tests.support.secrets import SECRET_VARIABLES, SECRETS
 
 
 @pytest.mark.parametrize(
@@ -36,3 +37,15 @@ def test_a_long_message_that_is_cut_inside_a_password_shows_none_of_it():
     text = "x" * (MAX_DETAIL_LENGTH - 20) + f" {url}"
 
     assert "hunter" not in describe(OSError(text))
+
+
+@pytest.mark.parametrize(("text", "shown"), SECRETS.items())
+def test_every_kind_of_secret_is_starred_out(text, shown, monkeypatch):
+    for name, value in SECRET_VARIABLES.items():
+        monkeypatch.setenv(name, value)
+
+    assert redact(text) == redact(shown) == shown
+
+
+def test_a_short_secret_is_starred_out_only_as_a_whole_word():
+    assert redact("postgresql wants postgres", ["postgres", " "]) == "postgresql wants ***"

@@ -10,6 +10,7 @@ import pytest
 
 from helix_temporal.core.errors import ProviderError
 from helix_temporal.models import resolve_model
+from tests.support.secrets import SECRET_VARIABLES, SECRETS
 from tests.support.wire import (
     ANTHROPIC,
     CHAT,
@@ -172,6 +173,14 @@ async def test_secrets_that_the_provider_echoes_stay_out_of_the_error(
     printed = "".join(traceback.format_exception(error))
     assert "Wrong: ['***'" in printed
     assert not [secret for secret in secrets if secret in printed]
+
+
+@pytest.mark.parametrize(("text", "shown"), SECRETS.items())
+async def test_every_kind_of_secret_stays_out_of_the_error(monkeypatch, fail, text, shown):
+    for name, value in SECRET_VARIABLES.items():
+        monkeypatch.setenv(name, value)
+
+    assert f"(HTTP 400: {shown})" in (await fail(CHAT, HttpError(400, text))).message
 
 
 async def test_a_placeholder_key_leaves_the_message_readable(monkeypatch, fail):
