@@ -1,1 +1,1 @@
-"""What a worker tells others of itself: its lease, probes and metrics."""
+"""How others see that a worker is up: its lease in the store, and its HTTP probes."""

@@ -1,39 +1,41 @@
-"""A worker's HTTP port: whether it is alive, whether it is ready, and its metrics."""
+"""Serves a worker's `/healthz`, `/readyz` and `/metrics` on one HTTP port."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import httpx2
 from fastapi import FastAPI, Response
 from fastapi.responses import JSONResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, PROCESS_COLLECTOR, generate_latest
 
 from helix_workers.asgi_server import listening
-from helix_workers.health.lease import in_background
-from helix_workers.health.metrics import Metrics
-from helix_workers.health.readiness import OK
+from helix_workers.health.readiness import OK, Readiness
 
 
 @asynccontextmanager
 async def serving_probes(
-    host: str, port: int, checks: Callable[[], Awaitable[dict[str, str]]], metrics: Metrics
+    host: str, port: int, readiness: Readiness, metrics_url: str | None
 ) -> AsyncIterator[str]:
-    """Answer for the length of the block, and give the URL. Port 0 is any free one."""
-    app = FastAPI(openapi_url=None)
+    """Serve until the block ends, and yield the URL. `/metrics` includes `metrics_url`'s."""
+    app, http = FastAPI(openapi_url=None), httpx2.AsyncClient(trust_env=False)
 
-    # These run on the worker's own event loop, so one that is stuck gives no answer.
+    # These run on the worker's own event loop, so a stuck loop fails the probe.
     @app.get("/healthz")
     async def healthz() -> Response:
         return JSONResponse({"alive": True})
 
     @app.get("/readyz")
     async def readyz() -> Response:
-        found = await checks()
+        found = await readiness.checks()
         is_ready = all(state == OK for state in found.values())
         return JSONResponse({"ready": is_ready, **found}, 200 if is_ready else 503)
 
     @app.get("/metrics")
     async def scrape() -> Response:
-        return Response(metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        text = generate_latest(PROCESS_COLLECTOR)
+        if metrics_url:
+            text += (await http.get(metrics_url)).raise_for_status().content
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    async with listening(app, host, port) as url, in_background(metrics.run()):
+    async with http, listening(app, host, port) as url:
         yield url

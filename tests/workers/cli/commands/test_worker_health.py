@@ -91,6 +91,9 @@ async def test_a_worker_is_measured_and_on_sigterm_is_unready_until_its_tool_end
     assert total(metrics, "helix_runs_total", agent="b", outcome="completed") == 1
     assert total(metrics, "helix_runs_total", agent="c", outcome="failed") == 1
     assert total(metrics, "temporal_request_total") > 0
+    assert total(metrics, "helix_run_seconds_bucket", agent="b", le="900") == 1
+    assert total(metrics, "temporal_request_latency_bucket", le="900") > 0
+    assert total(metrics, "process_resident_memory_bytes") > 0
     assert "made_up" not in metrics
     [line] = [line for line in map(json.loads, worker.err.splitlines()) if line["logger"] == "shop"]
     assert (line["session"], line["run"], line["version"]) == ("s", run.id, "v7")
@@ -127,3 +130,13 @@ async def test_a_port_that_is_taken_is_one_line_of_the_log(project):
     line = json.loads(worker.err)
     assert (worker.status, line["level"], line["code"]) == (1, "error", "validation_error")
     assert "Can't listen on port" in line["message"]
+
+
+async def test_an_app_with_its_own_runtime_leaves_the_metrics_of_the_process(project):
+    project.write_app(f"from temporalio.runtime import Runtime\nRuntime.default()\n{APP}")
+
+    async with project.start("worker", "app.py", "--port=0") as worker:
+        await worker.prints("\n")
+        status, metrics = await get(f"{worker.out.split()[-1]}/metrics")
+
+    assert (status, total(metrics, "process_open_fds") > 0) == (200, True)

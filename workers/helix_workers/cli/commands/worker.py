@@ -8,12 +8,6 @@ from typing import Annotated, Literal
 
 from cyclopts import Group, Parameter
 from cyclopts.validators import Number
-from temporalio.runtime import (
-    LogForwardingConfig,
-    LoggingConfig,
-    Runtime,
-    TelemetryConfig,
-)
 
 from helix_temporal import HelixError
 from helix_workers import Timing, Worker
@@ -24,8 +18,8 @@ from helix_workers.cli.options import FROM_ENVIRONMENT, AppSpec, Connection, Mod
 from helix_workers.cli.output.logging import JsonLines, show_whole_log
 from helix_workers.cli.output.terminal import Terminal, standard_terminal
 from helix_workers.cli.signals import SignalledError, until_signalled
-from helix_workers.health.metrics import Metrics
 from helix_workers.health.readiness import Readiness
+from helix_workers.temporal.telemetry import ping, set_up_runtime
 from helix_workers.temporal.worker import DEFAULT_CONCURRENCY
 
 logger = logging.getLogger("helix.worker")
@@ -119,6 +113,8 @@ async def _serve(
     worker: Worker, names: str, operation: Operation, terminal: Terminal, lines: JsonLines | None
 ) -> None:
     readiness = Readiness()
+    readiness.services["store"] = lambda: worker.store.deployments.load(worker.app)
+    readiness.services["temporal"] = lambda: ping(worker.temporal)
     async with _probes(operation, readiness) as url, worker:
         gc.freeze()  # A full collection stalls every session, so spare it the imported code.
         work = f"version {worker.version}" if worker.version else "tool calls only"
@@ -130,30 +126,21 @@ async def _serve(
                 logger.makeRecord(logger.name, logging.INFO, "", 0, ready, (), None)
             )
         try:
-            with readiness.polling(worker):
-                terminal.write(f"{ready}\n")
-                await worker.wait()
+            readiness.worker = "ok"
+            terminal.write(f"{ready}\n")
+            await worker.wait()
         finally:
+            readiness.worker = "stopping"
             logger.info("Stopping, once the activities that are running have finished.")
 
 
 def _probes(operation: Operation, readiness: Readiness) -> AbstractAsyncContextManager[str | None]:
-    """Sets up Temporal's runtime as well, so it comes before any client."""
-    metrics = Metrics()
-    forwarding = LogForwardingConfig(logging.getLogger("temporalio"))
-    telemetry = TelemetryConfig(
-        logging=LoggingConfig(
-            LoggingConfig.default.filter, forwarding if operation.log_format == "json" else None
-        ),
-        metrics=None if operation.port is None else metrics.buffer,
+    """Set up Temporal's runtime, which must come before any client, and serve `--port`."""
+    metrics_url = set_up_runtime(
+        forward_log=operation.log_format == "json", export_metrics=operation.port is not None
     )
-    runtime = Runtime(telemetry=telemetry)
-    try:
-        Runtime.set_default(runtime)
-    except RuntimeError:
-        logger.info("The app has its own Temporal runtime, which gets the metrics.")
     if operation.port is None:
         return nullcontext()
     from helix_workers.health.probes import serving_probes  # FastAPI is slow to import.
 
-    return serving_probes(operation.host, operation.port, readiness.checks, metrics)
+    return serving_probes(operation.host, operation.port, readiness, metrics_url)

@@ -3,14 +3,13 @@
 import json
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime
-
-from temporalio.runtime import Runtime, TelemetryConfig
 
 from helix_activities.temporal.wrapper import working_on
 from helix_temporal.core.redaction import redact
 from helix_workers.cli.output.terminal import Terminal, one_line
+from helix_workers.temporal.telemetry import silence_runtime
 
 _TRACEBACK = "Traceback (most recent call last)"
 _PLAIN = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
@@ -40,8 +39,7 @@ def show_warnings(terminal: Terminal) -> None:
     """Only Helix's warnings, for a person who is reading a conversation."""
     _route("helix", _Warnings(terminal), logging.WARNING)
     _route("temporalio", logging.NullHandler(), logging.CRITICAL)
-    with suppress(RuntimeError):  # The app has set up Temporal's runtime, and so its logging.
-        Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=None)))
+    silence_runtime()
 
 
 @contextmanager
