@@ -162,6 +162,16 @@ async def test_keys_stay_out_of_the_file(wire, ask, path):
     assert (await ask(recorded(NOBODY, path), question)).message.text == "It is ***"
 
 
+async def test_a_recording_that_holds_what_is_now_redacted_still_replays(wire, ask, path):
+    wire.script("Cloned")
+    question = Message.user("Clone https://git@git.test/sk-learn-demo")
+    await ask(recorded(ANTHROPIC, path), question)
+    assert "https://***@git.test/***" in path.read_text()
+    path.write_text(path.read_text().replace("***@git.test/***", "git@git.test/sk-learn-demo"))
+
+    assert (await ask(recorded(NOBODY, path), question)).message.text == "Cloned"
+
+
 async def test_the_agents_options_apply_to_a_recording_and_cost_a_replay_nothing(wire, ask, path):
     wire.script(HttpError(503), "Hello")
     options = {"settings": {"max_tokens": 77}, "prompt_cache": True}
