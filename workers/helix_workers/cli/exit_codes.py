@@ -9,6 +9,7 @@ from cyclopts import CycloptsError
 from helix_temporal import HelixError
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.redaction import describe, redact
+from helix_temporal.core.session.records import RunRecord, RunStatus
 from helix_workers.cli.output.terminal import standard_terminal
 from helix_workers.cli.signals import SignalledError, status_of
 
@@ -39,6 +40,13 @@ def exit_status(command: Callable[[], int]) -> int:
     except Exception as error:
         logger.debug("The command failed.", exc_info=True)
         return _report(HelixError(f"Unexpected {describe(error)}"))
+
+
+def run_exit_status(run: RunRecord) -> int:
+    """The exit status of the command that started `run`."""
+    if run.pending:
+        return PAUSED
+    return OK if run.status in (RunStatus.COMPLETED, RunStatus.RUNNING) else FAILED
 
 
 def _report(error: HelixError) -> int:

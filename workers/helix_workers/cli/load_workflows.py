@@ -4,12 +4,11 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
-from temporalio import activity, workflow
-
 from helix_activities import Timing, WorkerContext
 from helix_temporal import Agent
 from helix_temporal.core.errors import InvalidInputError
 from helix_workers.cli.load_app import load_module
+from helix_workers.temporal.definitions import is_activity, workflow_name
 from helix_workflows import WORKFLOWS
 
 
@@ -22,14 +21,14 @@ class Loops(TypedDict):
 
 def loops_for(spec: str, agents: Sequence[Agent]) -> Loops:
     """What a worker needs for `agents` and their children. Without it, their runs would hang."""
-    defined, family = workflows_in(spec), WorkerContext(agents, Timing()).agents.values()
-    for agent in family:
-        if agent.workflow not in (None, *defined, *map(_workflow_name, WORKFLOWS)):
+    defined, served = workflows_in(spec), WorkerContext(agents, Timing()).agents.values()
+    for agent in served:
+        if agent.workflow not in (None, *defined, *map(workflow_name, WORKFLOWS)):
             raise InvalidInputError(
                 f"Agent {agent.name!r} names the workflow {agent.workflow!r}, which {spec} lacks. "
                 "Define or import its @workflow.defn class at the top level."
             )
-    if not any(agent.workflow in defined for agent in family):
+    if not any(agent.workflow in defined for agent in served):
         return Loops(workflows=(), activities=())
     # A loop may start the others as its children.
     return Loops(workflows=list(defined.values()), activities=_activities_in(spec))
@@ -38,20 +37,12 @@ def loops_for(spec: str, agents: Sequence[Agent]) -> Loops:
 def workflows_in(spec: str) -> dict[str, type]:
     """The workflows at APP's top level, by the names that Temporal knows them by."""
     classes = filter(inspect.isclass, vars(load_module(spec)).values())
-    return {name: c for c in classes if c not in WORKFLOWS and (name := _workflow_name(c))}
-
-
-def _workflow_name(candidate: type) -> str | None:
-    # Temporal has no public way to ask what its decorators have marked.
-    definition = workflow._Definition.from_class(candidate)
-    return definition.name if definition else None
+    return {name: c for c in classes if c not in WORKFLOWS and (name := workflow_name(c))}
 
 
 def _activities_in(spec: str) -> list[Callable[..., Any]]:
     functions = dict.fromkeys(filter(inspect.isroutine, vars(load_module(spec)).values()))
-    found: list[Callable[..., Any]] = [
-        function for function in functions if activity._Definition.from_callable(function)
-    ]
+    found: list[Callable[..., Any]] = list(filter(is_activity, functions))
     for function in found:
         if not inspect.iscoroutinefunction(function):
             raise InvalidInputError(

@@ -2,35 +2,29 @@
 
 import re
 import shlex
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 from cyclopts import Group, Parameter, validators
 
+from helix_temporal import PendingCall
 from helix_temporal.core.redaction import redact
 from helix_temporal.engine.temporal.connection import ConnectOptions
 from helix_workers.cli.exit_codes import UsageError
 from helix_workers.cli.output.terminal import visible
 
 _OPTION = re.compile(r"--?[A-Za-z][\w-]*(=.*)?")
+_EXISTING_FOLDER = validators.Path(exists=True, file_okay=False)
 
 AppSpec = Annotated[
     str,
     Parameter(name="APP", help="Where the agents are: `file.py`, `file.py:name` or `module:name`."),
 ]
-AgentName = Annotated[str | None, Parameter(help="Which agent, if APP has several.")]
 ModelName = Annotated[
     str | None,
     Parameter(help="Use this model instead of the agent's own, such as `openai-chat:NAME`."),
-]
-SessionId = Annotated[str | None, Parameter(help="The session to continue, or to create.")]
-Workspace = Annotated[
-    Path | None,
-    Parameter(
-        help="Give a new session a copy of this folder, which is only read.",
-        validator=validators.Path(exists=True, file_okay=False),
-    ),
 ]
 AsJson = Annotated[bool, Parameter(help="Print only the result, as one JSON object.")]
 Verbose = Annotated[bool, Parameter(help="Show the whole log, with tracebacks.")]
@@ -57,14 +51,7 @@ class Connection:
     @property
     def options(self) -> ConnectOptions:
         """The same, for `connect`, `local` and `Worker`."""
-        return ConnectOptions(
-            temporal=self.temporal,
-            namespace=self.namespace,
-            store=self.store,
-            stream=self.stream,
-            app=self.app,
-            data_dir=self.data_dir,
-        )
+        return cast(ConnectOptions, asdict(self))
 
     @property
     def flags(self) -> list[str]:
@@ -82,8 +69,35 @@ class Connection:
         option = [f"--session={session_id}"] if session_id[0] == "-" else ["--session", session_id]
         return visible(shlex.join(["helix", "chat", "APP", *self.flags, *option]))
 
+    def suggest_answers(self, session_id: str, calls: Sequence[PendingCall]) -> str:
+        """The commands that answer `calls`, one per line."""
+        lines = []
+        for call in calls:
+            ids = session_id, call.call_id
+            if call.kind == "approval":
+                lines += [self.suggest("approve", *ids), self.suggest("deny", *ids)]
+            else:
+                lines += [f"{self.suggest('answer', *ids)} VALUE"]
+        return "\n".join(f"  {line}" for line in lines)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class ConversationOptions:
+    """The options that `helix run` and `helix chat` share."""
+
+    session: str | None = None
+    """The session to continue, or to create."""
+    workspace: Annotated[Path | None, Parameter(validator=_EXISTING_FOLDER)] = None
+    """Give a new session a copy of this folder, which is only read."""
+    model: ModelName = None
+    agent: str | None = None
+    """Which agent, if APP has several."""
+    verbose: Verbose = False
+
 
 FROM_ENVIRONMENT = Connection()
+NEW_CONVERSATION = ConversationOptions()
 
 
 def refuse_if_option(text: str, command: str) -> None:

@@ -3,8 +3,9 @@
 import asyncio
 import os
 import signal
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -60,3 +61,14 @@ def until_signalled(work: Coroutine[Any, Any, T], *, must_clean_up: bool = False
             if not received:
                 raise
             raise SignalledError(received[0]) from None
+
+
+def blocking(command: Callable[..., object]) -> Callable[..., object]:
+    """Wrap a command so that, if it is `async`, it runs under `until_signalled`."""
+
+    @wraps(command)
+    def run(*args: object, **kwargs: object) -> object:
+        result = command(*args, **kwargs)
+        return until_signalled(result) if asyncio.iscoroutine(result) else result
+
+    return run

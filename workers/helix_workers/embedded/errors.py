@@ -1,6 +1,7 @@
 """The error that an embedded service fails with."""
 
 import sys
+from typing import Any
 
 from helix_temporal.core.errors import ErrorCode, HelixError
 
@@ -10,6 +11,10 @@ class EmbeddedServiceError(HelixError):
 
     default_code = ErrorCode.FRAMEWORK_EMBEDDED_SERVICE
 
+    def __init__(self, message: str, *args: Any, **kwargs: Any) -> None:
+        # A path or a program's output may hold line breaks, and an error is one line.
+        super().__init__(" ".join(message.splitlines()), *args, **kwargs)
+
 
 def require_supported_platform() -> None:
     """Refuse Windows, which has neither the locks nor the sessions that supervisors rely on."""
@@ -18,8 +23,3 @@ def require_supported_platform() -> None:
             "Embedded services don't run on Windows: use WSL, "
             "or set HELIX_TEMPORAL and HELIX_STORE to servers of your own."
         )
-
-
-def one_line(text: str) -> str:
-    """`text` with its line breaks, which a path or a program's output may bring, made spaces."""
-    return " ".join(text.splitlines())

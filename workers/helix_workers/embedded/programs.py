@@ -12,7 +12,7 @@ from pathlib import Path
 import platformdirs
 
 from helix_temporal.core.errors import InvalidInputError
-from helix_workers.embedded.errors import EmbeddedServiceError, one_line, require_supported_platform
+from helix_workers.embedded.errors import EmbeddedServiceError, require_supported_platform
 from helix_workers.embedded.locks import Lock
 from helix_workers.embedded.server import Command, unprivileged_account
 
@@ -115,10 +115,8 @@ def _installed(package: _Package, name: str) -> Path:
         raise _not_installed(package, str(error)) from error
     if package.is_postgres and unprivileged_account() and not _is_usable(package, path):
         raise EmbeddedServiceError(
-            one_line(
-                f"Postgres refuses root, and the user nobody can't run {path}: "
-                "set HELIX_PROGRAMS_DIR to a folder that every user can read."
-            )
+            f"Postgres refuses root, and the user nobody can't run {path}: "
+            "set HELIX_PROGRAMS_DIR to a folder that every user can read."
         )
     return path
 

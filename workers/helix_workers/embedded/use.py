@@ -10,7 +10,7 @@ from pathlib import Path
 
 from helix_temporal.config.settings import make_data_folder
 from helix_temporal.core.errors import InvalidInputError
-from helix_workers.embedded.errors import EmbeddedServiceError, one_line, require_supported_platform
+from helix_workers.embedded.errors import EmbeddedServiceError, require_supported_platform
 from helix_workers.embedded.folder import Folder, Service, Status
 from helix_workers.embedded.locks import Lock
 from helix_workers.embedded.orphans import stop_orphans
@@ -43,7 +43,7 @@ async def embedded(service: Service, data_dir: Path) -> AsyncIterator[str]:
             address = await asyncio.to_thread(SERVERS[service].address, folder, status.ports)
         except OSError as error:
             raise EmbeddedServiceError(
-                one_line(f"Embedded {service} can't use {folder.path}: {error}")
+                f"Embedded {service} can't use {folder.path}: {error}"
             ) from error
         yield address
 
@@ -130,15 +130,13 @@ async def _until(condition: Callable[[], bool], folder: Folder) -> None:
     while not condition():
         if time.monotonic() > deadline:
             raise EmbeddedServiceError(
-                one_line(
-                    f"Embedded {folder.service} has been starting or stopping for "
-                    f"{_PATIENCE_SECONDS} s; is one of its processes suspended? See {folder.log}"
-                )
+                f"Embedded {folder.service} has been starting or stopping for "
+                f"{_PATIENCE_SECONDS} s; is one of its processes suspended? See {folder.log}"
             )
         await asyncio.sleep(_POLL_SECONDS)
 
 
 def _did_not_start(folder: Folder, reason: str) -> EmbeddedServiceError:
     return EmbeddedServiceError(
-        one_line(f"Embedded {folder.service} did not start: {reason.rstrip('.')}. See {folder.log}")
+        f"Embedded {folder.service} did not start: {reason.rstrip('.')}. See {folder.log}"
     )

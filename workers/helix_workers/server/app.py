@@ -14,27 +14,14 @@ from helix_workers.server import sse
 from helix_workers.server.auth import Authenticate, Site
 from helix_workers.server.middleware import LOOPBACK_HOSTS, Gate
 from helix_workers.server.protocols import ag_ui, ai_sdk
-from helix_workers.server.responses import Problem, answer_errors
-from helix_workers.server.routes import (
-    attachments,
-    deploys,
-    session_commands,
-    session_queries,
-)
+from helix_workers.server.responses import Problem, handle_errors
+from helix_workers.server.routes import deploys, session_commands, session_queries
 from helix_workers.server.routes.console import router as console_router
 
 MAX_BODY_BYTES = 34 * MIB
 """The largest message, with room for its envelope."""
 
-ROUTERS = [
-    session_queries.router,
-    attachments.router,
-    session_commands.router,
-    sse.router,
-    deploys.router,
-    ag_ui.router,
-    ai_sdk.router,
-]
+ROUTE_MODULES = session_queries, session_commands, sse, deploys, ag_ui, ai_sdk
 
 
 def create_app(
@@ -75,12 +62,12 @@ def create_app(
         helix if callable(helix) else lambda: helix, authenticate, token, temporal_ui, agents
     )
     api = APIRouter(prefix="/api", responses={"4XX": {"model": Problem}, 422: {"model": Problem}})
-    for router in ROUTERS:
-        api.include_router(router)
+    for module in ROUTE_MODULES:
+        api.include_router(module.router)
     app.include_router(api)
     if console:
         app.include_router(console_router)
-    answer_errors(app)
+    handle_errors(app)
     app.add_middleware(GZipMiddleware, minimum_size=1024, compresslevel=6)
     app.add_middleware(
         CORSMiddleware,

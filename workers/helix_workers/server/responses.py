@@ -26,15 +26,11 @@ _STATUSES = {
     ErrorCode.STATE_STORE_UNAVAILABLE: 503,
     ErrorCode.FRAMEWORK_NO_WORKER: 503,
     ErrorCode.FRAMEWORK_TEMPORAL_UNAVAILABLE: 503,
-    **dict.fromkeys(
-        (
-            ErrorCode.STATE_INVALID,
-            ErrorCode.STATE_HISTORY_INCOMPLETE,
-            ErrorCode.STATE_FORMAT_TOO_NEW,
-        ),
-        500,
-    ),
+    ErrorCode.STATE_INVALID: 500,
+    ErrorCode.STATE_HISTORY_INCOMPLETE: 500,
+    ErrorCode.STATE_FORMAT_TOO_NEW: 500,
 }
+_CODES = {status: code for code, status in _STATUSES.items() if status in (401, 403, 413)}
 
 
 class Problem(BaseModel):
@@ -64,44 +60,33 @@ class Json(JSONResponse):
 def problem(error: HelixError, status: int | None = None) -> Json:
     """The response for an error."""
     code = error.code
-    usual = (
-        404
-        if code.endswith("not_found")
-        else {"state": 409, "validation": 422}.get(code.category, 500)
-    )
-    status = status or _STATUSES.get(code, usual)
+    by_category = {"state": 409, "validation": 422}.get(code.category, 500)
+    status = status or _STATUSES.get(code, 404 if code.endswith("not_found") else by_category)
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
     return Json(Problem(error=error.failure), status, headers)
 
 
-def answer_errors(app: FastAPI) -> None:
-    """Have whatever a route raises come out as a `Problem`."""
-
-    def answer(request: Request, error: Exception) -> Json:
-        match error:
-            case HelixError():
-                return problem(error)
-            case RequestValidationError():
-                first = error.errors()[0]
-                where = ".".join(map(str, first["loc"]))
-                return problem(HelixError(f"{where}: {first['msg']}.", ErrorCode.VALIDATION_ERROR))
-            case HTTPException(status_code=status):
-                codes = {
-                    401: ErrorCode.VALIDATION_UNAUTHENTICATED,
-                    403: ErrorCode.VALIDATION_FORBIDDEN,
-                    413: ErrorCode.VALIDATION_LIMIT_EXCEEDED,
-                }
-                response = problem(
-                    HelixError(str(error.detail), codes.get(status, ErrorCode.VALIDATION_ERROR)),
-                    status,
-                )
-                response.headers.update(error.headers or {})
-                return response
-        logger.error("A request failed: %s", describe(error))
-        return problem(HelixError("The server met an unexpected error. Its log has the cause."))
-
+def handle_errors(app: FastAPI) -> None:
+    """Turn every exception that a route raises into a `Problem` response."""
     for kind in (HelixError, RequestValidationError, HTTPException, Exception):
-        app.add_exception_handler(kind, answer)
+        app.add_exception_handler(kind, _error_response)
+
+
+def _error_response(request: Request, error: Exception) -> Json:
+    match error:
+        case HelixError():
+            return problem(error)
+        case RequestValidationError():
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            return problem(HelixError(f"{where}: {first['msg']}.", ErrorCode.VALIDATION_ERROR))
+        case HTTPException(status_code=status):
+            code = _CODES.get(status, ErrorCode.VALIDATION_ERROR)
+            response = problem(HelixError(str(error.detail), code), status)
+            response.headers.update(error.headers or {})
+            return response
+    logger.error("A request failed: %s", describe(error))
+    return problem(HelixError("The server met an unexpected error. Its log has the cause."))
 
 
 def _plain(value: object) -> object:

@@ -18,7 +18,7 @@ from helix_temporal import AnswerStatus, Checkpoint, Failure, Message, PendingCa
 from helix_temporal.core.rules.inbox import IfBusy
 from helix_temporal.core.session.records import CheckpointKind, RunStatus
 from helix_temporal.stores.queries.views import SessionInfo
-from helix_workers.server.routes.attachments import from_base64
+from helix_workers.server.attachments import from_base64
 
 
 class Body(BaseModel):

@@ -13,7 +13,7 @@ from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, local
 from helix_workers.cli.interactive.parse_answer import submit_text
 from helix_workers.cli.options import Connection
-from helix_workers.cli.output.pending_calls import describe_call, how_to_answer
+from helix_workers.cli.output.pending_calls import describe_call
 
 
 class Slot(BaseModel):
@@ -81,7 +81,7 @@ def test_arguments_are_shown_whole_with_nothing_invisible():
 def test_a_suggested_command_has_the_connection_but_not_its_password():
     connection = Connection(store="postgresql://me:hunter2@db/x", app="shop")
 
-    approve, _ = how_to_answer("my trip", [approval("-c; rm", {})], connection).splitlines()
+    approve, _ = connection.suggest_answers("my trip", [approval("-c; rm", {})]).splitlines()
 
     assert shlex.split(approve) == [
         *("helix", "sessions", "approve", "--store=postgresql://me:***@db/x", "--app=shop"),

@@ -5,18 +5,13 @@ from contextlib import suppress
 from helix_temporal import HelixError
 from helix_temporal.core.errors import InvalidInputError
 from helix_workers.cli.interactive import slash_commands as slash, stdin, undo_edit_retry
-from helix_workers.cli.interactive.conversation import Conversation, converse
-from helix_workers.cli.load_app import load_agent
-from helix_workers.cli.load_workflows import loops_for
+from helix_workers.cli.interactive.conversation import Conversation
 from helix_workers.cli.options import (
     FROM_ENVIRONMENT,
-    AgentName,
+    NEW_CONVERSATION,
     AppSpec,
     Connection,
-    ModelName,
-    SessionId,
-    Verbose,
-    Workspace,
+    ConversationOptions,
 )
 from helix_workers.cli.output.terminal import Terminal, answers_only
 from helix_workers.cli.signals import until_signalled
@@ -26,33 +21,25 @@ def chat(
     source: AppSpec,
     /,
     *,
-    session: SessionId = None,
-    workspace: Workspace = None,
-    model: ModelName = None,
-    agent: AgentName = None,
-    verbose: Verbose = False,
+    options: ConversationOptions = NEW_CONVERSATION,
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """Send each line as a message or an answer, until the input ends or says `/exit`."""
     with answers_only() as terminal:
-        chosen = load_agent(source, name=agent, model=model)
-        loops = loops_for(source, [chosen])
+        until_signalled(_chat(Conversation(source, options, connection, terminal), terminal))
 
-        async def turns() -> None:
-            async with converse(
-                chosen, loops, session, connection, terminal, workspace=workspace, verbose=verbose
-            ) as talk:
-                await talk.catch_up()
-                if stdin.is_typed():
-                    terminal.note(f"Talking to {chosen.name}. {slash.HELP} lists the commands.")
-                with stdin.read_lines("> ") as lines, suppress(EOFError):
-                    await _take_each_line(talk, lines, terminal)
-                if calls := await talk.pending():
-                    talk.say_how_to_answer(calls)
-                else:
-                    talk.say_how_to_continue()
 
-        until_signalled(turns())
+async def _chat(talk: Conversation, terminal: Terminal) -> None:
+    async with talk.serving():
+        await talk.catch_up()
+        if stdin.is_typed():
+            terminal.note(f"Talking to {talk.agent.name}. {slash.HELP} lists the commands.")
+        with stdin.read_lines("> ") as lines, suppress(EOFError):
+            await _take_each_line(talk, lines, terminal)
+        if calls := await talk.pending():
+            talk.say_how_to_answer(calls)
+        else:
+            talk.say_how_to_continue()
 
 
 async def _take_each_line(talk: Conversation, lines: stdin.Lines, terminal: Terminal) -> None:

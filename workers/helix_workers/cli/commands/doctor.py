@@ -21,10 +21,11 @@ from helix_temporal.stores.reader import map_backend_errors
 from helix_workers.cli.exit_codes import FAILED, OK
 from helix_workers.cli.options import FROM_ENVIRONMENT, Connection
 from helix_workers.cli.output.terminal import one_line, standard_terminal
-from helix_workers.cli.signals import until_signalled
+from helix_workers.cli.signals import blocking
 
 
-def doctor(
+@blocking
+async def doctor(
     *,
     as_json: Annotated[bool, Parameter(name="--json", help="Print one JSON object.")] = False,
     connection: Connection = FROM_ENVIRONMENT,
@@ -32,14 +33,10 @@ def doctor(
     """Check without changing anything, and exit 1 if a check fails. A warning is no failure."""
     terminal, findings = standard_terminal(), []
     logging.getLogger("helix").addHandler(logging.NullHandler())  # The findings say it all.
-
-    async def report() -> None:
-        async for finding in _findings(connection.options):
-            findings.append(finding)
-            if not as_json:
-                terminal.write(f"{finding.status:8} {finding.check:19}{one_line(finding.detail)}\n")
-
-    until_signalled(report())
+    async for finding in _findings(connection.options):
+        findings.append(finding)
+        if not as_json:
+            terminal.write(f"{finding.status:8} {finding.check:19}{one_line(finding.detail)}\n")
     healthy = all(finding.status != "failed" for finding in findings)
     if as_json:
         terminal.write(json.dumps({"ok": healthy, "checks": list(map(asdict, findings))}) + "\n")

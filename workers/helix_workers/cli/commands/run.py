@@ -9,21 +9,16 @@ from cyclopts import Parameter
 
 from helix_temporal import Attachment, RunStatus
 from helix_temporal.config.settings import Settings
-from helix_workers.cli.exit_codes import UsageError
+from helix_workers.cli.exit_codes import UsageError, run_exit_status
 from helix_workers.cli.interactive import stdin
-from helix_workers.cli.interactive.conversation import converse
-from helix_workers.cli.load_app import load_agent
-from helix_workers.cli.load_workflows import loops_for
+from helix_workers.cli.interactive.conversation import Conversation
 from helix_workers.cli.options import (
     FROM_ENVIRONMENT,
-    AgentName,
+    NEW_CONVERSATION,
     AppSpec,
     AsJson,
     Connection,
-    ModelName,
-    SessionId,
-    Verbose,
-    Workspace,
+    ConversationOptions,
     refuse_if_option,
 )
 from helix_workers.cli.output.costs import describe_usage
@@ -47,38 +42,32 @@ def run(
     /,
     *,
     attach: Attach = (),
-    session: SessionId = None,
-    workspace: Workspace = None,
-    model: ModelName = None,
-    agent: AgentName = None,
+    options: ConversationOptions = NEW_CONVERSATION,
     json: AsJson = False,
-    verbose: Verbose = False,
     connection: Connection = FROM_ENVIRONMENT,
 ) -> int:
     """Run one turn. The answer streams to stdout, and all else goes to stderr."""
     said: list[str | Attachment] = [*_files(attach), _message(prompt)]
     with answers_only() as terminal:
-        chosen = load_agent(source, name=agent, model=model)
-        loops = loops_for(source, [chosen])
+        shown = terminal.aside() if json else terminal
+        talk = Conversation(source, options, connection, shown)
 
         async def turn() -> int:
-            shown = terminal.aside() if json else terminal
-            async with converse(
-                chosen, loops, session, connection, shown, workspace=workspace, verbose=verbose
-            ) as talk:
-                outcome = await Outcome.of(talk.store, await talk.say(said))
+            async with talk.serving() as helix:
+                outcome = await Outcome.of(helix.store, await talk.say(said))
                 if outcome.pending:
                     shown.note("\n".join(map(describe_call, outcome.pending)), "bold")
                     talk.say_how_to_answer(outcome.pending)
-                elif outcome.status is RunStatus.INTERRUPTED:
+                elif outcome.run.status is RunStatus.INTERRUPTED:
                     talk.say_how_to_resume()
                 if outcome.run.usage.cost:
                     shown.note(describe_usage(outcome.run.usage))
                 if json:
                     terminal.write(f"{dumps(outcome.as_data())}\n")
-            return status_of(signal.SIGINT) if talk.has_interrupted else outcome.exit_status
+            return run_exit_status(outcome.run)
 
-        return until_signalled(turn())
+        status = until_signalled(turn())
+    return status_of(signal.SIGINT) if talk.has_interrupted else status
 
 
 def _files(paths: tuple[Path, ...]) -> list[Attachment]:

@@ -6,6 +6,7 @@ from cyclopts import App
 
 from helix_workers.cli.deploy.runs import check, mend, stuck
 from helix_workers.cli.deploy.versions import cutover, drain, retire, rollback, status
+from helix_workers.cli.signals import blocking
 
 COMMANDS: list[Callable[..., object]] = [
     *(status, cutover, drain, rollback, retire),
@@ -14,4 +15,4 @@ COMMANDS: list[Callable[..., object]] = [
 
 deploy = App(name="deploy", help="Move between versions, and mend stuck runs.", version_flags=())
 for position, command in enumerate(COMMANDS):
-    deploy.command(command, sort_key=position)
+    deploy.command(blocking(command), sort_key=position)

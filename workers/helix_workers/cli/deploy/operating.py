@@ -1,8 +1,8 @@
 """What every deploy command does: connect, make one call, and report in words or as JSON."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
 from json import dumps
-from typing import TypeVar
 
 from pydantic_core import to_jsonable_python
 
@@ -11,26 +11,18 @@ from helix_temporal.client.diagnosis import LiveRun
 from helix_workers.cli.options import Connection
 from helix_workers.cli.output.logging import show_warnings
 from helix_workers.cli.output.terminal import Terminal, standard_terminal, visible
-from helix_workers.cli.signals import until_signalled
-
-T = TypeVar("T")
 
 
-def operate(connection: Connection, call: Callable[[Helix], Awaitable[T]]) -> T:
-    """Make `call` with a client."""
+def open_client(connection: Connection) -> AbstractAsyncContextManager[Helix]:
+    """Connect, showing Helix's warnings on stderr."""
     show_warnings(standard_terminal())
-
-    async def connected() -> T:
-        async with connect(**connection.options) as helix:
-            return await call(helix)
-
-    return until_signalled(connected())
+    return connect(**connection.options)
 
 
 def report(
     data: object, lines: Iterable[str], *, json: bool, terminal: Terminal | None = None
 ) -> None:
-    """Print a command's result: `data` for a program, or `lines` for a person."""
+    """Print a command's result: `data` with `--json`, and otherwise `lines`."""
     shown = [dumps(to_jsonable_python(data))] if json else map(visible, lines)
     (terminal or standard_terminal()).write("".join(f"{line}\n" for line in shown))
 

@@ -6,7 +6,7 @@ from cyclopts import Parameter, validators
 
 from helix_temporal import Helix
 from helix_temporal.client.deploys import DeployStatus, Drain
-from helix_workers.cli.deploy.operating import describe_run, operate, report
+from helix_workers.cli.deploy.operating import describe_run, open_client, report
 from helix_workers.cli.exit_codes import NEEDS_ATTENTION, OK
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
 from helix_workers.cli.output.terminal import counted, standard_terminal, table, visible
@@ -17,14 +17,15 @@ VersionName = Annotated[str, Parameter(help="The name that its workers have as `
 _SECONDS = Parameter(validator=validators.Number(gte=0))
 
 
-def status(*, json: AsJson = False, connection: Connection = FROM_ENVIRONMENT) -> None:
+async def status(*, json: AsJson = False, connection: Connection = FROM_ENVIRONMENT) -> None:
     """Show each version, with its live workers, its runs and its backlog."""
-    found = operate(connection, lambda helix: helix.deploy.status())
+    async with open_client(connection) as helix:
+        found = await helix.deploy.status()
     nothing = f"App {found.app} has no version. Start a worker."
     report(found, _table(found) if found.versions else [nothing], json=json)
 
 
-def cutover(
+async def cutover(
     version: VersionName,
     /,
     *,
@@ -33,17 +34,15 @@ def cutover(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """Send new and resumed runs to a version that has live workers."""
-
-    async def switch(helix: Helix) -> dict[str, str | None]:
+    async with open_client(connection) as helix:
         if wait:
             standard_terminal().note(f"Waiting up to {wait:g} s for a worker of {version}.")
         await helix.deploy.cutover(version, wait=wait)
-        return await _standing(helix)
+        now = await _current_and_previous(helix)
+    report(now, [f"New runs go to {version}."], json=json)
 
-    report(operate(connection, switch), [f"New runs go to {version}."], json=json)
 
-
-def drain(
+async def drain(
     version: VersionName,
     /,
     *,
@@ -57,12 +56,10 @@ def drain(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> int:
     """Wait until a version has no run, so that its workers can stop."""
-    left = operate(
-        connection,
-        lambda helix: helix.deploy.drain(
+    async with open_client(connection) as helix:
+        left = await helix.deploy.drain(
             version, migrate=migrate, timeout=timeout, on_progress=_show_progress
-        ),
-    )
+        )
     lines = [f"{version} is drained. Its workers can stop."]
     if left.runs:
         lines = [f"{version} still has {counted(len(left.runs), 'run')}. Keep its workers running."]
@@ -71,26 +68,24 @@ def drain(
     return OK if left.is_done else NEEDS_ATTENTION
 
 
-def rollback(*, json: AsJson = False, connection: Connection = FROM_ENVIRONMENT) -> None:
+async def rollback(*, json: AsJson = False, connection: Connection = FROM_ENVIRONMENT) -> None:
     """Cut over to the version that was current before."""
-
-    async def switch(helix: Helix) -> dict[str, str | None]:
+    async with open_client(connection) as helix:
         await helix.deploy.rollback()
-        return await _standing(helix)
-
-    now = operate(connection, switch)
+        now = await _current_and_previous(helix)
     report(now, [f"New runs go to {now['current']} again, not to {now['previous']}."], json=json)
 
 
-def retire(
+async def retire(
     version: VersionName, /, *, json: AsJson = False, connection: Connection = FROM_ENVIRONMENT
 ) -> None:
     """Take a drained version out of use."""
-    operate(connection, lambda helix: helix.deploy.retire(version))
+    async with open_client(connection) as helix:
+        await helix.deploy.retire(version)
     report({"retired": version}, [f"{version} is retired."], json=json)
 
 
-async def _standing(helix: Helix) -> dict[str, str | None]:
+async def _current_and_previous(helix: Helix) -> dict[str, str | None]:
     deployment = await helix.store.deployments.load(helix.app)
     return {"current": deployment.current, "previous": deployment.previous}
 

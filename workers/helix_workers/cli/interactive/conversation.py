@@ -4,10 +4,8 @@ import asyncio
 import shlex
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext
-from pathlib import Path
 
 from helix_temporal import (
-    Agent,
     AgentAlreadyRunningError,
     Event,
     Helix,
@@ -24,10 +22,10 @@ from helix_temporal.stores.queries.event_feed import Cursor
 from helix_workers import local
 from helix_workers.cli.interactive.prompts import Question
 from helix_workers.cli.interactive.slash_commands import RETRY
-from helix_workers.cli.load_workflows import Loops
-from helix_workers.cli.options import Connection
+from helix_workers.cli.load_app import load_agent
+from helix_workers.cli.load_workflows import loops_for
+from helix_workers.cli.options import Connection, ConversationOptions
 from helix_workers.cli.output.logging import muted, show_log, show_warnings
-from helix_workers.cli.output.pending_calls import how_to_answer
 from helix_workers.cli.output.terminal import Terminal
 from helix_workers.cli.output.transcript import Transcript
 from helix_workers.cli.signals import catching_ctrl_c
@@ -36,27 +34,50 @@ from helix_workers.cli.signals import catching_ctrl_c
 class Conversation:
     """Sends messages, and shows each turn as it happens."""
 
+    _helix: Helix
+    """Set by `serving`."""
+
     def __init__(
-        self,
-        helix: Helix,
-        agent: Agent,
-        session_id: str | None,
-        connection: Connection,
-        terminal: Terminal,
-        workspace: Path | None,
+        self, source: str, options: ConversationOptions, connection: Connection, terminal: Terminal
     ) -> None:
-        self.store = helix.store
+        """Import APP. Call this outside the event loop, since APP may run a loop of its own."""
+        self.agent = load_agent(source, name=options.agent, model=options.model)
         self.connection = connection
         self.is_stored = False
         self.has_interrupted = False
         """Whether Ctrl-C has stopped a turn."""
-        self._helix = helix
-        self._agent = agent
-        self._session_id = session_id
+        self._workflows = loops_for(source, [self.agent])
+        self._session_id = options.session
+        self._workspace = options.workspace
+        self._verbose = options.verbose
         self._terminal = terminal
-        self._workspace = workspace
         self._cursor: str | None = None
         """How far the session's events have been shown."""
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[Helix]:
+        """Run the services and a worker for the agent until the block ends."""
+        agent, session_id, terminal = self.agent, self._session_id, self._terminal
+        if self._workspace and not agent.workspace:
+            raise InvalidInputError(
+                f"Agent {agent.name!r} has no workspace. Give it workspace=True, or drop "
+                "--workspace."
+            )
+        if self._verbose:
+            show_log(terminal, verbose=True)
+        else:
+            show_warnings(terminal)
+        async with local([agent], **self._workflows, **self.connection.options) as self._helix:
+            find = self._helix.store.transactor.find
+            if self._workspace and session_id is not None and await find(session_id):
+                terminal.warn(
+                    "The session exists and keeps its own files, so --workspace is not read."
+                )
+            try:
+                yield self._helix
+            except asyncio.CancelledError:
+                self.say_how_to_continue()
+                raise
 
     @property
     def session(self) -> Session:
@@ -70,7 +91,7 @@ class Conversation:
             try:
                 return await self.start(
                     self._helix.execute(
-                        self._agent, said, session_id=self._session_id, workspace=self._workspace
+                        self.agent, said, session_id=self._session_id, workspace=self._workspace
                     )
                 )
             except AgentAlreadyRunningError:
@@ -93,10 +114,10 @@ class Conversation:
         """Follow the session's run to its end, if one is executing."""
         if self._session_id is None:
             return
-        session = await self.store.transactor.find(self.session.id)
+        session = await self._helix.store.transactor.find(self.session.id)
         if session is None:
             return
-        if (session.app, session.agent) != (self._helix.app, self._agent.name):
+        if (session.app, session.agent) != (self._helix.app, self.agent.name):
             raise InvalidInputError(
                 f"Session {session.id!r} belongs to agent {session.agent!r} of app "
                 f"{session.app!r}. Use that agent, or another --session."
@@ -144,7 +165,7 @@ class Conversation:
         chat = self.connection.suggest_chat(self.session.id)
         self._terminal.warn(
             f"The session is paused. Answer in `{chat}`, or with:\n"
-            + how_to_answer(self.session.id, calls, self.connection)
+            + self.connection.suggest_answers(self.session.id, calls)
         )
 
     def say_how_to_resume(self) -> None:
@@ -194,7 +215,9 @@ class Conversation:
         return run
 
     async def _show(self, events: AsyncGenerator[Event], terminal: Terminal) -> None:
-        transcript = Transcript(terminal, self.store, is_typed=bool(self._agent.output_schema))
+        transcript = Transcript(
+            terminal, self._helix.store, is_typed=bool(self.agent.output_schema)
+        )
         try:
             self._cursor = await transcript.follow(events) or self._cursor
         except asyncio.CancelledError:
@@ -204,41 +227,10 @@ class Conversation:
 
     async def _can_take_over(self, route: Route) -> bool:
         """Our worker leaves alone the runs of a named version, and of another program."""
-        version = (await self.store.deployments.load(self._helix.app)).find(route.version)
-        return route.origin == self._agent.origin and not (version and version.named)
+        version = (await self._helix.store.deployments.load(self._helix.app)).find(route.version)
+        return route.origin == self.agent.origin and not (version and version.named)
 
     def _found(self, session_id: str) -> None:
         if not self.is_stored:
             self._session_id, self.is_stored = session_id, True
             self._terminal.note(f"session {session_id}")
-
-
-@asynccontextmanager
-async def converse(
-    agent: Agent,
-    loops: Loops,
-    session_id: str | None,
-    connection: Connection,
-    terminal: Terminal,
-    *,
-    workspace: Path | None,
-    verbose: bool,
-) -> AsyncIterator[Conversation]:
-    """Serve `agent` for the length of the block."""
-    if workspace and not agent.workspace:
-        raise InvalidInputError(
-            f"Agent {agent.name!r} has no workspace. Give it workspace=True, or drop --workspace."
-        )
-    if verbose:
-        show_log(terminal, verbose=True)
-    else:
-        show_warnings(terminal)
-    async with local([agent], **loops, **connection.options) as helix:
-        if workspace and session_id is not None and await helix.store.transactor.find(session_id):
-            terminal.warn("The session exists and keeps its own files, so --workspace is not read.")
-        conversation = Conversation(helix, agent, session_id, connection, terminal, workspace)
-        try:
-            yield conversation
-        except asyncio.CancelledError:
-            conversation.say_how_to_continue()
-            raise

@@ -1,9 +1,6 @@
 """Shows the calls that wait for an answer: whole, and with no character that could mislead."""
 
-from collections.abc import Sequence
-
 from helix_temporal import PendingCall
-from helix_workers.cli.options import Connection
 from helix_workers.cli.output.terminal import as_json, visible
 
 
@@ -24,15 +21,3 @@ def call_as_data(call: PendingCall) -> dict[str, object]:
         "arguments": call.arguments,
         "deadline": call.deadline.isoformat() if call.deadline else None,
     }
-
-
-def how_to_answer(session_id: str, calls: Sequence[PendingCall], connection: Connection) -> str:
-    """The commands that answer `calls`, one a line."""
-    lines = []
-    for call in calls:
-        ids = session_id, call.call_id
-        if call.kind == "approval":
-            lines += [connection.suggest("approve", *ids), connection.suggest("deny", *ids)]
-        else:
-            lines += [f"{connection.suggest('answer', *ids)} VALUE"]
-    return "\n".join(f"  {line}" for line in lines)

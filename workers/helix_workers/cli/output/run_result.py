@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from helix_temporal import PendingCall, Run, RunStatus, SessionStore
+from helix_temporal import PendingCall, Run, SessionStore
 from helix_temporal.core.session.records import RunRecord
 from helix_temporal.stores.queries.views import pending_calls
-from helix_workers.cli.exit_codes import FAILED, OK, PAUSED
 from helix_workers.cli.output.pending_calls import call_as_data
 
 
@@ -29,24 +28,12 @@ class Outcome:
         )
         return cls(session_id, record, output, await pending_calls(transactor, record.pending))
 
-    @property
-    def status(self) -> RunStatus:
-        """The run's own."""
-        return self.run.status
-
-    @property
-    def exit_status(self) -> int:
-        """For the command that started the run."""
-        if self.pending:
-            return PAUSED
-        return OK if self.status in (RunStatus.COMPLETED, RunStatus.RUNNING) else FAILED
-
     def as_data(self) -> dict[str, object]:
         """For `--json`."""
         return {
             "session_id": self.session_id,
             "run_id": self.run.id,
-            "status": self.status,
+            "status": self.run.status,
             "output": self.output,
             "error": self.run.error.model_dump() if self.run.error else None,
             "pending": [call_as_data(call) for call in self.pending],

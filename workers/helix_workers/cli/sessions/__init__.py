@@ -15,6 +15,7 @@ from helix_workers.cli.sessions import (
     usage,
     verify,
 )
+from helix_workers.cli.signals import blocking
 
 COMMANDS: dict[str, list[Callable[..., object]]] = {
     "Look": [
@@ -34,4 +35,4 @@ sessions = App(
 for heading, commands in COMMANDS.items():
     group = Group.create_ordered(heading)
     for position, command in enumerate(commands):
-        sessions.command(command, group=group, sort_key=position)
+        sessions.command(blocking(command), group=group, sort_key=position)

@@ -12,10 +12,10 @@ from helix_workers.cli.interactive import stdin
 from helix_workers.cli.interactive.parse_answer import OUTCOMES, submit_text
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection, refuse_if_option
 from helix_workers.cli.output.logging import muted
-from helix_workers.cli.output.terminal import visible
+from helix_workers.cli.output.reports import report
+from helix_workers.cli.output.terminal import standard_terminal, visible
 from helix_workers.cli.sessions.lookup import SessionId, acting_on
-from helix_workers.cli.sessions.reports import report
-from helix_workers.cli.sessions.worker_check import has_worker, how_to_serve, say_nobody_serves
+from helix_workers.cli.sessions.worker_check import no_worker_warning
 from helix_workers.cli.signals import until_signalled
 
 CallId = Annotated[str, Parameter(help="The call's id, as `helix sessions pending` shows it.")]
@@ -27,9 +27,9 @@ Value = Annotated[
     ),
 ]
 
-Give: TypeAlias = Callable[[Session], Awaitable[Answered]]
+Submit: TypeAlias = Callable[[Session], Awaitable[Answered]]
 
-EXITS = {
+EXIT_CODES = {
     AnswerStatus.ACCEPTED: OK,
     AnswerStatus.UNKNOWN_TOOL_CALL: FAILED,
     AnswerStatus.ALREADY_COMPLETED: TOO_LATE,
@@ -37,7 +37,7 @@ EXITS = {
 }
 
 
-def approve(
+async def approve(
     session: SessionId,
     call: CallId,
     /,
@@ -46,10 +46,10 @@ def approve(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> int:
     """Let a call run."""
-    return until_signalled(_answer(session, call, lambda s: s.approve(call), json, connection))
+    return await _answer(session, call, lambda s: s.approve(call), json, connection)
 
 
-def deny(
+async def deny(
     session: SessionId,
     call: CallId,
     /,
@@ -59,7 +59,7 @@ def deny(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> int:
     """Keep a call from running."""
-    return until_signalled(_answer(session, call, lambda s: s.deny(call, reason), json, connection))
+    return await _answer(session, call, lambda s: s.deny(call, reason), json, connection)
 
 
 def answer(
@@ -78,41 +78,38 @@ def answer(
         raise UsageError("Give either a VALUE or --error. See `helix sessions answer --help`.")
     text = stdin.read_all() if value == "-" else value
 
-    async def give(handle: Session) -> Answered:
+    async def submit(handle: Session) -> Answered:
         if text is None:
             return await handle.submit_tool_result(call, error=error)
         return await submit_text(handle, call, text)
 
-    return until_signalled(_answer(session, call, give, json, connection))
+    return until_signalled(_answer(session, call, submit, json, connection))
 
 
 async def _answer(
-    session_id: str, call_id: str, give: Give, json: bool, connection: Connection
+    session_id: str, call_id: str, submit: Submit, json: bool, connection: Connection
 ) -> int:
     async with acting_on(session_id, connection) as (store, session):
         with muted(ErrorCode.FRAMEWORK_NO_WORKER):
-            answered = await give(session)
-        left = [call.call_id for call in (await session.info()).pending]
-        is_served = await has_worker(store, answered.run) if answered.run else None
-        remedy = None
-        if answered.run and not is_served:
-            remedy = await how_to_serve(store, answered.run, connection)
+            answered = await submit(session)
+        waiting = [call.call_id for call in (await session.info()).pending]
+        warning = answered.run and await no_worker_warning(store, answered.run, connection)
     outcome = {
         "session_id": session_id,
         "call_id": call_id,
         "status": answered.status,
         "run_id": answered.run.id if answered.run else None,
-        "has_worker": is_served,
-        "waiting_for": left,
+        "has_worker": not warning if answered.run else None,
+        "waiting_for": waiting,
     }
-    report(json, outcome, _in_words(answered, left))
-    if remedy:
-        say_nobody_serves(remedy)
-    return EXITS[answered.status]
+    report(json, outcome, _describe(answered, waiting))
+    if warning:
+        standard_terminal().warn(warning)
+    return EXIT_CODES[answered.status]
 
 
-def _in_words(answered: Answered, left: list[str]) -> str:
+def _describe(answered: Answered, waiting: list[str]) -> str:
     outcome = OUTCOMES[answered.status]
     if answered.run:
         return f"{outcome} The session has resumed."
-    return f"{outcome} Still waiting: {visible(', '.join(left))}" if left else outcome
+    return f"{outcome} Still waiting: {visible(', '.join(waiting))}" if waiting else outcome

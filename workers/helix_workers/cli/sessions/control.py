@@ -7,29 +7,30 @@ from typing import Annotated, TypeAlias
 from cyclopts import Parameter
 
 from helix_temporal import ErrorCode, Run, Session, SessionStatus
+from helix_workers.cli.exit_codes import run_exit_status
 from helix_workers.cli.interactive import stdin
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection, refuse_if_option
 from helix_workers.cli.output.costs import describe_usage
 from helix_workers.cli.output.logging import muted
-from helix_workers.cli.output.pending_calls import describe_call, how_to_answer
+from helix_workers.cli.output.pending_calls import describe_call
+from helix_workers.cli.output.reports import report
 from helix_workers.cli.output.run_result import Outcome
 from helix_workers.cli.output.terminal import standard_terminal
 from helix_workers.cli.output.transcript import Transcript
 from helix_workers.cli.sessions.lookup import SessionId, acting_on
-from helix_workers.cli.sessions.reports import report
-from helix_workers.cli.sessions.worker_check import has_worker, how_to_serve, say_nobody_serves
+from helix_workers.cli.sessions.worker_check import no_worker_warning
 from helix_workers.cli.signals import until_signalled
 
 Text = Annotated[
     str | None,
     Parameter(help="A message to send, or `-` to read it from stdin.", allow_leading_hyphen=True),
 ]
-From = Annotated[str | None, Parameter(help="Rewind to this checkpoint first.")]
+FromCheckpoint = Annotated[str | None, Parameter(help="Rewind to this checkpoint first.")]
 
-Start: TypeAlias = Callable[[Session], Awaitable[Run]]
+StartRun: TypeAlias = Callable[[Session], Awaitable[Run]]
 
 
-def stop(
+async def stop(
     session: SessionId,
     /,
     *,
@@ -38,16 +39,12 @@ def stop(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """Interrupt a session's run, so that it can be resumed."""
-
-    async def halt() -> tuple[bool, SessionStatus]:
-        async with acting_on(session, connection) as (_, handle):
-            stopped = await (handle.cancel() if cancel else handle.interrupt())
-            return stopped, (await handle.info()).status
-
-    stopped, status = until_signalled(halt())
+    async with acting_on(session, connection) as (_, handle):
+        stopped = await (handle.cancel() if cancel else handle.interrupt())
+        status = (await handle.info()).status
     if stopped:
-        done, way_on = ("cancelled", "retry") if cancel else ("interrupted", "resume")
-        words = f"The turn is {done}. To go on: {connection.suggest(way_on, session)}"
+        done, next_command = ("cancelled", "retry") if cancel else ("interrupted", "resume")
+        words = f"The turn is {done}. To go on: {connection.suggest(next_command, session)}"
     else:
         advice = " Add --cancel to end its turn." if status is SessionStatus.PAUSED else ""
         words = f"Nothing is running: the session is {status}.{advice}"
@@ -59,7 +56,7 @@ def resume(
     message: Text = None,
     /,
     *,
-    checkpoint: From = None,
+    checkpoint: FromCheckpoint = None,
     json: AsJson = False,
     connection: Connection = FROM_ENVIRONMENT,
 ) -> int:
@@ -75,7 +72,7 @@ def retry(
     message: Text = None,
     /,
     *,
-    checkpoint: From = None,
+    checkpoint: FromCheckpoint = None,
     json: AsJson = False,
     connection: Connection = FROM_ENVIRONMENT,
 ) -> int:
@@ -91,16 +88,17 @@ def _text(message: str | None, command: str) -> str | None:
     return stdin.read_all() if message == "-" else message
 
 
-async def _follow(session_id: str, start: Start, json: bool, connection: Connection) -> int:
+async def _follow(session_id: str, start: StartRun, json: bool, connection: Connection) -> int:
     terminal = standard_terminal()
     shown = terminal.aside() if json else terminal
     async with acting_on(session_id, connection) as (store, session):
         before = await session.info()
         with muted(ErrorCode.FRAMEWORK_NO_WORKER):
             run = await start(session)
-        is_served = None
+        is_served = warning = None
         if before.status is SessionStatus.ACTIVE or (await session.info()).version > before.version:
-            is_served = await has_worker(store, run)
+            warning = await no_worker_warning(store, run, connection)
+            is_served = not warning
         elif before.status is SessionStatus.FAILED:
             retry = connection.suggest("retry", session_id)
             shown.warn(f"The session is failed, so there is nothing to resume. Try: {retry}")
@@ -113,13 +111,12 @@ async def _follow(session_id: str, start: Start, json: bool, connection: Connect
             shown.warn(f"The run goes on. To stop it: {connection.suggest('stop', session_id)}")
             raise
         outcome = await Outcome.of(store, run)
-        remedy = await how_to_serve(store, run, connection) if is_served is False else None
     if is_served and outcome.run.usage.requests:
         shown.note(describe_usage(outcome.run.usage))
-    if remedy:
-        say_nobody_serves(remedy)
+    if warning:
+        shown.warn(warning)
     if outcome.pending:
         shown.note("\n".join(map(describe_call, outcome.pending)), "bold")
-        shown.warn(f"Answer with:\n{how_to_answer(session_id, outcome.pending, connection)}")
+        shown.warn(f"Answer with:\n{connection.suggest_answers(session_id, outcome.pending)}")
     report(json, outcome.as_data() | {"has_worker": is_served}, "")
-    return outcome.exit_status
+    return run_exit_status(outcome.run)

@@ -9,10 +9,9 @@ from cyclopts import Parameter
 from helix_temporal.stores.connection import open_store, settings_of
 from helix_workers.cli.exit_codes import UsageError
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
+from helix_workers.cli.output.reports import report
 from helix_workers.cli.output.terminal import counted, visible
 from helix_workers.cli.sessions.lookup import SessionId, acting_on
-from helix_workers.cli.sessions.reports import report
-from helix_workers.cli.signals import until_signalled
 
 UNITS = {"s": "seconds", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 """There is no `m`. Read as minutes, a `6m` that meant months would delete nearly everything."""
@@ -20,20 +19,16 @@ UNITS = {"s": "seconds", "min": "minutes", "h": "hours", "d": "days", "w": "week
 _AGE = re.compile(rf"([0-9]{{1,8}}(?:\.[0-9]+)?) ?({'|'.join(UNITS)})")
 
 
-def delete(
+async def delete(
     session: SessionId, /, *, json: AsJson = False, connection: Connection = FROM_ENVIRONMENT
 ) -> None:
     """Remove a session with all that it stores, ending its run. This can't be undone."""
-
-    async def remove() -> bool:
-        async with acting_on(session, connection) as (_, handle):
-            return await handle.delete()
-
-    deleted = until_signalled(remove())
+    async with acting_on(session, connection) as (_, handle):
+        deleted = await handle.delete()
     report(json, {"session_id": session, "deleted": deleted}, f"Deleted {visible(session)}.")
 
 
-def prune(
+async def prune(
     *,
     older_than: Annotated[str, Parameter(help="Such as `30d`; also `s`, `min`, `h` and `w`.")],
     json: AsJson = False,
@@ -46,10 +41,6 @@ def prune(
             f"{older_than!r}."
         )
     idle, app = timedelta(**{UNITS[age[2]]: float(age[1])}), settings_of(connection.options).app
-
-    async def remove() -> int:
-        async with open_store(connection.options) as store:
-            return await store.delete_sessions(older_than=idle, app=app)
-
-    count = until_signalled(remove())
+    async with open_store(connection.options) as store:
+        count = await store.delete_sessions(older_than=idle, app=app)
     report(json, {"deleted": count}, f"Deleted {counted(count, 'session')} of app {app!r}.")

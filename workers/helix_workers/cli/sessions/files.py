@@ -6,20 +6,18 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from helix_temporal import SessionFiles, SessionStore
+from helix_temporal import SessionFiles
 from helix_temporal.core.errors import InvalidInputError
-from helix_temporal.stores.queries.views import SessionInfo
 from helix_temporal.workspaces.changes import FileChange
 from helix_workers.cli.exit_codes import UsageError
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
+from helix_workers.cli.output.reports import note, report
 from helix_workers.cli.output.terminal import counted, visible
 from helix_workers.cli.sessions.lookup import SessionId, looking_at
-from helix_workers.cli.sessions.reports import note, report
 from helix_workers.cli.sessions.show import session_as_data
-from helix_workers.cli.signals import until_signalled
 
 
-def diff(
+async def diff(
     session: SessionId,
     old: Annotated[str | None, Parameter(help="A checkpoint. Default: the first.")] = None,
     new: Annotated[str | None, Parameter(help="A checkpoint. Default: the present.")] = None,
@@ -29,13 +27,9 @@ def diff(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """Show how a session's files have changed, as a unified diff."""
-
-    async def compare() -> list[FileChange]:
-        async with looking_at(session, connection) as (store, _):
-            start = (await store.list_checkpoints(session))[0].id if old is None else old
-            return await SessionFiles(store, session).diff(start, new)
-
-    changes = until_signalled(compare())
+    async with looking_at(session, connection) as (store, _):
+        start = (await store.list_checkpoints(session))[0].id if old is None else old
+        changes = await SessionFiles(store, session).diff(start, new)
     parents = {parent for change in changes for parent in Path(change.path).parents}
     patch = "".join(_describe(c) for c in changes if c.diff or not _is_implied(c, parents))
     if json or sys.stdout.isatty():
@@ -47,7 +41,7 @@ def diff(
         note("No file differs.")
 
 
-def export(
+async def export(
     session: SessionId,
     folder: Annotated[Path | None, Parameter(help="A new or empty folder, for the files.")] = None,
     /,
@@ -59,21 +53,13 @@ def export(
     """Write a session's files to FOLDER. Without one, print its transcript as JSON."""
     if folder is None and checkpoint is not None:
         raise UsageError("--checkpoint needs a FOLDER. For an earlier transcript, export a branch.")
-
-    async def write() -> None:
-        async with looking_at(session, connection) as (store, info):
-            if folder is None:
-                await _export_transcript(store, info)
-            else:
-                await _export_files(SessionFiles(store, session), folder, checkpoint, json)
-
-    until_signalled(write())
-
-
-async def _export_transcript(store: SessionStore, info: SessionInfo) -> None:
-    messages = await store.get_messages(info.id, limit=info.message_count)
-    runs = await store.list_runs(info.id)
-    report(True, session_as_data(info, runs, dict(enumerate(messages))), "")
+    async with looking_at(session, connection) as (store, info):
+        if folder is None:
+            messages = await store.get_messages(info.id, limit=info.message_count)
+            runs = await store.list_runs(info.id)
+            report(True, session_as_data(info, runs, dict(enumerate(messages))), "")
+        else:
+            await _export_files(SessionFiles(store, session), folder, checkpoint, json)
 
 
 async def _export_files(

@@ -9,17 +9,16 @@ from cyclopts.validators import Number
 
 from helix_temporal import SessionNotFoundError, SessionStatus, SessionStore
 from helix_temporal.stores.connection import open_store, settings_of
-from helix_temporal.stores.queries.views import SessionInfo, SessionSummary
+from helix_temporal.stores.queries.views import SessionInfo
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
 from helix_workers.cli.output.costs import cost_of
 from helix_workers.cli.output.pending_calls import call_as_data, describe_call
+from helix_workers.cli.output.reports import note, report, when
 from helix_workers.cli.output.terminal import table, visible
 from helix_workers.cli.sessions.lookup import each_session, find_session
-from helix_workers.cli.sessions.reports import note, report, when
-from helix_workers.cli.signals import until_signalled
 
 
-def list_(
+async def list_(
     *,
     agent: Annotated[str | None, Parameter(help="Only this agent's.")] = None,
     status: Annotated[SessionStatus | None, Parameter(help="Only those with this status.")] = None,
@@ -30,14 +29,10 @@ def list_(
 ) -> None:
     """List the app's sessions, newest first."""
     app = settings_of(connection.options).app
-
-    async def read() -> list[SessionSummary]:
-        async with open_store(connection.options) as store:
-            return await store.list_sessions(
-                app=app, agent=agent, status=status, limit=limit + 1, after=after
-            )
-
-    found = until_signalled(read())
+    async with open_store(connection.options) as store:
+        found = await store.list_sessions(
+            app=app, agent=agent, status=status, limit=limit + 1, after=after
+        )
     page, cursor = found[:limit], found[limit - 1].cursor if len(found) > limit else None
     rows = [
         (s.id, s.agent, s.status, s.message_count, cost_of(s.usage), when(s.updated_at))
@@ -54,7 +49,7 @@ def list_(
         note(f"There are more. Add --after {cursor}")
 
 
-def pending(
+async def pending(
     session: Annotated[str | None, Parameter(help="Default: all the app's paused ones.")] = None,
     /,
     *,
@@ -63,14 +58,12 @@ def pending(
 ) -> None:
     """List the calls that wait for an answer."""
     app = settings_of(connection.options).app
-
-    async def read() -> list[SessionInfo]:
-        async with open_store(connection.options) as store:
-            if session is not None:
-                return [await find_session(store, app, session)]
-            return [each async for each in _paused(store, app)]
-
-    waiting = [each for each in until_signalled(read()) if each.pending]
+    async with open_store(connection.options) as store:
+        if session is None:
+            found = [each async for each in _paused(store, app)]
+        else:
+            found = [await find_session(store, app, session)]
+    waiting = [each for each in found if each.pending]
     calls = [
         {"session_id": each.id, "agent": each.agent, **call_as_data(call)}
         for each in waiting

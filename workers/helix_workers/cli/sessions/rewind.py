@@ -8,13 +8,12 @@ from cyclopts.validators import Number
 from helix_temporal.stores.queries.views import SessionInfo
 from helix_workers.cli.exit_codes import UsageError
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
+from helix_workers.cli.output.reports import note, report
 from helix_workers.cli.output.terminal import counted, visible
 from helix_workers.cli.sessions.lookup import CheckpointId, SessionId, acting_on
-from helix_workers.cli.sessions.reports import note, report
-from helix_workers.cli.signals import until_signalled
 
 
-def rewind(
+async def rewind(
     session: SessionId,
     checkpoint: CheckpointId,
     /,
@@ -23,12 +22,8 @@ def rewind(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """Restore a checkpoint's messages, state, pending calls and files. This can be undone."""
-
-    async def restore() -> tuple[str, SessionInfo]:
-        async with acting_on(session, connection) as (_, handle):
-            return await handle.rewind(checkpoint), await handle.info()
-
-    undo, info = until_signalled(restore())
+    async with acting_on(session, connection) as (_, handle):
+        undo, info = await handle.rewind(checkpoint), await handle.info()
     report(
         json,
         _as_data(info) | {"checkpoint_id": checkpoint, "undo_checkpoint_id": undo},
@@ -37,7 +32,7 @@ def rewind(
     )
 
 
-def branch(
+async def branch(
     session: SessionId,
     new: Annotated[str | None, Parameter(help="The copy's id. Default: a random one.")] = None,
     /,
@@ -52,13 +47,9 @@ def branch(
     """Copy a session, as it stands or as it was, and print the copy's id."""
     if checkpoint is not None and messages is not None:
         raise UsageError("Give --checkpoint or --messages, not both.")
-
-    async def copy() -> SessionInfo:
-        async with acting_on(session, connection) as (_, handle):
-            made = await handle.branch(checkpoint, message_index=messages, session_id=new)
-            return await made.info()
-
-    info = until_signalled(copy())
+    async with acting_on(session, connection) as (_, handle):
+        made = await handle.branch(checkpoint, message_index=messages, session_id=new)
+        info = await made.info()
     report(json, _as_data(info) | {"source_id": session}, visible(info.id))
     if not json:
         note(f"The branch {_standing(info)}. To go on: {connection.suggest_chat(info.id)}")

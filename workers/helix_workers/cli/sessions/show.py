@@ -14,10 +14,9 @@ from helix_temporal.stores.queries.views import RunInfo, SessionInfo
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
 from helix_workers.cli.output.costs import cost_of, describe_usage
 from helix_workers.cli.output.pending_calls import call_as_data, describe_call
+from helix_workers.cli.output.reports import report, when
 from helix_workers.cli.output.terminal import one_line, table, visible
 from helix_workers.cli.sessions.lookup import SessionId, looking_at
-from helix_workers.cli.sessions.reports import report, when
-from helix_workers.cli.signals import until_signalled
 
 EXCERPT_LENGTH = 100
 
@@ -26,7 +25,7 @@ Last = Annotated[
 ]
 
 
-def show(
+async def show(
     session: SessionId,
     /,
     *,
@@ -35,19 +34,15 @@ def show(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """Show a session's status and state, and its latest runs and messages."""
-
-    async def read() -> None:
-        async with looking_at(session, connection) as (store, info):
-            first = max(info.message_count - last, 0)
-            messages = await store.get_messages(session, offset=first, limit=last)
-            runs = (await store.list_runs(session))[-last:]
-        rows = dict(enumerate(messages, first))
-        report(json, session_as_data(info, runs, rows), _in_words(info, runs, rows))
-
-    until_signalled(read())
+    async with looking_at(session, connection) as (store, info):
+        first = max(info.message_count - last, 0)
+        messages = await store.get_messages(session, offset=first, limit=last)
+        runs = (await store.list_runs(session))[-last:]
+    rows = dict(enumerate(messages, first))
+    report(json, session_as_data(info, runs, rows), _in_words(info, runs, rows))
 
 
-def checkpoints(
+async def checkpoints(
     session: SessionId,
     /,
     *,
@@ -56,25 +51,21 @@ def checkpoints(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """List the moments that a session can be rewound to or branched from, oldest first."""
-
-    async def read() -> None:
-        async with looking_at(session, connection) as (store, _):
-            live = await store.list_checkpoints(session)
-            listed = await store.list_checkpoints(session, rolled_back=True) if all else live
-            turns = await _turns(store, session, live)
-        data = [
-            each.model_dump(include={"id", "kind", "run_id", "created_at"})
-            | {"message_count": each.message_count, "rolled_back": each.id not in turns}
-            for each in listed
-        ]
-        rows = [
-            (c.id, c.kind, c.message_count, when(c.created_at), turns.get(c.id, "(rolled back)"))
-            for c in listed
-        ]
-        headings = "CHECKPOINT", "KIND", "MESSAGES", "CREATED", "TURN"
-        report(json, {"checkpoints": data}, table(headings, rows))
-
-    until_signalled(read())
+    async with looking_at(session, connection) as (store, _):
+        live = await store.list_checkpoints(session)
+        listed = await store.list_checkpoints(session, rolled_back=True) if all else live
+        turns = await _turns(store, session, live)
+    data = [
+        each.model_dump(include={"id", "kind", "run_id", "created_at"})
+        | {"message_count": each.message_count, "rolled_back": each.id not in turns}
+        for each in listed
+    ]
+    rows = [
+        (c.id, c.kind, c.message_count, when(c.created_at), turns.get(c.id, "(rolled back)"))
+        for c in listed
+    ]
+    headings = "CHECKPOINT", "KIND", "MESSAGES", "CREATED", "TURN"
+    report(json, {"checkpoints": data}, table(headings, rows))
 
 
 def session_as_data(

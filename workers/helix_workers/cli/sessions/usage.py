@@ -10,10 +10,9 @@ from helix_temporal import Usage
 from helix_temporal.stores.usage_report import UsageReport, usage_report
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
 from helix_workers.cli.output.costs import cost_of
+from helix_workers.cli.output.reports import note, report
 from helix_workers.cli.output.terminal import counted, table
 from helix_workers.cli.sessions.lookup import SessionId, looking_at
-from helix_workers.cli.sessions.reports import note, report
-from helix_workers.cli.signals import until_signalled
 
 HEADINGS = "WHAT", "REQUESTS", "INPUT", "CACHED", "OUTPUT", "CALLS", "COST"
 
@@ -23,7 +22,7 @@ Last = Annotated[
 ]
 
 
-def usage(
+async def usage(
     session: SessionId,
     /,
     *,
@@ -32,12 +31,8 @@ def usage(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """Show the tokens and the cost of a session, and of its runs, steps and children."""
-
-    async def read() -> UsageReport:
-        async with looking_at(session, connection) as (store, _):
-            return await usage_report(store, session, last)
-
-    found = until_signalled(read())
+    async with looking_at(session, connection) as (store, _):
+        found = await usage_report(store, session, last)
     report(json, found.model_dump(), table(HEADINGS, list(_rows(found, ""))))
     if not json and (unpriced := found.total.unpriced_requests):
         note(f"No price is known for {counted(unpriced, 'request')}.")

@@ -6,9 +6,9 @@ from uuid import uuid4
 
 from helix_temporal import PendingCall
 from helix_temporal.core.messages import AttachmentPart, Part, ToolCallPart, ToolResultPart
+from helix_workers.server.attachments import Links
 from helix_workers.server.protocols.transcripts import OUR_IDS, Line, Transcript, row_id
 from helix_workers.server.protocols.turn_stream import Chunk, Chunks, Ending, Prose
-from helix_workers.server.routes.attachments import Links
 
 DECISION = {
     "type": "object",

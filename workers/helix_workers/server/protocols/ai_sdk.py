@@ -11,13 +11,13 @@ from sse_starlette import EventSourceResponse
 
 from helix_temporal import Attachment, Helix
 from helix_temporal.core.errors import InvalidInputError
+from helix_workers.server.attachments import Links, from_url
 from helix_workers.server.auth import Access, AccessDep, Record, unescape
 from helix_workers.server.protocols import requests, turn_stream
 from helix_workers.server.protocols.ai_sdk_writer import AiSdkWriter, history, reply_id
 from helix_workers.server.protocols.requests import Answer, Intent, Said
 from helix_workers.server.protocols.transcripts import Line, Transcript
 from helix_workers.server.responses import Json
-from helix_workers.server.routes.attachments import Links, from_url
 from helix_workers.server.sse import EVENT_STREAM
 
 router = APIRouter(prefix="/ai-sdk", tags=["AI SDK"])
@@ -84,9 +84,8 @@ async def run_ai_sdk(
         intent = Intent(unescape(agent), body.id, await _said(access, body, last), ())
         transcript = await requests.act(access, intent)
         return _whole_reply(access.helix, transcript, links, transcript.question(last.id))
-    transcript = await requests.act(
-        access, Intent(unescape(agent), body.id, None, [*_answers(last)])
-    )
+    intent = Intent(unescape(agent), body.id, None, [*_answers(last)])
+    transcript = await requests.act(access, intent)
     held = {part.tool_call_id for part in last.parts if part.tool_call_id}
     writer = AiSdkWriter(transcript, links, last.id, held)
     return _respond(access.helix, transcript, writer, _first_lacking(transcript, last, held))

@@ -18,9 +18,9 @@ from helix_temporal.core.messages import (
     ToolCallPart,
     ToolResultPart,
 )
+from helix_workers.server.attachments import Links
 from helix_workers.server.protocols.transcripts import OUR_IDS, Line, Transcript
 from helix_workers.server.protocols.turn_stream import Chunk, Chunks, Ending, Prose
-from helix_workers.server.routes.attachments import Links
 
 FINISH_REASONS = {"completed": "stop", "paused": "tool-calls", "stopped": "other"}
 

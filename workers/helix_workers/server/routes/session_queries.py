@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 from helix_temporal import PendingCall, SessionStatus
 from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.core.messages import Output
-from helix_temporal.core.session import blob_refs
+from helix_temporal.core.session import blob_refs, media_types
 from helix_temporal.core.session.records import Log, RecordKind
 from helix_temporal.json_values import to_data
 from helix_temporal.stores.queries.event_feed import Cursor
@@ -19,6 +19,7 @@ from helix_temporal.stores.queries.views import (
 )
 from helix_temporal.stores.usage_report import UsageReport
 from helix_temporal.workspaces.changes import FileChange, FileInfo
+from helix_workers.server.attachments import read_attachment
 from helix_workers.server.auth import AccessDep, Record, SessionDep
 from helix_workers.server.responses import Json
 from helix_workers.server.schemas import About, Mark, Page, Result, Snapshot
@@ -33,16 +34,10 @@ Index = Annotated[int, Query(ge=0, le=2**31)]
 async def about(access: AccessDep) -> Json:
     """The app, and the agents that can be started."""
     helix, ui, is_operator = access.helix, access.site.temporal_ui, access.owner is None
-    agents = await access.agents()
-    link = f"{ui.rstrip('/')}/namespaces/{helix.temporal.namespace}/workflows/" if ui else None
-    return Json(
-        About(
-            app=helix.app,
-            agents=agents,
-            is_operator=is_operator,
-            temporal_ui=link if is_operator else None,
-        )
-    )
+    agents, link = await access.agents(), None
+    if ui and is_operator:
+        link = f"{ui.rstrip('/')}/namespaces/{helix.temporal.namespace}/workflows/"
+    return Json(About(app=helix.app, agents=agents, is_operator=is_operator, temporal_ui=link))
 
 
 @router.get("/sessions", response_model=list[SessionSummary])
@@ -71,9 +66,8 @@ async def list_pending(access: AccessDep, limit: Count = 100) -> Json:
             app=access.helix.app, owner=access.owner, status=status, children=True, limit=limit
         ):
             if record := await store.transactor.find(listed.id):
-                own = (
-                    each for each in record.head.pending(record.id) if each.session_id == record.id
-                )
+                calls = record.head.pending(record.id)
+                own = (call for call in calls if call.session_id == record.id)
                 waiting += await pending_calls(store.transactor, own)
     return Json(waiting[:limit])
 
@@ -175,3 +169,19 @@ async def diff(
 ) -> Json:
     """How the files changed from one checkpoint to another, or to the present."""
     return Json(await session.diff(from_checkpoint_id, to_checkpoint_id))
+
+
+@router.get("/sessions/{session_id}/attachments/{digest}", response_class=Response)
+async def get_attachment(record: Record, access: AccessDep, digest: str) -> Response:
+    """The bytes behind an attachment's `ref`. All but a raster image is a download."""
+    _, data = await read_attachment(access, record.id, digest)
+    # The stated type is not believed: a browser must never run what a user or a tool sent.
+    kind = media_types.sniff(data) or media_types.UNKNOWN
+    is_image = kind.startswith("image/")
+    headers = {
+        "Content-Disposition": "inline" if is_image else "attachment",
+        "Content-Security-Policy": "default-src 'none'; sandbox",
+        "X-Content-Type-Options": "nosniff",
+        "Cache-Control": "private, no-store",
+    }
+    return Response(data, headers=headers, media_type=kind if is_image else media_types.UNKNOWN)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 from urllib.parse import unquote_to_bytes
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request
 
 from helix_temporal import Attachment
 from helix_temporal.core import media_types
@@ -16,27 +16,9 @@ from helix_temporal.core.serialization import to_bytes
 from helix_temporal.core.session import blob_refs
 from helix_temporal.core.session.records import RecordKind
 from helix_temporal.stores.keys import escape
-from helix_workers.server.auth import Access, AccessDep, Record
-
-router = APIRouter(tags=["reading"])
+from helix_workers.server.auth import Access
 
 _LINK = re.compile(r"/api/sessions/[^/]+/attachments/([0-9a-f]{64})$")
-
-
-@router.get("/sessions/{session_id}/attachments/{digest}", response_class=Response)
-async def get_attachment(record: Record, access: AccessDep, digest: str) -> Response:
-    """The bytes behind an attachment's `ref`. All but a raster image is a download."""
-    _, data = await _stored(access, record.id, digest)
-    # The stated type is not believed: a browser must never run what a user or a tool sent.
-    kind = media_types.sniff(data) or media_types.UNKNOWN
-    is_image = kind.startswith("image/")
-    headers = {
-        "Content-Disposition": "inline" if is_image else "attachment",
-        "Content-Security-Policy": "default-src 'none'; sandbox",
-        "X-Content-Type-Options": "nosniff",
-        "Cache-Control": "private, no-store",
-    }
-    return Response(data, headers=headers, media_type=kind if is_image else media_types.UNKNOWN)
 
 
 @dataclass(frozen=True)
@@ -84,7 +66,7 @@ async def from_url(
         make = from_base64 if head.lower().endswith(";base64") else Attachment
         return make(data, media_type, name)
     if (link := _LINK.search(url)) and await access.find(session_id):
-        stored_type, data = await _stored(access, session_id, link[1])
+        stored_type, data = await read_attachment(access, session_id, link[1])
         return Attachment(data, stored_type, name)
     raise InvalidInputError(
         f"Attachment {name!r:.100} is not in the request, and Helix fetches no URL. Send its "
@@ -92,7 +74,8 @@ async def from_url(
     )
 
 
-async def _stored(access: Access, session_id: str, digest: str) -> tuple[str, bytes]:
+async def read_attachment(access: Access, session_id: str, digest: str) -> tuple[str, bytes]:
+    """The media type and the bytes of a stored attachment."""
     found = await access.helix.store.transactor.raw_records(session_id, RecordKind.BLOB, [digest])
     try:
         return blob_refs.attachment_in(found[digest])
