@@ -1,4 +1,4 @@
-"""Runs an ASGI app beside whatever else the process does."""
+"""Runs an ASGI app as a background task of the current event loop."""
 
 import asyncio
 import logging
@@ -12,10 +12,10 @@ from starlette.types import ASGIApp
 from helix_temporal.core.errors import InvalidInputError
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """Streams that are still open when the server stops are cut, and their readers reconnect."""
-    is_cut = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
-    return not is_cut and "graceful shutdown exceeded" not in str(record.msg)
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Drop uvicorn's errors about streams cut at shutdown. That is normal: clients reconnect."""
+    is_cancelled = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
+    return not is_cancelled and "graceful shutdown exceeded" not in str(record.msg)
 
 
 class PortError(InvalidInputError):
@@ -24,11 +24,11 @@ class PortError(InvalidInputError):
 
 @asynccontextmanager
 async def listening(app: ASGIApp, host: str, port: int, *, grace: int = 3) -> AsyncIterator[str]:
-    """Answer for the length of the block, and give the URL. Port 0 is any free one."""
+    """Serve `app` until the block ends, and yield its URL. Port 0 picks a free port."""
     config = uvicorn.Config(
         app, lifespan="off", log_config=None, access_log=False, timeout_graceful_shutdown=grace
     )
-    logging.getLogger("uvicorn.error").addFilter(_is_news)
+    logging.getLogger("uvicorn.error").addFilter(_is_worth_logging)
     server = _Server(config)
     with _listen(host, port) as listener:
         serving = asyncio.create_task(server.serve([listener]))
@@ -54,5 +54,5 @@ def _listen(host: str, port: int) -> socket.socket:
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals are the process's, which may need answers for as long as it takes to stop."""
+        """Install no signal handlers: the app must go on answering while the process shuts down."""
         yield

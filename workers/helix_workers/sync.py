@@ -1,4 +1,4 @@
-"""`local`, for a script that isn't `async`."""
+"""The blocking version of `local`, for scripts that aren't `async`."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

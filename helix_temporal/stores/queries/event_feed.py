@@ -55,6 +55,11 @@ class Cursor:
             raise InvalidInputError(f"{text!r} is not a cursor of session {session.id!r}.")
         return cls(match[1], *(int(number or 0) for number in match.groups()[1:]))
 
+    @classmethod
+    def at_end(cls, session: SessionRecord) -> Self:
+        """The cursor after the last event of `session`."""
+        return cls(session.incarnation, session.lengths[Log.EVENTS])
+
     def __str__(self) -> str:
         within = f"-{self.attempt}-{self.delta}" if self.attempt else ""
         return f"{self.incarnation}-{self.event}{within}"

@@ -1,4 +1,4 @@
-"""The `helix` command. Each subcommand is a module, imported only when it is asked for."""
+"""The `helix` command's entry point. A subcommand's module is imported only when it is used."""
 
 import gc
 import os
@@ -29,17 +29,17 @@ PACKAGES = {"demo", "init", "dev", *GROUPS}
 
 def main() -> None:
     """Run the command line, and exit with its status."""
-    gc.set_threshold(20_000)  # At the default of 700, an eighth of the start-up goes on it.
-    _tidy_environment()
+    gc.set_threshold(20_000)  # The default, 700, spends an eighth of start-up on collections.
+    _clean_environment()
     sys.exit(exit_status(lambda: _app()(sys.argv[1:])))
 
 
-def _tidy_environment() -> None:
+def _clean_environment() -> None:
     for name, value in list(os.environ.items()):
         if name.startswith(("HELIX_", "TEMPORAL_")) or name.endswith(("_API_KEY", "_BASE_URL")):
-            # A shell leaves these in what it takes from a file that was saved on Windows.
+            # Sourcing an env file saved on Windows leaves a BOM and carriage returns.
             os.environ[name] = value.removeprefix("\ufeff").removesuffix("\r")
-        if name.startswith("HELIX_") and not os.environ[name]:  # As in `Settings`: it is unset.
+        if name.startswith("HELIX_") and not os.environ[name]:  # Empty means unset, as in Settings.
             del os.environ[name]
 
 
@@ -54,8 +54,8 @@ def _app() -> App:
         exit_on_error=False,
     )
     for position, (name, summary) in enumerate(COMMANDS.items()):
-        # After a command's name, `--version` is the command's own. A group sets itself up.
-        own: dict[str, Any] = {} if name in GROUPS else {"version_flags": ()}
-        home = __name__ if name in PACKAGES else f"{__name__}.commands"
-        app.command(f"{home}.{name}:{name}", help=summary, sort_key=position, **own)
+        # Leave `--version` to the subcommand. A group's own App already does so.
+        flags: dict[str, Any] = {} if name in GROUPS else {"version_flags": ()}
+        package = __name__ if name in PACKAGES else f"{__name__}.commands"
+        app.command(f"{package}.{name}:{name}", help=summary, sort_key=position, **flags)
     return app

@@ -1,4 +1,4 @@
-"""How a command ends: whatever went wrong becomes one line and an exit status."""
+"""Exit statuses, and the handler that turns any exception into one line and a status."""
 
 import logging
 import signal
@@ -23,7 +23,7 @@ class UsageError(InvalidInputError):
 
 
 def exit_status(command: Callable[[], int]) -> int:
-    """Run `command`, and report what it raises."""
+    """Run `command` and return its exit status. An exception is printed, not raised."""
     try:
         return command()
     except SignalledError as stop:

@@ -1,4 +1,4 @@
-"""Finds the agents that APP names: `file.py`, `file.py:name` or `module:name`."""
+"""Imports APP (`file.py`, `file.py:name` or `module:name`) and finds its agents."""
 
 import importlib
 import importlib.util
@@ -21,15 +21,15 @@ _LIBRARIES = ("<", *(f"{sysconfig.get_path(kind)}/" for kind in ("stdlib", "pure
 
 
 def load_agents(spec: str, *, model: str | None = None) -> list[Agent]:
-    """Import APP and give its agents, with `model` in place of their own."""
+    """Import APP and return its agents. `model`, if given, replaces the model of each."""
     source, name = _split(spec)
     module = _load(source)
-    agents = _named(module, source, name) if name else _all(module, source)
+    agents = _agents_named(module, source, name) if name else _all_agents(module, source)
     return agents if model is None else [replace(agent, model=model) for agent in agents]
 
 
 def load_agent(spec: str, *, name: str | None = None, model: str | None = None) -> Agent:
-    """APP's agent of this name, or its only one."""
+    """Import APP and return the agent called `name`, or its only agent."""
     agents = load_agents(spec, model=model)
     matches = [agent for agent in agents if name in (None, agent.name)]
     if len(matches) == 1:
@@ -45,7 +45,7 @@ def load_agent(spec: str, *, name: str | None = None, model: str | None = None) 
 
 
 def load_module(spec: str) -> ModuleType:
-    """APP's module. Its code runs once, however often it is asked for."""
+    """Import APP's module. Its code runs only on the first call."""
     return _load(_split(spec)[0])
 
 
@@ -67,7 +67,7 @@ def _load(source: str) -> ModuleType:
             raise InvalidInputError(
                 f"There is no module {source!r} here or among the installed packages. {_FORMS}"
             ) from None
-        raise InvalidInputError(f"Can't load {source}: {_explain(error)}") from None
+        raise InvalidInputError(f"Can't load {source}: {_describe_import_error(error)}") from None
 
 
 def _is_within(module: str, package: str | None) -> bool:
@@ -85,7 +85,7 @@ def _import_file(path: Path) -> ModuleType:
         if webencodings.decode(file.read(2), "utf-8")[1] is not webencodings.UTF8:
             raise InvalidInputError("It is UTF-16, which Python can't import. Save it as UTF-8.")
     sys.path.insert(0, str(path.parent))
-    # Under its own name where that is free, so that a sibling which imports it gets this module.
+    # Use the file's own name if it is free, so that a sibling's import gets the same module.
     name = f"helix_app_{path.stem}" if path.stem in sys.modules else path.stem
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
@@ -94,29 +94,29 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
-def _explain(error: BaseException) -> str:
-    """What went wrong, at the last line of the user's own code that had a part in it."""
+def _describe_import_error(error: BaseException) -> str:
+    """Describe `error`, with the innermost file and line of the user's code in its traceback."""
     if isinstance(error, SyntaxError) and error.filename and not error.filename.startswith("<"):
-        return f"{_place(error.filename, error.lineno)}: {type(error).__name__}: {error.msg}"
+        return f"{_location(error.filename, error.lineno)}: {type(error).__name__}: {error.msg}"
     what = error.message if isinstance(error, HelixError) else describe(error)
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if _is_users(frame):
-            return f"{_place(frame.f_code.co_filename, line)}: {what}"
+        if _is_user_code(frame):
+            return f"{_location(frame.f_code.co_filename, line)}: {what}"
     return what
 
 
-def _is_users(frame: FrameType) -> bool:
+def _is_user_code(frame: FrameType) -> bool:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     is_ours = package in ("helix_temporal", "helix_workers")
     return not is_ours and not frame.f_code.co_filename.startswith(_LIBRARIES)
 
 
-def _place(file: str, line: int | None) -> str:
+def _location(file: str, line: int | None) -> str:
     path = Path(file)
     return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{line}"
 
 
-def _named(module: ModuleType, source: str, name: str) -> list[Agent]:
+def _agents_named(module: ModuleType, source: str, name: str) -> list[Agent]:
     if agents := _agents_in(getattr(module, name, None)):
         return agents
     if hasattr(module, name):
@@ -128,7 +128,7 @@ def _named(module: ModuleType, source: str, name: str) -> list[Agent]:
     raise InvalidInputError(f"{problem} {advice}")
 
 
-def _all(module: ModuleType, source: str) -> list[Agent]:
+def _all_agents(module: ModuleType, source: str) -> list[Agent]:
     if agents := [agent for value in vars(module).values() for agent in _agents_in(value)]:
         return list(dict.fromkeys(agents))
     raise InvalidInputError(

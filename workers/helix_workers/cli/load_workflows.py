@@ -1,4 +1,4 @@
-"""Finds in APP the turn loops that its agents name, and the activities beside them."""
+"""Finds the custom workflows and activities that APP defines."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -12,15 +12,18 @@ from helix_workers.temporal.definitions import is_activity, workflow_name
 from helix_workflows import WORKFLOWS
 
 
-class Loops(TypedDict):
-    """Arguments for `Worker` and `local`."""
+class CustomWorkflows(TypedDict):
+    """Keyword arguments for `Worker` and `local`."""
 
     workflows: Sequence[type]
     activities: Sequence[Callable[..., Any]]
 
 
-def loops_for(spec: str, agents: Sequence[Agent]) -> Loops:
-    """What a worker needs for `agents` and their children. Without it, their runs would hang."""
+def loops_for(spec: str, agents: Sequence[Agent]) -> CustomWorkflows:
+    """The custom workflows and activities that a worker needs for `agents` and their children.
+
+    Raises if an agent names a workflow that APP lacks, since its runs would hang.
+    """
     defined, served = workflows_in(spec), WorkerContext(agents, Timing()).agents.values()
     for agent in served:
         if agent.workflow not in (None, *defined, *map(workflow_name, WORKFLOWS)):
@@ -29,13 +32,13 @@ def loops_for(spec: str, agents: Sequence[Agent]) -> Loops:
                 "Define or import its @workflow.defn class at the top level."
             )
     if not any(agent.workflow in defined for agent in served):
-        return Loops(workflows=(), activities=())
-    # A loop may start the others as its children.
-    return Loops(workflows=list(defined.values()), activities=_activities_in(spec))
+        return CustomWorkflows(workflows=(), activities=())
+    # Register them all: one workflow may start another as a child.
+    return CustomWorkflows(workflows=list(defined.values()), activities=_activities_in(spec))
 
 
 def workflows_in(spec: str) -> dict[str, type]:
-    """The workflows at APP's top level, by the names that Temporal knows them by."""
+    """The workflow classes at APP's top level, by workflow name."""
     classes = filter(inspect.isclass, vars(load_module(spec)).values())
     return {name: c for c in classes if c not in WORKFLOWS and (name := workflow_name(c))}
 

@@ -50,22 +50,22 @@ class Connection:
 
     @property
     def options(self) -> ConnectOptions:
-        """The same, for `connect`, `local` and `Worker`."""
+        """These options as keyword arguments for `connect`, `local` and `Worker`."""
         return cast(ConnectOptions, asdict(self))
 
     @property
     def flags(self) -> list[str]:
-        """The same, without passwords, for a command that we suggest."""
+        """These options as command-line flags, with passwords redacted."""
         given = ((name, value) for name, value in self.options.items() if value is not None)
         return [f"--{name.replace('_', '-')}={redact(str(value))}" for name, value in given]
 
     def suggest(self, command: str, *ids: str) -> str:
-        """A `helix sessions` command on these services, ready to paste."""
+        """A `helix sessions` command line with these options, ready to paste."""
         ids = ("--", *ids) if any(each.startswith("-") for each in ids) else ids
         return visible(shlex.join(["helix", "sessions", command, *self.flags, *ids]))
 
     def suggest_chat(self, session_id: str) -> str:
-        """The same for a chat in that session."""
+        """A `helix chat` command line for a session, ready to paste."""
         option = [f"--session={session_id}"] if session_id[0] == "-" else ["--session", session_id]
         return visible(shlex.join(["helix", "chat", "APP", *self.flags, *option]))
 
@@ -100,7 +100,7 @@ FROM_ENVIRONMENT = Connection()
 NEW_CONVERSATION = ConversationOptions()
 
 
-def refuse_if_option(text: str, command: str) -> None:
-    """Free text may start with a hyphen, so the parser takes a mistyped option for it."""
+def reject_unknown_option(text: str, command: str) -> None:
+    """Raise if `text` looks like an option. The parser would take a mistyped one for free text."""
     if _OPTION.fullmatch(text):
         raise UsageError(f"Unknown option: {text.partition('=')[0]}. See `{command} --help`.")

@@ -1,4 +1,4 @@
-"""Runs a command's coroutine, so that SIGINT and SIGTERM unwind it in good order."""
+"""Runs a command's coroutine, and cancels it cleanly on SIGINT or SIGTERM."""
 
 import asyncio
 import os
@@ -9,8 +9,9 @@ from functools import wraps
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+Command = Callable[..., object]
 
-_catchers: list[asyncio.Event] = []
+_ctrl_c_events: list[asyncio.Event] = []
 
 
 class SignalledError(Exception):
@@ -22,27 +23,27 @@ class SignalledError(Exception):
 
 
 def status_of(received: signal.Signals) -> int:
-    """The exit status by which shells know a signal."""
+    """The shell's conventional exit status for a process that a signal ended."""
     return 128 + received
 
 
 @contextmanager
-def catching_ctrl_c() -> Iterator[asyncio.Event]:
-    """Within the block, the first SIGINT sets this event and leaves the command running."""
-    _catchers.append(pressed := asyncio.Event())
+def catch_ctrl_c() -> Iterator[asyncio.Event]:
+    """Within the block, the first SIGINT sets the yielded event and cancels nothing."""
+    _ctrl_c_events.append(pressed := asyncio.Event())
     try:
         yield pressed
     finally:
-        _catchers.remove(pressed)
+        _ctrl_c_events.remove(pressed)
 
 
 def until_signalled(work: Coroutine[Any, Any, T], *, must_clean_up: bool = False) -> T:
-    """The first signal cancels `work`. A second exits at once, unless it `must_clean_up`."""
+    """Run `work`. A signal cancels it, and a second exits at once unless `must_clean_up` is set."""
     received: list[signal.Signals] = []
 
     def stop(task: asyncio.Task[T], number: signal.Signals) -> None:
-        if number is signal.SIGINT and _catchers and not _catchers[-1].is_set():
-            _catchers[-1].set()
+        if number is signal.SIGINT and _ctrl_c_events and not _ctrl_c_events[-1].is_set():
+            _ctrl_c_events[-1].set()
             return
         received.append(number)
         if len(received) == 1:
@@ -63,7 +64,7 @@ def until_signalled(work: Coroutine[Any, Any, T], *, must_clean_up: bool = False
             raise SignalledError(received[0]) from None
 
 
-def blocking(command: Callable[..., object]) -> Callable[..., object]:
+def blocking(command: Command) -> Command:
     """Wrap a command so that, if it is `async`, it runs under `until_signalled`."""
 
     @wraps(command)

@@ -14,7 +14,7 @@ Service = Literal["temporal", "postgres", "redis"]
 
 @dataclass(frozen=True)
 class Status:
-    """What a supervisor says of its server: `pid` while it is ready, `failure` if it can't be."""
+    """A server's published state: `pid` while it is ready, or `failure` if it couldn't start."""
 
     ports: list[int]
     pid: int | None = None
@@ -22,7 +22,7 @@ class Status:
 
 
 class Folder:
-    """One service's part of a data folder."""
+    """The paths of one service inside a data folder."""
 
     def __init__(self, service: Service, data_dir: Path) -> None:
         self.service = service
@@ -32,13 +32,13 @@ class Folder:
         self.password_file = self.path / "password"
         self._status = self.path / "status.json"
 
-        # Shared by every user. The supervisor leaves once it gets this lock alone.
+        # Every user holds it shared. The supervisor exits once it gets it exclusively.
         self.users_lock = self.path / "users.lock"
         # Held by a user while it arrives or leaves, so that it can tell whether it is the last.
-        self.door_lock = self.path / "door.lock"
+        self.entry_lock = self.path / "door.lock"
         # Held by the supervisor for as long as it lives.
         self.supervisor_lock = self.path / "supervisor.lock"
-        # Inherited by every process that touches the data. It names their process group.
+        # Inherited by every process that touches the data. The file holds their group's id.
         self.data_lock = self.path / "data.lock"
 
     def password(self) -> str:
@@ -51,7 +51,7 @@ class Folder:
             write_private(self.password_file, secrets.token_hex(24))
 
     def publish(self, status: Status) -> Lock:
-        """Replace the status. It counts for as long as the returned lock stays open."""
+        """Write a new status. It is valid only while the returned lock stays open."""
         draft = self._status.with_suffix(".new")
         draft.write_text(json.dumps(asdict(status)))
         lock = Lock(draft)
@@ -60,7 +60,7 @@ class Folder:
         return lock
 
     def status(self) -> Status | None:
-        """What a living supervisor says, if there is one."""
+        """The current status, or None if no live supervisor has published one."""
         try:
             lock = Lock(self._status, create=False)
         except (FileNotFoundError, NotADirectoryError):

@@ -6,8 +6,8 @@ from types import ModuleType
 from typing import cast
 
 if __name__ == "__main__":
-    # A supervisor needs only the standard library. Standing in for the package keeps its
-    # `__init__`, and the SDK behind that, out of the start time and memory of every service.
+    # A supervisor needs only the standard library. A stub for the package skips its
+    # `__init__`, which would add the SDK to the start time and memory of every service.
     package = ModuleType("helix_workers.embedded")
     package.__path__ = [str(Path(__file__).parent)]
     sys.modules[package.__name__] = package

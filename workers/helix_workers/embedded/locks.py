@@ -10,7 +10,7 @@ if sys.platform != "win32":
 
 
 class Lock:
-    """One claim on a file. Two of these exclude each other even within one process."""
+    """An `flock` on a file. Two instances exclude each other even within one process."""
 
     def __init__(self, path: Path, *, create: bool = True) -> None:
         self.fd = os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o600)
@@ -22,19 +22,19 @@ class Lock:
         self.close()
 
     def try_shared(self) -> bool:
-        """Take the lock alongside others, unless someone has it alone."""
+        """Try to take a shared lock, without blocking."""
         return self._try(fcntl.LOCK_SH)
 
     def try_exclusive(self) -> bool:
-        """Take the lock alone, unless someone has it."""
+        """Try to take the exclusive lock, without blocking."""
         return self._try(fcntl.LOCK_EX)
 
     def wait_exclusive(self) -> None:
-        """Block until the lock is ours alone."""
+        """Block until we hold the exclusive lock."""
         fcntl.flock(self.fd, fcntl.LOCK_EX)
 
     def is_owned(self) -> bool:
-        """Whether someone else has the lock alone. This gives up any hold of our own."""
+        """Whether someone else holds the exclusive lock. This releases any lock of our own."""
         owned = not self.try_shared()
         self.release()
         return owned

@@ -1,4 +1,4 @@
-"""Making sure that no server outlives its supervisor, or shares its data with the next one."""
+"""Stops servers that outlive their supervisor, so that two never share the same data."""
 
 import os
 import signal
@@ -27,10 +27,10 @@ def watchdog() -> Iterator[None]:
 
 
 @contextmanager
-def sole_access(folder: Folder) -> Iterator[Lock]:
-    """The data lock, once every process of an earlier server has ended or been stopped."""
+def exclusive_data_lock(folder: Folder) -> Iterator[Lock]:
+    """Take the data lock, first stopping any process left from an earlier server."""
     with Lock(folder.data_lock) as lock:
-        _take(lock)
+        _acquire(lock)
         os.ftruncate(lock.fd, 0)
         os.pwrite(lock.fd, str(os.getpgrp()).encode(), 0)
         yield lock
@@ -39,11 +39,11 @@ def sole_access(folder: Folder) -> Iterator[Lock]:
 def stop_orphans(folder: Folder) -> None:
     """Stop what a killed supervisor has left running, if anything."""
     with suppress(OSError, StartError), Lock(folder.data_lock, create=False) as lock:
-        _take(lock)
+        _acquire(lock)
         lock.release()
 
 
-def _take(lock: Lock) -> None:
+def _acquire(lock: Lock) -> None:
     if lock.try_exclusive():
         return
     # The lock is held, so a process of that session lives, and its id can't have been reused.

@@ -1,4 +1,4 @@
-"""Postgres: creating its cluster, and running it as `nobody` when we are root."""
+"""Creates and starts the embedded Postgres, as the user `nobody` if we are root."""
 
 import os
 import re
@@ -40,7 +40,7 @@ class Postgres(Server):
             self._create(cluster, data_lock)
         # The data lock shows that no server is left, whatever process now has the pid in this file.
         (cluster / "postmaster.pid").unlink(missing_ok=True)
-        with _reachable(cluster) as (path, fd):
+        with _path_by_descriptor(cluster) as (path, fd):
             return Command(
                 [self.program, "-D", path, f"--port={ports[0]}", *(f"--{s}" for s in _SETTINGS)],
                 account=unprivileged_account(),
@@ -70,7 +70,7 @@ class Postgres(Server):
         if account := unprivileged_account():
             for owned in (draft / "password", draft):
                 os.chown(owned, account.uid, account.gid)
-        with _reachable(draft) as (path, fd):
+        with _path_by_descriptor(draft) as (path, fd):
             initdb = Command(
                 [
                     self.program.with_name("initdb"),
@@ -94,7 +94,7 @@ class Postgres(Server):
 
 
 @contextmanager
-def _reachable(directory: Path) -> Iterator[tuple[Path, int]]:
+def _path_by_descriptor(directory: Path) -> Iterator[tuple[Path, int]]:
     """A path to `directory`, and the descriptor that a child needs in order to use it.
 
     On Linux the path goes through the descriptor, not through the folders above, so these may be

@@ -1,4 +1,4 @@
-"""Finding the servers' programs on PATH, or else installing them once per machine."""
+"""Finds the servers' programs on PATH, or else installs them once per machine."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from helix_workers.embedded.server import Command, unprivileged_account
 
 @dataclass(frozen=True)
 class _Package:
-    """A conda-forge package, and what a copy found on PATH has to be to stand in for it."""
+    """A conda-forge package, and the requirements for using a copy on PATH instead."""
 
     name: str
     versions: str
@@ -28,7 +28,7 @@ class _Package:
     oldest: tuple[int, ...]
     description: str
     setting: str
-    # Postgres finds its other programs and its files from where it really is, and refuses root.
+    # Postgres locates its files from its real path (not a link's), and refuses to run as root.
     is_postgres: bool = False
 
 

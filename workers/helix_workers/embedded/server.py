@@ -1,4 +1,4 @@
-"""What a supervisor has to know about a kind of server."""
+"""The base class of the embedded servers, and how their programs are run."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _INHERITED = ("PATH", "HOME", "LD_LIBRARY_PATH")
 
 PORT_TAKEN = r"(?i)address already in use"
 # Lines that say why a program failed, the most specific first.
-_TELLING = (
+_ERROR_PATTERNS = (
     PORT_TAKEN,
     r"(FATAL|PANIC): ",
     r"(?i)^(\w+: )?(error|panic):",
@@ -79,7 +79,7 @@ class Command:
         )
 
     def output(self) -> str:
-        """What a quick command prints, or nothing if it fails, hangs or can't be run."""
+        """Run a quick command and return its output, or "" if it fails, hangs or can't start."""
         try:
             with self.start(subprocess.PIPE) as process:
                 try:
@@ -92,11 +92,11 @@ class Command:
 
 
 class Server(ABC):
-    """One service's server. SIGINT must stop it cleanly."""
+    """Starts one kind of server, which must stop cleanly on SIGINT."""
 
     program_name: ClassVar[str]
     port_count: ClassVar[int] = 1
-    # What it logs once clients can connect. An open port could be someone else's.
+    # The log line that means clients can connect. An open port could be another program's.
     ready_line: ClassVar[re.Pattern[str]]
 
     def __init__(self, folder: Folder, program: Path) -> None:
@@ -116,14 +116,13 @@ class Server(ABC):
 def cause(output: str, returncode: int) -> str:
     """The line of a failed program's output that best says why it failed."""
     lines = [line.strip() for line in output.splitlines() if line.strip()]
-    for telling in _TELLING:
+    for pattern in _ERROR_PATTERNS:
         for line in reversed(lines):
-            if re.search(telling, line):
+            if re.search(pattern, line):
                 return _shortened(line)
     ending = f"signal {-returncode}" if returncode < 0 else f"status {returncode}"
-    return f"it ended with {ending}" + (
-        f" after printing: {_shortened(lines[-1])}" if lines else ""
-    )
+    printed = f" after printing: {_shortened(lines[-1])}" if lines else ""
+    return f"it ended with {ending}{printed}"
 
 
 def _shortened(line: str) -> str:

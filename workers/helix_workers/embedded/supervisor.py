@@ -7,13 +7,16 @@ import subprocess
 import time
 from pathlib import Path
 
-from helix_workers.embedded.folder import Folder, Status
+from helix_workers.embedded.folder import Folder, Service, Status
 from helix_workers.embedded.locks import Lock
-from helix_workers.embedded.orphans import STOP_SECONDS, sole_access, watchdog
+from helix_workers.embedded.orphans import STOP_SECONDS, exclusive_data_lock, watchdog
 from helix_workers.embedded.ports import free_ports, is_free
+from helix_workers.embedded.postgres import Postgres
+from helix_workers.embedded.redis import Redis
 from helix_workers.embedded.server import PORT_TAKEN, Server, StartError, cause
-from helix_workers.embedded.services import SERVERS
+from helix_workers.embedded.temporal import Temporal
 
+SERVERS: dict[Service, type[Server]] = {"temporal": Temporal, "postgres": Postgres, "redis": Redis}
 START_SECONDS = 120
 _POLL_SECONDS = 0.02
 _PORT_ATTEMPTS = 5
@@ -31,11 +34,11 @@ class Supervisor:
         self._has_served = False
         self._process: subprocess.Popen[bytes] | None = None
         self._published: Lock | None = None
-        self._dismissed = False
+        self._stop_requested = False
 
-    def dismiss(self, *_: object) -> None:
-        """Leave even though there are users."""
-        self._dismissed = True
+    def request_stop(self, *_: object) -> None:
+        """Signal handler: stop even though there are users."""
+        self._stop_requested = True
 
     def run(self) -> None:
         """Serve until no longer needed."""
@@ -62,14 +65,14 @@ class Supervisor:
             if process.returncode is not None:
                 _log(f"the server ended by itself ({process.returncode})")
         finally:
-            self._withdraw()
+            self._unpublish()
             self._stop()
 
     def _start(self) -> subprocess.Popen[bytes] | None:
-        """The server, ready, or None if the last user left first."""
+        """Start the server and wait until it is ready. Returns None if the last user left first."""
         attempts_left = _PORT_ATTEMPTS
         while True:
-            with sole_access(self._folder) as data_lock:
+            with exclusive_data_lock(self._folder) as data_lock:
                 self._choose_ports()
                 offset = self._folder.log.stat().st_size
                 process = self._process = self._server.start(self._ports, data_lock)
@@ -88,7 +91,7 @@ class Supervisor:
                 raise StartError(cause(output, process.returncode))
 
     def _choose_ports(self) -> None:
-        """Keep the last ports if they are free, and at any price once a client may know them."""
+        """Reuse the last ports if they are free, and always once a client may know them."""
         count = self._server.port_count
         usable = len(self._ports) == count and all(map(is_free, self._ports))
         if not (usable or self._has_served):
@@ -107,7 +110,7 @@ class Supervisor:
 
     def _is_needed(self) -> bool:
         # Once ours, the lock is kept until we exit. A new user waits, then starts a new supervisor.
-        return not (self._dismissed or self._users.try_exclusive())
+        return not (self._stop_requested or self._users.try_exclusive())
 
     def _wait(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -120,10 +123,10 @@ class Supervisor:
             return log.read().decode(errors="replace")
 
     def _publish(self, status: Status) -> None:
-        self._withdraw()
+        self._unpublish()
         self._published = self._folder.publish(status)
 
-    def _withdraw(self) -> None:
+    def _unpublish(self) -> None:
         if self._published is not None:
             self._published.close()
             self._published = None
@@ -131,10 +134,10 @@ class Supervisor:
 
 def detach(folder: Folder, program: Path) -> None:
     """Leave a supervisor running in the background, unless `folder` has one already."""
-    post = Lock(folder.supervisor_lock)
-    # A user that looks for a supervisor holds the lock for an instant, but never alone.
-    while not post.try_exclusive():
-        if post.is_owned():
+    lock = Lock(folder.supervisor_lock)
+    # Users probe this lock with a brief shared hold. Only an exclusive one is a supervisor.
+    while not lock.try_exclusive():
+        if lock.is_owned():
             return
     supervisor = Supervisor(SERVERS[folder.service](folder, program), Lock(folder.users_lock))
     log = _open_log(folder.log)
@@ -143,8 +146,8 @@ def detach(folder: Folder, program: Path) -> None:
     os.setsid()
     os.dup2(log, 1)
     os.dup2(log, 2)
-    signal.signal(signal.SIGINT, supervisor.dismiss)
-    signal.signal(signal.SIGTERM, supervisor.dismiss)
+    signal.signal(signal.SIGINT, supervisor.request_stop)
+    signal.signal(signal.SIGTERM, supervisor.request_stop)
     with watchdog():
         supervisor.run()
 

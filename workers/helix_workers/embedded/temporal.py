@@ -36,7 +36,7 @@ _NO_NEWS = "--ui-disable-news-fetch"
 
 
 class Temporal(Server):
-    """Its ports are the API's and the UI's. It picks the internal ones by itself."""
+    """Takes two ports, for the API and the UI. It picks its internal ports by itself."""
 
     program_name = "temporal"
     port_count = 2

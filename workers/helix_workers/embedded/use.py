@@ -1,4 +1,4 @@
-"""Being one of a service's users: arriving, finding the server, and leaving."""
+"""The client's side of an embedded service: register as a user, wait for the server, leave."""
 
 import asyncio
 import subprocess
@@ -16,13 +16,12 @@ from helix_workers.embedded.locks import Lock
 from helix_workers.embedded.orphans import stop_orphans
 from helix_workers.embedded.programs import program
 from helix_workers.embedded.server import cause
-from helix_workers.embedded.services import SERVERS
-from helix_workers.embedded.supervisor import START_SECONDS
+from helix_workers.embedded.supervisor import SERVERS, START_SECONDS
 from helix_workers.embedded.temporal import Temporal
 
 _POLL_SECONDS = 0.02
-# Longer than any of the supervisor's own waits, whose failure says more than ours can.
-_PATIENCE_SECONDS = START_SECONDS + 30
+# Longer than the supervisor's own timeouts, whose errors are more specific than ours.
+_TIMEOUT_SECONDS = START_SECONDS + 30
 
 
 @asynccontextmanager
@@ -33,13 +32,13 @@ async def embedded(service: Service, data_dir: Path) -> AsyncIterator[str]:
         try:
             make_data_folder(folder.data_dir)
             folder.path.mkdir(mode=0o700, exist_ok=True)
-            door = stack.enter_context(Lock(folder.door_lock))
+            entry = stack.enter_context(Lock(folder.entry_lock))
             users = stack.enter_context(Lock(folder.users_lock))
             supervisor = stack.enter_context(Lock(folder.supervisor_lock))
-            async with _through(door, folder):
+            async with _holding(entry, folder):
                 await _until(users.try_shared, folder)
-            stack.push_async_callback(_leave, folder, door, users, supervisor)
-            status = await _ready(folder, supervisor)
+            stack.push_async_callback(_leave, folder, entry, users, supervisor)
+            status = await _wait_until_ready(folder, supervisor)
             address = await asyncio.to_thread(SERVERS[service].address, folder, status.ports)
         except OSError as error:
             raise EmbeddedServiceError(
@@ -67,15 +66,15 @@ def _folder(service: Service, data_dir: Path) -> Folder:
     return Folder(service, data_dir)
 
 
-async def _ready(folder: Folder, supervisor: Lock) -> Status:
+async def _wait_until_ready(folder: Folder, supervisor: Lock) -> Status:
     """Wait for the server, launching a supervisor if there is none."""
     launched = False
 
-    def has_news() -> bool:
+    def can_proceed() -> bool:
         return folder.status() is not None or not supervisor.is_owned()
 
     while True:
-        await _until(has_news, folder)
+        await _until(can_proceed, folder)
         if status := folder.status():
             if status.failure:
                 raise _did_not_start(folder, status.failure)
@@ -88,7 +87,7 @@ async def _ready(folder: Folder, supervisor: Lock) -> Status:
 
 
 def _launch(folder: Folder) -> None:
-    """Return once a supervisor holds its lock: this one, or a rival that was quicker."""
+    """Start a supervisor. Returns once one holds the lock, even if another process started it."""
     server = program(SERVERS[folder.service].program_name)
     script = Path(__file__).with_name("launch.py")
     launch = subprocess.run(
@@ -103,11 +102,11 @@ def _launch(folder: Folder) -> None:
         raise _did_not_start(folder, cause(launch.stderr, launch.returncode))
 
 
-async def _leave(folder: Folder, door: Lock, users: Lock, supervisor: Lock) -> None:
-    """Stop using the server and, as its last user, wait until it has stopped."""
-    async with _through(door, folder):
+async def _leave(folder: Folder, entry: Lock, users: Lock, supervisor: Lock) -> None:
+    """Stop using the server. The last user also waits until it has stopped."""
+    async with _holding(entry, folder):
         users.release()
-        # Either nobody holds the lock, or the supervisor has already taken it in order to leave.
+        # We were last if the lock is free, or if the supervisor has taken it to shut down.
         was_last = users.try_exclusive() or users.is_owned()
         users.release()
         if was_last:
@@ -116,22 +115,22 @@ async def _leave(folder: Folder, door: Lock, users: Lock, supervisor: Lock) -> N
 
 
 @asynccontextmanager
-async def _through(door: Lock, folder: Folder) -> AsyncIterator[None]:
-    await _until(door.try_exclusive, folder)
+async def _holding(entry: Lock, folder: Folder) -> AsyncIterator[None]:
+    await _until(entry.try_exclusive, folder)
     try:
         yield
     finally:
-        door.release()
+        entry.release()
 
 
 async def _until(condition: Callable[[], bool], folder: Folder) -> None:
     # Polled, because a thread that is blocked on a lock can't be cancelled.
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while not condition():
         if time.monotonic() > deadline:
             raise EmbeddedServiceError(
                 f"Embedded {folder.service} has been starting or stopping for "
-                f"{_PATIENCE_SECONDS} s; is one of its processes suspended? See {folder.log}"
+                f"{_TIMEOUT_SECONDS} s; is one of its processes suspended? See {folder.log}"
             )
         await asyncio.sleep(_POLL_SECONDS)
 

@@ -1,4 +1,4 @@
-"""Puts the ASGI app together."""
+"""Builds the ASGI app from its routes and middleware."""
 
 from collections.abc import Callable, Collection
 from importlib.metadata import version
@@ -11,15 +11,15 @@ from helix_temporal import Helix
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.input_limits import MIB
 from helix_workers.server import sse
-from helix_workers.server.auth import Authenticate, Site
-from helix_workers.server.middleware import LOOPBACK_HOSTS, Gate
+from helix_workers.server.auth import Authenticate, ServerConfig
+from helix_workers.server.middleware import LOOPBACK_HOSTS, RequestGuard
 from helix_workers.server.protocols import ag_ui, ai_sdk
 from helix_workers.server.responses import Problem, handle_errors
 from helix_workers.server.routes import deploys, session_commands, session_queries
 from helix_workers.server.routes.console import router as console_router
 
 MAX_BODY_BYTES = 34 * MIB
-"""The largest message, with room for its envelope."""
+"""The default limit on a request's body: the largest message, plus room for the JSON around it."""
 
 ROUTE_MODULES = session_queries, session_commands, sse, deploys, ag_ui, ai_sdk
 
@@ -36,12 +36,12 @@ def create_app(
     temporal_ui: str | None = None,
     console: bool = False,
 ) -> FastAPI:
-    """The app, to serve or to mount. Pass a function if `helix` is connected only at start-up.
+    """Create the ASGI app, to serve or to mount. Pass a function if `helix` connects at start-up.
 
-    `hosts` are the names that it answers to: by default any if it has `authenticate` or `token`,
-    and else only loopback. `origins` are the other sites whose pages may call it.
-    `agents` are those that owners may start: by default all that are no other's child.
-    `console` serves the console at the root.
+    `hosts` are the host names that it accepts: by default any if it has `authenticate` or `token`,
+    and otherwise only loopback. `origins` are the other sites whose pages may call it. `agents` are
+    those that owners may start: by default all that are not another agent's child. `console` serves
+    the console at the root.
     """
     if token is not None and not token.strip():
         raise InvalidInputError("The server's token is empty.")
@@ -58,7 +58,7 @@ def create_app(
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.site = Site(
+    app.state.config = ServerConfig(
         helix if callable(helix) else lambda: helix, authenticate, token, temporal_ui, agents
     )
     api = APIRouter(prefix="/api", responses={"4XX": {"model": Problem}, 422: {"model": Problem}})
@@ -76,6 +76,6 @@ def create_app(
         allow_headers=["*"],
         allow_credentials=True,
     )
-    named = None if hosts is None else [host.lower() for host in hosts]
-    app.add_middleware(Gate, hosts=named, origins=origins, body=max_body_bytes)
+    lowercase = None if hosts is None else [host.lower() for host in hosts]
+    app.add_middleware(RequestGuard, hosts=lowercase, origins=origins, limit=max_body_bytes)
     return app

@@ -1,4 +1,4 @@
-"""Attachments over HTTP: they come in as base64, and go out as links to this route."""
+"""Decodes the attachments in requests, and builds links to the stored ones."""
 
 import re
 from base64 import b64decode
@@ -23,7 +23,7 @@ _LINK = re.compile(r"/api/sessions/[^/]+/attachments/([0-9a-f]{64})$")
 
 @dataclass(frozen=True)
 class Links:
-    """Makes the paths of a session's attachments."""
+    """Builds the URL paths of a session's attachments."""
 
     root: str
     """Where the app is mounted."""
@@ -34,12 +34,12 @@ class Links:
         return cls(request.scope.get("root_path", ""), session_id)
 
     def to(self, part: AttachmentPart) -> str:
-        """The path of a preview's bytes."""
+        """The path at which an attachment's bytes are served."""
         assert part.ref
         return f"{self.root}/api/sessions/{escape(self.session_id)}/attachments/{part.ref.digest}"
 
     def listed(self, parts: tuple[AttachmentPart, ...]) -> list[dict[str, Any]]:
-        """A result's attachments, for which neither protocol has a place but its metadata."""
+        """Describe a tool result's attachments, for the metadata of either chat protocol."""
         return [
             {"name": p.name, "mediaType": p.media_type, "size": p.size, "url": self.to(p)}
             for p in parts
@@ -47,7 +47,7 @@ class Links:
 
 
 def from_base64(encoded: str | bytes, media_type: str, name: str) -> Attachment:
-    """A file that a request holds."""
+    """Decode an attachment that a request sent as base64."""
     try:
         data = b64decode(encoded, validate=True)
     except ValueError:
@@ -58,7 +58,7 @@ def from_base64(encoded: str | bytes, media_type: str, name: str) -> Attachment:
 async def from_url(
     access: Access, session_id: str, url: str, media_type: str | None, name: str
 ) -> Attachment:
-    """The file in a data URL, or the one in the session's store that a link of ours names."""
+    """Read an attachment from a data URL, or from a link to this session's stored attachments."""
     if url[:5].lower() == "data:":
         head, _, body = url[5:].partition(",")
         media_type = media_type or head.partition(";")[0] or "text/plain"

@@ -1,4 +1,4 @@
-"""Who is asking, and which sessions are theirs."""
+"""Authenticates requests, and limits each caller to their own sessions."""
 
 import hmac
 from collections.abc import Awaitable, Callable, Collection
@@ -24,7 +24,7 @@ from helix_temporal.maybe_await import maybe_await
 
 @dataclass(frozen=True)
 class Caller:
-    """Someone who sees the sessions of one owner, or with `None` all of them and the deploys."""
+    """Who made a request. With no `owner` it is an operator, who sees all sessions and deploys."""
 
     owner: str | None
 
@@ -33,12 +33,12 @@ OPERATOR = Caller(None)
 
 Identity: TypeAlias = Caller | str | None
 Authenticate: TypeAlias = Callable[[Request], Awaitable[Identity] | Identity]
-"""Gives the owner that a request speaks for, or `OPERATOR`. `None` refuses it."""
+"""Returns the owner that a request belongs to, or `OPERATOR`, or `None` to refuse it."""
 
 
 @dataclass(frozen=True)
-class Site:
-    """What the routes of one app share."""
+class ServerConfig:
+    """The arguments of `create_app` that routes need."""
 
     helix: Callable[[], Helix]
     authenticate: Authenticate | None
@@ -47,7 +47,7 @@ class Site:
     agents: Collection[str] | None
 
     async def caller(self, request: Request) -> Caller:
-        """The token is the operator's. With neither it nor a hook, so is everyone."""
+        """Identify the caller. The token means an operator, as does having no authentication."""
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if self.token is None and self.authenticate is None:
             return OPERATOR
@@ -64,14 +64,14 @@ class Site:
 
 @dataclass(frozen=True)
 class Access:
-    """The client, as one caller may use it."""
+    """The client, and the permission checks for one request's caller."""
 
     helix: Helix
     owner: str | None
-    site: Site
+    config: ServerConfig
 
     async def find(self, session_id: str) -> SessionRecord | None:
-        """A session's record, if it exists. Another owner's, or another app's, is not found."""
+        """A session's record, or None. Raises "not found" if it is another owner's or app's."""
         self.helix.store.limits.check_id("A session id", session_id)
         record = await self.helix.store.transactor.find(session_id)
         if record and (record.app != self.helix.app or self.owner not in (None, record.owner)):
@@ -79,36 +79,34 @@ class Access:
         return record
 
     async def agents(self) -> list[str]:
-        """The agents that owners may start. A child's parent may be what guards it."""
-        if self.site.agents is not None:
-            return sorted(self.site.agents)
+        """The agents that owners may start. Children are left out: a parent may be their guard."""
+        if self.config.agents is not None:
+            return sorted(self.config.agents)
         serving = (await self.helix.store.deployments.load(self.helix.app)).serving
         return sorted(
             {a for version in serving for a in version.routes if a not in version.children}
         )
 
-    async def admit(self, agent: str | None, session_id: str | None) -> None:
-        """Refuse a request that would use another's session, or create one that it shouldn't."""
+    async def check_can_use(self, agent: str | None, session_id: str | None) -> None:
+        """Raise unless the session is the caller's, or the caller may create it with `agent`."""
         if session_id is not None and await self.find(session_id):
             return
         if session_id in (".", "..") or ids.is_child_id(session_id or ""):
             raise InvalidInputError(f"The session id {session_id!r} is reserved. Choose another.")
-        if (
-            agent is not None
-            and self.owner is not None
-            and agent not in (known := await self.agents())
-        ):
+        if agent is None or self.owner is None:
+            return
+        if agent not in (known := await self.agents()):
             raise unknown_agent(agent, known) if known else no_worker(self.helix.app)
 
     async def record(self, session_id: str) -> SessionRecord:
-        """`find`, for a session that must exist."""
+        """Like `find`, but raises if the session doesn't exist."""
         if record := await self.find(session_id):
             return record
         raise _not_found(session_id)
 
 
 def unescape(segment: str) -> str:
-    """An id from a path, where routing has left it escaped."""
+    """Percent-decode a path parameter. The middleware has routes match the raw path."""
     try:
         return unquote(segment, errors="surrogatepass")
     except UnicodeDecodeError:
@@ -120,8 +118,8 @@ def _not_found(session_id: str) -> HelixError:
 
 
 async def _access(request: Request) -> Access:
-    site: Site = request.app.state.site
-    return Access(site.helix(), (await site.caller(request)).owner, site)
+    config: ServerConfig = request.app.state.config
+    return Access(config.helix(), (await config.caller(request)).owner, config)
 
 
 AccessDep = Annotated[Access, Depends(_access)]
@@ -138,10 +136,10 @@ async def _record(session_id: str, access: AccessDep) -> SessionRecord:
 
 
 OperatorDep = Annotated[Helix, Depends(_operator)]
-Record = Annotated[SessionRecord, Depends(_record)]
+RecordDep = Annotated[SessionRecord, Depends(_record)]
 
 
-async def _session(record: Record, access: AccessDep) -> Session:
+async def _session(record: RecordDep, access: AccessDep) -> Session:
     return access.helix.session(record.id)
 
 

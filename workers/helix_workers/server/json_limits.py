@@ -3,14 +3,14 @@
 from itertools import accumulate
 
 MAX_DEPTH = 500
-"""Python's parser gives up not far beyond. The limit `nesting` is checked on what is parsed."""
+"""A little under what Python's parser can take. The `nesting` limit is checked after parsing."""
 
 _NO_BRACKET = bytes(set(range(256)) - set(b"[]{}"))
 _STEPS = dict.fromkeys(b"[{", 1) | dict.fromkeys(b"]}", -1)
 
 
-class Shape:
-    """The size of the JSON so far, about how many values it has, and how deep it has been."""
+class JsonSize:
+    """Running totals for a JSON stream: bytes, approximate number of values, and greatest depth."""
 
     def __init__(self) -> None:
         self.size = self.values = self.deepest = 0
@@ -19,7 +19,7 @@ class Shape:
         self._escape = b""
 
     def add(self, chunk: bytes) -> None:
-        """Take the next bytes, which may end anywhere."""
+        """Count the next chunk, which may end in the middle of a token."""
         self.size += len(chunk)
         bare = self._outside_strings(chunk)
         self.values += sum(map(bare.count, b",:[{"))

@@ -1,4 +1,4 @@
-"""JSON as the server sends it, and errors with our codes."""
+"""Encodes JSON responses, and maps errors to HTTP statuses."""
 
 import json
 import logging
@@ -41,7 +41,7 @@ class Problem(BaseModel):
 
 def dumps(value: Any) -> str:
     """Compact JSON that any parser reads, whatever strings and numbers `value` holds."""
-    options: dict[str, Any] = {"separators": (",", ":"), "default": _plain}
+    options: dict[str, Any] = {"separators": (",", ":"), "default": _to_json_value}
     try:
         text = json.dumps(value, ensure_ascii=False, allow_nan=False, **options)
         text.encode()
@@ -51,7 +51,7 @@ def dumps(value: Any) -> str:
 
 
 class Json(JSONResponse):
-    """Routes return this themselves: FastAPI's own writer would refuse lone surrogates."""
+    """A response encoded by `dumps`. Routes return it because FastAPI rejects lone surrogates."""
 
     def render(self, content: Any) -> bytes:
         return dumps(content).encode()
@@ -89,9 +89,9 @@ def _error_response(request: Request, error: Exception) -> Json:
     return problem(HelixError("The server met an unexpected error. Its log has the cause."))
 
 
-def _plain(value: object) -> object:
+def _to_json_value(value: object) -> object:
     if isinstance(value, BaseModel):
-        # What only a provider understands, such as a signature, is of no use to a front end.
+        # Leave out provider data, such as signatures, which a front end can't use.
         return {
             name: field
             for name, field in value

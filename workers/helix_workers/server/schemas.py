@@ -1,4 +1,4 @@
-"""What requests may say, and the answers that the SDK has no model for."""
+"""The request and response bodies of the REST routes."""
 
 from datetime import datetime
 from itertools import islice
@@ -22,14 +22,14 @@ from helix_workers.server.attachments import from_base64
 
 
 class Body(BaseModel):
-    """A request's body. A field that isn't known is a mistake, or a forgery."""
+    """A request's body. Unknown fields are refused."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _with_few_strays(cls, given: Any) -> Any:
-        """Each unknown field costs an error, and only the first is reported."""
+    def _limit_unknown_fields(cls, given: Any) -> Any:
+        """Drop most unknown fields: pydantic builds an error for each, and we report one."""
         if not isinstance(given, dict):
             return given
         known = {name: given[name] for name in cls.model_fields if name in given}
@@ -44,7 +44,7 @@ class File(Body):
     name: str = ""
 
 
-# With a discriminator, an error names what is wrong with a file, and not that it is no string.
+# The discriminators make an invalid file's error say what is wrong with it, not "not a string".
 _Text = Annotated[str, Tag("text")]
 _Attached = Annotated[File, AfterValidator(lambda f: from_base64(f.data, f.media_type, f.name))]
 _Item = Annotated[
@@ -117,7 +117,7 @@ class Branch(Body):
 
 
 class Started(BaseModel):
-    """A run that is stored, and goes on whatever becomes of the connection."""
+    """A run that has been stored. It continues even if the connection closes."""
 
     session_id: str
     run_id: str
@@ -189,7 +189,7 @@ class Mark(BaseModel):
 
 
 class About(BaseModel):
-    """What a front end needs to know first."""
+    """The app's name, its agents, and the caller's role."""
 
     app: str
     agents: list[str]

@@ -1,4 +1,4 @@
-"""Events over SSE. A reader holds nothing but a cursor, so any replica can take it up."""
+"""The route that streams events over SSE. A client can reconnect to any replica with its cursor."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -9,14 +9,14 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from helix_temporal import HelixError
 from helix_temporal.stores.queries.event_feed import Cursor
-from helix_workers.server.auth import Record, SessionDep
+from helix_workers.server.auth import RecordDep, SessionDep
 from helix_workers.server.responses import Problem, dumps
 
 router = APIRouter(tags=["events"])
 
 PING_SECONDS = 15
 EVENT_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
-"""What the OpenAPI document says of a route that streams."""
+"""The OpenAPI `responses` of a streaming route."""
 
 
 @router.get(
@@ -25,7 +25,7 @@ EVENT_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-s
     responses=EVENT_STREAM,
 )
 async def stream_events(
-    record: Record,
+    record: RecordDep,
     session: SessionDep,
     after: str | None = None,
     run_id: str | None = None,
@@ -38,7 +38,7 @@ async def stream_events(
     """
     after = last_event_id or after
     if after is not None:
-        Cursor.parse(after, record)  # A bad one is refused while there is still a status to send.
+        Cursor.parse(after, record)  # Check it now, while an error status can still be sent.
     run = await session.run(run_id) if run_id else None
 
     async def frames() -> AsyncGenerator[ServerSentEvent]:

@@ -18,7 +18,7 @@ from helix_temporal.core.session.events import (
     ToolEnd,
 )
 from helix_workers.cli.output.terminal import Terminal
-from helix_workers.cli.output.transcript import Transcript
+from helix_workers.cli.output.transcript import TranscriptPrinter
 
 BLOBS = {}
 
@@ -46,9 +46,9 @@ def completed(value):
     return RunCompleted(output=shrink_part(Output.holding(value), BLOBS), usage=Usage())
 
 
-async def shown(*events, is_typed=False, encoding="utf-8"):
+async def shown(*events, typed_output=False, encoding="utf-8"):
     out, notes = (io.TextIOWrapper(io.BytesIO(), encoding) for _ in range(2))
-    transcript = Transcript(Terminal(out, notes), STORE, is_typed=is_typed)
+    transcript = TranscriptPrinter(Terminal(out, notes), STORE, typed_output=typed_output)
     for event in events:
         await transcript.show(event)
     return tuple(stream.buffer.getvalue().decode() for stream in (out, notes))
@@ -76,7 +76,7 @@ async def test_an_output_is_shown_unless_it_is_the_last_reply():
 
 async def test_a_typed_output_is_whole_json_and_alone_among_the_answers():
     value = {"text": "é\x9b\r" * 5000}
-    out, notes = await shown(reply("Hm."), completed(value), is_typed=True)
+    out, notes = await shown(reply("Hm."), completed(value), typed_output=True)
     assert (json.loads(out), notes) == (value, "Hm.\n")
 
 

@@ -1,4 +1,4 @@
-"""`helix chat`: a turn for each line of input, and a question for each call that waits."""
+"""`helix chat`: runs a turn for each line of input, and prompts for pending calls."""
 
 from contextlib import suppress
 
@@ -13,7 +13,7 @@ from helix_workers.cli.options import (
     Connection,
     ConversationOptions,
 )
-from helix_workers.cli.output.terminal import Terminal, answers_only
+from helix_workers.cli.output.terminal import reserve_stdout
 from helix_workers.cli.signals import until_signalled
 
 
@@ -25,54 +25,55 @@ def chat(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """Send each line as a message or an answer, until the input ends or says `/exit`."""
-    with answers_only() as terminal:
-        until_signalled(_chat(Conversation(source, options, connection, terminal), terminal))
+    with reserve_stdout() as terminal:
+        until_signalled(_chat(Conversation(source, options, connection, terminal)))
 
 
-async def _chat(talk: Conversation, terminal: Terminal) -> None:
-    async with talk.serving():
-        await talk.catch_up()
-        if stdin.is_typed():
-            terminal.note(f"Talking to {talk.agent.name}. {slash.HELP} lists the commands.")
+async def _chat(conversation: Conversation) -> None:
+    async with conversation.serving():
+        await conversation.catch_up()
+        if stdin.is_terminal():
+            name = conversation.agent.name
+            conversation.terminal.note(f"Talking to {name}. {slash.HELP} lists the commands.")
         with stdin.read_lines("> ") as lines, suppress(EOFError):
-            await _take_each_line(talk, lines, terminal)
-        if calls := await talk.pending():
-            talk.say_how_to_answer(calls)
+            await _read_loop(conversation, lines)
+        if calls := await conversation.pending():
+            conversation.print_answer_hint(calls)
         else:
-            talk.say_how_to_continue()
+            conversation.print_continue_hint()
 
 
-async def _take_each_line(talk: Conversation, lines: stdin.Lines, terminal: Terminal) -> None:
+async def _read_loop(conversation: Conversation, lines: stdin.LineReader) -> None:
     while True:
-        calls = await talk.follow_on()
-        line = await (talk.question(calls[0]).ask(lines) if calls else lines.read()) or ""
+        calls = await conversation.follow_resumed_runs()
+        line = await (conversation.prompt_for(calls[0]).ask(lines) if calls else lines.read()) or ""
         if line.strip() == slash.EXIT:
             return
         try:
-            await _obey(talk, line, terminal)
+            await _handle_line(conversation, line)
         except HelixError as error:
-            terminal.error(error.failure)
+            conversation.terminal.error(error.failure)
 
 
-async def _obey(talk: Conversation, line: str, terminal: Terminal) -> None:
+async def _handle_line(conversation: Conversation, line: str) -> None:
     word, rest = slash.split_command(line)
     match word, rest:
         case ("", _) | (slash.SAY, ""):
             pass
         case slash.SAY, _:
-            await talk.say(rest)
+            await conversation.send(rest)
         case slash.UNDO, "":
-            await undo_edit_retry.undo(talk, terminal)
+            await undo_edit_retry.undo(conversation)
         case slash.EDIT, _:
-            await undo_edit_retry.edit(talk, rest, terminal)
+            await undo_edit_retry.edit(conversation, rest)
         case slash.RETRY, _:
-            await undo_edit_retry.retry(talk, rest or None)
+            await undo_edit_retry.retry(conversation, rest or None)
         case slash.HELP, _:
-            terminal.note(slash.MANUAL)
+            conversation.terminal.note(slash.HELP_TEXT)
         case _ if slash.looks_like_a_command(word):
             raise InvalidInputError(
                 f"That is not a command. {slash.HELP} lists them, and {slash.SAY} TEXT sends any "
                 "text as a message."
             )
         case _:
-            await talk.say(line)
+            await conversation.send(line)

@@ -32,7 +32,7 @@ async def doctor(
 ) -> int:
     """Check without changing anything, and exit 1 if a check fails. A warning is no failure."""
     terminal, findings = standard_terminal(), []
-    logging.getLogger("helix").addHandler(logging.NullHandler())  # The findings say it all.
+    logging.getLogger("helix").addHandler(logging.NullHandler())  # The log would only repeat them.
     async for finding in _findings(connection.options):
         findings.append(finding)
         if not as_json:

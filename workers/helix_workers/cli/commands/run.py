@@ -1,4 +1,4 @@
-"""`helix run`: one turn."""
+"""`helix run`: runs one turn of an agent."""
 
 import signal
 from json import dumps
@@ -19,12 +19,12 @@ from helix_workers.cli.options import (
     AsJson,
     Connection,
     ConversationOptions,
-    refuse_if_option,
+    reject_unknown_option,
 )
 from helix_workers.cli.output.costs import describe_usage
 from helix_workers.cli.output.pending_calls import describe_call
 from helix_workers.cli.output.run_result import Outcome
-from helix_workers.cli.output.terminal import answers_only
+from helix_workers.cli.output.terminal import reserve_stdout
 from helix_workers.cli.signals import status_of, until_signalled
 
 Prompt = Annotated[
@@ -47,27 +47,27 @@ def run(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> int:
     """Run one turn. The answer streams to stdout, and all else goes to stderr."""
-    said: list[str | Attachment] = [*_files(attach), _message(prompt)]
-    with answers_only() as terminal:
-        shown = terminal.aside() if json else terminal
-        talk = Conversation(source, options, connection, shown)
+    message: list[str | Attachment] = [*_files(attach), _message(prompt)]
+    with reserve_stdout() as terminal:
+        display = terminal.notes_only() if json else terminal
+        conversation = Conversation(source, options, connection, display)
 
         async def turn() -> int:
-            async with talk.serving() as helix:
-                outcome = await Outcome.of(helix.store, await talk.say(said))
+            async with conversation.serving() as helix:
+                outcome = await Outcome.of(helix.store, await conversation.send(message))
                 if outcome.pending:
-                    shown.note("\n".join(map(describe_call, outcome.pending)), "bold")
-                    talk.say_how_to_answer(outcome.pending)
+                    display.note("\n".join(map(describe_call, outcome.pending)), "bold")
+                    conversation.print_answer_hint(outcome.pending)
                 elif outcome.run.status is RunStatus.INTERRUPTED:
-                    talk.say_how_to_resume()
+                    conversation.print_resume_hint()
                 if outcome.run.usage.cost:
-                    shown.note(describe_usage(outcome.run.usage))
+                    display.note(describe_usage(outcome.run.usage))
                 if json:
                     terminal.write(f"{dumps(outcome.as_data())}\n")
             return run_exit_status(outcome.run)
 
         status = until_signalled(turn())
-    return status_of(signal.SIGINT) if talk.has_interrupted else status
+    return status_of(signal.SIGINT) if conversation.has_interrupted else status
 
 
 def _files(paths: tuple[Path, ...]) -> list[Attachment]:
@@ -80,7 +80,7 @@ def _files(paths: tuple[Path, ...]) -> list[Attachment]:
 
 
 def _message(prompt: str) -> str:
-    refuse_if_option(prompt, "helix run")
+    reject_unknown_option(prompt, "helix run")
     text = stdin.read_all() if prompt == "-" else prompt
     if not text.strip():
         raise UsageError("The prompt is empty. Give a message, or `-` and one on stdin.")

@@ -1,4 +1,4 @@
-"""`helix serve`: the HTTP server and the console."""
+"""`helix serve`: serves the HTTP API and the console."""
 
 import asyncio
 import ipaddress
@@ -32,8 +32,8 @@ DEFAULT_PORT = 8000
 
 @Parameter(name="*", group=Group("Server", sort_key=2))
 @dataclass(frozen=True, kw_only=True)
-class Serving:
-    """Where the server listens, and to whom. Its token is `HELIX_TOKEN`."""
+class ServerOptions:
+    """The server's address and allowed clients. Its token comes from `HELIX_TOKEN`."""
 
     port: Annotated[
         int | None, Parameter(env_var="HELIX_PORT", validator=Number(gte=0, lte=65535))
@@ -49,7 +49,7 @@ class Serving:
     """The URL of Temporal's UI, for the console's links. Default: the embedded one."""
 
     def check(self, authenticate: Authenticate | None = None) -> None:
-        """Refuse to open everyone's sessions to the network."""
+        """Raise if the server would be reachable from other machines without authentication."""
         is_open = not (authenticate or _token())
         if is_open and (not _is_loopback(self.host) or self.allow_host):
             raise UsageError(
@@ -66,7 +66,7 @@ class Serving:
         authenticate: Authenticate | None = None,
         any_port: bool = False,
     ) -> AsyncIterator[str]:
-        """Gives the URL. With `any_port`, a default port that is taken is no error."""
+        """Serve and yield the URL. With `any_port`, use a free port if the default one is taken."""
         settings, is_open = settings_of(connection.options), not (authenticate or _token())
         app = create_app(
             helix,
@@ -89,7 +89,7 @@ class Serving:
             yield url
 
 
-DEFAULTS = Serving()
+DEFAULTS = ServerOptions()
 
 
 def serve(
@@ -98,12 +98,12 @@ def serve(
     *,
     worker: Annotated[bool, Parameter(help="Also run a worker for APP in this process.")] = False,
     verbose: Verbose = False,
-    serving: Serving = DEFAULTS,
+    serving: ServerOptions = DEFAULTS,
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """Serve until SIGTERM or SIGINT. APP's `authenticate(request)`, if any, says who is asking."""
     agents = load_agents(source)
-    authenticate = _hook(source, agents)
+    authenticate = _find_authenticate(source, agents)
     serving.check(authenticate)
     terminal = standard_terminal()
     show_log(terminal, verbose=verbose)
@@ -111,12 +111,12 @@ def serve(
     async def run() -> None:
         async with AsyncExitStack() as stack:
             helix = await stack.enter_async_context(connect(**connection.options))
-            own = None
+            own_worker = None
             if worker:
                 options = connection.options
                 options["store"] = helix.store
-                own = Worker(agents, **loops_for(source, agents), **options)
-                await stack.enter_async_context(own)
+                own_worker = Worker(agents, **loops_for(source, agents), **options)
+                await stack.enter_async_context(own_worker)
             elif not (await helix.store.deployments.load(helix.app)).serving:
                 terminal.warn(
                     "No worker serves this app yet. Start `helix worker`, or pass --worker."
@@ -125,22 +125,22 @@ def serve(
                 serving.serve(helix, connection, authenticate=authenticate)
             )
             terminal.write(f"Server ready: {url}\n")
-            await (own or asyncio.Event()).wait()
+            await (own_worker or asyncio.Event()).wait()
 
     with suppress(SignalledError):
         until_signalled(run())
 
 
-def _hook(source: str, agents: list[Agent]) -> Authenticate | None:
-    """APP's `authenticate`, unless that is a tool: its result would pass for an owner."""
+def _find_authenticate(source: str, agents: list[Agent]) -> Authenticate | None:
+    """APP's `authenticate` function. A tool of that name is ignored: it would let anyone in."""
     found = getattr(load_module(source), "authenticate", None)
-    family = WorkerContext(agents, Timing()).agents.values()
-    tools = [tool.function for agent in family for tool in agent.toolbox.values()]
+    served = WorkerContext(agents, Timing()).agents.values()
+    tools = [tool.function for agent in served for tool in agent.toolbox.values()]
     return found if callable(found) and not isinstance(found, Tool) and found not in tools else None
 
 
 def _token() -> str | None:
-    # Never a flag: those show in the list of processes.
+    # There is no flag for it, because flags show in the process list.
     return os.environ.get("HELIX_TOKEN") or None
 
 

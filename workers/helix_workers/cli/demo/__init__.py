@@ -16,7 +16,7 @@ from helix_workers.cli.exit_codes import FAILED, OK
 from helix_workers.cli.options import ModelName
 from helix_workers.cli.output.logging import show_warnings
 from helix_workers.cli.output.terminal import Terminal, counted, standard_terminal
-from helix_workers.cli.output.transcript import Transcript
+from helix_workers.cli.output.transcript import TranscriptPrinter
 from helix_workers.cli.signals import until_signalled
 
 KILL_AFTER_CHARACTERS = 30
@@ -27,12 +27,12 @@ def demo(*, model: ModelName = None) -> int:
     """Run the demo on embedded services in a temporary folder, whatever is configured."""
     if model is not None:
         resolve_model(model)
-    _forget_settings()
+    _clear_settings()
     show_warnings(standard_terminal())
     return until_signalled(_demo(model, Terminal(sys.stdout, sys.stdout)), must_clean_up=True)
 
 
-def _forget_settings() -> None:
+def _clear_settings() -> None:
     for name in list(os.environ):
         if name.upper().startswith(("HELIX_", "TEMPORAL_")) and name != "HELIX_PROGRAMS_DIR":
             del os.environ[name]
@@ -60,7 +60,7 @@ async def _demo(model: str | None, terminal: Terminal) -> int:
 
 
 async def _follow_and_kill(helix: Helix, run: Run, workers: Workers, terminal: Terminal) -> None:
-    transcript = Transcript(terminal, helix.store)
+    transcript = TranscriptPrinter(terminal, helix.store)
     has_acted = was_killed = was_cut_off = False
     async with aclosing(run.events()) as events:
         async for event in events:
@@ -100,7 +100,7 @@ async def _rewind_and_undo(session: Session, terminal: Terminal) -> None:
 
 
 def audit(ledger: Path, pids: list[int], terminal: Terminal) -> int:
-    """Count what the tools themselves wrote down. Each must have run exactly once."""
+    """Check in the tools' ledger file that each ran exactly once. Returns the exit status."""
     _narrate(terminal, "6. Count the lines that the tools appended to their own ledger file.")
     entries = shop.read_ledger(ledger)
     runs = {name: [pid for tool, pid in entries if tool == name] for name in shop.agent.toolbox}

@@ -22,7 +22,7 @@ class Order(BaseModel):
 @tool
 def charge_card(ctx: ToolContext[Order], order: int, dollars: int) -> str:
     """Charge the customer's card for an order."""
-    _write_down("charge_card")
+    _record_call("charge_card")
     ctx.state.paid += dollars
     return f"Charged ${dollars} for order {order}."
 
@@ -30,18 +30,18 @@ def charge_card(ctx: ToolContext[Order], order: int, dollars: int) -> str:
 @tool
 def ship_parcel(ctx: ToolContext[Order], order: int) -> str:
     """Hand a paid order to the courier."""
-    _write_down("ship_parcel")
+    _record_call("ship_parcel")
     ctx.state.shipped = True
     return f"Order {order} is with the courier."
 
 
-def _write_down(name: str) -> None:
+def _record_call(name: str) -> None:
     with LEDGER.open("a") as ledger:
         print(name, os.getpid(), file=ledger)
 
 
 def read_ledger(path: Path) -> list[tuple[str, int]]:
-    """Each time that a tool ran: its name, and the process that ran it."""
+    """The tool's name and the process id of every call in the ledger."""
     lines = path.read_text().splitlines() if path.exists() else []
     return [(name, int(pid)) for name, pid in map(str.split, lines)]
 

@@ -1,19 +1,18 @@
-"""The demo's `helix worker` processes, of which one at a time is alive."""
+"""Starts and kills the demo's `helix worker` processes."""
 
 import asyncio
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
-from typing import Self
 
 from helix_temporal import HelixError
 from helix_workers.cli.commands.worker import READY
 from helix_workers.cli.demo import shop
 
 
-class Workers:
-    """None outlives the `async with` block. They work in `folder`, so the ledger is there."""
+class Workers(AbstractAsyncContextManager["Workers"]):
+    """Runs one worker at a time in `folder`, and kills it when the `async with` block ends."""
 
     def __init__(self, folder: Path, model: str | None) -> None:
         self.pids: list[int] = []
@@ -23,14 +22,11 @@ class Workers:
         self._command += [f"{shop.__name__}:agent", f"--data-dir={folder}"]
         self._command += [f"--model={model}"] if model else []
 
-    async def __aenter__(self) -> Self:
-        return self
-
     async def __aexit__(self, *error: object) -> None:
         await self.kill()
 
     async def start(self) -> int:
-        """Start a worker, and give its process id once it is ready."""
+        """Start a worker, and return its process id once it is ready."""
         log = self._folder / "worker.log"
         with log.open("w") as stderr:
             process = self._process = await asyncio.create_subprocess_exec(
@@ -41,8 +37,8 @@ class Workers:
         async for line in process.stdout:
             if line.startswith(READY.encode()):
                 return process.pid
-        last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise HelixError(f"The demo's worker did not start. {last_words}")
+        last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise HelixError(f"The demo's worker did not start. {last_line}")
 
     async def kill(self) -> None:
         """SIGKILL the worker, and wait until it is gone."""

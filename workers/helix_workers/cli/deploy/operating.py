@@ -1,4 +1,4 @@
-"""What every deploy command does: connect, make one call, and report in words or as JSON."""
+"""What the deploy commands share: connecting, and printing a result as text or JSON."""
 
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager
@@ -28,6 +28,6 @@ def report(
 
 
 def describe_run(run: LiveRun) -> str:
-    """Enough to find a run, and to see how old it is."""
+    """A run's session, agent, version and start time, on one line."""
     since = f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S %Z}"
     return f"session {run.session_id} (agent {run.agent}, version {run.version}, since {since})"

@@ -10,7 +10,7 @@ from helix_workers.cli.deploy.operating import describe_run, open_client, report
 from helix_workers.cli.exit_codes import NEEDS_ATTENTION, OK, UsageError
 from helix_workers.cli.load_workflows import workflows_in
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
-from helix_workers.cli.output.terminal import answers_only, counted, one_line, standard_terminal
+from helix_workers.cli.output.terminal import counted, one_line, reserve_stdout, standard_terminal
 from helix_workers.cli.signals import until_signalled
 from helix_workers.temporal.replay_check import Replayed, check_replay
 
@@ -64,7 +64,7 @@ def check(
 ) -> int:
     """Replay the runs in flight against this code. Exits 5 if one doesn't replay."""
     # An app may print as it is imported.
-    with answers_only() if source else nullcontext(standard_terminal()) as terminal:
+    with reserve_stdout() if source else nullcontext(standard_terminal()) as terminal:
         workflows = list(workflows_in(source).values()) if source else []
         runs = until_signalled(_replay(connection, workflows))
         lines = [f"{describe_run(r.run)}: {one_line(r.error)}" for r in runs if r.error]

@@ -1,4 +1,4 @@
-"""`helix dev`: holds the services, and replaces its worker whenever the code changes."""
+"""`helix dev`: keeps the services running, and restarts the worker whenever the code changes."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
@@ -10,9 +10,9 @@ from watchfiles import Change, PythonFilter, awatch
 from helix_temporal import connect
 from helix_temporal.core import ids
 from helix_temporal.stores.connection import settings_of
-from helix_workers.cli.commands.serve import DEFAULTS, Serving
-from helix_workers.cli.dev.reloader import Succession
-from helix_workers.cli.dev.worker_messages import Orders
+from helix_workers.cli.commands.serve import DEFAULTS, ServerOptions
+from helix_workers.cli.dev.reloader import Reloader
+from helix_workers.cli.dev.worker_messages import WorkerConfig
 from helix_workers.cli.exit_codes import UsageError
 from helix_workers.cli.options import FROM_ENVIRONMENT, AppSpec, Connection, ModelName, Verbose
 from helix_workers.cli.output.logging import show_log
@@ -27,7 +27,7 @@ def dev(
     *,
     model: ModelName = None,
     verbose: Verbose = False,
-    serving: Serving = DEFAULTS,
+    serving: ServerOptions = DEFAULTS,
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """Serve until SIGINT or SIGTERM, reloading when a Python file in the app's folder changes."""
@@ -38,32 +38,33 @@ def dev(
     terminal = standard_terminal()
     show_log(terminal, verbose=verbose)
     data_dir = settings.data_dir.resolve()
+    absolute = replace(connection, data_dir=data_dir)
 
     async def serve() -> None:
         async with connect(**connection.options) as helix:
             address = helix.temporal.service_client.config.target_host
             ui = None if settings.temporal else temporal_ui(data_dir)
             terminal.write(f"Temporal: {address}\n" + (f"Temporal UI: {ui}\n" if ui else ""))
-            # Every edit polls the same queue, so a run goes on at once, with no move.
+            # Every reloaded worker polls the same queue, so live runs need no migration.
             store = await helix.store.deployments.identity()
             queue = ids.task_queue(helix.app, f"dev.{ids.short_hash(source, 8)}.{store}")
-            orders = Orders(source, model, verbose, queue, replace(connection, data_dir=data_dir))
+            config = WorkerConfig(source, model, verbose, queue, absolute)
             async with (
                 serving.serve(helix, connection, any_port=True) as url,
-                Succession(orders, terminal) as workers,
-                aclosing(_edits(source, data_dir)) as edits,
+                Reloader(config, terminal) as workers,
+                aclosing(_changed_files(source, data_dir)) as edits,
             ):
                 terminal.write(f"Console: {url}\n")
                 async for files in edits:
                     terminal.note(f"Reloading: {', '.join(files)} changed.")
-                    workers.renew()
+                    workers.reload()
 
     with suppress(SignalledError):
         until_signalled(serve())
 
 
-async def _edits(source: str, data_dir: Path) -> AsyncGenerator[list[str]]:
-    """The names of the files in each change, under this folder and that of APP's file."""
+async def _changed_files(source: str, data_dir: Path) -> AsyncGenerator[list[str]]:
+    """Yield the names of the Python files that change, in the current folder or in APP's."""
     folders = {Path.cwd()}
     file = Path(source if source.endswith(".py") else source.rpartition(":")[0])
     if file.is_file() and not file.resolve().is_relative_to(Path.cwd()):

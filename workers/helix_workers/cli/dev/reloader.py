@@ -1,4 +1,4 @@
-"""Worker processes that take over from one another, each only once it has proved able to start."""
+"""Replaces the worker process of `helix dev`. The old one stops only once the new one is ready."""
 
 import asyncio
 import os
@@ -9,82 +9,82 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Self
 
-from helix_workers.cli.dev.worker_messages import ORDERS, STOP, Orders
+from helix_workers.cli.dev.worker_messages import CONFIG_JSON, STOP, WorkerConfig
 from helix_workers.cli.output.terminal import Terminal
 
 
 @dataclass(eq=False)
 class _Child:
-    line: socket.socket
+    channel: socket.socket
     is_ready: bool = False
-    is_dismissed: bool = False
+    is_stopping: bool = False
 
-    def dismiss(self) -> None:
-        if not self.is_dismissed:
-            self.is_dismissed = True
+    def stop(self) -> None:
+        if not self.is_stopping:
+            self.is_stopping = True
             with suppress(OSError):
-                self.line.send(STOP)
+                self.channel.send(STOP)
 
 
-class Succession:
-    """Within `async with` there is a worker, if the code has ever loaded. None outlives it."""
+class Reloader:
+    """Starts a worker on entering the `async with` block, and stops every worker on leaving it."""
 
-    def __init__(self, orders: Orders, terminal: Terminal) -> None:
-        self._orders = orders
+    def __init__(self, config: WorkerConfig, terminal: Terminal) -> None:
+        self._config = config
         self._terminal = terminal
         self._children: dict[_Child, asyncio.Task[None]] = {}
 
     async def __aenter__(self) -> Self:
-        self.renew()
+        self.reload()
         return self
 
     async def __aexit__(self, *error: object) -> None:
         for child in self._children:
-            child.dismiss()
+            child.stop()
         await asyncio.gather(*self._children.values())
 
-    def renew(self) -> None:
-        """Start a worker on the code as it is now. One that is still starting is out of date."""
+    def reload(self) -> None:
+        """Start a worker on the current code, and stop any that is still starting on older code."""
         for child in self._children:
             if not child.is_ready:
-                child.dismiss()
+                child.stop()
         ours, theirs = socket.socketpair()
-        ours.sendall(ORDERS.dump_json(self._orders) + b"\n")
+        ours.sendall(CONFIG_JSON.dump_json(self._config) + b"\n")
         ours.setblocking(False)
         child = _Child(ours)
-        self._children[child] = asyncio.create_task(self._attend(child, theirs))
+        self._children[child] = asyncio.create_task(self._supervise(child, theirs))
 
-    async def _attend(self, child: _Child, theirs: socket.socket) -> None:
-        with closing(child.line):
+    async def _supervise(self, child: _Child, theirs: socket.socket) -> None:
+        with closing(child.channel):
             with theirs:
                 process = await _spawn(theirs)
-            greeting = asyncio.create_task(self._promote_when_ready(child))
+            promotion = asyncio.create_task(self._promote_when_ready(child))
             status = await process.wait()
-            greeting.cancel()
-            await asyncio.wait([greeting])
-        with suppress(OSError):  # What its tools have left running.
+            promotion.cancel()
+            await asyncio.wait([promotion])
+        with suppress(OSError):  # Kill any process that its tools left running.
             os.killpg(process.pid, signal.SIGKILL)
         del self._children[child]
-        if child.is_ready and not child.is_dismissed:
+        if child.is_ready and not child.is_stopping:
             self._terminal.warn(f"The worker exited with status {status}. Starting another.")
-            self.renew()
+            self.reload()
 
     async def _promote_when_ready(self, child: _Child) -> None:
         names = b""
         with suppress(ConnectionError):
-            names = await asyncio.get_running_loop().sock_recv(child.line, 65536)
-        if names and not child.is_dismissed:
+            names = await asyncio.get_running_loop().sock_recv(child.channel, 65536)
+        if names and not child.is_stopping:
             child.is_ready = True
             for other in self._children.keys() - {child}:
-                other.dismiss()
+                other.stop()
             self._terminal.write(f"Worker ready: {names.decode(errors='replace')}\n")
 
 
-async def _spawn(line: socket.socket) -> asyncio.subprocess.Process:
-    # No bytecode is written, as it would hide a second edit of the same size within a second.
+async def _spawn(channel: socket.socket) -> asyncio.subprocess.Process:
+    # -B writes no bytecode, which would hide a second edit of the same size within a second.
     return await asyncio.create_subprocess_exec(
-        *(sys.executable, "-BPu", "-m", f"{__package__}.worker_process", str(line.fileno())),
+        *(sys.executable, "-BPu", "-m", f"{__package__}.worker_process", str(channel.fileno())),
         stdin=asyncio.subprocess.DEVNULL,
-        pass_fds=[line.fileno()],
+        pass_fds=[channel.fileno()],
         start_new_session=True,
     )

@@ -1,4 +1,4 @@
-"""What `helix dev` tells a worker process, over the socket that joins them."""
+"""The messages that `helix dev` sends to its worker process over a socket."""
 
 from dataclasses import dataclass
 
@@ -10,8 +10,8 @@ STOP = b"."
 
 
 @dataclass(frozen=True)
-class Orders:
-    """What to serve. It is the socket's first line, and the worker's answer says it is ready."""
+class WorkerConfig:
+    """Sent as the first line, in JSON. Once ready, the worker replies with its agents' names."""
 
     source: str
     model: str | None
@@ -20,4 +20,4 @@ class Orders:
     connection: Connection
 
 
-ORDERS = TypeAdapter(Orders)
+CONFIG_JSON = TypeAdapter(WorkerConfig)

@@ -1,4 +1,4 @@
-"""The worker process of `helix dev`, which lives no longer than its socket to that command."""
+"""The worker process of `helix dev`. It exits when its socket to that command closes."""
 
 import logging
 import os
@@ -9,7 +9,7 @@ import threading
 from contextlib import suppress
 
 from helix_workers import Timing, Worker
-from helix_workers.cli.dev.worker_messages import ORDERS, STOP
+from helix_workers.cli.dev.worker_messages import CONFIG_JSON, STOP
 from helix_workers.cli.exit_codes import OK, exit_status
 from helix_workers.cli.load_app import load_agents
 from helix_workers.cli.load_workflows import loops_for
@@ -19,24 +19,24 @@ from helix_workers.cli.signals import until_signalled
 
 logger = logging.getLogger("helix.worker")
 
-LONGEST_STOP = Timing.grace + 10
+STOP_TIMEOUT = Timing.grace + 10
 
 
-def serve(line: socket.socket) -> int:
-    """Read the orders, and serve until told to stop."""
-    line.set_inheritable(False)
-    with line.makefile("rb", buffering=0) as unbuffered:
-        orders = ORDERS.validate_json(unbuffered.readline())
-    threading.Thread(target=_obey, args=[line], name="helix-dev", daemon=True).start()
-    agents = load_agents(orders.source, model=orders.model)
-    loops = loops_for(orders.source, agents)
-    level = logging.DEBUG if orders.verbose else logging.INFO
+def serve(channel: socket.socket) -> int:
+    """Read a `WorkerConfig` from the socket, and serve until told to stop."""
+    channel.set_inheritable(False)
+    with channel.makefile("rb", buffering=0) as unbuffered:
+        config = CONFIG_JSON.validate_json(unbuffered.readline())
+    threading.Thread(target=_watch_parent, args=[channel], name="helix-dev", daemon=True).start()
+    agents = load_agents(config.source, model=config.model)
+    workflows = loops_for(config.source, agents)
+    level = logging.DEBUG if config.verbose else logging.INFO
     show_whole_log(standard_terminal(), level, None)
 
     async def work() -> None:
-        options = orders.connection.options
-        async with Worker(agents, task_queue=orders.task_queue, **loops, **options) as worker:
-            line.sendall(", ".join(agent.name for agent in agents).encode(errors="replace"))
+        options = config.connection.options
+        async with Worker(agents, task_queue=config.task_queue, **workflows, **options) as worker:
+            channel.sendall(", ".join(agent.name for agent in agents).encode(errors="replace"))
             try:
                 await worker.wait()
             finally:
@@ -46,13 +46,13 @@ def serve(line: socket.socket) -> int:
     return OK
 
 
-def _obey(line: socket.socket) -> None:
-    """Stop in good order when asked, and at once if the command is gone or the app is stuck."""
+def _watch_parent(channel: socket.socket) -> None:
+    """Stop gracefully on `STOP`. Kill the process group if the parent dies or stopping hangs."""
     with suppress(OSError):
-        if line.recv(1) == STOP:
+        if channel.recv(1) == STOP:
             os.kill(os.getpid(), signal.SIGTERM)
-            line.settimeout(LONGEST_STOP)
-            line.recv(1)
+            channel.settimeout(STOP_TIMEOUT)
+            channel.recv(1)
     os.killpg(os.getpid(), signal.SIGKILL)
 
 

@@ -38,7 +38,7 @@ def init(folder: Annotated[Path, Parameter(help="Default: the current one.")] = 
 
 
 def requirement(version: str, direct_url: str | None) -> str:
-    """Names the place that this copy was installed from, so that no registry's stands in for it."""
+    """The new project's dependency on Helix. A copy installed from a URL is pinned to that URL."""
     if direct_url is None:
         return f"{DISTRIBUTION}>={version}"
     origin = json.loads(direct_url)
@@ -56,7 +56,7 @@ def _project_name(folder: Path) -> str:
 
 
 def _write(folder: Path, texts: dict[str, str]) -> None:
-    """All of the files, or none."""
+    """Write all of the files, or none of them."""
     written: list[Path] = []
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,1 +1,1 @@
-"""A conversation at the terminal."""
+"""The terminal conversation behind `helix run` and `helix chat`."""

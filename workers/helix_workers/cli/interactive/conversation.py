@@ -1,4 +1,4 @@
-"""One session with one agent, served by this process: what `run` and `chat` share."""
+"""A conversation with one agent in one session, on a worker in this process."""
 
 import asyncio
 import shlex
@@ -16,19 +16,19 @@ from helix_temporal import (
     SessionStatus,
 )
 from helix_temporal.core.errors import InvalidInputError
-from helix_temporal.core.session.records import Log, Route
+from helix_temporal.core.session.records import Route
 from helix_temporal.definitions.attachments import Prompt
 from helix_temporal.stores.queries.event_feed import Cursor
 from helix_workers import local
-from helix_workers.cli.interactive.prompts import Question
+from helix_workers.cli.interactive.prompts import CallPrompt
 from helix_workers.cli.interactive.slash_commands import RETRY
 from helix_workers.cli.load_app import load_agent
 from helix_workers.cli.load_workflows import loops_for
 from helix_workers.cli.options import Connection, ConversationOptions
 from helix_workers.cli.output.logging import muted, show_log, show_warnings
 from helix_workers.cli.output.terminal import Terminal
-from helix_workers.cli.output.transcript import Transcript
-from helix_workers.cli.signals import catching_ctrl_c
+from helix_workers.cli.output.transcript import TranscriptPrinter
+from helix_workers.cli.signals import catch_ctrl_c
 
 
 class Conversation:
@@ -50,14 +50,14 @@ class Conversation:
         self._session_id = options.session
         self._workspace = options.workspace
         self._verbose = options.verbose
-        self._terminal = terminal
+        self.terminal = terminal
         self._cursor: str | None = None
         """How far the session's events have been shown."""
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[Helix]:
         """Run the services and a worker for the agent until the block ends."""
-        agent, session_id, terminal = self.agent, self._session_id, self._terminal
+        agent, session_id, terminal = self.agent, self._session_id, self.terminal
         if self._workspace and not agent.workspace:
             raise InvalidInputError(
                 f"Agent {agent.name!r} has no workspace. Give it workspace=True, or drop "
@@ -76,22 +76,22 @@ class Conversation:
             try:
                 yield self._helix
             except asyncio.CancelledError:
-                self.say_how_to_continue()
+                self.print_continue_hint()
                 raise
 
     @property
     def session(self) -> Session:
-        """There is one once it `is_stored`."""
+        """The session. Use it only once `is_stored` is true."""
         assert self._session_id is not None
         return self._helix.session(self._session_id)
 
-    async def say(self, said: Prompt) -> Run:
-        """Run a turn until it ends or pauses, after the run before it."""
+    async def send(self, message: Prompt) -> Run:
+        """Send a message and show its turn. If a run is already executing, wait for that first."""
         while True:
             try:
                 return await self.start(
                     self._helix.execute(
-                        self.agent, said, session_id=self._session_id, workspace=self._workspace
+                        self.agent, message, session_id=self._session_id, workspace=self._workspace
                     )
                 )
             except AgentAlreadyRunningError:
@@ -99,15 +99,15 @@ class Conversation:
 
     async def start(self, starting: Awaitable[Run]) -> Run:
         """Start a run, and show it until it ends or pauses, or Ctrl-C interrupts it."""
-        claim = asyncio.ensure_future(starting)
+        task = asyncio.ensure_future(starting)
 
         async def interrupt() -> bool:
-            await asyncio.wait([claim])
-            return not claim.exception() and await claim.result().interrupt()
+            await asyncio.wait([task])
+            return not task.exception() and await task.result().interrupt()
 
         async with self._on_ctrl_c(interrupt):
-            run = await self._claimed(claim)
-            await self._show(run.events(), self._terminal)
+            run = await self._wait_until_stored(task)
+            await self._show(run.events(), self.terminal)
         return run
 
     async def catch_up(self, *, before_sending: bool = False) -> None:
@@ -122,8 +122,8 @@ class Conversation:
                 f"Session {session.id!r} belongs to agent {session.agent!r} of app "
                 f"{session.app!r}. Use that agent, or another --session."
             )
-        self._found(session.id)
-        self._cursor = str(Cursor(session.incarnation, session.lengths[Log.EVENTS]))
+        self._mark_stored(session.id)
+        self._cursor = str(Cursor.at_end(session))
         if session.is_executing and session.run:
             route = session.run.route
             can_take_over = await self._can_take_over(route)
@@ -132,22 +132,22 @@ class Conversation:
                 if can_take_over
                 else f"It runs on the workers of version {route.version!r}."
             )
-            self._terminal.warn(f"The previous turn isn't finished, so it goes first. {outlook}")
+            self.terminal.warn(f"The previous turn isn't finished, so it goes first. {outlook}")
             with muted(repr(route.task_queue) if can_take_over else None):
                 run = await self.session.run()
                 if before_sending:  # Ctrl-C then means "don't send", and not "stop that turn".
-                    await self._show(run.events(), self._terminal.aside())
+                    await self._show(run.events(), self.terminal.notes_only())
                 else:
                     async with self._on_ctrl_c(run.interrupt):
-                        await self._show(run.events(), self._terminal)
+                        await self._show(run.events(), self.terminal)
 
-    async def follow_on(self) -> list[PendingCall]:
-        """Follow the runs that answers have resumed, and give the calls that wait after them."""
+    async def follow_resumed_runs(self) -> list[PendingCall]:
+        """Show any runs that answers have resumed, and return the calls pending afterwards."""
         while self.is_stored:
             info, shown = await self.session.info(), self._cursor
             is_running = info.status is SessionStatus.ACTIVE
             async with self._on_ctrl_c(self.session.interrupt) if is_running else nullcontext():
-                await self._show(self.session.events(after=shown), self._terminal)
+                await self._show(self.session.events(after=shown), self.terminal)
             if self._cursor == shown:
                 return info.pending
         return []
@@ -156,43 +156,43 @@ class Conversation:
         """The calls that wait for an answer."""
         return (await self.session.info()).pending if self.is_stored else []
 
-    def question(self, call: PendingCall) -> Question:
-        """One of those calls, to be put to the user."""
-        return Question(self._helix, self.session.id, call, self._terminal)
+    def prompt_for(self, call: PendingCall) -> CallPrompt:
+        """A prompt that asks the user to answer `call`."""
+        return CallPrompt(self._helix, self.session.id, call, self.terminal)
 
-    def say_how_to_answer(self, calls: Sequence[PendingCall]) -> None:
-        """For a session that is left paused."""
+    def print_answer_hint(self, calls: Sequence[PendingCall]) -> None:
+        """Tell the user how to answer a paused session's calls."""
         chat = self.connection.suggest_chat(self.session.id)
-        self._terminal.warn(
+        self.terminal.warn(
             f"The session is paused. Answer in `{chat}`, or with:\n"
             + self.connection.suggest_answers(self.session.id, calls)
         )
 
-    def say_how_to_resume(self) -> None:
-        """For a session that is left interrupted."""
-        self._terminal.note(
+    def print_resume_hint(self) -> None:
+        """Tell the user how to resume an interrupted session."""
+        self.terminal.note(
             f"To resume it, type {RETRY} in `{self.connection.suggest_chat(self.session.id)}`. "
             f"With a worker running: `{self.connection.suggest('resume', self.session.id)}`"
         )
 
-    def say_how_to_continue(self) -> None:
-        """Unless nothing was said."""
+    def print_continue_hint(self) -> None:
+        """Tell the user how to continue the session, if there is one."""
         if self.is_stored:
             option = f"--session {shlex.quote(self.session.id)}"
-            self._terminal.note(f"To continue, run the same command with {option}")
+            self.terminal.note(f"To continue, run the same command with {option}")
 
     @asynccontextmanager
     async def _on_ctrl_c(self, interrupt: Callable[[], Awaitable[bool]]) -> AsyncIterator[None]:
-        """The block goes on meanwhile, and ends as the run's events do."""
+        """Within the block, Ctrl-C calls `interrupt` and leaves the block running."""
 
         async def watch() -> None:
             await pressed.wait()
             try:
                 self.has_interrupted |= await interrupt()
             except HelixError as error:
-                self._terminal.error(error.failure)
+                self.terminal.error(error.failure)
 
-        with catching_ctrl_c() as pressed:
+        with catch_ctrl_c() as pressed:
             watcher = asyncio.create_task(watch())
             try:
                 yield
@@ -201,36 +201,35 @@ class Conversation:
             finally:
                 watcher.cancel()
 
-    async def _claimed(self, claim: asyncio.Future[Run]) -> Run:
-        """A signal waits for the claim, so that we can say whether the turn is stored."""
+    async def _wait_until_stored(self, task: asyncio.Future[Run]) -> Run:
+        """Await the run's start, even if cancelled, to tell the user whether the turn is stored."""
         try:
-            run = await asyncio.shield(claim)
+            run = await asyncio.shield(task)
         except asyncio.CancelledError:
-            await asyncio.wait([claim])
-            if not claim.exception():
-                self._found(claim.result().session_id)
-                self._terminal.warn("Stopping. The turn is stored.")
+            await asyncio.wait([task])
+            if not task.exception():
+                self._mark_stored(task.result().session_id)
+                self.terminal.warn("Stopping. The turn is stored.")
             raise
-        self._found(run.session_id)
+        self._mark_stored(run.session_id)
         return run
 
     async def _show(self, events: AsyncGenerator[Event], terminal: Terminal) -> None:
-        transcript = Transcript(
-            terminal, self._helix.store, is_typed=bool(self.agent.output_schema)
-        )
+        typed = bool(self.agent.output_schema)
+        transcript = TranscriptPrinter(terminal, self._helix.store, typed_output=typed)
         try:
             self._cursor = await transcript.follow(events) or self._cursor
         except asyncio.CancelledError:
-            unsent = "" if terminal is self._terminal else " No new message was sent."
+            unsent = "" if terminal is self.terminal else " No new message was sent."
             terminal.warn(f"Stopping. The turn is stored.{unsent}")
             raise
 
     async def _can_take_over(self, route: Route) -> bool:
-        """Our worker leaves alone the runs of a named version, and of another program."""
+        """Whether our worker may take the run: not a named version's, nor another program's."""
         version = (await self._helix.store.deployments.load(self._helix.app)).find(route.version)
         return route.origin == self.agent.origin and not (version and version.named)
 
-    def _found(self, session_id: str) -> None:
+    def _mark_stored(self, session_id: str) -> None:
         if not self.is_stored:
             self._session_id, self.is_stored = session_id, True
-            self._terminal.note(f"session {session_id}")
+            self.terminal.note(f"session {session_id}")

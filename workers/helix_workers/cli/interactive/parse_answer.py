@@ -1,4 +1,4 @@
-"""Answers as a person gives them: a value typed as text, and what became of it in words."""
+"""Submits typed text as a client tool's result, and describes the outcome."""
 
 import json
 from typing import NoReturn
@@ -17,30 +17,28 @@ OUTCOMES = {
 
 
 async def submit_text(session: Session, call_id: str, text: str) -> Answered:
-    """Submit `text` as JSON if it is JSON that fits the tool's return type, and else as it is.
+    """Submit `text` as JSON if that fits the tool's return type, and otherwise as a string.
 
-    The store holds the type, and a refused answer changes nothing, so each reading is just tried.
+    Both are simply tried in turn: the store checks the type, and a refused answer changes nothing.
     """
     hint = ""
     try:
-        readings = [json.loads(text, parse_constant=_not_json), text]
+        candidates = [json.loads(text, parse_constant=_reject_constant), text]
     except RecursionError:
-        readings, hint = (
-            [text],
-            " As JSON it is far past the limit nesting, so it was read as text.",
-        )
+        candidates = [text]
+        hint = " As JSON it is far past the limit nesting, so it was read as text."
     except ValueError as error:
-        readings = [text]
+        candidates = [text]
         if text.lstrip().startswith(("{", "[")):
             hint = f" It isn't JSON, so it was read as text: {error}."
-    refusals = []
-    for reading in readings:
+    errors = []
+    for candidate in candidates:
         try:
-            return await session.submit_tool_result(call_id, result=reading)
-        except InvalidInputError as refusal:
-            refusals.append(refusal)
-    raise type(refusals[0])(f"{refusals[0]}{hint}")
+            return await session.submit_tool_result(call_id, result=candidate)
+        except InvalidInputError as invalid:
+            errors.append(invalid)
+    raise type(errors[0])(f"{errors[0]}{hint}")
 
 
-def _not_json(constant: str) -> NoReturn:
+def _reject_constant(constant: str) -> NoReturn:
     raise ValueError(f"JSON has no {constant}")

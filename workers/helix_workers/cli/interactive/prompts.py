@@ -1,4 +1,4 @@
-"""Asks the person in a chat for a waiting call's answer, for as long as the call waits."""
+"""Prompts the user of a chat to answer a pending call."""
 
 import asyncio
 import re
@@ -9,14 +9,14 @@ from helix_temporal.core.errors import InvalidInputError, StoreUnavailableError
 from helix_temporal.core.rules.answers import AnswerStatus
 from helix_workers.cli.interactive.parse_answer import OUTCOMES, submit_text
 from helix_workers.cli.interactive.slash_commands import COMMANDS, SAY, split_command
-from helix_workers.cli.interactive.stdin import Lines
+from helix_workers.cli.interactive.stdin import LineReader
 from helix_workers.cli.output.pending_calls import describe_call
 from helix_workers.cli.output.terminal import Terminal
 
 ERROR = "/error"
 
 POLL_INTERVAL = 0.25
-"""An approval or a timeout that leaves other calls waiting has no event to wait for."""
+"""Seconds between checks of the call. No event says that it closed while other calls still wait."""
 
 HINTS = {
     "approval": f"Approve it? Type y, or n and any reason. {SAY} TEXT sends a message instead.",
@@ -26,8 +26,8 @@ HINTS = {
 _NO = re.compile(r"no?(?:[\s,.:;!]+(?P<reason>.*))?", re.IGNORECASE)
 
 
-class Question:
-    """One call, put to the user."""
+class CallPrompt:
+    """The prompt for one pending call."""
 
     def __init__(
         self, helix: Helix, session_id: str, call: PendingCall, terminal: Terminal
@@ -37,10 +37,10 @@ class Question:
         self._call = call
         self._terminal = terminal
 
-    async def ask(self, lines: Lines) -> str | None:
-        """Ask until the call is closed, by anyone. Gives a line that is for the chat instead."""
+    async def ask(self, lines: LineReader) -> str | None:
+        """Prompt until anyone closes the call. If the user types a slash command, return it."""
         self._terminal.note(describe_call(self._call), "bold")
-        lines.drop_typed()
+        lines.discard_typeahead()
         while True:
             self._terminal.note(HINTS[self._call.kind])
             line = await self._line_unless_closed(lines)
@@ -57,7 +57,7 @@ class Question:
                 return None
 
     async def _submit(self, line: str) -> Answered | None:
-        """Gives nothing for a line that is no answer."""
+        """Submit `line` as the call's answer. Returns None if it isn't an answer."""
         session, call_id = self._session, self._call.call_id
         if self._call.kind == "approval":
             if line.strip().lower() in ("y", "yes"):
@@ -69,21 +69,21 @@ class Question:
             return await session.submit_tool_result(call_id, error=rest) if rest else None
         return await submit_text(session, call_id, line) if word else None
 
-    async def _line_unless_closed(self, lines: Lines) -> str | None:
+    async def _line_unless_closed(self, lines: LineReader) -> str | None:
         reading = asyncio.create_task(lines.read())
         try:
             while not (await asyncio.wait([reading], timeout=POLL_INTERVAL))[0]:
-                # A line that came meanwhile was meant for this call, so the store judges it.
-                if (how := await self._how_it_closed()) and not reading.done():
+                # If a line arrived meanwhile, it was meant for this call: submit it anyway.
+                if (reason := await self._close_reason()) and not reading.done():
                     reading.cancel()
-                    lines.drop_typed()
-                    self._terminal.warn(f"{lines.line_end}The call to {self._call.name} {how}.")
+                    lines.discard_typeahead()
+                    self._terminal.warn(f"{lines.line_end}The call to {self._call.name} {reason}.")
                     return None
             return reading.result()
         finally:
             reading.cancel()
 
-    async def _how_it_closed(self) -> str | None:
+    async def _close_reason(self) -> str | None:
         session_id, call_id = self._call.session_id, self._call.call_id
         with suppress(StoreUnavailableError):
             call = (await self._store.transactor.load(session_id)).head.call(call_id)

@@ -1,4 +1,4 @@
-"""The lines that are commands in a chat."""
+"""The slash commands of a chat, and how to recognise them."""
 
 import re
 from typing import Final
@@ -12,7 +12,7 @@ UNDO: Final = "/undo"
 
 COMMANDS = {EDIT, EXIT, HELP, RETRY, SAY, UNDO}
 
-MANUAL = f"""\
+HELP_TEXT = f"""\
 {UNDO}            take back your last message, and all that followed it
 {EDIT} [N] TEXT   run TEXT in place of your last message, or your Nth; {EDIT} alone lists them
 {RETRY} [TEXT]    go on with a turn that failed or was interrupted, or else run the last one afresh
@@ -22,11 +22,11 @@ Ctrl-C           interrupt the turn; at the prompt, leave"""
 
 
 def split_command(line: str) -> tuple[str, str]:
-    """A line's first word, and the rest."""
+    """Split a line into its first word and the rest."""
     word, *rest = line.split(maxsplit=1) or [""]
     return word, "".join(rest).strip()
 
 
 def looks_like_a_command(word: str) -> bool:
-    """A mistyped command shouldn't reach the model. A path, such as `/etc/hosts`, may."""
+    """Whether `word` has a command's form, as `/udno` does and the path `/etc/hosts` doesn't."""
     return bool(re.fullmatch(r"/[A-Za-z]+", word))

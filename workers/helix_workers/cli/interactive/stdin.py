@@ -17,37 +17,37 @@ from helix_temporal.core.input_limits import InputLimits
 
 
 def read_all() -> str:
-    """All of stdin, without its last line end."""
+    """Read all of stdin, and drop its final newline."""
     limits = Settings.resolve().limits
-    with _reading():  # Room for a message, its line end, and one character too many.
-        text = read_text(_stdin(), limits.message_bytes + 2).removesuffix("\n")
+    with _decoding_errors():  # Room for a message, its line end, and one character too many.
+        text = read_text(_open_stdin(), limits.message_bytes + 2).removesuffix("\n")
     limits.check_size("The input", len(text))
     return text
 
 
-def is_typed() -> bool:
-    """Whether a person is at the keyboard."""
+def is_terminal() -> bool:
+    """Whether stdin is a terminal."""
     return os.isatty(0)
 
 
-class Lines:
-    """The lines of stdin, each read when it is asked for. Only a terminal shows `prompt`."""
+class LineReader:
+    """Reads stdin one line at a time, on demand. `prompt` is shown only on a terminal."""
 
     def __init__(self, prompt: str) -> None:
         self._prompt = prompt
-        self._lines = _typed(prompt) if is_typed() else _piped()
+        self._lines = _terminal_lines(prompt) if is_terminal() else _piped_lines()
         self._reading: Future[str | None] | None = None
         self._is_dropped = False
-        self.line_end = "\n" if is_typed() else ""
-        """Takes the cursor off the line of a read that was cancelled."""
+        self.line_end = "\n" if is_terminal() else ""
+        """Print this to move past the prompt of a cancelled read."""
 
     async def read(self) -> str:
         """The next line, or `EOFError`. If this is cancelled, that line goes to the next read."""
-        if self._reading and is_typed() and not self._reading.done():
-            print(self._prompt, end=_begun(), flush=True)
+        if self._reading and is_terminal() and not self._reading.done():
+            print(self._prompt, end=_partial_line(), flush=True)
         while True:
             self._reading = self._reading or _in_thread(lambda: next(self._lines, None))
-            with _reading():
+            with _decoding_errors():
                 line = await asyncio.wrap_future(self._reading)
             is_dropped, self._reading, self._is_dropped = self._is_dropped, None, False
             if line is None:
@@ -56,18 +56,18 @@ class Lines:
                 return line
             print("That line was begun for an earlier prompt, so it is dropped.", flush=True)
 
-    def drop_typed(self) -> None:
-        """What was typed so far is not for the next prompt, which its writer hasn't seen."""
-        if is_typed():
+    def discard_typeahead(self) -> None:
+        """Discard what has been typed so far, so that it can't answer a prompt not yet shown."""
+        if is_terminal():
             termios.tcflush(0, termios.TCIFLUSH)
-            self._is_dropped = bool(self._reading and (self._reading.done() or _begun()))
+            self._is_dropped = bool(self._reading and (self._reading.done() or _partial_line()))
 
 
 @contextmanager
-def read_lines(prompt: str) -> Iterator[Lines]:
-    """Read lines for the length of the block."""
+def read_lines(prompt: str) -> Iterator[LineReader]:
+    """Yield a `LineReader`, and restore the terminal when the block ends."""
     with _line_editing():
-        lines = Lines(prompt)
+        lines = LineReader(prompt)
         try:
             yield lines
         except asyncio.CancelledError:
@@ -75,13 +75,13 @@ def read_lines(prompt: str) -> Iterator[Lines]:
             raise
 
 
-def _begun() -> str:
+def _partial_line() -> str:
     """What has been typed of the line that is being read."""
     readline = sys.modules.get("readline")
     return readline.get_line_buffer() if readline else ""
 
 
-def _typed(prompt: str) -> Iterator[str]:
+def _terminal_lines(prompt: str) -> Iterator[str]:
     try:
         while True:
             yield input(prompt)
@@ -89,11 +89,11 @@ def _typed(prompt: str) -> Iterator[str]:
         print()
 
 
-def _piped() -> Iterator[str]:
-    # A line that is read to its end is refused as any message is, and the next one follows.
+def _piped_lines() -> Iterator[str]:
+    # Read up to the default limit at least, so a lower one refuses a line but not the whole chat.
     limits = max(Settings.resolve().limits, InputLimits(), key=lambda each: each.message_bytes)
     line = io.StringIO()
-    for chunk in text_chunks(_stdin()):
+    for chunk in text_chunks(_open_stdin()):
         for piece in io.StringIO(chunk):
             line.write(piece.removesuffix("\n"))
             limits.check_size("A line of the input", line.tell())
@@ -104,13 +104,13 @@ def _piped() -> Iterator[str]:
         yield line.getvalue()
 
 
-def _stdin() -> io.FileIO:
-    """Not `sys.stdin`, which Python can't close at exit while a thread is reading it."""
+def _open_stdin() -> io.FileIO:
+    """Open stdin afresh. Python can't close `sys.stdin` at exit while a thread is reading it."""
     return io.FileIO(0, closefd=False)
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
+def _decoding_errors() -> Iterator[None]:
     try:
         yield
     except UnicodeError:
@@ -119,8 +119,8 @@ def _reading() -> Iterator[None]:
 
 @contextmanager
 def _line_editing() -> Iterator[None]:
-    """Give `input` history and cursor keys. Left in mid-line, it would leave the echo off."""
-    if not is_typed():
+    """Give `input` history and cursor keys, and restore the echo if a read is left unfinished."""
+    if not is_terminal():
         yield
         return
     with suppress(ImportError):
@@ -134,7 +134,7 @@ def _line_editing() -> Iterator[None]:
 
 
 def _in_thread(read: Callable[[], str | None]) -> Future[str | None]:
-    """A read can't be cancelled, so it gets a thread that the exit doesn't wait for."""
+    """Call `read` in a daemon thread, since it can't be cancelled and must not block the exit."""
     future: Future[str | None] = Future()
     future.set_running_or_notify_cancel()
 

@@ -1,4 +1,4 @@
-"""Usage in words. A price that isn't known is never shown as nothing."""
+"""Formats usage and cost. An unknown price is shown as unknown, never as zero."""
 
 from helix_temporal import Usage
 from helix_workers.cli.output.terminal import counted

@@ -1,11 +1,11 @@
-"""Shows the calls that wait for an answer: whole, and with no character that could mislead."""
+"""Formats pending calls, with their full arguments and with invisible characters escaped."""
 
 from helix_temporal import PendingCall
 from helix_workers.cli.output.terminal import as_json, visible
 
 
 def describe_call(call: PendingCall) -> str:
-    """What a person needs to see before answering."""
+    """The call's name, id, deadline and arguments, for the person who has to answer it."""
     needs = "approval" if call.kind == "approval" else "an answer"
     until = f" by {call.deadline.astimezone():%Y-%m-%d %H:%M:%S %Z}" if call.deadline else ""
     heading = visible(f"{call.name} needs {needs}{until} (call {call.call_id})")
@@ -13,7 +13,7 @@ def describe_call(call: PendingCall) -> str:
 
 
 def call_as_data(call: PendingCall) -> dict[str, object]:
-    """The same for `--json`."""
+    """The call as `--json` prints it."""
     return {
         "call_id": call.call_id,
         "name": call.name,

@@ -1,4 +1,4 @@
-"""What has become of a run, as JSON data and as an exit status."""
+"""A run's result, as the commands report it."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,7 +11,7 @@ from helix_workers.cli.output.pending_calls import call_as_data
 
 @dataclass(frozen=True)
 class Outcome:
-    """Unlike `run.result()`, it doesn't wait, and its output is the stored data, with no type."""
+    """A run's current state. Unlike `run.result()` it doesn't wait, and `output` is plain data."""
 
     session_id: str
     run: RunRecord
@@ -20,7 +20,7 @@ class Outcome:
 
     @classmethod
     async def of(cls, store: SessionStore, run: Run) -> Self:
-        """The run as it stands."""
+        """Read the run from the store."""
         transactor, session_id = store.transactor, run.session_id
         record = await store.run_record(await transactor.load(session_id), run.id)
         output = (
@@ -29,7 +29,7 @@ class Outcome:
         return cls(session_id, record, output, await pending_calls(transactor, record.pending))
 
     def as_data(self) -> dict[str, object]:
-        """For `--json`."""
+        """The outcome as `--json` prints it."""
         return {
             "session_id": self.session_id,
             "run_id": self.run.id,

@@ -1,4 +1,4 @@
-"""Writes to the user's terminal. No text that passes through is taken for markup or a control."""
+"""Writes to the terminal, and keeps untrusted text from acting as markup or control codes."""
 
 import json
 import os
@@ -18,20 +18,20 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """`text` with its control characters spelled out, but for tabs and line ends."""
+    """Escape the control characters in `text`, except tabs and newlines."""
     text = well_formed(text).replace("\r", "")
     return _CONTROL.sub(lambda control: f"\\x{ord(control[0]):02x}", text)
 
 
 def visible(line: str) -> str:
-    """`line`, with JSON's escapes for what is invisible, breaks a line or reorders its text."""
+    """Escape, as JSON does, every character that is invisible, breaks a line or reorders text."""
     if line.isprintable():
         return line
     return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in line)
 
 
 def as_json(data: object) -> str:
-    """JSON for a person to read, with nothing invisible in it."""
+    """Indented JSON, with invisible characters escaped."""
     return "\n".join(map(visible, json.dumps(data, ensure_ascii=False, indent=2).split("\n")))
 
 
@@ -47,14 +47,14 @@ def one_line(text: str, limit: int | None = None) -> str:
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """Columns in which no cell is cut, so that ids can be copied. With no rows it is empty."""
+    """Align `rows` in columns, cutting no cell so that ids can be copied. Empty without rows."""
     lines = [[visible(str(cell)) for cell in row] for row in ([headings, *rows] if rows else [])]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 class Terminal:
-    """Answers go to `out` as they come. Everything else is a note, on a line of its own."""
+    """Two streams: `out` for a command's answer, and `notes` for progress, warnings and errors."""
 
     def __init__(self, out: TextIO, notes: TextIO) -> None:
         self._out = out
@@ -63,12 +63,12 @@ class Terminal:
         self._share_a_screen = out is notes or (out.isatty() and notes.isatty())
         self._line_is_open = False
 
-    def aside(self) -> "Terminal":
-        """A terminal whose answers go among the notes."""
+    def notes_only(self) -> "Terminal":
+        """A terminal that writes even its answers to the notes stream."""
         return Terminal(self._notes, self._notes)
 
     def write(self, text: str) -> None:
-        """Add to the answer."""
+        """Write part of the answer, with no newline added."""
         if text := printable(text):
             self._out.write(_encodable(text, self._out))
             self._out.flush()
@@ -80,13 +80,13 @@ class Terminal:
             self.write("\n")
 
     def note(self, text: str, style: str = "dim") -> None:
-        """Say something beside the answer."""
+        """Print a line on the notes stream."""
         if self._share_a_screen:
             self.end_line()
         self._console.print(Text(_encodable(printable(text), self._notes), style))
 
     def warn(self, text: str) -> None:
-        """Say something that shouldn't be missed."""
+        """Print a note in yellow."""
         self.note(text, "yellow")
 
     def error(self, failure: Failure) -> None:
@@ -95,13 +95,13 @@ class Terminal:
 
 
 def standard_terminal() -> Terminal:
-    """Results go to stdout, and notes to stderr."""
+    """A terminal with answers on stdout and notes on stderr."""
     return Terminal(sys.stdout, sys.stderr)
 
 
 @contextmanager
-def answers_only() -> Iterator[Terminal]:
-    """Keep stdout for answers. From here on, what an app or its subprocesses print is on stderr."""
+def reserve_stdout() -> Iterator[Terminal]:
+    """Yield the only terminal that reaches stdout. All other output now goes to stderr."""
     sys.stdout.flush()
     with os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding) as out:
         os.dup2(2, 1)

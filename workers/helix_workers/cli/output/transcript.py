@@ -1,4 +1,4 @@
-"""Shows a run's events: the model's words as the answer, and the rest as notes."""
+"""Prints a run's events: the model's text as the answer, and everything else as notes."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -23,19 +23,21 @@ from helix_workers.cli.output.terminal import Terminal, as_json, one_line
 EXCERPT_LENGTH = 200
 
 
-class Transcript:
-    """Give it a run's events in order. If the output `is_typed`, that alone is the answer."""
+class TranscriptPrinter:
+    """Prints events in order. With `typed_output`, only the run's output is the answer."""
 
-    def __init__(self, terminal: Terminal, store: SessionStore, *, is_typed: bool = False) -> None:
+    def __init__(
+        self, terminal: Terminal, store: SessionStore, *, typed_output: bool = False
+    ) -> None:
         self._answers = terminal
-        self._terminal = terminal.aside() if is_typed else terminal
+        self._terminal = terminal.notes_only() if typed_output else terminal
         self._store = store
         self._last_answer: str | None = None
         self.streamed = ""
-        """What has been shown of the reply that is being written."""
+        """The text printed so far of the reply that is streaming."""
 
     async def follow(self, events: AsyncGenerator[Event]) -> str | None:
-        """Show all of `events`, with how each run ends. Gives the cursor of the last."""
+        """Print all of `events`, and how each run ends. Returns the last event's cursor."""
         cursor = None
         try:
             async with aclosing(events):
@@ -93,7 +95,7 @@ class Transcript:
             self._terminal.warn(f"The turn is {event.status}.")
 
     async def _show_output(self, event: RunCompleted) -> None:
-        """A plain agent's output is its last reply, which has been shown."""
+        """Print the run's output, unless it only repeats the last reply."""
         output = await self._store.transactor.whole(event.session_id, event.output)
         if output.is_json or output.text != self._last_answer:
             self._answers.write(as_json(output.value) if output.is_json else output.text)
@@ -106,7 +108,7 @@ class Transcript:
         )
 
     def _finish_reply(self, text: str) -> None:
-        """Deltas aren't durable, so some or all of the reply may not have been shown."""
+        """Print whatever of the stored reply wasn't streamed. Deltas can be lost."""
         if text.startswith(self.streamed):
             self._terminal.write(text.removeprefix(self.streamed))
         elif text.strip() != self.streamed.strip():

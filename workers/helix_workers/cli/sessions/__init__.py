@@ -1,7 +1,5 @@
 """`helix sessions`: the commands on stored sessions. None of them needs the app's code."""
 
-from collections.abc import Callable
-
 from cyclopts import App, Group
 
 from helix_workers.cli.sessions import (
@@ -15,9 +13,9 @@ from helix_workers.cli.sessions import (
     usage,
     verify,
 )
-from helix_workers.cli.signals import blocking
+from helix_workers.cli.signals import Command, blocking
 
-COMMANDS: dict[str, list[Callable[..., object]]] = {
+COMMANDS: dict[str, list[Command]] = {
     "Look": [
         *(listing.list_, show.show, usage.usage, show.checkpoints),
         *(files.diff, files.export, verify.verify),

@@ -10,11 +10,11 @@ from helix_temporal.core.rules.answers import AnswerStatus
 from helix_workers.cli.exit_codes import FAILED, OK, TOO_LATE, UsageError
 from helix_workers.cli.interactive import stdin
 from helix_workers.cli.interactive.parse_answer import OUTCOMES, submit_text
-from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection, refuse_if_option
+from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection, reject_unknown_option
 from helix_workers.cli.output.logging import muted
 from helix_workers.cli.output.reports import report
 from helix_workers.cli.output.terminal import standard_terminal, visible
-from helix_workers.cli.sessions.lookup import SessionId, acting_on
+from helix_workers.cli.sessions.lookup import SessionId, connect_to_session
 from helix_workers.cli.sessions.worker_check import no_worker_warning
 from helix_workers.cli.signals import until_signalled
 
@@ -73,7 +73,7 @@ def answer(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> int:
     """Give a client tool's call its result."""
-    refuse_if_option(value or "", "helix sessions answer")
+    reject_unknown_option(value or "", "helix sessions answer")
     if (value is None) == (error is None):
         raise UsageError("Give either a VALUE or --error. See `helix sessions answer --help`.")
     text = stdin.read_all() if value == "-" else value
@@ -89,7 +89,7 @@ def answer(
 async def _answer(
     session_id: str, call_id: str, submit: Submit, json: bool, connection: Connection
 ) -> int:
-    async with acting_on(session_id, connection) as (store, session):
+    async with connect_to_session(session_id, connection) as (store, session):
         with muted(ErrorCode.FRAMEWORK_NO_WORKER):
             answered = await submit(session)
         waiting = [call.call_id for call in (await session.info()).pending]

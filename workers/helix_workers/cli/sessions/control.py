@@ -1,4 +1,4 @@
-"""`helix sessions stop`, `resume` and `retry`: end a session's run, or start its next."""
+"""`helix sessions stop`, `resume` and `retry`: stop a session's run, or start a new one."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,15 +9,15 @@ from cyclopts import Parameter
 from helix_temporal import ErrorCode, Run, Session, SessionStatus
 from helix_workers.cli.exit_codes import run_exit_status
 from helix_workers.cli.interactive import stdin
-from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection, refuse_if_option
+from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection, reject_unknown_option
 from helix_workers.cli.output.costs import describe_usage
 from helix_workers.cli.output.logging import muted
 from helix_workers.cli.output.pending_calls import describe_call
 from helix_workers.cli.output.reports import report
 from helix_workers.cli.output.run_result import Outcome
 from helix_workers.cli.output.terminal import standard_terminal
-from helix_workers.cli.output.transcript import Transcript
-from helix_workers.cli.sessions.lookup import SessionId, acting_on
+from helix_workers.cli.output.transcript import TranscriptPrinter
+from helix_workers.cli.sessions.lookup import SessionId, connect_to_session
 from helix_workers.cli.sessions.worker_check import no_worker_warning
 from helix_workers.cli.signals import until_signalled
 
@@ -39,7 +39,7 @@ async def stop(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """Interrupt a session's run, so that it can be resumed."""
-    async with acting_on(session, connection) as (_, handle):
+    async with connect_to_session(session, connection) as (_, handle):
         stopped = await (handle.cancel() if cancel else handle.interrupt())
         status = (await handle.info()).status
     if stopped:
@@ -61,7 +61,7 @@ def resume(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> int:
     """Continue an interrupted session, and follow its run."""
-    text = _text(message, "resume")
+    text = _message(message, "resume")
     return until_signalled(
         _follow(session, lambda s: s.resume(text, from_checkpoint=checkpoint), json, connection)
     )
@@ -77,21 +77,21 @@ def retry(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> int:
     """Try a failed session's turn again, and follow its run."""
-    text = _text(message, "retry")
+    text = _message(message, "retry")
     return until_signalled(
         _follow(session, lambda s: s.retry(text, checkpoint_id=checkpoint), json, connection)
     )
 
 
-def _text(message: str | None, command: str) -> str | None:
-    refuse_if_option(message or "", f"helix sessions {command}")
+def _message(message: str | None, command: str) -> str | None:
+    reject_unknown_option(message or "", f"helix sessions {command}")
     return stdin.read_all() if message == "-" else message
 
 
 async def _follow(session_id: str, start: StartRun, json: bool, connection: Connection) -> int:
     terminal = standard_terminal()
-    shown = terminal.aside() if json else terminal
-    async with acting_on(session_id, connection) as (store, session):
+    display = terminal.notes_only() if json else terminal
+    async with connect_to_session(session_id, connection) as (store, session):
         before = await session.info()
         with muted(ErrorCode.FRAMEWORK_NO_WORKER):
             run = await start(session)
@@ -101,22 +101,22 @@ async def _follow(session_id: str, start: StartRun, json: bool, connection: Conn
             is_served = not warning
         elif before.status is SessionStatus.FAILED:
             retry = connection.suggest("retry", session_id)
-            shown.warn(f"The session is failed, so there is nothing to resume. Try: {retry}")
+            display.warn(f"The session is failed, so there is nothing to resume. Try: {retry}")
         else:
-            shown.warn(f"The session is {before.status}, so there is nothing to resume.")
+            display.warn(f"The session is {before.status}, so there is nothing to resume.")
         try:
             if is_served:
-                await Transcript(shown, store).follow(run.events())
+                await TranscriptPrinter(display, store).follow(run.events())
         except asyncio.CancelledError:
-            shown.warn(f"The run goes on. To stop it: {connection.suggest('stop', session_id)}")
+            display.warn(f"The run goes on. To stop it: {connection.suggest('stop', session_id)}")
             raise
         outcome = await Outcome.of(store, run)
     if is_served and outcome.run.usage.requests:
-        shown.note(describe_usage(outcome.run.usage))
+        display.note(describe_usage(outcome.run.usage))
     if warning:
-        shown.warn(warning)
+        display.warn(warning)
     if outcome.pending:
-        shown.note("\n".join(map(describe_call, outcome.pending)), "bold")
-        shown.warn(f"Answer with:\n{connection.suggest_answers(session_id, outcome.pending)}")
+        display.note("\n".join(map(describe_call, outcome.pending)), "bold")
+        display.warn(f"Answer with:\n{connection.suggest_answers(session_id, outcome.pending)}")
     report(json, outcome.as_data() | {"has_worker": is_served}, "")
     return run_exit_status(outcome.run)

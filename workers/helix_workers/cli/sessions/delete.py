@@ -11,10 +11,10 @@ from helix_workers.cli.exit_codes import UsageError
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
 from helix_workers.cli.output.reports import report
 from helix_workers.cli.output.terminal import counted, visible
-from helix_workers.cli.sessions.lookup import SessionId, acting_on
+from helix_workers.cli.sessions.lookup import SessionId, connect_to_session
 
 UNITS = {"s": "seconds", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-"""There is no `m`. Read as minutes, a `6m` that meant months would delete nearly everything."""
+"""`m` is left out on purpose: a `6m` meant as months would delete nearly everything as minutes."""
 
 _AGE = re.compile(rf"([0-9]{{1,8}}(?:\.[0-9]+)?) ?({'|'.join(UNITS)})")
 
@@ -23,7 +23,7 @@ async def delete(
     session: SessionId, /, *, json: AsJson = False, connection: Connection = FROM_ENVIRONMENT
 ) -> None:
     """Remove a session with all that it stores, ending its run. This can't be undone."""
-    async with acting_on(session, connection) as (_, handle):
+    async with connect_to_session(session, connection) as (_, handle):
         deleted = await handle.delete()
     report(json, {"session_id": session, "deleted": deleted}, f"Deleted {visible(session)}.")
 

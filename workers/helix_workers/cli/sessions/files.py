@@ -1,4 +1,4 @@
-"""`helix sessions diff` and `export`: take a session's work out of the store."""
+"""`helix sessions diff` and `export`: compare a session's files, or copy them or its transcript."""
 
 import sys
 from pathlib import Path
@@ -13,7 +13,7 @@ from helix_workers.cli.exit_codes import UsageError
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
 from helix_workers.cli.output.reports import note, report
 from helix_workers.cli.output.terminal import counted, visible
-from helix_workers.cli.sessions.lookup import SessionId, looking_at
+from helix_workers.cli.sessions.lookup import SessionId, open_session
 from helix_workers.cli.sessions.show import session_as_data
 
 
@@ -27,7 +27,7 @@ async def diff(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """Show how a session's files have changed, as a unified diff."""
-    async with looking_at(session, connection) as (store, _):
+    async with open_session(session, connection) as (store, _):
         start = (await store.list_checkpoints(session))[0].id if old is None else old
         changes = await SessionFiles(store, session).diff(start, new)
     parents = {parent for change in changes for parent in Path(change.path).parents}
@@ -53,33 +53,25 @@ async def export(
     """Write a session's files to FOLDER. Without one, print its transcript as JSON."""
     if folder is None and checkpoint is not None:
         raise UsageError("--checkpoint needs a FOLDER. For an earlier transcript, export a branch.")
-    async with looking_at(session, connection) as (store, info):
+    async with open_session(session, connection) as (store, info):
         if folder is None:
             messages = await store.get_messages(info.id, limit=info.message_count)
             runs = await store.list_runs(info.id)
             report(True, session_as_data(info, runs, dict(enumerate(messages))), "")
-        else:
-            await _export_files(SessionFiles(store, session), folder, checkpoint, json)
-
-
-async def _export_files(
-    workspace: SessionFiles, folder: Path, checkpoint: str | None, json: bool
-) -> None:
-    if not (entries := await workspace.files(checkpoint)):
-        raise InvalidInputError(
-            f"Session {workspace.id!r} has no files. Leave FOLDER out to export its transcript."
-        )
-    await workspace.export(folder, checkpoint)
+            return
+        workspace = SessionFiles(store, session)
+        if not (entries := await workspace.files(checkpoint)):
+            raise InvalidInputError(
+                f"Session {session!r} has no files. Leave FOLDER out to export its transcript."
+            )
+        await workspace.export(folder, checkpoint)
     count = sum(entry.kind != "folder" for entry in entries)
-    report(
-        json,
-        {"session_id": workspace.id, "folder": str(folder), "files": count},
-        f"Wrote {counted(count, 'file')} to {visible(str(folder))}.",
-    )
+    data = {"session_id": session, "folder": str(folder), "files": count}
+    report(json, data, f"Wrote {counted(count, 'file')} to {visible(str(folder))}.")
 
 
 def _is_implied(change: FileChange, parents: set[Path]) -> bool:
-    """A folder that came or went with what is in it needs no line of its own."""
+    """Whether `change` only adds or removes the parent folder of another change."""
     return change.kind != "modified" and Path(change.path) in parents
 
 

@@ -13,7 +13,7 @@ from helix_temporal.stores.queries.views import SessionInfo
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
 from helix_workers.cli.output.costs import cost_of
 from helix_workers.cli.output.pending_calls import call_as_data, describe_call
-from helix_workers.cli.output.reports import note, report, when
+from helix_workers.cli.output.reports import local_time, note, report
 from helix_workers.cli.output.terminal import table, visible
 from helix_workers.cli.sessions.lookup import each_session, find_session
 
@@ -35,7 +35,7 @@ async def list_(
         )
     page, cursor = found[:limit], found[limit - 1].cursor if len(found) > limit else None
     rows = [
-        (s.id, s.agent, s.status, s.message_count, cost_of(s.usage), when(s.updated_at))
+        (s.id, s.agent, s.status, s.message_count, cost_of(s.usage), local_time(s.updated_at))
         for s in page
     ]
     report(

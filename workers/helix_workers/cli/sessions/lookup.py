@@ -1,4 +1,4 @@
-"""Reaches the sessions that a command names."""
+"""Finds the sessions that a command names, in the store or through a client."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -21,21 +21,21 @@ CheckpointId = Annotated[str, Parameter(help="Its id, as `helix sessions checkpo
 
 
 @asynccontextmanager
-async def looking_at(
+async def open_session(
     session_id: str, connection: Connection
 ) -> AsyncIterator[tuple[SessionStore, SessionInfo]]:
-    """The store and the session, for a command that needs no Temporal."""
+    """Open the store and read the session, for a command that doesn't need Temporal."""
     async with open_store(connection.options) as store:
         yield store, await find_session(store, settings_of(connection.options).app, session_id)
 
 
 @asynccontextmanager
-async def acting_on(
+async def connect_to_session(
     session_id: str, connection: Connection
 ) -> AsyncIterator[tuple[SessionStore, Session]]:
-    """The store and a handle. A mistyped id doesn't wait for an embedded Temporal to start."""
+    """Yield the store and a session handle. The id is checked before Temporal is started."""
     show_warnings(standard_terminal())
-    async with looking_at(session_id, connection) as (store, _):
+    async with open_session(session_id, connection) as (store, _):
         options = connection.options
         options["store"] = store
         async with connect(**options) as helix:
@@ -43,7 +43,7 @@ async def acting_on(
 
 
 async def find_session(store: SessionStore, app: str, session_id: str) -> SessionInfo:
-    """The session, unless it is another app's."""
+    """Read a session. Raises if it belongs to another app."""
     session = await store.get_session(session_id)
     if session.app != app:
         raise InvalidInputError(

@@ -1,4 +1,4 @@
-"""`helix sessions show` and `checkpoints`: one session, and the moments that it can go back to."""
+"""`helix sessions show` and `checkpoints`: print one session, or its checkpoints."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -14,9 +14,9 @@ from helix_temporal.stores.queries.views import RunInfo, SessionInfo
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
 from helix_workers.cli.output.costs import cost_of, describe_usage
 from helix_workers.cli.output.pending_calls import call_as_data, describe_call
-from helix_workers.cli.output.reports import report, when
+from helix_workers.cli.output.reports import local_time, report
 from helix_workers.cli.output.terminal import one_line, table, visible
-from helix_workers.cli.sessions.lookup import SessionId, looking_at
+from helix_workers.cli.sessions.lookup import SessionId, open_session
 
 EXCERPT_LENGTH = 100
 
@@ -34,12 +34,12 @@ async def show(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """Show a session's status and state, and its latest runs and messages."""
-    async with looking_at(session, connection) as (store, info):
+    async with open_session(session, connection) as (store, info):
         first = max(info.message_count - last, 0)
         messages = await store.get_messages(session, offset=first, limit=last)
         runs = (await store.list_runs(session))[-last:]
     rows = dict(enumerate(messages, first))
-    report(json, session_as_data(info, runs, rows), _in_words(info, runs, rows))
+    report(json, session_as_data(info, runs, rows), _describe(info, runs, rows))
 
 
 async def checkpoints(
@@ -51,7 +51,7 @@ async def checkpoints(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """List the moments that a session can be rewound to or branched from, oldest first."""
-    async with looking_at(session, connection) as (store, _):
+    async with open_session(session, connection) as (store, _):
         live = await store.list_checkpoints(session)
         listed = await store.list_checkpoints(session, rolled_back=True) if all else live
         turns = await _turns(store, session, live)
@@ -61,7 +61,7 @@ async def checkpoints(
         for each in listed
     ]
     rows = [
-        (c.id, c.kind, c.message_count, when(c.created_at), turns.get(c.id, "(rolled back)"))
+        (c.id, c.kind, c.message_count, local_time(c.created_at), turns.get(c.id, "(rolled back)"))
         for c in listed
     ]
     headings = "CHECKPOINT", "KIND", "MESSAGES", "CREATED", "TURN"
@@ -71,7 +71,7 @@ async def checkpoints(
 def session_as_data(
     info: SessionInfo, runs: Sequence[RunInfo], messages: dict[int, Message]
 ) -> dict[str, object]:
-    """For `--json`. `messages` is by index."""
+    """A session as `--json` prints it. `messages` is keyed by index."""
     return info.model_dump(exclude={"cursor"}) | {
         "pending": [call_as_data(call) for call in info.pending],
         "runs": runs,
@@ -80,7 +80,7 @@ def session_as_data(
 
 
 async def _turns(store: SessionStore, session: str, live: Sequence[Checkpoint]) -> dict[str, str]:
-    """The user's latest message at each checkpoint, by which a person knows it."""
+    """Map each checkpoint's id to an excerpt of the last user message before it."""
     said = [""]
     for message in await store.get_messages(session, previews=True):
         is_the_user_s = message.role == "user" and not message.hidden
@@ -88,13 +88,13 @@ async def _turns(store: SessionStore, session: str, live: Sequence[Checkpoint]) 
     return {each.id: said[each.message_count] for each in live if each.message_count < len(said)}
 
 
-def _in_words(info: SessionInfo, runs: Sequence[RunInfo], messages: dict[int, Message]) -> str:
+def _describe(info: SessionInfo, runs: Sequence[RunInfo], messages: dict[int, Message]) -> str:
     facts = {
         "session": info.id,
         "agent": info.agent,
         "status": info.status,
         "error": info.error and f"{one_line(info.error.message)} ({info.error.code})",
-        "updated": when(info.updated_at),
+        "updated": local_time(info.updated_at),
         "messages": str(info.message_count),
         "usage": describe_usage(info.usage),
         "state": info.state and one_line(to_json(info.state), 10 * EXCERPT_LENGTH),
@@ -104,7 +104,7 @@ def _in_words(info: SessionInfo, runs: Sequence[RunInfo], messages: dict[int, Me
         "\n".join(f"{name:<9} {visible(str(fact))}" for name, fact in facts.items() if fact),
         table(
             ("RUN", "STATUS", "COST", "STARTED"),
-            [(r.id, r.status, cost_of(r.usage), when(r.started_at)) for r in runs],
+            [(r.id, r.status, cost_of(r.usage), local_time(r.started_at)) for r in runs],
         ),
         table(("INDEX", "FROM", "TEXT"), [(n, w, one_line(t, EXCERPT_LENGTH)) for n, w, t in chat]),
         "\n".join(map(describe_call, info.pending)),
@@ -113,7 +113,7 @@ def _in_words(info: SessionInfo, runs: Sequence[RunInfo], messages: dict[int, Me
 
 
 def _lines(message: Message) -> list[tuple[str, str]]:
-    """Who said what. Notices are left out, and of `__finish__` only the output is shown."""
+    """A message's (speaker, text) rows. Hidden messages and `__finish__` results have none."""
     if message.hidden or (message.result and message.result.name == FINISH):
         return []
     if result := message.result:

@@ -1,4 +1,4 @@
-"""`helix sessions usage`: what a session's runs, steps and children have used."""
+"""`helix sessions usage`: prints the tokens and cost of a session's runs, steps and children."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -12,7 +12,7 @@ from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
 from helix_workers.cli.output.costs import cost_of
 from helix_workers.cli.output.reports import note, report
 from helix_workers.cli.output.terminal import counted, table
-from helix_workers.cli.sessions.lookup import SessionId, looking_at
+from helix_workers.cli.sessions.lookup import SessionId, open_session
 
 HEADINGS = "WHAT", "REQUESTS", "INPUT", "CACHED", "OUTPUT", "CALLS", "COST"
 
@@ -31,7 +31,7 @@ async def usage(
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """Show the tokens and the cost of a session, and of its runs, steps and children."""
-    async with looking_at(session, connection) as (store, _):
+    async with open_session(session, connection) as (store, _):
         found = await usage_report(store, session, last)
     report(json, found.model_dump(), table(HEADINGS, list(_rows(found, ""))))
     if not json and (unpriced := found.total.unpriced_requests):

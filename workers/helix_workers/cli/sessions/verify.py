@@ -1,4 +1,4 @@
-"""`helix sessions verify`: checks that what is stored of sessions holds together."""
+"""`helix sessions verify`: checks stored sessions against the invariants."""
 
 from contextlib import suppress
 from typing import Annotated

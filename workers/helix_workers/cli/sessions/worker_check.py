@@ -1,4 +1,4 @@
-"""Whether a worker is there for a run that a command has started, and what to do if not."""
+"""Checks that a worker serves the run that a command has started."""
 
 import shlex
 

@@ -1,5 +1,5 @@
 """The protocols of chat front ends: AG-UI, and the AI SDK's UI message stream.
 
-A router reads its request as an `Intent`, `intents` acts on it, `telling` says what happens from
-there, and the protocol's writer puts that in its own words.
+A protocol's route parses its request into a `ChatCommand`, which `requests.apply` carries out.
+`turn_stream` then follows the turn, and the protocol's writer encodes each thing that happens.
 """

@@ -1,4 +1,4 @@
-"""The AG-UI routes, and what they take from a request."""
+"""The AG-UI routes, and the parsing of their requests."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -19,10 +19,10 @@ from sse_starlette import EventSourceResponse
 from helix_temporal import Attachment
 from helix_temporal.core.errors import InvalidInputError
 from helix_workers.server.attachments import Links, from_base64, from_url
-from helix_workers.server.auth import Access, AccessDep, Record, unescape
+from helix_workers.server.auth import Access, AccessDep, RecordDep, unescape
 from helix_workers.server.protocols import requests, turn_stream
 from helix_workers.server.protocols.ag_ui_writer import AgUiWriter, history
-from helix_workers.server.protocols.requests import Answer, Intent, Said
+from helix_workers.server.protocols.requests import Answer, ChatCommand, UserInput
 from helix_workers.server.responses import Json
 from helix_workers.server.sse import EVENT_STREAM
 
@@ -41,25 +41,26 @@ async def run_ag_ui(
     agent: str, body: RunAgentInput, access: AccessDep, request: Request
 ) -> EventSourceResponse:
     """Send a message or answers. A request with nothing new joins the thread where it is."""
-    said = await _said(access, body)
-    intent = Intent(unescape(agent), body.thread_id, said, list(_answers(body)))
-    transcript = await requests.act(access, intent)
-    question = transcript.question(said.id) if said else None
-    since = question.index + 1 if question else transcript.record.head.message_count
-    held = [message.id for message in body.messages]
-    writer = AgUiWriter(transcript, Links.of(request, body.thread_id), since, body.run_id, held)
+    user_input = await _user_input(access, body)
+    command = ChatCommand(unescape(agent), body.thread_id, user_input, list(_answers(body)))
+    transcript = await requests.apply(access, command)
+    user_row = transcript.user_row(user_input.id) if user_input else None
+    since = user_row.index + 1 if user_row else transcript.record.head.message_count
+    client_ids = [message.id for message in body.messages]
+    links = Links.of(request, body.thread_id)
+    writer = AgUiWriter(transcript, links, since, body.run_id, client_ids)
     return turn_stream.respond(access.helix, transcript, writer, since)
 
 
 @router.get("/{agent}/{session_id}/messages", response_model=Thread)
-async def load_ag_ui(agent: str, record: Record, access: AccessDep, request: Request) -> Json:
+async def load_ag_ui(agent: str, record: RecordDep, access: AccessDep, request: Request) -> Json:
     """The history as AG-UI messages, and the state."""
-    transcript = await requests.read(access, unescape(agent), record)
+    transcript = await requests.load_transcript(access, unescape(agent), record)
     messages = history(transcript, Links.of(request, record.id))
     return Json(Thread(messages=messages, state=transcript.state))
 
 
-async def _said(access: Access, body: RunAgentInput) -> Said | None:
+async def _user_input(access: Access, body: RunAgentInput) -> UserInput | None:
     last = body.messages[-1] if body.messages else None
     if not isinstance(last, UserMessage):
         return None
@@ -68,16 +69,16 @@ async def _said(access: Access, body: RunAgentInput) -> Said | None:
     content = (
         last.content
         if isinstance(last.content, str)
-        else [await _item(access, body.thread_id, part) for part in last.content]
+        else [await _content_item(access, body.thread_id, part) for part in last.content]
     )
-    return Said(last.id, content, may_edit=True, regenerate=regenerate, request_id=body.run_id)
+    return UserInput(last.id, content, may_edit=True, regenerate=regenerate, request_id=body.run_id)
 
 
-async def _item(access: Access, session_id: str, part: ContentPart) -> str | Attachment:
+async def _content_item(access: Access, session_id: str, part: ContentPart) -> str | Attachment:
     if isinstance(part, TextInputContent):
         return part.text
-    source, about = part.source, part.metadata if isinstance(part.metadata, dict) else {}
-    name = about.get("filename") or ""
+    source, metadata = part.source, part.metadata if isinstance(part.metadata, dict) else {}
+    name = metadata.get("filename") or ""
     if isinstance(source, DataSource):
         return from_base64(source.value, source.mime_type, name)
     return await from_url(access, session_id, source.value, source.mime_type, name)

@@ -1,4 +1,4 @@
-"""A history as AG-UI's messages, and a turn as its events."""
+"""Encodes a history as AG-UI messages, and a turn as AG-UI events."""
 
 from itertools import takewhile
 from typing import Any
@@ -7,10 +7,10 @@ from uuid import uuid4
 from helix_temporal import PendingCall
 from helix_temporal.core.messages import AttachmentPart, Part, ToolCallPart, ToolResultPart
 from helix_workers.server.attachments import Links
-from helix_workers.server.protocols.transcripts import OUR_IDS, Line, Transcript, row_id
-from helix_workers.server.protocols.turn_stream import Chunk, Chunks, Ending, Prose
+from helix_workers.server.protocols.transcripts import ID_PREFIX, ChatRow, Transcript, row_id
+from helix_workers.server.protocols.turn_stream import Chunk, Chunks, StreamEnd, TextKind, Writer
 
-DECISION = {
+APPROVAL_SCHEMA = {
     "type": "object",
     "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string"}},
     "required": ["approved"],
@@ -18,23 +18,29 @@ DECISION = {
 
 
 def history(transcript: Transcript, links: Links) -> list[Chunk]:
-    """All that is stored, with the results of the open step."""
-    return _messages(transcript.lines, links) + [_tool_message(r, links) for r in transcript.staged]
+    """The stored messages, followed by the open step's tool results."""
+    results = [_tool_message(result, links) for result in transcript.open_results]
+    return _messages(transcript.rows, links) + results
 
 
-class AgUiWriter:
-    """Opens with a snapshot of the rows before `since`, which replaces what the client `held`."""
+class AgUiWriter(Writer):
+    """Opens with a snapshot of the rows before `since`, which replaces the client's messages."""
 
     def __init__(
-        self, transcript: Transcript, links: Links, since: int, run_id: str, held: list[str]
+        self,
+        transcript: Transcript,
+        links: Links,
+        since: int,
+        run_id: str,
+        client_ids: list[str],
     ) -> None:
-        earlier = [line for line in transcript.lines if line.index < since]
+        earlier = [row for row in transcript.rows if row.index < since]
         self._run = {"threadId": transcript.record.id, "runId": run_id}
         self._state = transcript.state
-        self._held = held
+        self._client_ids = client_ids
         self._links = links
         self._messages = _messages(earlier, links)
-        self._calls = {call.call_id for line in earlier for call in line.message.calls}
+        self._calls = {call.call_id for row in earlier for call in row.message.calls}
         self._text: str | None = None
         self._reasoning: str | None = None
 
@@ -43,7 +49,7 @@ class AgUiWriter:
         # The client keeps its own order for the messages that it has, and appends the others. So
         # one that missed a turn is first cut back to where it agrees.
         ours = {message["id"] for message in self._messages}
-        kept = [each for each in self._held if each in ours]
+        kept = [each for each in self._client_ids if each in ours]
         pairs = zip(self._messages, kept, strict=False)
         agreed = [message for message, _ in takewhile(lambda p: p[0]["id"] == p[1], pairs)]
         if len(agreed) < len(kept):
@@ -51,10 +57,10 @@ class AgUiWriter:
         yield {"type": "MESSAGES_SNAPSHOT", "messages": self._messages}
         yield {"type": "STATE_SNAPSHOT", "snapshot": self._state}
 
-    def write(self, index: int, kind: Prose, text: str) -> Chunks:
+    def write(self, index: int, kind: TextKind, text: str) -> Chunks:
         if kind == "reasoning":
             if not self._reasoning:
-                self._reasoning = f"{OUR_IDS}{uuid4().hex}"
+                self._reasoning = f"{ID_PREFIX}{uuid4().hex}"
                 named = {"messageId": self._reasoning}
                 yield {"type": "REASONING_START", **named}
                 yield {"type": "REASONING_MESSAGE_START", **named, "role": "reasoning"}
@@ -70,17 +76,17 @@ class AgUiWriter:
         yield from self._close()
         yield {"type": "MESSAGES_SNAPSHOT", "messages": self._messages}
 
-    def add(self, line: Line) -> Chunks:
+    def add(self, row: ChatRow) -> Chunks:
         yield from self._close()
-        self._messages += _messages([line], self._links)
-        if line.message.attachments:  # The events for a message carry only text.
+        self._messages += _messages([row], self._links)
+        if row.message.attachments:  # The events for a message carry only text.
             yield {"type": "MESSAGES_SNAPSHOT", "messages": self._messages}
-        elif line.message.role == "user":
-            yield {"type": "TEXT_MESSAGE_START", "messageId": line.id, "role": "user"}
-            yield {"type": "TEXT_MESSAGE_CONTENT", "messageId": line.id, "delta": line.message.text}
-            yield {"type": "TEXT_MESSAGE_END", "messageId": line.id}
-        for call in line.message.calls:
-            yield from self._call(call, line.id)
+        elif row.message.role == "user":
+            yield {"type": "TEXT_MESSAGE_START", "messageId": row.id, "role": "user"}
+            yield {"type": "TEXT_MESSAGE_CONTENT", "messageId": row.id, "delta": row.message.text}
+            yield {"type": "TEXT_MESSAGE_END", "messageId": row.id}
+        for call in row.message.calls:
+            yield from self._call(call, row.id)
 
     def result(self, result: ToolResultPart) -> Chunks:
         if result.call_id in self._calls:
@@ -94,13 +100,13 @@ class AgUiWriter:
     def custom(self, name: str, data: Any) -> Chunks:
         yield {"type": "CUSTOM", "name": name, "value": data}
 
-    def end(self, ending: Ending) -> Chunks:
+    def end(self, ending: StreamEnd) -> Chunks:
         if ending.error:
             yield {"type": "RUN_ERROR", "message": ending.error.message, "code": ending.error.code}
             return
         for waiting in ending.pending:
-            if waiting.call_id not in self._calls:  # A child's.
-                yield from self._call(waiting.call, f"{OUR_IDS}call-{waiting.call_id}")
+            if waiting.call_id not in self._calls:  # A child session's call.
+                yield from self._call(waiting.call, f"{ID_PREFIX}call-{waiting.call_id}")
         output = ending.output.value if ending.output else None
         result = {} if output is None else {"result": output}
         yield {"type": "RUN_FINISHED", **self._run, "outcome": _outcome(ending), **result}
@@ -126,19 +132,19 @@ class AgUiWriter:
             self._reasoning = None
 
 
-def _messages(lines: list[Line], links: Links) -> list[Chunk]:
+def _messages(rows: list[ChatRow], links: Links) -> list[Chunk]:
     messages = []
-    for line in lines:
-        row = line.message
-        if row.result:
-            messages.append(_tool_message(row.result, links))
-        elif row.attachments:
-            parts = [_content_part(part, links) for part in row.parts]
-            messages.append({"id": line.id, "role": row.role, "content": parts})
-        elif row.text or row.calls:
-            content = {"content": row.text} if row.text else {}
-            calls = {"toolCalls": [_tool_call(call) for call in row.calls]} if row.calls else {}
-            messages.append({"id": line.id, "role": row.role, **content, **calls})
+    for row in rows:
+        message = row.message
+        if message.result:
+            messages.append(_tool_message(message.result, links))
+        elif message.attachments:
+            parts = [_content_part(part, links) for part in message.parts]
+            messages.append({"id": row.id, "role": message.role, "content": parts})
+        elif message.text or message.calls:
+            content = {"content": message.text} if message.text else {}
+            calls = {"toolCalls": list(map(_tool_call, message.calls))} if message.calls else {}
+            messages.append({"id": row.id, "role": message.role, **content, **calls})
     return messages
 
 
@@ -164,19 +170,19 @@ def _arguments(call: ToolCallPart) -> str:
 
 def _tool_message(result: ToolResultPart, links: Links) -> Chunk:
     files = links.listed(result.attachments)
-    about = {"ref": result.ref, "errorCode": result.error_code, "attachments": files}
-    about = {key: value for key, value in about.items() if value}
+    metadata = {"ref": result.ref, "errorCode": result.error_code, "attachments": files}
+    metadata = {key: value for key, value in metadata.items() if value}
     return {
-        "id": f"{OUR_IDS}result-{result.call_id}",
+        "id": f"{ID_PREFIX}result-{result.call_id}",
         "role": "tool",
         "toolCallId": result.call_id,
         "content": result.text,
         **({"error": result.text} if result.is_error else {}),
-        **({"metadata": {"helix": about}} if about else {}),
+        **({"metadata": {"helix": metadata}} if metadata else {}),
     }
 
 
-def _outcome(ending: Ending) -> Chunk:
+def _outcome(ending: StreamEnd) -> Chunk:
     if interrupts := [_interrupt(call) for call in ending.pending if call.kind == "approval"]:
         return {"type": "interrupt", "interrupts": interrupts}
     if ending.pending:
@@ -190,6 +196,6 @@ def _interrupt(call: PendingCall) -> Chunk:
         "reason": "tool_call",
         "message": f"Allow {call.name}?",
         "toolCallId": call.call_id,
-        "responseSchema": DECISION,
+        "responseSchema": APPROVAL_SCHEMA,
         **({"expiresAt": call.deadline} if call.deadline else {}),
     }

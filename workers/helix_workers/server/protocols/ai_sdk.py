@@ -1,4 +1,4 @@
-"""The routes for the AI SDK's `useChat`, and what they take from a request."""
+"""The routes for the AI SDK's `useChat`, and the parsing of their requests."""
 
 from collections.abc import Iterator
 from itertools import takewhile
@@ -12,31 +12,29 @@ from sse_starlette import EventSourceResponse
 from helix_temporal import Attachment, Helix
 from helix_temporal.core.errors import InvalidInputError
 from helix_workers.server.attachments import Links, from_url
-from helix_workers.server.auth import Access, AccessDep, Record, unescape
+from helix_workers.server.auth import Access, AccessDep, RecordDep, unescape
 from helix_workers.server.protocols import requests, turn_stream
 from helix_workers.server.protocols.ai_sdk_writer import AiSdkWriter, history, reply_id
-from helix_workers.server.protocols.requests import Answer, Intent, Said
-from helix_workers.server.protocols.transcripts import Line, Transcript
+from helix_workers.server.protocols.requests import Answer, ChatCommand, UserInput
+from helix_workers.server.protocols.transcripts import ChatRow, Transcript
 from helix_workers.server.responses import Json
 from helix_workers.server.sse import EVENT_STREAM
 
 router = APIRouter(prefix="/ai-sdk", tags=["AI SDK"])
 
-HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
 
-
-class Sent(BaseModel):
-    """What the client sends has many more fields than are read here."""
+class ClientModel(BaseModel):
+    """Part of a request. Fields that we don't read are ignored."""
 
     model_config = ConfigDict(alias_generator=to_camel, strict=True)
 
 
-class UIApproval(Sent):
+class UIApproval(ClientModel):
     approved: bool | None = None
     reason: str | None = None
 
 
-class UIPart(Sent):
+class UIPart(ClientModel):
     type: str
     text: str = ""
     url: str = ""
@@ -49,13 +47,13 @@ class UIPart(Sent):
     approval: UIApproval | None = None
 
 
-class UIMessage(Sent):
+class UIMessage(ClientModel):
     id: str
     role: Literal["system", "user", "assistant"]
     parts: list[UIPart] = Field(fail_fast=True)
 
 
-class ChatRequest(Sent):
+class ChatRequest(ClientModel):
     """What `DefaultChatTransport` posts. Only the last message is read."""
 
     id: str
@@ -81,14 +79,15 @@ async def run_ai_sdk(
         raise InvalidInputError("The last message must be the user's, or a reply with answers.")
     links = Links.of(request, body.id)
     if last.role == "user":
-        intent = Intent(unescape(agent), body.id, await _said(access, body, last), ())
-        transcript = await requests.act(access, intent)
-        return _whole_reply(access.helix, transcript, links, transcript.question(last.id))
-    intent = Intent(unescape(agent), body.id, None, [*_answers(last)])
-    transcript = await requests.act(access, intent)
-    held = {part.tool_call_id for part in last.parts if part.tool_call_id}
-    writer = AiSdkWriter(transcript, links, last.id, held)
-    return _respond(access.helix, transcript, writer, _first_lacking(transcript, last, held))
+        command = ChatCommand(unescape(agent), body.id, await _user_input(access, body, last), ())
+        transcript = await requests.apply(access, command)
+        return _stream_reply(access.helix, transcript, links, transcript.user_row(last.id))
+    command = ChatCommand(unescape(agent), body.id, None, [*_answers(last)])
+    transcript = await requests.apply(access, command)
+    client_calls = {part.tool_call_id for part in last.parts if part.tool_call_id}
+    writer = AiSdkWriter(transcript, links, last.id, client_calls)
+    since = _first_missing_row(transcript, last, client_calls)
+    return turn_stream.respond(access.helix, transcript, writer, since)
 
 
 @router.get(
@@ -102,50 +101,42 @@ async def resume_ai_sdk(
     """The latest reply from its start, also if it ended while the client was away."""
     if not (record := await access.find(unescape(session_id))):
         return Response(status_code=204)
-    transcript = await requests.read(access, unescape(agent), record)
-    return _whole_reply(access.helix, transcript, Links.of(request, record.id), None)
+    transcript = await requests.load_transcript(access, unescape(agent), record)
+    return _stream_reply(access.helix, transcript, Links.of(request, record.id), None)
 
 
 @router.get("/{agent}/{session_id}/messages", response_model=Chat)
-async def load_ai_sdk(agent: str, record: Record, access: AccessDep, request: Request) -> Json:
+async def load_ai_sdk(agent: str, record: RecordDep, access: AccessDep, request: Request) -> Json:
     """The history as UI messages, and the state."""
-    transcript = await requests.read(access, unescape(agent), record)
+    transcript = await requests.load_transcript(access, unescape(agent), record)
     messages = history(transcript, Links.of(request, record.id))
     return Json(Chat(messages=messages, state=transcript.state))
 
 
-def _whole_reply(
-    helix: Helix, transcript: Transcript, links: Links, question: Line | None
+def _stream_reply(
+    helix: Helix, transcript: Transcript, links: Links, user_row: ChatRow | None
 ) -> Response:
-    """The reply to `question`, or else to the latest."""
-    asked = [line.index for line in transcript.questions]
-    since = (question.index if question else max(asked, default=-1)) + 1
-    until = next((index for index in asked if index >= since), None)
+    """Stream the whole reply to `user_row`, or to the user's latest message."""
+    user_indexes = [row.index for row in transcript.user_rows]
+    since = (user_row.index if user_row else max(user_indexes, default=-1)) + 1
+    until = next((index for index in user_indexes if index >= since), None)
     writer = AiSdkWriter(transcript, links, reply_id(since), set())
-    return _respond(helix, transcript, writer, since, until)
+    return turn_stream.respond(helix, transcript, writer, since, until)
 
 
-def _respond(
-    helix: Helix, transcript: Transcript, writer: AiSdkWriter, since: int, until: int | None = None
-) -> Response:
-    return turn_stream.respond(
-        helix, transcript, writer, since, until=until, headers=HEADERS, last_frame="[DONE]"
-    )
-
-
-def _first_lacking(transcript: Transcript, reply: UIMessage, held: set[str]) -> int:
-    """The client appends to its `reply`. If it sends answers again, it missed what followed."""
+def _first_missing_row(transcript: Transcript, reply: UIMessage, client_calls: set[str]) -> int:
+    """The first row that the client's `reply` lacks. If it resends answers, it missed the rest."""
     last_step = takewhile(lambda part: part.type != "step-start", reversed(reply.parts))
     if any(part.tool_call_id for part in last_step):
-        for line in reversed(transcript.lines):
-            if line.message.role == "user":
+        for row in reversed(transcript.rows):
+            if row.message.role == "user":
                 break
-            if any(call.call_id in held for call in line.message.calls):
-                return line.index + 1
+            if any(call.call_id in client_calls for call in row.message.calls):
+                return row.index + 1
     return transcript.record.head.message_count
 
 
-async def _said(access: Access, body: ChatRequest, message: UIMessage) -> Said:
+async def _user_input(access: Access, body: ChatRequest, message: UIMessage) -> UserInput:
     content: list[str | Attachment] = []
     for part in message.parts:
         if part.type == "text":
@@ -155,7 +146,7 @@ async def _said(access: Access, body: ChatRequest, message: UIMessage) -> Said:
             content.append(await from_url(access, body.id, part.url, part.media_type, name))
     regenerate = body.trigger == "regenerate-message"
     may_edit = regenerate or body.message_id == message.id
-    return Said(message.id, content, may_edit=may_edit, regenerate=regenerate)
+    return UserInput(message.id, content, may_edit=may_edit, regenerate=regenerate)
 
 
 def _answers(reply: UIMessage) -> Iterator[Answer]:

@@ -1,10 +1,11 @@
-"""A history as the AI SDK's UI messages, and a turn as the chunks of one of them.
+"""Encodes a history as the AI SDK's UI messages, and a turn as the chunks of one message.
 
-Calls are marked `providerExecuted`, which keeps the client's hands off them, until they turn out
-to wait for it.
+A call is marked `providerExecuted`, so that the client doesn't run it, until it is known to be
+waiting for the client.
 """
 
 from itertools import groupby
+from types import MappingProxyType
 from typing import Any
 
 import jsonpatch
@@ -19,21 +20,21 @@ from helix_temporal.core.messages import (
     ToolResultPart,
 )
 from helix_workers.server.attachments import Links
-from helix_workers.server.protocols.transcripts import OUR_IDS, Line, Transcript
-from helix_workers.server.protocols.turn_stream import Chunk, Chunks, Ending, Prose
+from helix_workers.server.protocols.transcripts import ID_PREFIX, ChatRow, Transcript
+from helix_workers.server.protocols.turn_stream import Chunk, Chunks, StreamEnd, TextKind, Writer
 
 FINISH_REASONS = {"completed": "stop", "paused": "tool-calls", "stopped": "other"}
 
 
 def reply_id(first_row: int) -> str:
-    """One message holds all the rows from a message of the user's to the next."""
-    return f"{OUR_IDS}reply-{first_row}"
+    """The id of a reply, which is one UI message for all the rows between two user messages."""
+    return f"{ID_PREFIX}reply-{first_row}"
 
 
 def history(transcript: Transcript, links: Links) -> list[Chunk]:
-    """All that is stored, with the open step's results and the calls that wait."""
-    results = [line.message.result for line in transcript.lines] + transcript.staged
-    states = {result.call_id: _ended(result, links) for result in results if result}
+    """The stored messages, with the open step's results and the pending calls."""
+    results = [row.message.result for row in transcript.rows] + transcript.open_results
+    states = {result.call_id: _result_state(result, links) for result in results if result}
     for call in transcript.pending:
         approval = {"state": "approval-requested", "approval": {"id": call.call_id}}
         states[call.call_id] = {"providerExecuted": False} | (
@@ -41,44 +42,51 @@ def history(transcript: Transcript, links: Links) -> list[Chunk]:
         )
     messages: list[Chunk] = []
     first_row = 0
-    for is_user, lines in groupby(transcript.lines, lambda line: line.message.role == "user"):
+    for is_user, rows in groupby(transcript.rows, lambda row: row.message.role == "user"):
         if is_user:
-            for line in lines:
-                said = [_user_part(part, links) for part in line.message.parts]
-                messages.append({"id": line.id, "role": "user", "parts": said})
-                first_row = line.index + 1
+            for row in rows:
+                content = [_user_part(part, links) for part in row.message.parts]
+                messages.append({"id": row.id, "role": "user", "parts": content})
+                first_row = row.index + 1
         else:
-            parts = [part for line in lines for part in _step(line, states)]
+            parts = [part for row in rows for part in _step(row, states)]
             messages.append({"id": reply_id(first_row), "role": "assistant", "parts": parts})
-    below = [call for call in transcript.pending if call.session_id != transcript.record.id]
-    if below and messages and messages[-1]["role"] == "assistant":
-        if len(below) == len(transcript.pending):
+    child_calls = [call for call in transcript.pending if call.session_id != transcript.record.id]
+    if child_calls and messages and messages[-1]["role"] == "assistant":
+        if len(child_calls) == len(transcript.pending):
             messages[-1]["parts"].append({"type": "step-start"})
-        messages[-1]["parts"] += [_tool_part(each.call, states) for each in below]
+        messages[-1]["parts"] += [_tool_part(each.call, states) for each in child_calls]
     return messages
 
 
-class AiSdkWriter:
-    """Writes the message `message_id`, of which the client may have `held` some calls already."""
+class AiSdkWriter(Writer):
+    """Writes the UI message `message_id`. The client already has the calls in `client_calls`."""
+
+    headers = MappingProxyType({"x-vercel-ai-ui-message-stream": "v1"})
+    last_frame = "[DONE]"
 
     def __init__(
-        self, transcript: Transcript, links: Links, message_id: str, held: set[str]
+        self,
+        transcript: Transcript,
+        links: Links,
+        message_id: str,
+        client_calls: set[str],
     ) -> None:
         self._session_id = transcript.record.id
         self._state = transcript.state
         self._links = links
         self._message_id = message_id
-        self._held = held
-        self._calls = set(held)
+        self._client_calls = client_calls
+        self._calls = set(client_calls)
         self._in_step = False
-        self._ends_in_calls = bool(held)
-        self._open: list[Prose] = []
+        self._ends_in_calls = bool(client_calls)
+        self._open: list[TextKind] = []
 
     def begin(self) -> Chunks:
         yield {"type": "start", "messageId": self._message_id}
         yield {"type": "data-state", "data": self._state, "transient": True}
 
-    def write(self, index: int, kind: Prose, text: str) -> Chunks:
+    def write(self, index: int, kind: TextKind, text: str) -> Chunks:
         yield from self._start_step()
         if kind not in self._open:
             self._open.append(kind)
@@ -86,15 +94,15 @@ class AiSdkWriter:
         yield {"type": f"{kind}-delta", "id": kind, "delta": text}
 
     def retract(self) -> Chunks:
-        # No chunk takes a part back, so it is marked for the page to leave out.
+        # The protocol can't remove a part, so mark it for the page to hide.
         yield from self._close({"providerMetadata": {"helix": {"retracted": True}}})
         yield from self._finish_step()
 
-    def add(self, line: Line) -> Chunks:
+    def add(self, row: ChatRow) -> Chunks:
         yield from self._close({})
-        for call in line.message.calls:
+        for call in row.message.calls:
             yield from self._start_step()
-            yield self._call(call, is_ours=True)
+            yield self._call(call, by_server=True)
         yield from self._finish_step()
 
     def result(self, result: ToolResultPart) -> Chunks:
@@ -102,15 +110,15 @@ class AiSdkWriter:
             return
         named = {"toolCallId": result.call_id}
         if result.error_code is CallError.DENIED:
-            if result.call_id not in self._held:  # A denied part needs its `approval`.
+            if result.call_id not in self._client_calls:  # A denied part needs its `approval`.
                 yield {"type": "tool-approval-request", "approvalId": result.call_id, **named}
             yield {"type": "tool-output-denied", **named}
             return
-        about = _metadata("providerMetadata", result, self._links)
+        metadata = _metadata("providerMetadata", result, self._links)
         if result.is_error:
-            yield {"type": "tool-output-error", **named, "errorText": result.text, **about}
+            yield {"type": "tool-output-error", **named, "errorText": result.text, **metadata}
         else:
-            yield {"type": "tool-output-available", **named, "output": result.value, **about}
+            yield {"type": "tool-output-available", **named, "output": result.value, **metadata}
 
     def patch(self, patch: list[dict[str, Any]]) -> Chunks:
         self._state = jsonpatch.apply_patch(self._state, patch)
@@ -119,18 +127,18 @@ class AiSdkWriter:
     def custom(self, name: str, data: Any) -> Chunks:
         yield {"type": "data-custom", "data": {"name": name, "data": data}, "transient": True}
 
-    def end(self, ending: Ending) -> Chunks:
+    def end(self, ending: StreamEnd) -> Chunks:
         if ending.error:
             yield {"type": "error", "errorText": f"{ending.error.code}: {ending.error.message}"}
             return
         # `sendAutomaticallyWhen` looks at the last step. Unless a call of that one waits, another
         # must follow, or the client would send its answers for ever or a child's never.
-        fresh = [call for call in ending.pending if call.call_id not in self._held]
+        fresh = [call for call in ending.pending if call.call_id not in self._client_calls]
         is_open = any(call.session_id == self._session_id for call in ending.pending)
         if self._ends_in_calls and not is_open and len(fresh) == len(ending.pending):
             yield from self._start_step()
         for call in fresh:
-            yield self._call(call.call, is_ours=False)
+            yield self._call(call.call, by_server=False)
             if call.kind == "approval":
                 named = {"approvalId": call.call_id, "toolCallId": call.call_id}
                 yield {"type": "tool-approval-request", **named}
@@ -140,7 +148,7 @@ class AiSdkWriter:
         reason, metadata = FINISH_REASONS[ending.status], {"status": ending.status}
         yield {"type": "finish", "finishReason": reason, "messageMetadata": metadata}
 
-    def _call(self, call: ToolCallPart, *, is_ours: bool) -> Chunk:
+    def _call(self, call: ToolCallPart, *, by_server: bool) -> Chunk:
         self._calls.add(call.call_id)
         self._ends_in_calls = True
         return {
@@ -148,13 +156,13 @@ class AiSdkWriter:
             "toolCallId": call.call_id,
             "toolName": call.name,
             "input": _input(call),
-            "providerExecuted": is_ours,
+            "providerExecuted": by_server,
         }
 
-    def _close(self, about: Chunk) -> Chunks:
+    def _close(self, metadata: Chunk) -> Chunks:
         while self._open:
             kind = self._open.pop(0)
-            yield {"type": f"{kind}-end", "id": kind, **about}
+            yield {"type": f"{kind}-end", "id": kind, **metadata}
 
     def _start_step(self) -> Chunks:
         if not self._in_step:
@@ -179,10 +187,10 @@ def _user_part(part: Part, links: Links) -> Chunk:
     }
 
 
-def _step(line: Line, states: dict[str, Chunk]) -> Chunks:
-    if line.message.role == "assistant":
+def _step(row: ChatRow, states: dict[str, Chunk]) -> Chunks:
+    if row.message.role == "assistant":
         yield {"type": "step-start"}
-    for part in line.message.parts:
+    for part in row.message.parts:
         if isinstance(part, ToolCallPart):
             yield _tool_part(part, states)
         elif isinstance(part, TextPart | ThinkingPart) and part.text:
@@ -200,19 +208,19 @@ def _tool_part(call: ToolCallPart, states: dict[str, Chunk]) -> Chunk:
     } | states.get(call.call_id, {})
 
 
-def _ended(result: ToolResultPart, links: Links) -> Chunk:
+def _result_state(result: ToolResultPart, links: Links) -> Chunk:
     if result.error_code is CallError.DENIED:
         return {"state": "output-denied", "approval": {"id": result.call_id, "approved": False}}
-    about = _metadata("resultProviderMetadata", result, links)
+    metadata = _metadata("resultProviderMetadata", result, links)
     if result.is_error:
-        return {"state": "output-error", "errorText": result.text, **about}
-    return {"state": "output-available", "output": result.value, **about}
+        return {"state": "output-error", "errorText": result.text, **metadata}
+    return {"state": "output-available", "output": result.value, **metadata}
 
 
 def _metadata(field: str, result: ToolResultPart, links: Links) -> Chunk:
-    about = {"ref": result.ref, "attachments": links.listed(result.attachments)}
-    about = {key: value for key, value in about.items() if value}
-    return {field: {"helix": about}} if about else {}
+    metadata = {"ref": result.ref, "attachments": links.listed(result.attachments)}
+    metadata = {key: value for key, value in metadata.items() if value}
+    return {field: {"helix": metadata}} if metadata else {}
 
 
 def _input(call: ToolCallPart) -> Any:

@@ -1,6 +1,6 @@
-"""What a request may change: one message of the user's, or answers to calls that wait.
+"""Applies a chat request to its session: one user message, or answers to pending calls.
 
-Both protocols send the whole conversation each time. Nothing else in it is believed.
+Both protocols send the whole conversation each time. The rest of it is untrusted, and ignored.
 """
 
 import json
@@ -17,11 +17,11 @@ from helix_temporal.core.session.records import SessionRecord
 from helix_temporal.definitions.attachments import Prompt, message_of
 from helix_temporal.json_schema import find_violation
 from helix_workers.server.auth import Access
-from helix_workers.server.protocols.transcripts import OUR_IDS, Line, Transcript
+from helix_workers.server.protocols.transcripts import ID_PREFIX, ChatRow, Transcript
 
 
 @dataclass(frozen=True)
-class Said:
+class UserInput:
     """The user's message that a request ends with."""
 
     id: str
@@ -29,33 +29,33 @@ class Said:
     may_edit: bool
     regenerate: bool
     request_id: str | None = None
-    """Tells a repeat of an edit or a regenerate from another one, if the protocol has that."""
+    """Tells a retried edit or regenerate from a new one, if the protocol has request ids."""
 
 
 @dataclass(frozen=True)
 class Answer:
-    """A client tool's result, or a decision. With `error`, a failure or a denial."""
+    """A client tool's result, or an approval. With `error`, it is a failure or a denial."""
 
     call_id: str
     kind: WaitKind
     value: Any = None
     error: str | None = None
     is_text: bool = False
-    """The protocol carries only text, so `value` may be JSON that was written out."""
+    """The protocol carries only text, so `value` may be serialised JSON."""
 
 
 @dataclass(frozen=True)
-class Intent:
-    """What a request asks for. With no message and no answers, it only wants to listen."""
+class ChatCommand:
+    """What a request asks for. With no message and no answers, it only follows the session."""
 
     agent: str
     session_id: str
-    said: Said | None
+    message: UserInput | None
     answers: Sequence[Answer]
 
 
-async def read(access: Access, agent: str, record: SessionRecord) -> Transcript:
-    """A session that was asked for under the name of `agent`."""
+async def load_transcript(access: Access, agent: str, record: SessionRecord) -> Transcript:
+    """Read a session's transcript. Raises if the session isn't `agent`'s."""
     if record.agent != agent:
         raise InvalidInputError(
             f"Session {record.id!r} belongs to agent {record.agent!r}, not to {agent!r}."
@@ -63,78 +63,78 @@ async def read(access: Access, agent: str, record: SessionRecord) -> Transcript:
     return await Transcript.read(access.helix, record)
 
 
-async def act(access: Access, intent: Intent) -> Transcript:
-    """Do what is asked. Gives the session just after a message, or just before answers."""
-    agent, session_id, said = intent.agent, intent.session_id, intent.said
-    record = await (access.find if said else access.record)(session_id)
-    before = await read(access, agent, record) if record else None
-    stored = before.question(said.id) if before and said else None
+async def apply(access: Access, command: ChatCommand) -> Transcript:
+    """Carry out `command`. Returns the transcript from after its message, or before its answers."""
+    agent, session_id, message = command.agent, command.session_id, command.message
+    record = await (access.find if message else access.record)(session_id)
+    before = await load_transcript(access, agent, record) if record else None
+    stored = before.user_row(message.id) if before and message else None
     session = access.helix.session(session_id)
-    if said and not stored:
-        # What the browser has already done is kept, though the message overtakes the other calls.
-        done = [answer for answer in intent.answers if answer.kind == "client"]
+    if message and not stored:
+        # Keep the results that the client has. The message then interrupts the other calls.
+        done = [answer for answer in command.answers if answer.kind == "client"]
         has_answered = bool(before and await _answer(session, before.pending, done))
-        await _send(access, intent, said, "interrupt" if has_answered else "error")
-    elif before and said and stored and _replaces(before, stored, said):
+        await _send(access, command, message, "interrupt" if has_answered else "error")
+    elif before and message and stored and _replaces(before, stored, message):
         version = before.record.version
-        key = said.request_id or f"version {version}"
+        key = message.request_id or f"version {version}"
         await session.edit(
             stored.index,
-            said.content,
+            message.content,
             expected_version=version,
             idempotency_key=key,
-            message_id=said.id,
+            message_id=message.id,
         )
     else:
         assert before
-        await _answer(session, before.pending, intent.answers)
+        await _answer(session, before.pending, command.answers)
         return before
-    after = await read(access, agent, await access.record(session_id))
-    if not after.question(said.id):
+    after = await load_transcript(access, agent, await access.record(session_id))
+    if not after.user_row(message.id):
         raise HelixError(
-            f"Message {said.id!r} was edited or rewound away. Load the history again.",
+            f"Message {message.id!r} was edited or rewound away. Load the history again.",
             ErrorCode.STATE_CONCURRENCY_CONFLICT,
         )
     return after
 
 
-async def _send(access: Access, intent: Intent, said: Said, if_busy: IfBusy) -> None:
-    await access.admit(intent.agent, intent.session_id)
-    if said.id.startswith(OUR_IDS):
+async def _send(access: Access, command: ChatCommand, message: UserInput, if_busy: IfBusy) -> None:
+    await access.check_can_use(command.agent, command.session_id)
+    if message.id.startswith(ID_PREFIX):
         raise InvalidInputError(
-            f"Session {intent.session_id!r} has no message {said.id!r} of the user's. "
+            f"Session {command.session_id!r} has no message {message.id!r} of the user's. "
             "Load its history again."
         )
     await access.helix.execute(
-        intent.agent,
-        said.content,
-        session_id=intent.session_id,
-        idempotency_key=said.id,
-        message_id=said.id,
+        command.agent,
+        message.content,
+        session_id=command.session_id,
+        idempotency_key=message.id,
+        message_id=message.id,
         if_busy=if_busy,
         owner=access.owner,
     )
 
 
-def _replaces(before: Transcript, stored: Line, said: Said) -> bool:
-    """Whether `said` is to run in place of a stored message, and is not just a repeat."""
-    if fingerprint(message_of(said.content)) != fingerprint(stored.message):
-        if said.may_edit:
+def _replaces(before: Transcript, stored: ChatRow, message: UserInput) -> bool:
+    """Whether `message` edits or regenerates a stored message, and is not just a repeat."""
+    if fingerprint(message_of(message.content)) != fingerprint(stored.message):
+        if message.may_edit:
             return True
         raise InvalidInputError(
-            f"Message {said.id!r} is stored with another text or other files. Send it as an edit, "
-            "or give it an id of its own."
+            f"Message {message.id!r} is stored with another text or other files. Send it as an "
+            "edit, or give it an id of its own."
         )
-    is_being_answered = before.record.is_executing and stored is before.questions[-1]
-    return said.regenerate and not is_being_answered
+    is_being_answered = before.record.is_executing and stored is before.user_rows[-1]
+    return message.regenerate and not is_being_answered
 
 
 async def _answer(session: Session, pending: list[PendingCall], answers: Sequence[Answer]) -> bool:
-    """Whether any of `answers` was for a call that waits."""
+    """Submit those of `answers` that are for pending calls. Returns whether there were any."""
     given = {answer.call_id: answer for answer in answers}
     answered = [(call, given[call.call_id]) for call in pending if call.call_id in given]
     for call, answer in answered:
-        if answer.kind != call.kind:  # Passed over, it would be sent again and again.
+        if answer.kind != call.kind:  # If we ignored it, the client would resend it for ever.
             wanted = "a result" if call.kind == "client" else "an approval or a denial"
             raise InvalidInputError(f"Call {call.call_id!r} waits for {wanted}.")
     for call, answer in answered:
@@ -149,7 +149,7 @@ async def _answer(session: Session, pending: list[PendingCall], answers: Sequenc
 
 
 def _value(answer: Answer, call: PendingCall) -> Any:
-    """Text counts as JSON if that fits the tool's return type: "42" is a number, or a string."""
+    """The result to submit. Text is parsed as JSON if that fits the tool's return type."""
     if not answer.is_text:
         return answer.value
     try:

@@ -1,4 +1,4 @@
-"""A session's history as a chat shows it."""
+"""Reads the part of a session's history that a chat front end shows."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,18 +10,18 @@ from helix_temporal.core.serialization import replace
 from helix_temporal.core.session import blob_refs
 from helix_temporal.core.session.records import SessionRecord
 
-OUR_IDS = "helix-"
-"""How the ids begin that the server gives to messages."""
+ID_PREFIX = "helix-"
+"""The prefix of the message ids that the server generates."""
 
 
 def row_id(index: int) -> str:
-    """The id of a row that no front end has named."""
-    return f"{OUR_IDS}{index}"
+    """The id of the message at `index`, if no front end gave it one."""
+    return f"{ID_PREFIX}{index}"
 
 
 @dataclass(frozen=True)
-class Line:
-    """A row that a chat shows. Only a result or an attachment can be a preview."""
+class ChatRow:
+    """A visible message and its index. Only its tool results and attachments may be previews."""
 
     index: int
     message: Message
@@ -31,25 +31,27 @@ class Line:
         return self.message.id or row_id(self.index)
 
 
-async def lines_of(helix: Helix, session_id: str, first: int, rows: list[Message]) -> list[Line]:
-    """The rows from index `first`, less the hidden ones and the call that gives an output."""
+async def visible_rows(
+    helix: Helix, session_id: str, first: int, messages: list[Message]
+) -> list[ChatRow]:
+    """Number `messages` from `first`, dropping hidden ones and `__finish__` calls and results."""
     shown = {}
-    for index, row in enumerate(rows, first):
+    for index, message in enumerate(messages, first):
         parts = tuple(
             part
-            for part in row.parts
+            for part in message.parts
             if not (isinstance(part, ToolCallPart | ToolResultPart) and part.name == FINISH)
         )
-        if parts and not row.hidden:
-            shown[index] = replace(row, parts=parts)
-    every = (part for row in shown.values() for part in row.parts)
+        if parts and not message.hidden:
+            shown[index] = replace(message, parts=parts)
+    every = (part for message in shown.values() for part in message.parts)
     wanted = [part.ref.digest for part in every if part.ref and _is_shown_whole(part)]
     blobs = await helix.store.transactor.blobs(session_id, wanted)
 
     def whole(part: Part) -> Part:
         return blob_refs.restore_part(part, blobs) if _is_shown_whole(part) else part
 
-    return [Line(n, replace(row, parts=tuple(map(whole, row.parts)))) for n, row in shown.items()]
+    return [ChatRow(n, replace(m, parts=tuple(map(whole, m.parts)))) for n, m in shown.items()]
 
 
 def _is_shown_whole(part: Part) -> bool:
@@ -58,30 +60,31 @@ def _is_shown_whole(part: Part) -> bool:
 
 @dataclass(frozen=True)
 class Transcript:
-    """A session at one moment."""
+    """A session's visible messages, state and pending calls, all read from one record."""
 
     record: SessionRecord
-    lines: list[Line]
+    rows: list[ChatRow]
     state: dict[str, Any]
     pending: list[PendingCall]
 
     @classmethod
     async def read(cls, helix: Helix, record: SessionRecord) -> Self:
-        rows = await helix.store.history.read(record, whole=False)
+        messages = await helix.store.history.read(record, whole=False)
         info = await helix.store.describe(record)
-        return cls(record, await lines_of(helix, record.id, 0, rows), info.state, info.pending)
+        rows = await visible_rows(helix, record.id, 0, messages)
+        return cls(record, rows, info.state, info.pending)
 
     @property
-    def staged(self) -> list[ToolResultPart]:
-        """The results of the open step, which become rows only when it closes."""
+    def open_results(self) -> list[ToolResultPart]:
+        """The tool results of the open step. They join the history only when it closes."""
         calls = self.record.head.calls
         return [call.result for call in calls if call.result and call.part.name != FINISH]
 
     @property
-    def questions(self) -> list[Line]:
-        """What the user has said."""
-        return [line for line in self.lines if line.message.role == "user"]
+    def user_rows(self) -> list[ChatRow]:
+        """The user's messages."""
+        return [row for row in self.rows if row.message.role == "user"]
 
-    def question(self, message_id: str) -> Line | None:
+    def user_row(self, message_id: str) -> ChatRow | None:
         """The user's message with this id."""
-        return next((line for line in reversed(self.questions) if line.id == message_id), None)
+        return next((row for row in reversed(self.user_rows) if row.id == message_id), None)

@@ -11,7 +11,7 @@ POLICY = (
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'"
 )
-"""With no trusted type allowed, the browser itself refuses to turn a string into markup."""
+"""The Content-Security-Policy. Allowing no trusted type makes browsers refuse strings as markup."""
 
 _FOLDER = Path(__file__).parents[1] / "console"
 _TYPES = {
@@ -26,7 +26,7 @@ router = APIRouter(include_in_schema=False)
 
 @router.get("/")
 def console_page(request: Request) -> Response:
-    """The one page. Its views are named after the `#`, so its relative URLs always hold."""
+    """The console's only page. It routes on the URL's fragment, so relative links always work."""
     return console_file(request, "index.html")
 
 
@@ -50,6 +50,6 @@ def console_file(request: Request, name: str) -> Response:
 
 @cache
 def _files() -> dict[str, Path]:
-    """A request picks from this list, and is never made into a path."""
+    """The files that may be served. A request picks one of these, and can't name another path."""
     found = (path for path in _FOLDER.rglob("*") if path.suffix in _TYPES)
     return {path.relative_to(_FOLDER).as_posix(): path for path in found}

@@ -1,4 +1,4 @@
-"""The routes that start, answer, stop and reshape sessions."""
+"""The routes that change sessions: start, answer, stop, rewind, branch and delete."""
 
 from fastapi import APIRouter
 
@@ -6,7 +6,7 @@ from helix_temporal import Answered as Outcome
 from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.stores.queries.views import SessionInfo
 from helix_workers.server import schemas
-from helix_workers.server.auth import AccessDep, Record, SessionDep
+from helix_workers.server.auth import AccessDep, RecordDep, SessionDep
 from helix_workers.server.responses import Json
 from helix_workers.server.schemas import Answered, Changed, Started, Undo
 
@@ -18,12 +18,12 @@ async def execute(body: schemas.Execute, access: AccessDep) -> Json:
     """Start a turn, in a new session unless `session_id` names one of yours."""
     if body.state is not None and access.owner is not None:
         raise HelixError("Only an operator may set the state.", ErrorCode.VALIDATION_FORBIDDEN)
-    await access.admit(body.agent, body.session_id)
+    await access.check_can_use(body.agent, body.session_id)
     return Json(Started.of(await access.helix.execute(**dict(body), owner=access.owner)), 202)
 
 
 @router.post("/{session_id}/messages", response_model=Started, status_code=202)
-async def send_message(body: schemas.Say, record: Record, access: AccessDep) -> Json:
+async def send_message(body: schemas.Say, record: RecordDep, access: AccessDep) -> Json:
     """Send a message."""
     run = await access.helix.execute(
         record.agent, **dict(body), session_id=record.id, owner=access.owner
@@ -100,7 +100,7 @@ async def branch(
     session: SessionDep, access: AccessDep, body: schemas.Branch | None = None
 ) -> Json:
     """Copy the session."""
-    await access.admit(None, body.session_id if body else None)
+    await access.check_can_use(None, body.session_id if body else None)
     return Json(await (await session.branch(**dict(body or {}))).info(), 201)
 
 

@@ -8,7 +8,7 @@ from helix_temporal import PendingCall, SessionStatus
 from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.core.messages import Output
 from helix_temporal.core.session import blob_refs, media_types
-from helix_temporal.core.session.records import Log, RecordKind
+from helix_temporal.core.session.records import RecordKind
 from helix_temporal.json_values import to_data
 from helix_temporal.stores.queries.event_feed import Cursor
 from helix_temporal.stores.queries.views import (
@@ -20,7 +20,7 @@ from helix_temporal.stores.queries.views import (
 from helix_temporal.stores.usage_report import UsageReport
 from helix_temporal.workspaces.changes import FileChange, FileInfo
 from helix_workers.server.attachments import read_attachment
-from helix_workers.server.auth import AccessDep, Record, SessionDep
+from helix_workers.server.auth import AccessDep, RecordDep, SessionDep
 from helix_workers.server.responses import Json
 from helix_workers.server.schemas import About, Mark, Page, Result, Snapshot
 
@@ -33,7 +33,7 @@ Index = Annotated[int, Query(ge=0, le=2**31)]
 @router.get("/about", response_model=About)
 async def about(access: AccessDep) -> Json:
     """The app, and the agents that can be started."""
-    helix, ui, is_operator = access.helix, access.site.temporal_ui, access.owner is None
+    helix, ui, is_operator = access.helix, access.config.temporal_ui, access.owner is None
     agents, link = await access.agents(), None
     if ui and is_operator:
         link = f"{ui.rstrip('/')}/namespaces/{helix.temporal.namespace}/workflows/"
@@ -73,7 +73,7 @@ async def list_pending(access: AccessDep, limit: Count = 100) -> Json:
 
 
 @router.get("/sessions/{session_id}", response_model=Snapshot)
-async def get_session(record: Record, access: AccessDep, limit: Count = 100) -> Json:
+async def get_session(record: RecordDep, access: AccessDep, limit: Count = 100) -> Json:
     """The session with its last messages, and the cursor from which its events carry on."""
     store, offset = access.helix.store, max(record.head.message_count - limit, 0)
     return Json(
@@ -81,14 +81,14 @@ async def get_session(record: Record, access: AccessDep, limit: Count = 100) -> 
             session=await store.describe(record),
             offset=offset,
             messages=await store.history.read(record, offset, whole=False),
-            cursor=str(Cursor(record.incarnation, record.lengths[Log.EVENTS])),
+            cursor=str(Cursor.at_end(record)),
         )
     )
 
 
 @router.get("/sessions/{session_id}/messages", response_model=Page)
 async def list_messages(
-    record: Record, access: AccessDep, offset: Index = 0, limit: Count = 100, whole: bool = False
+    record: RecordDep, access: AccessDep, offset: Index = 0, limit: Count = 100, whole: bool = False
 ) -> Json:
     """A page of the history. Large parts are previews, unless `whole`."""
     store = access.helix.store
@@ -97,7 +97,7 @@ async def list_messages(
 
 
 @router.get("/sessions/{session_id}/blobs/{digest}", response_model=Output)
-async def get_blob(record: Record, access: AccessDep, digest: str) -> Json:
+async def get_blob(record: RecordDep, access: AccessDep, digest: str) -> Json:
     """The whole text behind a preview's `ref`."""
     found = await access.helix.store.transactor.raw_records(record.id, RecordKind.BLOB, [digest])
     try:
@@ -172,10 +172,10 @@ async def diff(
 
 
 @router.get("/sessions/{session_id}/attachments/{digest}", response_class=Response)
-async def get_attachment(record: Record, access: AccessDep, digest: str) -> Response:
+async def get_attachment(record: RecordDep, access: AccessDep, digest: str) -> Response:
     """The bytes behind an attachment's `ref`. All but a raster image is a download."""
     _, data = await read_attachment(access, record.id, digest)
-    # The stated type is not believed: a browser must never run what a user or a tool sent.
+    # Ignore the declared type: a browser must never run what a user or a tool sent.
     kind = media_types.sniff(data) or media_types.UNKNOWN
     is_image = kind.startswith("image/")
     headers = {
