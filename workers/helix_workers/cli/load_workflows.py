@@ -19,7 +19,7 @@ class CustomWorkflows(TypedDict):
     activities: Sequence[Callable[..., Any]]
 
 
-def loops_for(spec: str, agents: Sequence[Agent]) -> CustomWorkflows:
+def load_workflows(spec: str, agents: Sequence[Agent]) -> CustomWorkflows:
     """The custom workflows and activities that a worker needs for `agents` and their children.
 
     Raises if an agent names a workflow that APP lacks, since its runs would hang.

@@ -23,7 +23,7 @@ _SETTINGS = (
 
 
 class Postgres(Server):
-    """Its cluster is the folder `data`, which appears only once it is complete."""
+    """A Postgres server. Its data is in the folder `data`, which appears only once complete."""
 
     program_name = "postgres"
     ready_line = re.compile("database system is ready to accept connections")

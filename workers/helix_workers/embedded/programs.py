@@ -79,7 +79,7 @@ def program(name: str) -> Path:
 def _on_path(package: _Package, name: str) -> Path | None:
     for directory in os.get_exec_path():
         if found := shutil.which(name, path=directory):
-            # Other links are left alone: Redis decides what to be from the name it is called by.
+            # Resolve only Postgres's links: Redis picks its mode from the name it is called by.
             path = Path(found).resolve() if package.is_postgres else Path(found).absolute()
             needed = package.programs if package.is_postgres else [name]
             if all(_is_usable(package, path.with_name(each)) for each in needed):

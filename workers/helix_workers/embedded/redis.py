@@ -21,7 +21,7 @@ maxmemory-policy noeviction
 
 
 class Redis(Server):
-    """Configured through a file, which keeps the password off the command line."""
+    """A Redis server, configured by a file to keep the password off the command line."""
 
     program_name = "redis-server"
     ready_line = re.compile("Ready to accept connections")

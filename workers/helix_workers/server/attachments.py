@@ -9,7 +9,6 @@ from urllib.parse import unquote_to_bytes
 from fastapi import Request
 
 from helix_temporal import Attachment
-from helix_temporal.core import media_types
 from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
 from helix_temporal.core.messages import AttachmentPart
 from helix_temporal.core.serialization import to_bytes

@@ -18,7 +18,7 @@ from helix_workers import Worker
 from helix_workers.asgi_server import PortError, listening
 from helix_workers.cli.exit_codes import UsageError
 from helix_workers.cli.load_app import load_agents, load_module
-from helix_workers.cli.load_workflows import loops_for
+from helix_workers.cli.load_workflows import load_workflows
 from helix_workers.cli.options import FROM_ENVIRONMENT, AppSpec, Connection, Verbose
 from helix_workers.cli.output.logging import show_log
 from helix_workers.cli.output.terminal import standard_terminal
@@ -115,7 +115,7 @@ def serve(
             if worker:
                 options = connection.options
                 options["store"] = helix.store
-                own_worker = Worker(agents, **loops_for(source, agents), **options)
+                own_worker = Worker(agents, **load_workflows(source, agents), **options)
                 await stack.enter_async_context(own_worker)
             elif not (await helix.store.deployments.load(helix.app)).serving:
                 terminal.warn(

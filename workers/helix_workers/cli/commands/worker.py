@@ -13,7 +13,7 @@ from helix_temporal import HelixError
 from helix_workers import Timing, Worker
 from helix_workers.cli.exit_codes import FAILED, OK
 from helix_workers.cli.load_app import load_agents
-from helix_workers.cli.load_workflows import loops_for
+from helix_workers.cli.load_workflows import load_workflows
 from helix_workers.cli.options import FROM_ENVIRONMENT, AppSpec, Connection, ModelName, Verbose
 from helix_workers.cli.output.logging import JsonLines, show_whole_log
 from helix_workers.cli.output.terminal import Terminal, standard_terminal
@@ -95,7 +95,7 @@ def worker(
             task_queue=task_queue,
             max_concurrent_activities=operation.concurrency,
             timing=Timing(grace=operation.grace),
-            **loops_for(source, agents),
+            **load_workflows(source, agents),
             **connection.options,
         )
         names = ", ".join(agent.name for agent in agents)

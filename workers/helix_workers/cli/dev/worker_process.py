@@ -12,7 +12,7 @@ from helix_workers import Timing, Worker
 from helix_workers.cli.dev.worker_messages import CONFIG_JSON, STOP
 from helix_workers.cli.exit_codes import OK, exit_status
 from helix_workers.cli.load_app import load_agents
-from helix_workers.cli.load_workflows import loops_for
+from helix_workers.cli.load_workflows import load_workflows
 from helix_workers.cli.output.logging import show_whole_log
 from helix_workers.cli.output.terminal import standard_terminal
 from helix_workers.cli.signals import until_signalled
@@ -29,7 +29,7 @@ def serve(channel: socket.socket) -> int:
         config = CONFIG_JSON.validate_json(unbuffered.readline())
     threading.Thread(target=_watch_parent, args=[channel], name="helix-dev", daemon=True).start()
     agents = load_agents(config.source, model=config.model)
-    workflows = loops_for(config.source, agents)
+    workflows = load_workflows(config.source, agents)
     level = logging.DEBUG if config.verbose else logging.INFO
     show_whole_log(standard_terminal(), level, None)
 

@@ -23,7 +23,7 @@ from helix_workers import local
 from helix_workers.cli.interactive.prompts import CallPrompt
 from helix_workers.cli.interactive.slash_commands import RETRY
 from helix_workers.cli.load_app import load_agent
-from helix_workers.cli.load_workflows import loops_for
+from helix_workers.cli.load_workflows import load_workflows
 from helix_workers.cli.options import Connection, ConversationOptions
 from helix_workers.cli.output.logging import muted, show_log, show_warnings
 from helix_workers.cli.output.terminal import Terminal
@@ -46,7 +46,7 @@ class Conversation:
         self.is_stored = False
         self.has_interrupted = False
         """Whether Ctrl-C has stopped a turn."""
-        self._workflows = loops_for(source, [self.agent])
+        self._workflows = load_workflows(source, [self.agent])
         self._session_id = options.session
         self._workspace = options.workspace
         self._verbose = options.verbose

@@ -7,14 +7,14 @@ SMALLEST = 0.0001
 
 
 def cost_of(usage: Usage) -> str:
-    """Such as `$0.0312`, `$0.0312 + unknown` or `unknown`."""
+    """Format a cost, such as `$0.0312`, `$0.0312 + unknown` or `unknown`."""
     if usage.unpriced_requests:
         return f"{_dollars(usage.cost)} + unknown" if usage.cost else "unknown"
     return _dollars(usage.cost)
 
 
 def describe_usage(usage: Usage) -> str:
-    """Such as `2 requests, 30 tokens, cost $0.0312`."""
+    """Format usage, such as `2 requests, 30 tokens, cost $0.0312`."""
     requests, tokens = counted(usage.requests, "request"), counted(usage.total_tokens, "token")
     return f"{requests}, {tokens}, cost {cost_of(usage)}"
 

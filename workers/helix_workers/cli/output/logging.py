@@ -17,7 +17,7 @@ _TALKATIVE = ("temporalio", "uvicorn", "httpx", "httpx2")
 
 
 def show_log(terminal: Terminal, *, verbose: bool = False) -> None:
-    """Helix's log from INFO up, or all of it, and Temporal's warnings."""
+    """Show Helix's log from INFO up (or from DEBUG, if `verbose`), and Temporal's warnings."""
     handler = _LogLines(terminal)
     handler.setFormatter(_PLAIN)
     _route("helix", handler, logging.DEBUG if verbose else logging.INFO)
@@ -25,7 +25,7 @@ def show_log(terminal: Terminal, *, verbose: bool = False) -> None:
 
 
 def show_whole_log(terminal: Terminal, level: int, formatter: logging.Formatter | None) -> None:
-    """The same from `level` up, and the app's log too, unless it has set up its own."""
+    """Show Helix's log from `level` up, and the app's too unless it has configured logging."""
     handler = _LogLines(terminal)
     handler.setFormatter(formatter or _PLAIN)
     _route("helix", handler, level)
@@ -44,7 +44,7 @@ def show_warnings(terminal: Terminal) -> None:
 
 @contextmanager
 def muted(words: str | None) -> Iterator[None]:
-    """Drop the client's warnings that have these words, where the command has better advice."""
+    """Within the block, drop the client's log records that contain `words`."""
 
     def is_shown(record: logging.LogRecord) -> bool:
         return words is None or words not in record.getMessage()
@@ -87,7 +87,7 @@ class _Warnings(_LogLines):
 
 
 class JsonLines(logging.Formatter):
-    """Each line has `fields`, and the session and run that its task was busy with."""
+    """Formats a record as one line of JSON, with `fields` and the current session and run."""
 
     def __init__(self, **fields: str | None) -> None:
         super().__init__()

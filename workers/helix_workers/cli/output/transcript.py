@@ -74,7 +74,9 @@ class TranscriptPrinter:
                 terminal.note(f"{child}-> {_excerpt(f'{name} {call.text}')}", "cyan")
             case ToolEnd(name=name, result=result, error_code=None):
                 terminal.note(f"{child}<- {_excerpt(f'{name}: {result.text}')}")
-                if len(f"{name}: {result.text}") > EXCERPT_LENGTH:  # Their labels may be cut off.
+                if (
+                    len(f"{name}: {result.text}") > EXCERPT_LENGTH
+                ):  # The excerpt may lack the files.
                     self._show_files(f"{child}   ", result.attachments)
             case ToolEnd(name=name, result=result, error_code=code):
                 terminal.warn(f"{child}<- {_excerpt(f'{name}: {result.text}')} ({code})")

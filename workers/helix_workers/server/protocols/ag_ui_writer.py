@@ -46,8 +46,8 @@ class AgUiWriter(Writer):
 
     def begin(self) -> Chunks:
         yield {"type": "RUN_STARTED", **self._run}
-        # The client keeps its own order for the messages that it has, and appends the others. So
-        # one that missed a turn is first cut back to where it agrees.
+        # The client keeps its own order for the messages that it has, and appends new ones. If
+        # it missed a turn, first cut its list back to the prefix that matches ours.
         ours = {message["id"] for message in self._messages}
         kept = [each for each in self._client_ids if each in ours]
         pairs = zip(self._messages, kept, strict=False)

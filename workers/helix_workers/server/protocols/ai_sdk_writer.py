@@ -131,8 +131,8 @@ class AiSdkWriter(Writer):
         if ending.error:
             yield {"type": "error", "errorText": f"{ending.error.code}: {ending.error.message}"}
             return
-        # `sendAutomaticallyWhen` looks at the last step. Unless a call of that one waits, another
-        # must follow, or the client would send its answers for ever or a child's never.
+        # `sendAutomaticallyWhen` checks only the last step. If none of its calls is pending, start
+        # a new step, or the client would resend its answers for ever and never send a child's.
         fresh = [call for call in ending.pending if call.call_id not in self._client_calls]
         is_open = any(call.session_id == self._session_id for call in ending.pending)
         if self._ends_in_calls and not is_open and len(fresh) == len(ending.pending):

@@ -5,9 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from helix_temporal import PendingCall, SessionStatus
+from helix_temporal.core import media_types
 from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.core.messages import Output
-from helix_temporal.core.session import blob_refs, media_types
+from helix_temporal.core.session import blob_refs
 from helix_temporal.core.session.records import RecordKind
 from helix_temporal.json_values import to_data
 from helix_temporal.stores.queries.event_feed import Cursor
