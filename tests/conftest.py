@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, closing
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
@@ -100,6 +101,12 @@ def closed_port() -> Iterator[str]:
     """`host:port` where connections are refused."""
     with servers.closed_port() as address:
         yield address
+
+
+@pytest.fixture
+def deadlines_left_to_timers(monkeypatch):
+    """For a test that looks at a timer. A reconciler would do a late one's work, and end it."""
+    monkeypatch.setattr("helix_temporal.core.transaction.commit.TIMER_GRACE", timedelta(hours=1))
 
 
 @pytest.fixture

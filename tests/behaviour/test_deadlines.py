@@ -12,6 +12,7 @@ from temporalio.api.enums.v1 import EventType
 
 from helix_temporal import Agent, InputLimits, tool
 from helix_temporal.core import ids
+from helix_temporal.core.transaction.commit import TIMER_GRACE
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, local
 from tests.support.engines import ended
@@ -58,15 +59,40 @@ async def timer_id(helix):
     return ids.deadline_id(record, record.opening_count)
 
 
+def delay_timers(helix, monkeypatch, seconds):
+    """Make each timer fire late, as it may on a busy machine."""
+    engine = type(helix._dispatcher.engine)
+    start = engine.start_timer
+
+    def start_late(self, workflow_id, queue, at, expire):
+        return start(self, workflow_id, queue, at + seconds, expire)
+
+    monkeypatch.setattr(engine, "start_timer", start_late)
+
+
 @needs_temporal
-async def test_a_temporal_timer_makes_the_timeout_the_answer(serve):
+@pytest.mark.parametrize("delay", [0, 2 * TIMER_GRACE.total_seconds()])
+async def test_a_temporal_timer_makes_the_timeout_the_answer(
+    serve, monkeypatch, deadlines_left_to_timers, delay
+):
     helix = await serve(desk(call("hurry")))
+    delay_timers(helix, monkeypatch, delay)
 
     await completed(helix)
 
     assert (await transcript(helix))[2:] == ["hurry -> timeout", "assistant: done"]
     [history] = await histories(helix, await timer_id(helix))
     assert EventType.EVENT_TYPE_TIMER_FIRED in {event.event_type for event in history.events}
+
+
+@needs_temporal
+async def test_a_reconciler_does_the_work_of_a_late_timer(serve, monkeypatch):
+    helix = await serve(desk(call("hurry")))
+    delay_timers(helix, monkeypatch, 3600)
+
+    await completed(helix)
+
+    assert (await transcript(helix))[2:] == ["hurry -> timeout", "assistant: done"]
 
 
 @pytest.mark.durable
@@ -85,14 +111,21 @@ async def test_an_answer_in_time_ends_the_timer(serve):
 
 @on("postgres")
 @pytest.mark.parametrize("timer_is_lost", [False, True])
-async def test_a_deadline_passes_while_every_worker_is_down(serve, services, timer_is_lost):
+async def test_a_deadline_passes_while_every_worker_is_down(
+    serve, services, timer_is_lost, monkeypatch
+):
+    def too_soon(tx):
+        raise RuntimeError("The first worker is to stop before it sees the deadline pass.")
+
     agent = desk(call("soon"), tools=[tool(ask.function, name="soon", client=True, timeout=2)])
-    async with local([agent], timing=Timing(grace=5), **services) as helix:
-        session, _ = await pause(helix)
-        await ended(helix, (await session.run()).workflow_id)
-        [pending], clock = (await session.info()).pending, helix.store.transactor.clock
-        if timer_is_lost:
-            await helix.temporal.get_workflow_handle(await timer_id(helix)).terminate()
+    with monkeypatch.context() as patch:
+        patch.setattr("helix_temporal.core.rules.waits.advance_step", too_soon)
+        async with local([agent], timing=Timing(grace=5), **services) as helix:
+            session, _ = await pause(helix)
+            await ended(helix, (await session.run()).workflow_id)
+            [pending], clock = (await session.info()).pending, helix.store.transactor.clock
+            if timer_is_lost:
+                await helix.temporal.get_workflow_handle(await timer_id(helix)).terminate()
     await eventually(lambda: clock() > pending.deadline)
 
     helix = await serve(agent)

@@ -1,7 +1,6 @@
 """Encrypting what passes through Temporal."""
 
 from base64 import b64encode
-from datetime import timedelta
 from uuid import uuid4
 
 import pytest
@@ -65,11 +64,9 @@ async def test_a_client_of_your_own_may_not_ignore_the_keys(temporal_address, mo
 
 @pytest.mark.parametrize(("keys", "is_local"), [("", False), (NEW, False), (NEW, True)])
 async def test_replies_and_errors_are_readable_in_temporal_only_without_keys(
-    temporal_address, monkeypatch, keys, is_local
+    temporal_address, monkeypatch, deadlines_left_to_timers, keys, is_local
 ):
     monkeypatch.setenv("HELIX_CODEC_KEYS", keys)
-    # So that the deadline is its timer's to fire, and not a reconciler's.
-    monkeypatch.setattr("helix_temporal.core.transaction.commit.TIMER_GRACE", timedelta(hours=1))
     child = Agent("x", model=ScriptedModel(refuse), local=is_local)
     script = ScriptedModel(call("subagent__x", message="task"), call("hurry"), "secret reply")
     agent = Agent("a", model=script, tools=[hurry], subagents=[child], local=is_local)
