@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.support.commands import ROOT, finished
+from tests.support.stores import in_full
 
 UV = os.environ.get("UV") or "uv"
 
@@ -46,7 +47,7 @@ def git_url(repository, folder):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [wheel, in_full(git_url)])
 async def test_the_demo_runs_from_a_fresh_install(repository, tmp_path, source):
     venv = tmp_path / "venv"
     run(UV, "venv", "--python", sys.executable, venv, cwd=tmp_path)

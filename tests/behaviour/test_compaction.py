@@ -8,7 +8,7 @@ import pytest
 from helix_temporal import Agent, Compaction, Limits
 from helix_temporal.testing import ScriptedModel, call
 from tests.support.looking import turn
-from tests.support.stores import on
+from tests.support.stores import in_full, on
 from tests.support.wire import ANTHROPIC, Call, HttpError, Reply
 
 LONG = "word " * 240
@@ -182,14 +182,15 @@ async def test_summaries_count_against_limits(serve):
     assert len(agent.model.requests) == 3
 
 
-async def test_two_thousand_turns_fit_a_small_window_and_none_is_forgotten(helix_serve, wire):
+@pytest.mark.parametrize("turns", [100, in_full(2000)])
+async def test_many_turns_fit_a_small_window_and_none_is_forgotten(helix_serve, wire, turns):
     wire.script(counting)
     wire.window, wire.keep = 500, 1
     helix = await helix_serve(Agent("a", model=ANTHROPIC, tools=[read], context=Compaction(400)))
 
-    outputs = [(await turn(helix, "a", "tick, and a few words")).output for _ in range(2000)]
+    outputs = [(await turn(helix, "a", "tick, and a few words")).output for _ in range(turns)]
 
-    assert outputs == [f"That makes {number}." for number in range(1, 2001)]
+    assert outputs == [f"That makes {number}." for number in range(1, turns + 1)]
     messages = await helix.session("s").messages()
-    assert sum(message.text.startswith("tick") for message in messages) == 2000
+    assert sum(message.text.startswith("tick") for message in messages) == turns
     assert wire.rejections == []

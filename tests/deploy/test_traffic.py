@@ -95,6 +95,7 @@ async def site(temporal_address, postgres_url, tmp_path):
         yield Site(helix, stack, tmp_path, env)
 
 
+@pytest.mark.full
 async def test_two_deploys_and_a_rollback_under_traffic_lose_nothing(site):
     deploy = site.helix.deploy
     await site.start("v1")

@@ -74,6 +74,8 @@ def survives(mutant):
                 "pytest",
                 "-xq",
                 "-n0",
+                "-m",
+                "",
                 "-k",
                 "sqlite",
                 f"tests/faults/{mutant.tests}",

@@ -17,7 +17,7 @@ from helix_workers.testing import Clock, in_process
 from tests.faults.reference.gates import Gates
 from tests.faults.reference.operations import Operations
 from tests.faults.reference.pairs import PATIENCE
-from tests.support.stores import STORES
+from tests.support.stores import in_full
 
 EXAMPLES, _, SEED = os.environ.get("HELIX_TEST_OPERATIONS", "10:0").partition(":")
 OPERATIONS_EACH = 60
@@ -41,7 +41,7 @@ MUST_HAPPEN = {
 }
 
 
-@pytest.fixture(params=["memory", *STORES])
+@pytest.fixture(params=["sqlite", *map(in_full, ("memory", "postgres", "redis"))])
 def store(request):
     return None if request.param == "memory" else request.getfixturevalue(f"{request.param}_url")
 

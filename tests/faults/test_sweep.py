@@ -23,6 +23,7 @@ from helix_workers import Timing, Worker, local
 from helix_workers.testing import in_process
 from tests.faults.crashing import Crashing, Fault, User
 from tests.support.looking import outline
+from tests.support.stores import STORES, in_full
 from tests.support.waiting import Gate, eventually
 
 TIMING = Timing(grace=0, heartbeat_timeout=120)
@@ -213,7 +214,15 @@ def _impatience(monkeypatch):
     monkeypatch.setattr("helix_temporal.stores.queries.event_feed.POLL_INTERVAL", 0.5)
 
 
-@pytest.mark.parametrize("story", STORIES)
+@pytest.mark.parametrize(
+    ("store_url", "story"),
+    [
+        (store, story) if store == "sqlite" or story == "tools" else in_full(store, story)
+        for store in STORES
+        for story in STORIES
+    ],
+    indirect=["store_url"],
+)
 async def test_a_story_ends_the_same_wherever_it_fails(story, store_url, request):
     """Postgres has the story on Temporal, and the other stores on the in-process runner."""
     shop, store, (agent, steps) = Shop(), Crashing(store_url), STORIES[story]

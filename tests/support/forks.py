@@ -117,6 +117,8 @@ def _run(arguments, cwd, env, streams, start_new_session):
     sys.stdin = sys.__stdin__ = os.fdopen(0, closefd=False, errors="surrogateescape")
     sys.stdout = sys.__stdout__ = os.fdopen(1, "w", closefd=False)
     sys.stderr = sys.__stderr__ = os.fdopen(2, "w", 1, closefd=False, errors="backslashreplace")
+    # Otherwise Temporal makes one by hashing every loaded module, and thousands are preloaded.
+    sys.modules["temporalio.worker._worker"]._default_build_id = "forked"
     sys.argv = arguments
     sys.path.insert(0, str(Path(arguments[0]).resolve().parent))
     try:

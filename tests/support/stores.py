@@ -12,6 +12,11 @@ needs_temporal = pytest.mark.needs_temporal
 """For a test that uses `serve`, and looks at Temporal itself or counts on its timing."""
 
 
+def in_full(*values):
+    """A case of a parametrized test that the default run leaves out."""
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
 def on(*stores):
     """Names the only stores that a test runs on."""
     return pytest.mark.parametrize("store_url", stores, indirect=True)

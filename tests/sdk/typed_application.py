@@ -1,19 +1,21 @@
-"""What a type checker sees of an application's code."""
+"""What a type checker sees of an application's code. `mypy` checks it; nothing runs it."""
 
-from mypy import api
-
-PROGRAM = """
 from typing import assert_type
+
 from pydantic import BaseModel
+
 from helix_temporal import Agent, Helix, ToolContext, sync, tool
+
 
 class Verdict(BaseModel):
     approved: bool
+
 
 @tool(timeout=5)
 def look(ctx: ToolContext[Verdict], at: str) -> int:
     assert_type(ctx.state, Verdict)
     return 1
+
 
 async def main(helix: Helix) -> None:
     agent = Agent("a", model="m", tools=[look], output=Verdict)
@@ -21,18 +23,10 @@ async def main(helix: Helix) -> None:
     assert_type(result.output, Verdict)
     assert_type((await (await helix.session("s", agent).resume()).result()).output, Verdict)
 
+
 def script(helix: sync.Helix) -> None:
     agent = Agent("a", model="m", output=Verdict)
     assert_type(helix.execute(agent, "go").result(timeout=5).output, Verdict)
     assert_type(helix.session("s", agent).branch().resume().result().output, Verdict)
     assert_type(helix.session("s").read_file("a", checkpoint_id="c"), bytes)
     helix.session("s").messages(limit="all")  # type: ignore[arg-type]
-"""
-
-
-def test_the_output_and_the_state_have_their_types(tmp_path):
-    (tmp_path / "application.py").write_text(PROGRAM)
-
-    report, _, status = api.run([str(tmp_path / "application.py")])
-
-    assert status == 0, report
