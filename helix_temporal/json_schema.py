@@ -1,4 +1,4 @@
-"""Holds JSON data to a schema. Some are a stranger's, so no `$ref` is ever fetched."""
+"""Validates JSON data against a schema. Schemas may be untrusted, so no `$ref` is ever fetched."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ from referencing.jsonschema import DRAFT202012
 
 
 def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[ValidationError]:
-    with suppress(re.error):  # Pydantic's patterns are Rust's, and Python can't read them all.
+    with suppress(re.error):  # Pydantic uses Rust's regexes, and Python can't compile them all.
         yield from Draft202012Validator.VALIDATORS["pattern"](validator, pattern, value, schema)
 
 
@@ -31,7 +31,7 @@ for _name, _kind in {"date-time": datetime, "time": time, "duration": timedelta}
 
 
 def find_violation(schema: dict[str, Any], value: Any) -> str | None:
-    """Where and how `value` doesn't fit, if it doesn't."""
+    """Say where and how `value` violates `schema`, or return `None` if it is valid."""
     # Without a registry of its own, jsonschema downloads whatever a `$ref` names.
     validator = _lenient(_dialect(schema))(schema, format_checker=_FORMATS, registry=Registry())
     try:
@@ -44,7 +44,7 @@ def find_violation(schema: dict[str, Any], value: Any) -> str | None:
 
 
 def find_schema_error(schema: dict[str, Any]) -> str | None:
-    """What makes `schema` unusable, if anything does."""
+    """Say what makes `schema` itself unusable, or return `None` if nothing does."""
     try:
         _dialect(schema).check_schema(schema, format_checker=None)
         root = Resource.from_contents(schema, default_specification=DRAFT202012)

@@ -1,4 +1,4 @@
-"""Between an application's Python values and the JSON data that is stored and sent."""
+"""Converts between an application's Python values and the JSON data that is stored and sent."""
 
 import dataclasses
 from collections import deque
@@ -29,24 +29,25 @@ STATE = "The state"
 
 
 class Binary:
-    """What is stored beside JSON data, and never in it."""
+    """Marks a type, such as `Attachment`, that is stored as a blob and can't be part of JSON."""
 
 
 def to_data(what: str, value: object, limits: InputLimits, *, by_alias: bool = True) -> Any:
-    """`value` as JSON data. It may hold whatever pydantic can write.
+    """Convert `value` to JSON data. It may hold anything that pydantic can serialise.
 
-    What can't fit its limit is refused before it is copied: `STATE` has a limit of its own.
+    A value past its size limit is refused before it is copied. `what` names it in errors, and
+    `STATE` selects the state's limit.
     """
     limit: SizeLimit = "state_bytes" if what == STATE else "message_bytes"
-    size = limits.check_data(what, value, limit, _inside)
+    size = limits.check_data(what, value, limit, _serialized_items)
 
     def count(item: object) -> None:
         nonlocal size
-        size += limits.check_data(what, item, limit, _inside) + 1
+        size += limits.check_data(what, item, limit, _serialized_items) + 1
         limits.check_size(what, size, limit)
 
     try:
-        data = _plain(value, by_alias, count)
+        data = _to_jsonable(value, by_alias, count)
     except LimitExceededError:
         raise
     except RecursionError:
@@ -58,7 +59,7 @@ def to_data(what: str, value: object, limits: InputLimits, *, by_alias: bool = T
 
 
 def from_data(adapter: TypeAdapter[T], data: Any, **options: Any) -> T:
-    """The value that JSON `data` stands for. Raises `ValueError` with what is wrong."""
+    """Validate JSON `data` as the adapter's type. Raises `ValueError` with what is wrong."""
     text = to_json(data)
     try:
         # Pydantic's JSON parser refuses lone surrogates, and its Python mode refuses strict dates.
@@ -75,29 +76,33 @@ def from_data(adapter: TypeAdapter[T], data: Any, **options: Any) -> T:
         raise ValueError(describe(error)) from None
 
 
-def _inside(value: object) -> Collection[Any] | None:
-    """What pydantic would write of a value, less whatever the application writes its own way."""
+def _serialized_items(value: object) -> Collection[Any] | None:
+    """The items of `value` that count towards its size: those with no custom serialiser."""
     if isinstance(value, set | frozenset | deque):
         return value
-    own = getattr(type(value), "__pydantic_decorators__", None)
-    if own and (own.field_serializers or own.model_serializers):
+    decorators = getattr(type(value), "__pydantic_decorators__", None)
+    if decorators and (decorators.field_serializers or decorators.model_serializers):
         return None
     if isinstance(value, RootModel):
-        return value.root if isinstance(value.root, dict | list | tuple) else _inside(value.root)
+        return (
+            value.root
+            if isinstance(value.root, dict | list | tuple)
+            else _serialized_items(value.root)
+        )
     if isinstance(value, BaseModel):
         fields = map(vars(value).get, _plain_fields(type(value)))
         return [*fields, *(value.model_extra or {}).values()]
-    if dataclasses.is_dataclass(value) and not own and not isinstance(value, type):
+    if dataclasses.is_dataclass(value) and not decorators and not isinstance(value, type):
         return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     return None
 
 
 @lru_cache(maxsize=1024)
 def _plain_fields(kind: type[BaseModel]) -> list[str]:
-    return [name for name, field in kind.model_fields.items() if _is_as_it_is(field)]
+    return [name for name, field in kind.model_fields.items() if _is_plain_field(field)]
 
 
-def _is_as_it_is(field: FieldInfo) -> bool:
+def _is_plain_field(field: FieldInfo) -> bool:
     is_left_out = field.exclude or getattr(field, "exclude_if", None)
     return not is_left_out and not _has_serializer([field.annotation, *field.metadata])
 
@@ -109,19 +114,19 @@ def _has_serializer(kinds: Collection[object]) -> bool:
     )
 
 
-def _plain(value: object, by_alias: bool, count: Callable[[object], None]) -> Any:
+def _to_jsonable(value: object, by_alias: bool, count: Callable[[object], None]) -> Any:
     # Strings and their containers are walked here, since pydantic would refuse lone surrogates.
     if value is None or type(value) in (str, int, bool):
         return value
     if isinstance(value, dict) and all(type(key) is str for key in value):
-        return {key: _plain(item, by_alias, count) for key, item in value.items()}
+        return {key: _to_jsonable(item, by_alias, count) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item, by_alias, count) for item in value]
-    if isinstance(value, Iterator):  # It may never end, and can only be measured as it is used up.
+        return [_to_jsonable(item, by_alias, count) for item in value]
+    if isinstance(value, Iterator):  # It may be endless, so it is measured as it is consumed.
         items = []
         for item in value:
             count(item)
-            items.append(_plain(item, by_alias, count))
+            items.append(_to_jsonable(item, by_alias, count))
         return items
     if isinstance(value, Binary):
         raise TypeError("Only a message or a tool body's result takes attachments, in a flat list.")

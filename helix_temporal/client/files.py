@@ -55,7 +55,7 @@ class SessionFiles:
     ) -> list[FileChange]:
         """What changed from one checkpoint to another, or to the present."""
         old, _ = await self._workspace(from_checkpoint_id)
-        new, fetch = await self._workspace(to_checkpoint_id, near=old)
+        new, fetch = await self._workspace(to_checkpoint_id, cached=old)
         return await compare(old.entries, new.entries, fetch)
 
     async def export(
@@ -65,7 +65,7 @@ class SessionFiles:
         await import_export.export(folder, *await self._workspace(checkpoint_id))
 
     async def _workspace(
-        self, checkpoint_id: str | None, near: Manifest | None = None
+        self, checkpoint_id: str | None, cached: Manifest | None = None
     ) -> tuple[Manifest, Fetch]:
         def look(tx: Transaction) -> tuple[SessionRecord, str | None]:
             moment = tx if checkpoint_id is None else find_checkpoint(tx, checkpoint_id)
@@ -73,7 +73,7 @@ class SessionFiles:
 
         session, root = await self._store.transactor.read(self.id, look)
         fetch = partial(self._blobs, session)
-        return await load_manifest(fetch, root, near), fetch
+        return await load_manifest(fetch, root, cached), fetch
 
     async def _blobs(self, session: SessionRecord, digests: Sequence[str]) -> dict[str, bytes]:
         try:

@@ -1,4 +1,4 @@
-"""An agent: a model, its instructions, its tools and the shape of its state."""
+"""The `Agent` class: a model, its instructions, its tools and the type of its state."""
 
 import inspect
 import traceback
@@ -18,7 +18,7 @@ from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.planner import COMPANION, FINISH, SUBAGENT
 from helix_temporal.core.session.head import Placement
 from helix_temporal.core.session.usage_limits import Limits
-from helix_temporal.definitions.child_tools import Described, child_tools
+from helix_temporal.definitions.child_tools import AgentDescriptions, child_tools
 from helix_temporal.definitions.compaction import Compaction
 from helix_temporal.definitions.hooks import Hooks
 from helix_temporal.definitions.output import OutputSchema
@@ -35,14 +35,14 @@ RESERVED = (FINISH, SUBAGENT, COMPANION)
 
 @dataclass(eq=False)
 class Agent(Generic[OutputT]):
-    """A definition. Workers serve it, and clients start it by itself or by its name."""
+    """An agent's definition. Workers serve it, and clients start it by object or by name."""
 
     name: str
     _: KW_ONLY
     model: ModelChoice
     """A Pydantic AI model string such as `anthropic:claude-sonnet-4-6`, or a model object."""
     model_settings: Mapping[str, Any] = field(default_factory=dict)
-    """Pydantic AI's, such as `temperature` and `max_tokens`."""
+    """Pydantic AI's model settings, such as `temperature` and `max_tokens`."""
     fallbacks: Sequence[ModelChoice] = ()
     """The models to ask, in order, when `model` fails."""
     prompt_cache: bool = False
@@ -53,15 +53,15 @@ class Agent(Generic[OutputT]):
     deps: Any = field(default=None, repr=False)
     """What tools get as `ctx.deps`, or a function that each worker calls once to make it."""
     state: type[BaseModel] | None = None
-    """What each session keeps for its tools."""
+    """The type of the state that each session keeps for its tools."""
     upgrade_state: Upgrade | None = None
-    """Makes stored state of any age fit `state`. It sees data that already fits, too."""
+    """Converts older stored state to fit `state`. It is called on up-to-date data too."""
     output: type[OutputT] | None = None
     """The type that a turn ends with, which the model gives by calling `__finish__`."""
     max_steps: int = 50
     """How many times the model may reply in one turn."""
     stop_when: Callable[[Step], bool] | None = None
-    """Asked after each step, to end the turn early."""
+    """Called after each step. If it returns true, the turn ends."""
     workspace: bool = False
     """Each session has files, which tools find in the folder `ctx.workspace`."""
     subagents: Sequence["Agent | str"] = ()
@@ -71,9 +71,9 @@ class Agent(Generic[OutputT]):
     hooks: Hooks | Sequence[Hooks] = ()
     """Functions to call around its runs, model requests and tool calls."""
     limits: Limits | None = None
-    """What it may use, with its children."""
+    """Usage limits, which count its children's usage too."""
     context: Compaction | None = None
-    """Without it, the model gets the whole history or the run fails."""
+    """How to summarise a long history. Without it, the model gets all of it or the run fails."""
     description: str = ""
     """What a parent's model is told about it."""
     workflow: str | None = None
@@ -117,12 +117,12 @@ class Agent(Generic[OutputT]):
 
     @property
     def tool_schemas(self) -> list[ToolSchema]:
-        """All that the model may call."""
+        """The schemas of all the tools that the model may call."""
         schemas = [tool.schema for tool in (*self.toolbox.values(), *self.child_tools.values())]
         return [*schemas, self.output_schema.tool] if self.output_schema else schemas
 
     def with_tools(self, listed: Mapping[str, Sequence[Tool[..., Any]]]) -> "Agent[OutputT]":
-        """The agent of one step, which also has the tools that each of its sources has listed."""
+        """A copy of the agent for one step, with the tools that each of its sources has listed."""
         agent = copy(self)
         agent.toolbox, agent._source_of = dict(self.toolbox), {}
         for source, tools in listed.items():
@@ -163,9 +163,9 @@ class Agent(Generic[OutputT]):
             return "needs a plain function as stop_when"
         if not isinstance(self.workspace, bool):
             return "needs true or false as workspace. Pass a folder to execute(workspace=)"
-        for kin in (self.subagents, self.companions):
-            if not isinstance(kin, list | tuple) or not all(
-                isinstance(a, Agent | str) for a in kin
+        for agents in (self.subagents, self.companions):
+            if not isinstance(agents, list | tuple) or not all(
+                isinstance(a, Agent | str) for a in agents
             ):
                 return "needs its subagents and companions as lists of agents or their names"
         hooks = self.all_hooks
@@ -181,9 +181,9 @@ class Agent(Generic[OutputT]):
 
     def _add(self, tool: Tool[..., Any]) -> None:
         if tool.name in self.toolbox:
-            mend = "Rename one, or give an MCP server a prefix=."
+            advice = "Rename one, or give an MCP server a prefix=."
             raise InvalidInputError(
-                f"Agent {self.name!r} has two tools named {tool.name!r}. {mend}"
+                f"Agent {self.name!r} has two tools named {tool.name!r}. {advice}"
             )
         if tool.name.startswith(RESERVED):
             raise InvalidInputError(f"The tool name {tool.name!r} is reserved. Pass name=.")
@@ -202,11 +202,11 @@ class Agent(Generic[OutputT]):
 
 
 def name_of(agent: Agent | str) -> str:
-    """The name of an agent that may be given by its name."""
+    """The name of an agent that is given as an object or as a name."""
     return agent.name if isinstance(agent, Agent) else agent
 
 
-def _described(agents: Sequence[Agent | str]) -> Described:
+def _described(agents: Sequence[Agent | str]) -> AgentDescriptions:
     return tuple((name_of(a), a.description if isinstance(a, Agent) else "") for a in agents)
 
 

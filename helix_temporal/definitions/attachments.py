@@ -57,7 +57,7 @@ class Attachment(Binary):
     ) -> Self:
         """Read a file. By default its type comes from its first bytes, or else from its name.
 
-        One that no message could hold is not read. `limits` are by default the environment's.
+        A file too large for a message is refused unread. `limits` default to the environment's.
         """
         limits = limits or Settings.resolve().limits
         file = Path(path)
@@ -74,18 +74,18 @@ class Attachment(Binary):
         return cls(data, media_type or media_types.UNKNOWN, file.name if name is None else name)
 
     def as_part(self) -> AttachmentPart:
-        """As a message holds it."""
+        """The attachment as a part of a message."""
         return AttachmentPart(
             name=self.name, media_type=self.media_type, size=len(self.data), data=self.data
         )
 
 
 Prompt: TypeAlias = str | Attachment | Sequence[str | Attachment]
-"""What a user says."""
+"""A user's message: text, an attachment, or a list of both."""
 
 
 def message_of(prompt: Prompt) -> Message:
-    """The user's message. Blank texts in a list are left out."""
+    """Build the user's message from a prompt. Blank texts in a list are left out."""
     parts: list[TextPart | AttachmentPart] = []
     for item in _items(prompt):
         if isinstance(item, Attachment):
@@ -101,9 +101,9 @@ def message_of(prompt: Prompt) -> Message:
 
 
 def result_of(call: ToolCallPart, value: object, limits: InputLimits) -> ToolResultPart:
-    """The result of a call whose tool returned `value`.
+    """Build the result of a call whose tool returned `value`.
 
-    An attachment's label takes its place in the text, which keeps it beside its caption.
+    Each attachment leaves its label in the text, so the model can tell which caption is whose.
     """
     items = _items(value)
     if any(isinstance(item, Attachment) for item in items):

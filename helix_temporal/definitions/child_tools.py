@@ -10,19 +10,19 @@ from helix_temporal.core.planner import SUBAGENT
 from helix_temporal.core.rules.child_calls import Action
 from helix_temporal.definitions.tools import Tool
 
-Said = Annotated[str, Field(pattern=r"\S")]
+NonBlank = Annotated[str, Field(pattern=r"\S")]
 Name = Annotated[str, Field(min_length=1, max_length=64)]
 
 
-def _delegate(message: Said) -> None:
+def _delegate(message: NonBlank) -> None:
     """Have the agent do a task, and get its answer. It sees nothing but your message."""
 
 
-def _spawn(agent: str, name: Name, message: Said) -> None:
+def _spawn(agent: str, name: Name, message: NonBlank) -> None:
     """Start a companion under a name of your choice. It works on while you do other things."""
 
 
-def _send(name: Name, message: Said) -> None:
+def _send(name: Name, message: NonBlank) -> None:
     """Send a companion a message. It remembers the earlier ones. If it is busy, this is queued."""
 
 
@@ -51,13 +51,15 @@ _COMPANION_TOOLS: dict[Action, Callable[..., None]] = {
     Action.LIST: _list,
 }
 
-Described = tuple[tuple[str, str], ...]
+AgentDescriptions = tuple[tuple[str, str], ...]
 """Agents' names and descriptions."""
 
 
 @cache
-def child_tools(subagents: Described, companions: Described) -> dict[str, Tool[..., Any]]:
-    """By name. Only their schemas are used: the rules answer their calls."""
+def child_tools(
+    subagents: AgentDescriptions, companions: AgentDescriptions
+) -> dict[str, Tool[..., Any]]:
+    """Build the tools, by name. Only their schemas are used: the rules answer their calls."""
     tools: list[Tool[..., Any]] = [
         Tool(
             _delegate, name=f"{SUBAGENT}{name}", description=f"{about} {_delegate.__doc__}".strip()

@@ -1,11 +1,11 @@
-"""How an agent goes on once its conversation has outgrown the model's context window."""
+"""The options for summarising a conversation that has outgrown the model's context window."""
 
 from dataclasses import KW_ONLY, dataclass
 
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.models import ModelChoice
 
-SMALLEST_WINDOW = 200
+MIN_TOKENS = 200
 
 INSTRUCTIONS = (
     "You are given the record of a conversation between a user and an assistant that has tools, "
@@ -18,21 +18,21 @@ INSTRUCTIONS = (
 
 @dataclass(frozen=True)
 class Compaction:
-    """A summary stands in for the older messages in each request. The history stays whole."""
+    """Replaces older messages with a summary in each request. The stored history keeps them all."""
 
     max_tokens: int
-    """The size of request that calls for a summary. Leave the model room for its reply."""
+    """The request size that triggers a summary. Leave the model room for its reply."""
     _: KW_ONLY
     keep_tokens: int | None = None
-    """How much of the latest messages is then still sent as it is. By default a quarter."""
+    """How many tokens of the latest messages are still sent in full. By default a quarter."""
     model: "ModelChoice | None" = None
-    """Who writes the summary. By default the agent's own model."""
+    """The model that writes the summary. By default the agent's own."""
     instructions: str = INSTRUCTIONS
 
     def __post_init__(self) -> None:
-        if not isinstance(self.max_tokens, int) or self.max_tokens < SMALLEST_WINDOW:
+        if not isinstance(self.max_tokens, int) or self.max_tokens < MIN_TOKENS:
             raise InvalidInputError(
-                f"Compaction needs max_tokens from {SMALLEST_WINDOW} up, not {self.max_tokens!r}."
+                f"Compaction needs max_tokens from {MIN_TOKENS} up, not {self.max_tokens!r}."
             )
         keep = self.keep_tokens
         if keep is not None and not (isinstance(keep, int) and 0 <= keep <= self.max_tokens // 2):
@@ -44,5 +44,5 @@ class Compaction:
 
     @property
     def kept_share(self) -> float:
-        """`keep_tokens`, as a share of the window."""
+        """`keep_tokens` as a fraction of `max_tokens`."""
         return 0.25 if self.keep_tokens is None else self.keep_tokens / self.max_tokens

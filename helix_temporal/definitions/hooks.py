@@ -1,4 +1,4 @@
-"""Functions of an application's that run on the worker around a run's moments."""
+"""Hooks: application functions that the worker calls around runs, model requests and tool calls."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass, field, fields
@@ -23,7 +23,7 @@ class HookContext(Generic[StateT, DepsT]):
     session_id: str
     run_id: str | None
     idempotency_key: str
-    """The same when a crash has a hook called again for the same thing."""
+    """Stays the same when a hook is called again for the same event, after a crash."""
     state: StateT
     """A copy of the session's latest state."""
     deps: DepsT = field(repr=False)
@@ -37,14 +37,14 @@ class Deny:
 
 
 Hook: TypeAlias = Callable[[HookContext[Any, Any], E], object]
-Guard: TypeAlias = Callable[
+BeforeToolHook: TypeAlias = Callable[
     [HookContext[Any, Any], ToolCallPart], Deny | Awaitable[Deny | None] | None
 ]
 
 
 @dataclass(frozen=True)
 class Hooks:
-    """Each is called at least once. One that raises is logged, and the run goes on."""
+    """A set of hooks. Each is called at least once. If one raises, the run logs it and goes on."""
 
     _: KW_ONLY
     on_start: Hook[events.RunStarted] | None = None
@@ -53,8 +53,8 @@ class Hooks:
     on_failure: Hook[events.RunFailed] | None = None
     before_model: Hook[ModelRequest] | None = None
     after_model: Hook[events.MessageAdded] | None = None
-    before_tool: Guard | None = None
-    """Asked before a call runs, waits or starts a child. If it raises, the call is denied."""
+    before_tool: BeforeToolHook | None = None
+    """Called before a call runs, waits or starts a child. If it raises, the call is denied."""
     after_tool: Hook[events.ToolEnd] | None = None
     timeout: float = 10.0
     """Seconds after which a hook counts as having raised."""
@@ -68,6 +68,6 @@ class Hooks:
 
     @property
     def names(self) -> list[str]:
-        """The hooks that are set."""
+        """The names of the hooks that are set."""
         given = (each.name for each in fields(self) if getattr(self, each.name) is not None)
         return [name for name in given if name != "timeout"]

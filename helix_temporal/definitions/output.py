@@ -1,4 +1,4 @@
-"""An agent's typed output: the `__finish__` tool that takes it, and its way through the store."""
+"""An agent's typed output: its validation, and the `__finish__` tool that the model gives it to."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ DESCRIPTION = "End the turn with its final output. Any other calls in the same s
 
 
 class OutputSchema:
-    """Any type that pydantic can validate. An object's fields are the tool's parameters."""
+    """Wraps an output type that pydantic can validate. Its fields become the tool's parameters."""
 
     def __init__(self, agent: str, kind: Any) -> None:
         try:
@@ -28,7 +28,7 @@ class OutputSchema:
             ) from None
         schema = dict(self.json_schema)
         shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
-        if reference := schema.get("$ref"):  # A recursive model. Providers want the object itself.
+        if reference := schema.get("$ref"):  # A recursive model: providers want it inlined.
             schema = shared["$defs"][reference.rpartition("/")[2]]
         if "properties" not in schema:
             properties = {WRAPPED_OUTPUT: schema}
@@ -36,11 +36,11 @@ class OutputSchema:
         self.tool = ToolSchema(FINISH, DESCRIPTION, schema | shared)
 
     def load(self, data: Any) -> Any:
-        """The output that `data` stands for. Raises `ValueError` with what is wrong."""
+        """Parse JSON data as the output type. Raises `ValueError` with what is wrong."""
         return from_data(self._adapter, data, by_name=True)
 
     def check(self, data: Any, limits: InputLimits) -> Any:
-        """What to store for `data`: with the defaults filled in, if that reads back the same."""
+        """Validate `data`, and return what to store: with its defaults, if that round-trips."""
         output = self.load(data)
         try:
             filled = to_data("The output", output, limits)

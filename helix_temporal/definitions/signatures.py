@@ -8,7 +8,6 @@ from functools import partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
@@ -19,7 +18,7 @@ from helix_temporal.json_values import from_data
 
 
 class UntitledSchema(GenerateJsonSchema):
-    """Titles only repeat the names, and the model pays for them."""
+    """Generates schemas without field titles, which only repeat the names and cost tokens."""
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
@@ -27,12 +26,12 @@ class UntitledSchema(GenerateJsonSchema):
 
 @dataclass(frozen=True)
 class Signature:
-    """How to call a function with what a model wrote."""
+    """A tool's schema, and how to turn the model's arguments into a call of its function."""
 
     description: str
     schema: dict[str, Any]
     bind: Callable[[Any], dict[str, Any]]
-    """Gives the function's keyword arguments. Raises `ValueError` with what is wrong."""
+    """Validates JSON arguments into keyword arguments. Raises `ValueError` with what is wrong."""
     context: str | None = None
     """The parameter that takes the `ToolContext`."""
     state: Any = None
@@ -42,7 +41,7 @@ class Signature:
 
     @property
     def wants_state(self) -> bool:
-        """Whether the function can reach the state."""
+        """Whether the function takes the state, through its `ToolContext`."""
         return self.context is not None and self.state not in (None, NoneType)
 
 
@@ -55,12 +54,10 @@ def read_signature(function: Callable[..., Any], name: str) -> Signature:
         raise InvalidInputError(f"Tool {name!r} can't be described: {problem}") from None
 
 
-def given_signature(schema: dict[str, Any], name: str) -> Signature:
-    """The signature of a function that takes whatever object fits `schema`."""
-    from helix_temporal.json_schema import (  # It is slow to import.
-        find_schema_error,
-        find_violation,
-    )
+def signature_from_schema(schema: dict[str, Any], name: str) -> Signature:
+    """The signature of a function that takes `**arguments`, validated by a JSON schema."""
+    # jsonschema is slow to import, and most tools never need it.
+    from helix_temporal.json_schema import find_schema_error, find_violation
 
     if problem := find_schema_error(schema) if isinstance(schema, dict) else "is not a dict":
         raise InvalidInputError(f"The schema of tool {name!r} {problem}.")
@@ -88,7 +85,7 @@ def result_schema(signature: Signature, name: str) -> dict[str, Any]:
 def bind_predicate(
     predicate: Callable[..., bool], signature: Signature, name: str
 ) -> Callable[[dict[str, Any]], bool]:
-    """`predicate`, as a function of a call's keyword arguments."""
+    """Adapt an approval predicate, so that it can be called with a dict of a call's arguments."""
     if inspect.iscoroutinefunction(predicate):
         raise InvalidInputError(f"The approval of tool {name!r} must be a plain function.")
     parameters = inspect.signature(predicate).parameters.values()
@@ -106,7 +103,7 @@ def bind_predicate(
 
 
 def _pick(names: list[str], arguments: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
-    """Under a given schema, nothing has filled in the arguments that a model left out."""
+    """The named arguments, with defaults from the schema, which validation has not filled in."""
     picked = {}
     for name in names:
         described = schema["properties"][name]
@@ -118,6 +115,8 @@ def _pick(names: list[str], arguments: dict[str, Any], schema: dict[str, Any]) -
 
 
 def _read(function: Callable[..., Any]) -> Signature:
+    import docstring_parser  # A process that only starts sessions never needs it.
+
     documented, fixed = function, set[str]()
     while isinstance(documented, partial):
         fixed |= set(documented.keywords)

@@ -1,4 +1,4 @@
-"""An agent's typed state, to and from the data that the store keeps."""
+"""Converts an agent's typed state to and from the JSON data that is stored."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -23,7 +23,7 @@ Upgrade: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 class StateSchema:
-    """Only a state that can be read back is ever written. Fields go by name, not by alias."""
+    """Wraps a state type. It writes only what it can read back, by field name and not by alias."""
 
     def __init__(self, agent: str, kind: type[BaseModel], upgrade: Upgrade | None = None) -> None:
         self._upgrade = upgrade
@@ -37,7 +37,7 @@ class StateSchema:
             )
 
     def load(self, data: dict[str, Any]) -> BaseModel:
-        """The stored state as the agent's own type."""
+        """Parse stored state as the agent's own type, upgrading it first."""
         try:
             if self._upgrade and data:
                 data = self._upgrade(deepcopy(data))
@@ -52,13 +52,13 @@ class StateSchema:
 
     @property
     def json_schema(self) -> dict[str, Any] | None:
-        """What stored state must fit, if a schema can tell."""
+        """The JSON schema of stored state. `None` if there is none, or an upgrade may apply."""
         with suppress(PydanticInvalidForJsonSchema), warnings.catch_warnings(action="ignore"):
             return None if self._upgrade else self._adapter.json_schema(by_alias=False)
         return None
 
     def default(self, limits: InputLimits) -> dict[str, Any] | None:
-        """A new session's state, unless a field has no default."""
+        """The state of a new session, or `None` if a field has no default."""
         try:
             return self.dump({}, limits)
         except InvalidInputError:
@@ -67,10 +67,10 @@ class StateSchema:
     def dump(self, state: object, limits: InputLimits) -> dict[str, Any]:
         """The data to store for `state`, with the defaults filled in."""
         given = to_data(STATE, state, limits, by_alias=False)
-        is_loose = not isinstance(state, BaseModel) and "extra" not in self._kind.model_config
+        forbids_extra = not isinstance(state, BaseModel) and "extra" not in self._kind.model_config
         try:
             valid = from_data(
-                self._adapter, given, by_name=True, extra="forbid" if is_loose else None
+                self._adapter, given, by_name=True, extra="forbid" if forbids_extra else None
             )
         except ValueError as error:
             raise InvalidInputError(

@@ -1,4 +1,4 @@
-"""What `stop_when` is shown."""
+"""The `Step` that an agent's `stop_when` function is called with."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from helix_temporal.core.messages import Message, ToolCallPart, ToolResultPart, 
 
 @dataclass(frozen=True)
 class Step:
-    """The step that has just closed."""
+    """The step that has just ended: one reply of the model, and the results of its calls."""
 
     number: int
     """Counted from 1 within the turn."""
@@ -22,16 +22,16 @@ class Step:
 
     @property
     def reply(self) -> Message:
-        """What the model said."""
+        """The model's reply in this step."""
         return next(m for m in reversed(self.messages) if m.role == "assistant")
 
     @property
     def calls(self) -> tuple[ToolCallPart, ...]:
-        """The calls that it made."""
+        """The tool calls in that reply."""
         return self.reply.calls
 
     @property
     def results(self) -> list[ToolResultPart]:
-        """Their results."""
+        """The results of those calls, in order."""
         rows = (message.result for message in reversed(self.messages) if message.result)
         return list(islice(rows, len(self.calls)))[::-1]

@@ -1,4 +1,4 @@
-"""What a tool is told about the call that it is running."""
+"""The `ToolContext`, which gives a running tool its call's ids, state, files and dependencies."""
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
@@ -13,8 +13,8 @@ StateT = TypeVar("StateT", default=Any)
 DepsT = TypeVar("DepsT", default=Any)
 
 
-class Sent:
-    """What `emit` returns, so that plain and async tools can both call it their own way."""
+class _Emitted:
+    """What `emit` returns. Awaiting it does nothing, so `await` is optional."""
 
     def __await__(self) -> Generator[None]:
         yield from ()
@@ -31,13 +31,13 @@ class ToolContext(Generic[StateT, DepsT]):
     session_id: str
     call_id: str
     idempotency_key: str
-    """The same on each attempt at this call, and on no other call. Pass it to what you call."""
+    """The same on every attempt at this call, and unique to it. Pass it to the APIs you call."""
     state: StateT
     on_emit: Callable[[str, Any], None] = field(default=lambda name, data: None, repr=False)
     folder: Path | None = None
-    """What `workspace` gives."""
+    """The folder behind `workspace`, or `None` if the agent has no workspace."""
     deps: DepsT = field(default=cast(Any, None), repr=False)
-    """The agent's `deps`, as this worker has them."""
+    """The agent's `deps` on this worker."""
 
     @property
     def workspace(self) -> Path:
@@ -46,7 +46,7 @@ class ToolContext(Generic[StateT, DepsT]):
             raise InvalidInputError("This call has no workspace. Pass workspace=True to its Agent.")
         return self.folder
 
-    def emit(self, name: str, data: Any = None) -> Sent:
+    def emit(self, name: str, data: Any = None) -> _Emitted:
         """Add a `custom` event to the session's stream, ahead of this call's `tool_end`."""
         self.on_emit(name, data)
-        return Sent()
+        return _Emitted()

@@ -1,4 +1,4 @@
-"""Tools that are found at run time, such as those of an MCP server."""
+"""The interface to a source of tools that are listed at run time, such as an MCP server."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -9,21 +9,21 @@ from helix_temporal.definitions.tools import Tool
 
 
 class Connection(Protocol):
-    """One worker's way to a source. Many runs use it at once."""
+    """One worker's connection to a source. Many runs use it at once."""
 
     async def tools(self) -> Sequence[Tool[..., Any]]:
-        """What a model step offers. A `HelixError` fails the run, before any token is spent."""
+        """The tools to offer in a step. A `HelixError` fails the run before the model is asked."""
 
     def tool(self, name: str) -> Tool[..., Any]:
-        """The tool for a call that a step has admitted, whatever the source lists by now."""
+        """The tool to run an accepted call with, even if the source no longer lists it."""
 
 
 class ToolSource(ABC):
-    """Goes in an agent's `tools`. It is asked for its tools once for each model request."""
+    """A source of tools, to put in an agent's `tools`. It is listed before each model request."""
 
     name: str
     """Unique among an agent's sources, and the same on every worker."""
 
     @abstractmethod
     def connect(self) -> AbstractAsyncContextManager[Connection]:
-        """Entered when a worker starts, and left when it stops."""
+        """Connect. The context is entered when a worker starts, and left when it stops."""

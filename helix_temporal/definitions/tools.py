@@ -11,9 +11,9 @@ from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.definitions.signatures import (
     Signature,
     bind_predicate,
-    given_signature,
     read_signature,
     result_schema,
+    signature_from_schema,
 )
 from helix_temporal.models import ToolSchema
 
@@ -41,7 +41,7 @@ class ToolOptions(TypedDict, total=False):
 
 
 class ToolError(Exception):
-    """Raise it in a tool to give the model this text as the call's error, with nothing logged."""
+    """Raise it in a tool to give the model this text as the call's error. Nothing is logged."""
 
 
 class OutcomeUnknownError(ToolError):
@@ -65,7 +65,7 @@ class Tool(Generic[P, R]):
     client: bool = False
     """It is answered from outside, and its body never runs."""
     finish: bool = False
-    """It runs after its siblings, and completes the run with its return value."""
+    """It runs after the step's other calls, and completes the run with its return value."""
     idempotent: bool = False
     """It is safe to run again after a crash. Any other tool never runs twice."""
     local: bool = False
@@ -76,7 +76,7 @@ class Tool(Generic[P, R]):
     """A JSON schema in place of the signature. The function then takes `**arguments`."""
     signature: Signature = field(init=False, repr=False)
     result_schema: dict[str, Any] | None = field(init=False, repr=False)
-    """What a client's result must fit."""
+    """For a client tool, the JSON schema that its result must fit."""
 
     def __post_init__(self) -> None:
         if not callable(self.function) or inspect.isclass(self.function):
@@ -87,7 +87,7 @@ class Tool(Generic[P, R]):
         self.signature = (
             read_signature(self.function, self.name)
             if self.parameters is None
-            else given_signature(self.parameters, self.name)
+            else signature_from_schema(self.parameters, self.name)
         )
         self.description = self.description or self.signature.description
         self.result_schema = result_schema(self.signature, self.name) if self.client else None
@@ -104,8 +104,8 @@ class Tool(Generic[P, R]):
 
     @property
     def seconds(self) -> float | None:
-        """The timeout as a number."""
-        return self.timeout.total_seconds() if isinstance(self.timeout, timedelta) else self.timeout
+        """The timeout in seconds."""
+        return None if self.timeout is None else to_seconds(self.timeout)
 
     def needs_approval(self, arguments: dict[str, Any]) -> bool:
         """Whether a call with these keyword arguments waits to be approved."""
@@ -116,10 +116,7 @@ class Tool(Generic[P, R]):
             return "needs a name of 1 to 64 letters, digits, `_` and `-`. Pass name="
         if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
             return "is a generator. Return its result, and report progress with ctx.emit"
-        seconds = self.seconds
-        if seconds is not None and not (
-            isinstance(seconds, int | float) and 0 < seconds <= LONGEST_TIMEOUT
-        ):
+        if self.timeout is not None and not is_timeout(self.timeout):
             return f"needs a timeout above zero and under a century, not {self.timeout!r}"
         if self.task_queue is not None and not (
             isinstance(self.task_queue, str) and self.task_queue
@@ -132,6 +129,16 @@ class Tool(Generic[P, R]):
         if self.local and self.task_queue:
             return "can't be both local and on a task queue"
         return None
+
+
+def to_seconds(duration: float | timedelta) -> float:
+    """A duration in seconds."""
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
+def is_timeout(value: object) -> bool:
+    """Whether `value` is a duration above zero and within `LONGEST_TIMEOUT`."""
+    return isinstance(value, int | float | timedelta) and 0 < to_seconds(value) <= LONGEST_TIMEOUT
 
 
 @overload

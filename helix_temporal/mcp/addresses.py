@@ -1,4 +1,4 @@
-"""Where a server is, and which parts of that are secret."""
+"""How an MCP server is reached, by command or by URL, and which parts of that are secret."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from helix_temporal.core.redaction import redact
 
-Word: TypeAlias = str | os.PathLike[str]
+StrPath: TypeAlias = str | os.PathLike[str]
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"([!-~]+([ \t]+[!-~]+)*)?")
@@ -19,23 +19,23 @@ _SHORTEST_SECRET = 6
 
 @dataclass(frozen=True)
 class Program:
-    """A server that is a child process."""
+    """A server that runs as a child process, over stdio."""
 
-    command: Word
-    args: Sequence[Word] = field(repr=False)
+    command: StrPath
+    args: Sequence[StrPath] = field(repr=False)
     env: Mapping[str, str] = field(repr=False)
-    cwd: Word | None
+    cwd: StrPath | None
 
     def __str__(self) -> str:
         return redact(os.fspath(self.command))
 
     def problem(self) -> str | None:
-        """What is wrong with the definition, without quoting what may be secret."""
-        if not self.command or not _is_word(self.command):
+        """What is wrong with the address, if anything. It quotes nothing that may be secret."""
+        if not self.command or not _is_str_or_path(self.command):
             return "needs a command, such as 'uvx'"
-        if not isinstance(self.args, list | tuple) or not all(map(_is_word, self.args)):
+        if not isinstance(self.args, list | tuple) or not all(map(_is_str_or_path, self.args)):
             return "needs its args in a list of strings"
-        if self.cwd is not None and not _is_word(self.cwd):
+        if self.cwd is not None and not _is_str_or_path(self.cwd):
             return f"needs a folder as cwd, not {self.cwd!r}"
         if not isinstance(self.env, Mapping):
             return "needs its env in a dict"
@@ -44,9 +44,11 @@ class Program:
                 return f"needs a string for {name!r} in env, not a {type(value).__name__}"
         return None
 
-    def hide(self, text: str) -> str:
-        """`text` without the keys that the program was given."""
-        return _hide(text, (value for name, value in self.env.items() if _SECRET_NAME.search(name)))
+    def redact_secrets(self, text: str) -> str:
+        """`text` without the secrets in the program's environment."""
+        return _redact_values(
+            text, (value for name, value in self.env.items() if _SECRET_NAME.search(name))
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,7 +63,7 @@ class Endpoint:
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 
     def problem(self) -> str | None:
-        """What is wrong with the definition, without quoting what may be secret."""
+        """What is wrong with the address, if anything. It quotes nothing that may be secret."""
         if not _is_http(self.url):
             return "needs a URL such as 'https://host/mcp', with any password percent-encoded"
         if not isinstance(self.headers, Mapping):
@@ -73,19 +75,21 @@ class Endpoint:
                 return f"needs header {name!r} as one line of ASCII, with no space at either end"
         return None
 
-    def hide(self, text: str) -> str:
+    def redact_secrets(self, text: str) -> str:
         """`text` without the headers' values, and the URL's password and query."""
         parts = urlsplit(self.url)
         password = parts.password or ""
         tokens = [value.rpartition(" ")[2] for value in self.headers.values()]
         query = [value for _, value in parse_qsl(parts.query)]
-        return _hide(text, [password, unquote(password), *self.headers.values(), *tokens, *query])
+        return _redact_values(
+            text, [password, unquote(password), *self.headers.values(), *tokens, *query]
+        )
 
 
 Address: TypeAlias = Program | Endpoint
 
 
-def _is_word(value: object) -> bool:
+def _is_str_or_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
@@ -99,5 +103,5 @@ def _is_http(url: object) -> bool:
         return False
 
 
-def _hide(text: str, secrets: Iterable[str]) -> str:
+def _redact_values(text: str, secrets: Iterable[str]) -> str:
     return redact(text, (secret for secret in secrets if len(secret) >= _SHORTEST_SECRET))

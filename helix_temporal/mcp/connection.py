@@ -1,20 +1,20 @@
-"""A worker's use of a server: the list for each step, and calls that are never sent blindly."""
+"""A worker's connection to an MCP server: it lists tools, and retries a call only when safe."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from helix_temporal.core.errors import HelixError
-from helix_temporal.definitions.tools import OutcomeUnknownError, Tool, ToolError
+from helix_temporal.definitions.tools import OutcomeUnknownError, Tool, ToolError, to_seconds
 from helix_temporal.mcp.addresses import Address
-from helix_temporal.mcp.options import Options, seconds
+from helix_temporal.mcp.options import Options
 from helix_temporal.mcp.reconnect import ReconnectingSession
 from helix_temporal.mcp.results import error_text, value_of
 from helix_temporal.mcp.session import McpSession
-from helix_temporal.mcp.tool_list import Catalogue, Entry
+from helix_temporal.mcp.tool_list import OfferedTool, ToolList
 from helix_temporal.mcp.transports import RequestError
 
-MOST_SENDS = 3
+MAX_SENDS = 3
 DID_NOT_RUN = "The call did not run."
 
 
@@ -24,21 +24,21 @@ class ServerConnection:
     def __init__(self, name: str, address: Address, options: Options) -> None:
         self._server = f"MCP server {name!r}"
         self._address = address
-        self._timeout = None if options.timeout is None else seconds(options.timeout)
-        self._catalogue = Catalogue(name, options, self._body)
-        self._session = ReconnectingSession(name, address, seconds(options.connect_timeout))
+        self._timeout = None if options.timeout is None else to_seconds(options.timeout)
+        self._tool_list = ToolList(name, options, self._body)
+        self._session = ReconnectingSession(name, address, to_seconds(options.connect_timeout))
 
     async def aclose(self) -> None:
         """End the session, or stop the process."""
         await self._session.aclose()
 
     async def tools(self) -> Sequence[Tool[..., Any]]:
-        """Ask every time: not all servers announce a change, and announcements get lost."""
-        _, listed = await self._session.reach()
-        return [entry.tool for entry in self._catalogue.read(listed).values()]
+        """List the tools afresh: not all servers announce changes, and announcements get lost."""
+        _, listed = await self._session.list_tools()
+        return [offered.tool for offered in self._tool_list.read(listed).values()]
 
     def tool(self, name: str) -> Tool[..., Any]:
-        """This worker may never have listed it, so the arguments are checked once it has."""
+        """A tool that accepts any arguments. They are checked against a fresh list when it runs."""
         return Tool(self._body(name), name=name, parameters={}, timeout=self._timeout)
 
     def _body(self, name: str) -> Callable[..., Awaitable[object]]:
@@ -48,46 +48,48 @@ class ServerConnection:
         return call
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> object:
-        """Send the call again only if it never ran, or is idempotent."""
+        """Call a tool. After a failure it is sent again only if it never ran, or is idempotent."""
         may_have_run = False
-        for _ in range(MOST_SENDS):
+        for _ in range(MAX_SENDS):
             try:
-                line, entry = await self._find(name, arguments)
+                session, offered = await self._find(name, arguments)
             except (HelixError, ToolError) as error:
                 problem = str(error)
                 break
             try:
-                return await self._send(line, entry, arguments)
+                return await self._send(session, offered, arguments)
             except RequestError as error:
                 verb = "refused the call" if error.is_answer else "gave no answer"
                 problem = f"{self._server} {verb}. {error}."
                 if error.is_answer and not error.never_ran:
                     raise ToolError(problem) from None
                 may_have_run |= not error.never_ran
-                if error.is_answer or (may_have_run and not entry.tool.idempotent):
+                if error.is_answer or (may_have_run and not offered.tool.idempotent):
                     break
         raise (
             OutcomeUnknownError(problem) if may_have_run else ToolError(f"{problem} {DID_NOT_RUN}")
         )
 
-    async def _find(self, name: str, arguments: dict[str, Any]) -> tuple[McpSession, Entry]:
-        """Listing first also finds a dead server or an expired session before the call leaves."""
-        line, listed = await self._session.reach()
-        if not (entry := self._catalogue.read(listed).get(name)):
+    async def _find(self, name: str, arguments: dict[str, Any]) -> tuple[McpSession, OfferedTool]:
+        """Look the tool up afresh, which also detects a dead connection before the call is sent."""
+        session, listed = await self._session.list_tools()
+        if not (offered := self._tool_list.read(listed).get(name)):
             raise ToolError(f"{self._server} no longer offers {name!r}.")
         try:
-            entry.tool.signature.bind(arguments)
+            offered.tool.signature.bind(arguments)
         except ValueError as error:
             raise ToolError(f"{name!r} has changed, and the arguments are wrong {error}.") from None
-        return line, entry
+        return session, offered
 
-    async def _send(self, line: McpSession, entry: Entry, arguments: dict[str, Any]) -> object:
+    async def _send(
+        self, session: McpSession, offered: OfferedTool, arguments: dict[str, Any]
+    ) -> object:
         try:
-            # The runtime's own limit comes first, but it puts none on a call that was approved.
+            # The worker's own timeout comes first, but it has none for a call that was approved.
             async with asyncio.timeout(self._timeout):
-                result = await line.call_tool(entry.listed.name, arguments)
+                result = await session.call_tool(offered.listed.name, arguments)
         except TimeoutError:
             raise OutcomeUnknownError(f"The call timed out after {self._timeout:g} s.") from None
         if result.is_error:
-            raise ToolError(self._address.hide(error_text(result)))
+            raise ToolError(self._address.redact_secrets(error_text(result)))
         return value_of(result)

@@ -1,4 +1,4 @@
-"""What an application decides about a server's tools. All names here are the server's own."""
+"""The options of an MCP server. They name tools as the server does, without the prefix."""
 
 import inspect
 import re
@@ -8,12 +8,12 @@ from datetime import timedelta
 from typing import Any, Self, TypeAlias, TypedDict
 
 from helix_temporal.core.errors import InvalidInputError
-from helix_temporal.definitions.tools import LONGEST_TIMEOUT
+from helix_temporal.definitions.tools import is_timeout
 
 Duration: TypeAlias = float | timedelta
-Guard: TypeAlias = bool | Callable[..., bool]
+ToolApproval: TypeAlias = bool | Callable[..., bool]
 Approval: TypeAlias = (
-    bool | Collection[str] | Mapping[str, Guard] | Callable[[str, dict[str, Any]], bool]
+    bool | Collection[str] | Mapping[str, ToolApproval] | Callable[[str, dict[str, Any]], bool]
 )
 
 _PREFIX = re.compile(r"([A-Za-z_][A-Za-z0-9_-]{0,31})?")
@@ -39,9 +39,9 @@ class Options:
     tools: Collection[str] | None = None
     """The only tools to offer. By default, all."""
     prefix: str = ""
-    """Goes before each name that the model sees."""
+    """A prefix for each tool's name, as the model sees it."""
     approval: Approval = False
-    """All, some names, a predicate for each name, or one predicate of the name and arguments."""
+    """Which calls need approval: all, some tools, or by a predicate for each tool or for all."""
     approval_timeout: Duration | None = None
     """How long a call waits to be approved."""
     idempotent: bool | Collection[str] = False
@@ -55,7 +55,7 @@ class Options:
 
     @classmethod
     def of(cls, server: str, given: ServerOptions) -> Self:
-        """Refuses an option that doesn't exist."""
+        """Build the options from keyword arguments, refusing any that is unknown."""
         known = [each.name for each in fields(cls)]
         if unknown := given.keys() - known:
             raise InvalidInputError(
@@ -65,37 +65,37 @@ class Options:
         return cls(**given)
 
     @property
-    def guarded(self) -> set[str]:
-        """The names in `approval`."""
+    def needing_approval(self) -> set[str]:
+        """The tools that `approval` names."""
         return _names(self.approval)
 
     @property
     def named(self) -> set[str]:
-        """The names in any option."""
-        return self.guarded | _names(self.idempotent) | _names(self.tools)
+        """The tools that any option names."""
+        return self.needing_approval | _names(self.idempotent) | _names(self.tools)
 
     def allows(self, name: str) -> bool:
         """Whether the tool may be offered."""
         return self.tools is None or name in self.tools
 
-    def guard(self, name: str) -> Guard:
-        """The tool's `approval`."""
+    def approval_for(self, name: str) -> ToolApproval:
+        """The `approval` option of one tool."""
         approval = self.approval
         if isinstance(approval, bool):
             return approval
         if isinstance(approval, Mapping):
-            guard: Guard = approval.get(name, False)
-            return guard
+            found: ToolApproval = approval.get(name, False)
+            return found
         if callable(approval):
             return lambda **arguments: approval(name, arguments)
         return name in approval
 
-    def repeats(self, name: str) -> bool:
+    def is_idempotent(self, name: str) -> bool:
         """Whether the application says that the tool is idempotent."""
         return self.idempotent is True or name in _names(self.idempotent)
 
     def problem(self) -> str | None:
-        """What is wrong with them, as far as can be told without the server."""
+        """What is wrong with the options, as far as can be told without asking the server."""
         if self.tools is not None and not _are_names(self.tools):
             return f"needs a list of names as tools, not {self.tools!r}"
         if not isinstance(self.prefix, str) or not _PREFIX.fullmatch(self.prefix):
@@ -111,16 +111,11 @@ class Options:
             return f"needs true or false as trust_hints, not {self.trust_hints!r}"
         for option in ("timeout", "approval_timeout", "connect_timeout"):
             value = getattr(self, option)
-            if not _is_duration(value) and (value is not None or option == "connect_timeout"):
+            if not is_timeout(value) and (value is not None or option == "connect_timeout"):
                 return f"needs its {option} above zero and under a century, not {value!r}"
-        if stray := sorted(name for name in self.named if not self.allows(name)):
-            return f"has an approval or idempotent for {stray[0]!r}, which is not in its tools"
+        if unlisted := sorted(name for name in self.named if not self.allows(name)):
+            return f"has an approval or idempotent for {unlisted[0]!r}, which is not in its tools"
         return None
-
-
-def seconds(duration: Duration) -> float:
-    """A duration as a number."""
-    return duration.total_seconds() if isinstance(duration, timedelta) else duration
 
 
 def _names(option: object) -> set[str]:
@@ -131,18 +126,14 @@ def _are_names(value: object) -> bool:
     return isinstance(value, list | tuple | Set) and all(isinstance(name, str) for name in value)
 
 
-def _is_duration(value: object) -> bool:
-    return isinstance(value, int | float | timedelta) and 0 < seconds(value) <= LONGEST_TIMEOUT
-
-
 def _is_predicate(value: object) -> bool:
     return callable(value) and not inspect.iscoroutinefunction(value)
 
 
 def _is_approval(value: Any) -> bool:
     if isinstance(value, Mapping):
-        guards = (isinstance(guard, bool) or _is_predicate(guard) for guard in value.values())
-        return _are_names(list(value)) and all(guards)
+        valid = (isinstance(each, bool) or _is_predicate(each) for each in value.values())
+        return _are_names(list(value)) and all(valid)
     if _is_predicate(value):
         try:
             inspect.signature(value).bind("name", {})

@@ -1,4 +1,4 @@
-"""Keeps a line to a server, and opens another when it breaks."""
+"""Keeps an MCP session open, and reconnects with backoff when it breaks."""
 
 import asyncio
 import logging
@@ -13,84 +13,84 @@ from helix_temporal.mcp.session import McpSession
 from helix_temporal.mcp.transports import RequestError
 
 FIRST_BACKOFF = 0.1
-LONGEST_BACKOFF = 5.0
+MAX_BACKOFF = 5.0
 
 logger = logging.getLogger("helix.mcp")
 
 
 class ReconnectingSession:
-    """All who wait for the server share one try at a time, and one backoff."""
+    """The current session to one server. All callers share one connection attempt and backoff."""
 
-    def __init__(self, name: str, address: Address, patience: float) -> None:
+    def __init__(self, name: str, address: Address, timeout: float) -> None:
         self._name = name
         self._address = address
-        self._patience = patience
+        self._timeout = timeout
         self._failures = 0
-        self._lines: set[McpSession] = set()
+        self._open_sessions: set[McpSession] = set()
         self._is_closed = False
-        self._line = self._dial()
+        self._session = self._connect()
 
-    async def reach(self) -> tuple[McpSession, list[types.Tool]]:
-        """A line that has just answered, and the tools that it listed."""
+    async def list_tools(self) -> tuple[McpSession, list[types.Tool]]:
+        """List the tools, reconnecting until the timeout. Returns the session used, too."""
         failure = RequestError("No answer came")
-        line = self._line
+        session = self._session
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._patience):
-                while not (failure.is_lasting or self._is_closed):
-                    if self._line.is_over:
-                        self._line = self._dial()
-                    line = self._line
+            async with asyncio.timeout(self._timeout):
+                while not (failure.is_permanent or self._is_closed):
+                    if self._session.is_finished:
+                        self._session = self._connect()
+                    session = self._session
                     try:
-                        listed = await line.list_tools()
+                        listed = await session.list_tools()
                     except RequestError as error:
                         failure = error
-                        self._give_up(line, error)
+                        self._retire(session, error)
                     else:
-                        self._recover()
-                        return line, listed
-        if line.listed is not None and line.calls and not line.is_over:
-            return line, line.listed  # A server that does one thing at a time is busy, not down.
-        if line.is_open:
-            self._give_up(line, failure)
+                        self._reset_backoff()
+                        return session, listed
+        if session.listed is not None and session.calls and not session.is_finished:
+            return session, session.listed  # It has a call in flight, so it is busy, not down.
+        if session.is_open:
+            self._retire(session, failure)
         raise self._unreachable(failure)
 
     async def aclose(self) -> None:
-        """Hang up, and wait until no process is left."""
+        """Close every session, and wait until no server process is left."""
         self._is_closed = True
-        for line in self._lines:
-            line.hang_up()
-        if self._lines:
-            await asyncio.wait([line.task for line in self._lines])
+        for session in self._open_sessions:
+            session.close()
+        if self._open_sessions:
+            await asyncio.wait([session.task for session in self._open_sessions])
 
-    def _dial(self) -> McpSession:
+    def _connect(self) -> McpSession:
         backoff = FIRST_BACKOFF * (2 ** min(self._failures, 16) - 1)
-        # However long the server was down, each who waits sees a few tries.
-        delay = min(backoff, LONGEST_BACKOFF, self._patience / 4) * random.uniform(0.5, 1)
-        line = McpSession(self._address, delay=delay, patience=self._patience)
-        self._lines.add(line)
-        line.task.add_done_callback(lambda task: self._forget(line))
-        return line
+        # The cap lets every caller see a few attempts before its timeout.
+        delay = min(backoff, MAX_BACKOFF, self._timeout / 4) * random.uniform(0.5, 1)
+        session = McpSession(self._address, delay=delay, timeout=self._timeout)
+        self._open_sessions.add(session)
+        session.task.add_done_callback(lambda task: self._forget(session))
+        return session
 
-    def _forget(self, line: McpSession) -> None:
-        self._lines.discard(line)
+    def _forget(self, session: McpSession) -> None:
+        self._open_sessions.discard(session)
         if not self._is_closed:
-            self._give_up(line, line.failure)
+            self._retire(session, session.failure)
 
-    def _give_up(self, line: McpSession, failure: RequestError) -> None:
-        if line.is_retired:
+    def _retire(self, session: McpSession, failure: RequestError) -> None:
+        if session.is_retired:
             return
-        line.retire()
+        session.retire()
         if not self._failures:
             logger.warning("MCP server %r can't be reached. %s.", self._name, failure)
         self._failures += 1
 
-    def _recover(self) -> None:
+    def _reset_backoff(self) -> None:
         if self._failures:
             logger.info("MCP server %r answers again.", self._name)
         self._failures = 0
 
     def _unreachable(self, failure: RequestError) -> HelixError:
-        waited = "" if failure.is_lasting else f" within {self._patience:g} s"
+        waited = "" if failure.is_permanent else f" within {self._timeout:g} s"
         advice = (
             "Check its command, and what it wrote to the worker's standard error"
             if isinstance(self._address, Program)
@@ -100,5 +100,5 @@ class ReconnectingSession:
             f"MCP server {self._name!r} ({self._address}) did not list its tools{waited}. "
             f"{failure}. {advice}.",
             ErrorCode.FRAMEWORK_TOOL_SOURCE,
-            retryable=not failure.is_lasting,
+            retryable=not failure.is_permanent,
         )

@@ -16,12 +16,12 @@ Piece = str | Attachment
 
 
 def value_of(result: types.CallToolResult) -> object:
-    """Text, JSON data, or a list of text and attachments. Nothing is dropped, or said twice."""
+    """The result as text, JSON data, or a list of text and attachments, without duplicates."""
     pieces = [_piece(block) for block in result.content]
     texts = [piece for piece in pieces if isinstance(piece, str)]
     has_files = len(texts) < len(pieces)
     if (data := result.structured_content) is not None:
-        repeated = [form for form in _forms(data) if _spells_out(texts, form)]
+        repeated = [form for form in _unwrappings(data) if _texts_repeat(texts, form)]
         if not has_files and (repeated or not texts):
             return repeated[0] if repeated else data
         if not repeated:
@@ -30,7 +30,7 @@ def value_of(result: types.CallToolResult) -> object:
 
 
 def error_text(result: types.CallToolResult) -> str:
-    """What a result with `isError` says. An error holds no attachments, so they are only named."""
+    """The text of an `isError` result. Errors can't hold attachments, so those are only named."""
     value = value_of(result)
     if isinstance(value, list) and any(isinstance(piece, Attachment) for piece in value):
         return "\n".join(p if isinstance(p, str) else f"[{p.media_type}]" for p in value)
@@ -57,23 +57,26 @@ def _piece(block: types.ContentBlock) -> Piece:
 def _file(encoded: str, media_type: str, name: str = "") -> Piece:
     try:
         return Attachment(b64decode(encoded), media_type, name)
-    except (ValueError, InvalidInputError) as error:  # The call has run, so the rest still counts.
+    except (
+        ValueError,
+        InvalidInputError,
+    ) as error:  # The call ran, so keep the rest.
         return f"[The server sent a file that can't be read: {error}]"
 
 
-def _forms(data: Any) -> list[Any]:
-    """Servers wrap a value that is not an object as `{"result": value}`."""
+def _unwrappings(data: Any) -> list[Any]:
+    """`data`, and its value if it is `{"result": value}`, which is how servers wrap non-objects."""
     return [data, data["result"]] if isinstance(data, dict) and list(data) == ["result"] else [data]
 
 
-def _spells_out(texts: list[str], data: Any) -> bool:
+def _texts_repeat(texts: list[str], data: Any) -> bool:
     """Whether the texts only repeat the data, whole or item by item, as the protocol advises."""
-    if len(texts) == 1 and _says(texts[0], data):
+    if len(texts) == 1 and _is_text_of(texts[0], data):
         return True
-    return isinstance(data, list) and len(texts) == len(data) and all(map(_says, texts, data))
+    return isinstance(data, list) and len(texts) == len(data) and all(map(_is_text_of, texts, data))
 
 
-def _says(text: str, data: Any) -> bool:
+def _is_text_of(text: str, data: Any) -> bool:
     try:
         return bool(text == data or json.loads(text) == data)
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""An MCP server, as an application defines it."""
+"""The `MCPServer` class, with which an application declares a server."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
@@ -8,13 +8,13 @@ from typing import Self, Unpack
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.definitions.tool_source import Connection, ToolSource
-from helix_temporal.mcp.addresses import Address, Endpoint, Program, Word
+from helix_temporal.mcp.addresses import Address, Endpoint, Program, StrPath
 from helix_temporal.mcp.options import Options, ServerOptions
 
 
 @dataclass(eq=False)
 class MCPServer(ToolSource):
-    """Goes in an agent's `tools`. Make one with `stdio` or `http`."""
+    """An MCP server, to put in an agent's `tools`. Make one with `stdio` or `http`."""
 
     name: str
     address: Address
@@ -29,11 +29,11 @@ class MCPServer(ToolSource):
     def stdio(
         cls,
         name: str,
-        command: Word,
-        args: Sequence[Word] = (),
+        command: StrPath,
+        args: Sequence[StrPath] = (),
         *,
         env: Mapping[str, str] | None = None,
-        cwd: Word | None = None,
+        cwd: StrPath | None = None,
         **options: Unpack[ServerOptions],
     ) -> Self:
         """A program that each worker runs. It inherits little more than `PATH` and `HOME`."""

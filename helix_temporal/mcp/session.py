@@ -1,4 +1,4 @@
-"""One life of a connection, which many runs share."""
+"""One MCP session, from its handshake until it closes. Many runs share it."""
 
 import asyncio
 import contextvars
@@ -12,97 +12,97 @@ import anyio
 from mcp import Client, types
 
 from helix_temporal.mcp.addresses import Address
-from helix_temporal.mcp.transports import RequestError, explained, open_client
+from helix_temporal.mcp.transports import RequestError, map_request_errors, open_client
 
-MOST_PAGES = 1000
+MAX_PAGES = 1000
 
 
 class McpSession:
-    """The SDK's client must be entered and left in one task, so each line has a task to hold it."""
+    """Holds the SDK's client in a task of its own, since one task must both enter and leave it."""
 
-    def __init__(self, address: Address, *, delay: float, patience: float) -> None:
+    def __init__(self, address: Address, *, delay: float, timeout: float) -> None:
         self.calls = 0
         """How many tool calls are in flight."""
         self.listed: list[types.Tool] | None = None
-        """The last list that came over this line."""
+        """The tools that the server last listed in this session."""
         self.failure = RequestError("No answer came", never_ran=True)
-        """Why it isn't open."""
+        """Why the session isn't open."""
         self.is_retired = False
         self._address = address
         self._client: Client | None = None
-        self._is_settled = asyncio.Event()
-        self._users = 0
+        self._handshake_ended = asyncio.Event()
+        self._requests = 0
         # The SDK stops its child process under this kind of cancellation, but not under asyncio's.
         self._scope = anyio.CancelScope()
         # It outlives the run that needed it first, so it takes none of that run's context.
-        self.task = asyncio.create_task(self._hold(delay, patience), context=contextvars.Context())
+        self.task = asyncio.create_task(self._run(delay, timeout), context=contextvars.Context())
 
     @property
     def is_open(self) -> bool:
-        """Whether the handshake is done, and nobody has hung up."""
+        """Whether the handshake is done, and the session has not been closed."""
         return self._client is not None and not self._scope.cancel_called
 
     @property
-    def is_over(self) -> bool:
-        """Whether new requests need another line."""
+    def is_finished(self) -> bool:
+        """Whether new requests need a new session."""
         return self.is_retired or self.task.done()
 
     def retire(self) -> None:
-        """Hang up, once the requests that are in flight have ended."""
+        """Close the session once the requests in flight have ended."""
         self.is_retired = True
-        if not self._users:
-            self.hang_up()
+        if not self._requests:
+            self.close()
 
-    def hang_up(self) -> None:
-        """Have the task end the session, or stop the process."""
+    def close(self) -> None:
+        """Tell the task to end the session, and to stop the server's process if it has one."""
         self._scope.cancel()
 
     async def list_tools(self) -> list[types.Tool]:
         """Wait for the handshake, and read every page of the list."""
-        await self._is_settled.wait()
+        await self._handshake_ended.wait()
         tools, cursor = [], None
-        with self._used() as client:
-            for _ in range(MOST_PAGES):
+        with self._request() as client:
+            for _ in range(MAX_PAGES):
                 page = await client.list_tools(cursor=cursor)
                 tools += page.tools
                 if not (cursor := page.next_cursor):
                     self.listed = tools
                     return tools
-        raise RequestError(f"Its list goes on past {MOST_PAGES} pages", is_lasting=True)
+        raise RequestError(f"Its list goes on past {MAX_PAGES} pages", is_permanent=True)
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        """Send a call once. Cancelling it tells the server."""
+        """Send a call, with no retry. If it is cancelled, the server is told."""
         self.calls += 1
         try:
-            with self._used() as client:
+            with self._request() as client:
                 return await client.call_tool(name, arguments)
         finally:
             self.calls -= 1
 
     @contextmanager
-    def _used(self) -> Iterator[Client]:
+    def _request(self) -> Iterator[Client]:
         if not (self._client and self.is_open):
             raise replace(self.failure)
-        self._users += 1
+        self._requests += 1
         try:
-            with explained(self._address):
+            with map_request_errors(self._address):
                 yield self._client
         finally:
-            self._users -= 1
+            self._requests -= 1
             if self.is_retired:
                 self.retire()
 
-    async def _hold(self, delay: float, patience: float) -> None:
+    async def _run(self, delay: float, timeout: float) -> None:
         try:
-            with explained(self._address), self._scope:
+            with map_request_errors(self._address), self._scope:
                 await anyio.sleep(delay)
-                self._scope.deadline = anyio.current_time() + patience
+                self._scope.deadline = anyio.current_time() + timeout
                 async with open_client(self._address) as self._client:
                     self._scope.deadline = math.inf
-                    self._is_settled.set()
+                    self._handshake_ended.set()
                     await anyio.sleep_forever()
         except RequestError as error:
             self.failure = replace(error, never_ran=True)
         finally:
             self._client = None
-            self._is_settled.set()
+            self._handshake_ended.set()

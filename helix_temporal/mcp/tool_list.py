@@ -15,7 +15,7 @@ from helix_temporal.core.ids import short_hash
 from helix_temporal.definitions.agent import RESERVED
 from helix_temporal.definitions.tools import Tool
 from helix_temporal.json_schema import find_schema_error
-from helix_temporal.mcp.options import Guard, Options
+from helix_temporal.mcp.options import Options, ToolApproval
 
 _PORTABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
@@ -23,7 +23,7 @@ logger = logging.getLogger("helix.mcp")
 
 
 @dataclass(frozen=True)
-class Entry:
+class OfferedTool:
     """A tool as the server describes it, and as it is offered."""
 
     listed: types.Tool
@@ -31,7 +31,7 @@ class Entry:
 
 
 def offered_name(name: str) -> str:
-    """A name that every provider takes.
+    """A tool's name, changed if need be to one that every provider accepts.
 
     It depends on no other tool, so a call that has waited can't come to mean another one.
     """
@@ -43,8 +43,8 @@ def offered_name(name: str) -> str:
     return f"{stem}_{short_hash(name, 8)}"
 
 
-class Catalogue:
-    """Applies a server's options to its list. `body` gives the function for an offered name."""
+class ToolList:
+    """Builds tools from a server's list and options. `body` gives the function for each name."""
 
     def __init__(
         self, server: str, options: Options, body: Callable[[str], Callable[..., Any]]
@@ -53,17 +53,17 @@ class Catalogue:
         self._options = options
         self._body = body
         self._listed: Sequence[types.Tool] | None = None
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, OfferedTool] = {}
 
-    def read(self, listed: Sequence[types.Tool]) -> dict[str, Entry]:
-        """The entries by offered name. The work, and any warning, comes once for each change."""
+    def read(self, listed: Sequence[types.Tool]) -> dict[str, OfferedTool]:
+        """The tools by offered name. They are rebuilt, with any warnings, when the list changes."""
         if listed != self._listed:
             self._entries, self._listed = self._build(listed), listed
         return self._entries
 
-    def _build(self, listed: Sequence[types.Tool]) -> dict[str, Entry]:
+    def _build(self, listed: Sequence[types.Tool]) -> dict[str, OfferedTool]:
         self._check_names({each.name for each in listed})
-        entries: dict[str, Entry] = {}
+        entries: dict[str, OfferedTool] = {}
         for each in listed:
             if not self._options.allows(each.name):
                 continue
@@ -73,15 +73,15 @@ class Catalogue:
             elif problem := find_schema_error(each.input_schema):
                 self._warn(f"has a tool {each.name!r} that is left out: its schema {problem}")
             else:
-                entries[name] = Entry(each, self._tool(name, each))
+                entries[name] = OfferedTool(each, self._tool(name, each))
         return entries
 
     def _check_names(self, names: set[str]) -> None:
         for name in sorted(self._options.named - names):
             guess = "".join(f" Is it {close!r}?" for close in get_close_matches(name, names, 1))
-            # Under an allow-list, the tool that was meant isn't offered either.
-            if name in self._options.guarded and self._options.tools is None:
-                raise self._mistake(
+            # A misspelt name leaves the intended tool unguarded, unless `tools` keeps it out too.
+            if name in self._options.needing_approval and self._options.tools is None:
+                raise self._options_error(
                     f"Its approval names {name!r}, which it doesn't list, so another tool may "
                     f"be unguarded.{guess} Use the server's own names, without the prefix."
                 )
@@ -91,10 +91,10 @@ class Catalogue:
         options, hints = self._options, listed.annotations
         is_hinted = bool(hints and (hints.idempotent_hint or hints.read_only_hint))
         schema = {"type": "object", "properties": {}} | listed.input_schema
-        guard = options.guard(listed.name)
-        if stray := _stray_parameter(guard, schema):
-            raise self._mistake(
-                f"The approval of {listed.name!r} takes {stray!r}, and the tool doesn't. "
+        approval = options.approval_for(listed.name)
+        if unknown := _unknown_parameter(approval, schema):
+            raise self._options_error(
+                f"The approval of {listed.name!r} takes {unknown!r}, and the tool doesn't. "
                 "Take some of its parameters by name, or all as `arguments`."
             )
         try:
@@ -103,28 +103,32 @@ class Catalogue:
                 name=name,
                 description=listed.description or listed.title or "",
                 parameters=schema,
-                approval=guard,
+                approval=approval,
                 timeout=options.approval_timeout,
-                idempotent=options.repeats(listed.name) or (options.trust_hints and is_hinted),
+                idempotent=options.is_idempotent(listed.name)
+                or (options.trust_hints and is_hinted),
             )
         except InvalidInputError as error:
-            raise self._mistake(error.message) from None
+            raise self._options_error(error.message) from None
 
     def _warn(self, problem: str) -> None:
         logger.warning("MCP server %r %s.", self._server, problem)
 
-    def _mistake(self, problem: str) -> HelixError:
+    def _options_error(self, problem: str) -> HelixError:
         return HelixError(
             f"MCP server {self._server!r} doesn't fit its options. {problem}",
             ErrorCode.FRAMEWORK_TOOL_SOURCE,
         )
 
 
-def _stray_parameter(guard: Guard, schema: dict[str, Any]) -> str | None:
-    """A parameter that the server has renamed would get all the arguments, and never match."""
-    if isinstance(guard, bool):
+def _unknown_parameter(approval: ToolApproval, schema: dict[str, Any]) -> str | None:
+    """A parameter of an approval predicate that the tool lacks, perhaps after a rename.
+
+    Unchecked, it would be passed the dict of all arguments, and the predicate never match.
+    """
+    if isinstance(approval, bool):
         return None
     known = {"arguments", *schema["properties"]}
-    parameters = inspect.signature(guard).parameters.values()
+    parameters = inspect.signature(approval).parameters.values()
     needed = (p.name for p in parameters if p.default is p.empty and p.kind is not p.VAR_KEYWORD)
     return next((name for name in needed if name not in known), None)

@@ -11,6 +11,7 @@ from http import HTTPStatus
 
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
+from mcp.client import Transport
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types import CONNECTION_CLOSED, PARSE_ERROR, REQUEST_TIMEOUT
@@ -19,11 +20,11 @@ from helix_temporal.core.input_limits import MIB
 from helix_temporal.core.redaction import describe
 from helix_temporal.mcp.addresses import Address, Endpoint, Program
 
-LARGEST_EVENT = 64 * MIB
+MAX_EVENT_BYTES = 64 * MIB
 """The SDK's own limit, 1 MiB, is less than a screenshot."""
 
 _DENIED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
-_TURNED_AWAY = (*_DENIED, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.TOO_MANY_REQUESTS)
+_REJECTED = (*_DENIED, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.TOO_MANY_REQUESTS)
 _UNCONNECTED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 
 
@@ -33,10 +34,10 @@ class RequestError(Exception):
 
     reason: str
     never_ran: bool = False
-    """The server surely did not act on it."""
+    """The server certainly did not act on the request."""
     is_answer: bool = False
-    """The error is the server's own answer, so nothing was lost."""
-    is_lasting: bool = False
+    """The server itself answered with this error, so no response was lost."""
+    is_permanent: bool = False
     """Trying again at once won't help."""
 
     def __str__(self) -> str:
@@ -44,42 +45,45 @@ class RequestError(Exception):
 
 
 @dataclass
-class _Receipt:
+class _ResponseStatus:
     """The HTTP status of a request. The SDK's errors leave it out."""
 
     status: int = 0
 
 
 # The SDK sends each request in the context of the task that made it.
-_receipt: ContextVar[_Receipt | None] = ContextVar("mcp_receipt", default=None)
+_response_status: ContextVar[_ResponseStatus | None] = ContextVar("mcp_receipt", default=None)
 
-# It logs whole URLs at INFO, and a server's path or query may hold its key.
-logging.getLogger("httpx2").addFilter(lambda record: _receipt.get() is None)
+# httpx logs whole URLs at INFO, and a server's path or query may hold its key.
+logging.getLogger("httpx2").addFilter(lambda record: _response_status.get() is None)
 
 
 @asynccontextmanager
 async def open_client(address: Address) -> AsyncIterator[Client]:
-    """Connect and shake hands. It must be left in the task that entered it."""
-    opener = _open_program(address) if isinstance(address, Program) else _open_endpoint(address)
-    async with opener as client:
+    """Connect and do the handshake. The block must be left in the task that entered it."""
+    opener = _stdio_transport(address) if isinstance(address, Program) else _http_transport(address)
+    async with (
+        opener as transport,
+        Client(transport, cache=None, validate_tool_results=False) as client,
+    ):
         yield client
 
 
 @contextmanager
-def explained(address: Address) -> Iterator[None]:
+def map_request_errors(address: Address) -> Iterator[None]:
     """Turn whatever the SDK raises in the block into a `RequestError`."""
-    receipt = _Receipt()
-    token = _receipt.set(receipt)
+    seen = _ResponseStatus()
+    token = _response_status.set(seen)
     try:
         yield
     except Exception as error:
-        raise _explain(address, _innermost(error), receipt.status) from None
+        raise _classify(address, _innermost(error), seen.status) from None
     finally:
-        _receipt.reset(token)
+        _response_status.reset(token)
 
 
 @asynccontextmanager
-async def _open_program(program: Program) -> AsyncIterator[Client]:
+async def _stdio_transport(program: Program) -> AsyncIterator[Transport]:
     parameters = StdioServerParameters(
         command=os.fspath(program.command),
         args=[os.fspath(word) for word in program.args],
@@ -87,13 +91,11 @@ async def _open_program(program: Program) -> AsyncIterator[Client]:
         cwd=program.cwd and os.fspath(program.cwd),
     )
     # A notebook or a terminal display replaces `sys.stderr` with what a child can't inherit.
-    transport = stdio_client(parameters, errlog=sys.__stderr__ or sys.stderr)
-    async with Client(transport, cache=None, validate_tool_results=False) as client:
-        yield client
+    yield stdio_client(parameters, errlog=sys.__stderr__ or sys.stderr)
 
 
 @asynccontextmanager
-async def _open_endpoint(endpoint: Endpoint) -> AsyncIterator[Client]:
+async def _http_transport(endpoint: Endpoint) -> AsyncIterator[Transport]:
     url = httpx2.URL(endpoint.url)
     async with httpx2.AsyncClient(
         headers=dict(endpoint.headers),
@@ -103,38 +105,36 @@ async def _open_endpoint(endpoint: Endpoint) -> AsyncIterator[Client]:
         limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
         event_hooks={"response": [_note_status]},
     ) as http:
-        transport = streamable_http_client(
+        yield streamable_http_client(
             str(url.copy_with(userinfo=b"", query=None)),  # The SDK logs what it is given.
             http_client=http,
-            max_sse_event_size=LARGEST_EVENT,
+            max_sse_event_size=MAX_EVENT_BYTES,
             keep_open_on_network_error=True,  # One broken request mustn't end the others.
         )
-        async with Client(transport, cache=None, validate_tool_results=False) as client:
-            yield client
 
 
 async def _note_status(response: httpx2.Response) -> None:
-    if response.request.method == "POST" and (receipt := _receipt.get()):
-        receipt.status = response.status_code
+    if response.request.method == "POST" and (seen := _response_status.get()):
+        seen.status = response.status_code
 
 
 def _innermost(error: BaseException) -> BaseException:
     return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-def _explain(address: Address, error: BaseException, status: int) -> RequestError:
+def _classify(address: Address, error: BaseException, status: int) -> RequestError:
     cause = error.__cause__ if isinstance(error, ConnectionClosedError) else None
-    said = error.message if isinstance(error, MCPError) and not cause else describe(cause or error)
-    reason = address.hide(f"HTTP {status}: {said}" if status >= 300 else said).rstrip(".")
+    text = error.message if isinstance(error, MCPError) and not cause else describe(cause or error)
+    reason = address.redact_secrets(f"HTTP {status}: {text}" if status >= 300 else text).rstrip(".")
 
-    # With a status the request did arrive, and what can't connect is a try at resuming its answer.
+    # If there is a status, the request arrived, and what failed to connect was a try to resume it.
     if isinstance(error, SessionNotFoundError) or (isinstance(cause, _UNCONNECTED) and not status):
         return RequestError(reason, never_ran=True)
-    if status in _TURNED_AWAY:
-        return RequestError(reason, never_ran=True, is_answer=True, is_lasting=status in _DENIED)
+    if status in _REJECTED:
+        return RequestError(reason, never_ran=True, is_answer=True, is_permanent=status in _DENIED)
     if isinstance(error, FileNotFoundError | NotADirectoryError | PermissionError):
-        return RequestError(reason, never_ran=True, is_lasting=True)
-    # A gateway that gives up on the server, or an answer that can't be read, says nothing.
+        return RequestError(reason, never_ran=True, is_permanent=True)
+    # A gateway's timeout or an unreadable response doesn't say whether the server acted.
     is_answer = (
         isinstance(error, MCPError)
         and error.code not in (CONNECTION_CLOSED, PARSE_ERROR, REQUEST_TIMEOUT)

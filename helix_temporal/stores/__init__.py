@@ -1,4 +1,4 @@
-"""Where sessions are kept: `SessionStore`, over a small `Backend`."""
+"""Session storage: `SessionStore` has the operations, and a `Backend` stores their bytes."""
 
 from helix_temporal.stores.backend import Backend, Delete, Index, Put, Query, Stored, Stream
 from helix_temporal.stores.backends.memory import MemoryBackend

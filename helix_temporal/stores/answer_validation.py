@@ -1,4 +1,4 @@
-"""Checks what a caller sends as an answer, before any rule applies it."""
+"""Validates a caller's answer to a waiting call, before any rule applies it."""
 
 import json
 
@@ -13,7 +13,7 @@ from helix_temporal.json_values import to_data
 def submission(
     limits: InputLimits, result: object, error: str | None, approved: bool | None = None
 ) -> Submission:
-    """A client's `result` or `error`. With `approved`, an approval, or a denial for `error`."""
+    """Validate and build an answer: a client tool's result or error, an approval or a denial."""
     if error is not None:
         if not isinstance(error, str):
             raise InvalidInputError(
@@ -30,12 +30,12 @@ def submission(
 
 
 def check_result_type(snapshot: SessionSnapshot, call_id: str, answer: Submission) -> None:
-    """Hold a result to its tool's stored return type: the caller may not have the code."""
+    """Check a result against the tool's stored return type, so that no tool code is needed."""
     snapshot.limits.check_id("A call id", call_id)
     wait = wait_of(snapshot, call_id, answer)
     if not (wait and wait.result_schema) or answer.error is not None:
         return
-    # It is slow to import, and most processes never need it.
+    # jsonschema is slow to import, and most processes never need it.
     from helix_temporal.json_schema import find_violation
 
     if problem := find_violation(json.loads(snapshot.blob(wait.result_schema)), answer.value):

@@ -1,4 +1,4 @@
-"""What a database must offer. A backend stores bytes under keys, and knows no rule."""
+"""The interface to a database. A backend stores bytes under keys, and knows no rule."""
 
 import asyncio
 from collections.abc import Sequence
@@ -14,13 +14,13 @@ DELTA_RETENTION = 600
 
 @dataclass(frozen=True)
 class Index:
-    """What a session is listed by. Times are microseconds since the epoch."""
+    """The fields that listings filter and sort by. Times are microseconds since the epoch."""
 
     app: str
     agent: str
     status: str
     position: str
-    """Sorts sessions by age, byte by byte. It is unique, and never changes."""
+    """The sort key: compared byte by byte, it orders sessions by age. Unique and constant."""
     updated_at: int
     due_at: int | None
     owner: str = ""
@@ -71,7 +71,7 @@ class Query:
     owner: str | None = None
 
     def matches(self, index: Index) -> bool:
-        """Whether a session is selected, for a database that can't be asked."""
+        """Whether a session matches, for a backend that filters in Python."""
         return (
             (self.before is None or index.position < self.before)
             and self.app in (None, index.app)
@@ -83,22 +83,22 @@ class Query:
 
 
 class Stream(Protocol):
-    """Wake-ups and token deltas. Neither is durable, and nothing is lost with them."""
+    """Carries wake-ups and token deltas. Both may be lost, with no loss of stored data."""
 
     async def open(self) -> None:
         """Connect."""
 
     async def close(self) -> None:
-        """Release what `open` took."""
+        """Disconnect."""
 
     async def wake(self, topic: str) -> None:
         """Set the event of every watcher of `topic`, in every process."""
 
     def watch(self, topic: str) -> AbstractContextManager[asyncio.Event]:
-        """An event that each `wake` sets. Set it too whenever a wake-up may have been missed."""
+        """An event that `wake` sets. Set it too whenever a wake-up may have been missed."""
 
     async def append_deltas(self, key: str, attempt: int, start: int, items: list[bytes]) -> None:
-        """Store `items` at positions from `start`. A position that is taken stays as it is."""
+        """Store `items` at the positions from `start` on, skipping positions already written."""
 
     async def read_deltas(self, key: str, attempt: int, start: int) -> list[bytes]:
         """An attempt's deltas from position `start`, in order, up to the first that is missing."""
@@ -118,19 +118,19 @@ class Backend(Stream, Protocol):
         """A session's record, as the latest commit left it."""
 
     async def commit(self, writes: Sequence[Put | Delete]) -> bool:
-        """Apply all of `writes` if each finds the revision it expects. Otherwise none: false.
+        """Apply all of `writes` atomically, or return false if any expects another revision.
 
-        False promises that nothing landed. When that isn't known, raise.
+        False promises that nothing was written. If the outcome is unknown, raise.
         """
 
     async def read_log(self, key: str, log: str, start: int, stop: int) -> list[bytes]:
         """The entries with `start <= position < stop`, in order."""
 
     async def get_records(self, key: str, kind: str, names: Sequence[str]) -> dict[str, bytes]:
-        """Those of the named side records that exist."""
+        """The records of one kind that have these names. Missing ones are left out."""
 
     async def list_records(self, key: str, kind: str) -> dict[str, bytes]:
-        """All the side records of one kind."""
+        """All of a session's records of one kind, by name."""
 
     async def list_sessions(self, query: Query) -> list[bytes]:
         """The records of the matching sessions, highest position first."""
@@ -142,11 +142,11 @@ class Backend(Stream, Protocol):
         """A value that belongs to no session, such as an app's deploy record."""
 
     async def swap_value(self, name: str, expected: bytes | None, value: bytes | None) -> bool:
-        """Set or remove a value, if it still is `expected`."""
+        """Compare-and-set: if the value is `expected`, set it. `None` stands for no value."""
 
 
 def require_methods(candidate: object, protocol: type) -> None:
-    """Refuse a `Backend` or a `Stream` that lacks a method now, not when a run first needs it."""
+    """Raise if a `Backend` or `Stream` lacks a method, before a run comes to need it."""
     if isinstance(candidate, type):
         raise InvalidInputError(f"Pass an instance of {candidate.__name__}, not the class.")
 

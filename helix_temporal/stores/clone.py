@@ -1,4 +1,4 @@
-"""Copies a session as it was at one moment. The copy shares nothing with it."""
+"""Copies a session as it was at one point. The copy shares no data with its source."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -26,21 +26,21 @@ from helix_temporal.workspaces.fetch import fetch_workspaces
 
 
 class SessionCopy:
-    """Reads all that `source.head` needs, to be written to a new session in one commit.
+    """Reads everything that `source.head` refers to, then writes it in one transaction.
 
-    Its earlier checkpoints come along, so the copy can be rewound too. Runs and events stay behind.
+    Earlier checkpoints are copied, so the copy can be rewound too. Runs and events are not.
     """
 
-    def __init__(self, source: SessionRecord, views: Sequence[Child] = ()) -> None:
-        self._views = views
-        """For a child, each view of it that its parent's copy holds."""
+    def __init__(self, source: SessionRecord, snapshots: Sequence[Child] = ()) -> None:
+        self._snapshots = snapshots
+        """If the source is a child: each snapshot of it in the parent's copied heads."""
         self._source = source
         self._children: dict[str, SessionCopy] = {}
         self._chains: dict[int, list[StateEntry]] = {}
-        """The states that are needed, by where each chain of patches starts."""
+        """The state entries to copy, by the position at which each chain of patches starts."""
 
     async def read(self, transactor: Transactor, history: History) -> None:
-        """Read from the source. Nothing that is read ever changes."""
+        """Read the source. All that is read is immutable, so it may be running meanwhile."""
         source, head = self._source, self._source.head
         self._messages = await history.read(source, whole=False)
         self._checkpoints = [
@@ -51,12 +51,12 @@ class SessionCopy:
             )
         ]
         rows = enumerate(zip(ranges.positions(head.rows), self._messages, strict=True))
-        said = {str(position): index for index, (position, m) in rows if m.role == "user"}
-        moments = await transactor.named_records(source.id, RecordKind.MOMENT, Head, said)
-        self._moments = {said[position]: moment for position, moment in moments.items()}
+        user_rows = {str(position): index for index, (position, m) in rows if m.role == "user"}
+        moments = await transactor.named_records(source.id, RecordKind.MOMENT, Head, user_rows)
+        self._moments = {user_rows[position]: moment for position, moment in moments.items()}
 
         heads = [head, *moments.values(), *(checkpoint.head for checkpoint in self._checkpoints)]
-        heads += [view.head for view in self._views]
+        heads += [snapshot.head for snapshot in self._snapshots]
         states = sorted((each.state.start, each.state.stop) for each in heads if each.state)
         for start, stop in dict(states).items():
             self._chains[start] = await transactor.entries(
@@ -65,7 +65,7 @@ class SessionCopy:
         self._state = await transactor.state(source.id, head.state)
         digests = {digest for message in self._messages for digest in blob_refs.digests(message)}
         digests.update(digest for each in heads for digest in each.digests)
-        numbers = {str(queued.number) for view in self._views for queued in view.queue}
+        numbers = {str(queued.number) for snapshot in self._snapshots for queued in snapshot.queue}
         self._queued = await transactor.named_records(
             source.id, RecordKind.QUEUED, Message, numbers
         )
@@ -76,8 +76,8 @@ class SessionCopy:
         self._blobs |= await fetch_workspaces(partial(transactor.blobs, source.id), roots)
 
     def write(self, tx: Transaction) -> None:
-        """Fill a blank session. Its logs have no gaps, so every position is a new one."""
-        self._id, self._starts = tx.session.id, {}
+        """Write the copy into a blank session, renumbering log positions to leave no gaps."""
+        self._id, self._new_starts = tx.session.id, {}
         source = self._source
         tx.update(
             owner=source.owner,
@@ -86,7 +86,7 @@ class SessionCopy:
             inherited_hooks=source.hooks,
         )
         for start, chain in self._chains.items():
-            self._starts[start] = tx.session.lengths[Log.STATES]
+            self._new_starts[start] = tx.session.lengths[Log.STATES]
             for entry in chain:
                 tx.write(Log.STATES, entry)
         for message in self._messages:
@@ -118,13 +118,13 @@ class SessionCopy:
     async def _read_children(
         self, transactor: Transactor, history: History, heads: list[Head]
     ) -> None:
-        views = defaultdict(list)
-        for view in (view for head in heads for view in head.children):
-            views[view.session_id].append(view)
-        for session_id, seen in views.items():
-            # Along one history of its parent a child only grows, so the latest view has all rows.
-            latest = max((view.head for view in seen), key=_age)
-            copy = SessionCopy(replace(await transactor.load(session_id), head=latest), seen)
+        snapshots = defaultdict(list)
+        for snapshot in (snapshot for head in heads for snapshot in head.children):
+            snapshots[snapshot.session_id].append(snapshot)
+        for session_id, of_child in snapshots.items():
+            # Within one history of its parent a child only grows, so the longest has all rows.
+            latest = max((snapshot.head for snapshot in of_child), key=_history_length)
+            copy = SessionCopy(replace(await transactor.load(session_id), head=latest), of_child)
             await copy.read(transactor, history)
             self._children[session_id] = copy
 
@@ -139,7 +139,7 @@ class SessionCopy:
 
     def _renumbered(self, head: Head) -> Head:
         if state := head.state:
-            start = self._starts[state.start]
+            start = self._new_starts[state.start]
             state = replace(state, start=start, stop=start + state.stop - state.start)
         copies = self._children
         calls = [
@@ -153,12 +153,12 @@ class SessionCopy:
             state=state,
             step=head.step and replace(head.step, calls=tuple(calls)),
             children=tuple(
-                replace(view, session_id=copy._id, head=copy._renumbered(view.head))
-                for view in head.children
-                for copy in [copies[view.session_id]]
+                replace(snapshot, session_id=copy._id, head=copy._renumbered(snapshot.head))
+                for snapshot in head.children
+                for copy in [copies[snapshot.session_id]]
             ),
         )
 
 
-def _age(head: Head) -> tuple[int, int]:
+def _history_length(head: Head) -> tuple[int, int]:
     return head.message_count, ranges.count(head.checkpoints)

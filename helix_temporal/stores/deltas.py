@@ -1,4 +1,4 @@
-"""Writes a reply's fragments beside the log, in batches, without ever holding the model up."""
+"""Writes and reads token deltas: the fragments of a reply that the model is still streaming."""
 
 import asyncio
 from contextlib import suppress
@@ -16,11 +16,11 @@ from helix_temporal.stores.watchers import wait_for_wake
 
 BATCH_INTERVAL = 0.015
 LAST_WRITE_TIMEOUT = 2.0
-"""For a separate stream, which may hang while the store is well, and for a reply cut short."""
+"""Seconds to wait for the last deltas, if the stream is separate or the reply has failed."""
 
 
 class DeltaWriter:
-    """The first fragment goes out at once, and those that follow closely are joined."""
+    """Writes deltas in the background: the first at once, and later ones in batches."""
 
     def __init__(self, transactor: Transactor, session: SessionRecord, attempt: int) -> None:
         self._transactor = transactor
@@ -33,7 +33,7 @@ class DeltaWriter:
         self._ending = asyncio.Event()
 
     def add(self, kind: Literal["text", "thinking"], text: str) -> None:
-        """Take a fragment."""
+        """Queue a fragment for writing. It never blocks the model's stream."""
         if not text:
             return
         if not self._fragments or self._fragments[-1][0] != kind:
@@ -50,10 +50,10 @@ class DeltaWriter:
     ) -> None:
         self._ending.set()
         if self._writer:
-            # A store that is slow to take the last fragments would be as slow to take the reply.
-            is_patient = kind is None and self._transactor.stream is self._transactor.backend
+            # If the store is also the stream, a timeout gains nothing: the reply is written next.
+            can_wait = kind is None and self._transactor.stream is self._transactor.backend
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._writer, None if is_patient else LAST_WRITE_TIMEOUT)
+                await asyncio.wait_for(self._writer, None if can_wait else LAST_WRITE_TIMEOUT)
 
     async def _write(self) -> None:
         while self._fragments:
@@ -61,7 +61,7 @@ class DeltaWriter:
             self._unwritten += [
                 encode(Delta(kind=kind, text="".join(texts), at=now)) for kind, texts in fragments
             ]
-            # What fails goes out again with the next batch, so readers never meet a gap.
+            # A batch that fails is sent again with the next, so readers never meet a gap.
             with suppress(StoreUnavailableError):
                 key, stream = keys.deltas_key(self._session), self._transactor.stream
                 await map_backend_errors(
@@ -74,15 +74,21 @@ class DeltaWriter:
                 await wait_for_wake(self._ending, BATCH_INTERVAL)
 
 
+async def read_deltas(
+    transactor: Transactor, session: SessionRecord, attempt: int, start: int = 0
+) -> list[Delta]:
+    """An attempt's deltas from position `start` on, or none if they can't be read."""
+    try:
+        key = keys.deltas_key(session)
+        items = await map_backend_errors(transactor.stream.read_deltas(key, attempt, start))
+        return [decode(Delta, item) for item in items]
+    except (StoreUnavailableError, ValueError):
+        return []
+
+
 async def streamed_text(transactor: Transactor, session: SessionRecord) -> str:
-    """What the model has said so far of the reply that it is writing."""
+    """The text so far of the reply that the model is streaming."""
     if session.streaming is None:
         return ""
-    try:
-        items = await map_backend_errors(
-            transactor.stream.read_deltas(keys.deltas_key(session), session.streaming, 0)
-        )
-        deltas = [decode(Delta, item) for item in items]
-    except (StoreUnavailableError, ValueError):
-        return ""
+    deltas = await read_deltas(transactor, session, session.streaming)
     return "".join(delta.text for delta in deltas if delta.kind == "text")

@@ -1,4 +1,4 @@
-"""An app's deploy record, and which of its task queues have live workers."""
+"""Stores an app's deploy record, and the leases that show which task queues have workers."""
 
 import time
 from collections.abc import Callable
@@ -20,13 +20,13 @@ from helix_temporal.stores.transactor import Transactor
 F = TypeVar("F", bound=Frozen)
 
 LEASE = timedelta(seconds=6)
-"""How long a worker counts as live after it last said so. Temporal would list it for minutes."""
+"""How long a worker counts as live after a renewal. Temporal would list it for minutes."""
 
 _RENEWAL_SECONDS = LEASE.total_seconds() / 2
 """Within this long, every live worker that can reach the store renews its lease."""
 
 
-class _Presence(Frozen):
+class _WorkerLeases(Frozen):
     leases: dict[str, datetime] = Field(default_factory=dict)
 
 
@@ -35,12 +35,12 @@ class _Identity(Frozen):
 
 
 class Deployments:
-    """The values in the store that belong to an app rather than a session."""
+    """Reads and changes the stored values that belong to an app, not to a session."""
 
     def __init__(self, transactor: Transactor) -> None:
         self._transactor = transactor
         self._reported = (0.0, 0.0)
-        """Since when this process's reports have gone through without a gap, and the latest."""
+        """When this process's unbroken series of lease renewals began, and when the latest was."""
 
     async def load(self, app: str) -> Deployment:
         """An app's deploy record."""
@@ -62,16 +62,16 @@ class Deployments:
         return await self._change(_deploy_key(app), Deployment(app=app), change)
 
     async def manifest(self, app: str, version: str) -> Manifest:
-        """A named version's code. It is empty for any other."""
+        """The manifest of a named version's code. It is empty for any other version."""
         return (await self._read(_manifest_key(app, version), Manifest()))[0]
 
     async def admit(self, app: str, version: str, manifest: Manifest) -> None:
-        """Refuse code that differs from what is on record under this name."""
+        """Record a named version's manifest, or raise if it conflicts with the stored one."""
         key = _manifest_key(app, version)
         await self._change(key, Manifest(), lambda known: known.admit(version, manifest))
 
     async def identity(self) -> str:
-        """A random name that tells this store from others, whatever URL reaches it."""
+        """A random id that tells this store from others, whatever URL reaches it."""
         name = uuid4().hex[:8]
         return (
             await self._change("identity", _Identity(), lambda i: _Identity(id=i.id or name))
@@ -79,48 +79,51 @@ class Deployments:
 
     async def workers(self, task_queue: str) -> int:
         """How many live workers poll `task_queue`."""
-        presence, _ = await self._read(_workers_key(task_queue), _Presence())
-        return sum(until > self._transactor.clock() for until in presence.leases.values())
+        workers, _ = await self._read(_workers_key(task_queue), _WorkerLeases())
+        return sum(until > self._transactor.clock() for until in workers.leases.values())
 
     async def is_served(self, task_queue: str) -> bool:
         """Whether a live worker polls `task_queue`."""
         return await self.workers(task_queue) > 0
 
     async def is_abandoned(self, task_queue: str) -> bool:
-        """Whether a worker may act on a queue having no workers.
+        """Whether it is safe to conclude that `task_queue` has no workers.
 
-        An outage of the store ends every lease, so they count only once all have had time to renew.
+        A store outage expires every lease. So expired leases count only after this process has been
+        renewing its own for long enough that any live worker would have too.
         """
-        presence, _ = await self._read(_workers_key(task_queue), _Presence())
+        workers, _ = await self._read(_workers_key(task_queue), _WorkerLeases())
         (since, latest), now = self._reported, time.monotonic()
-        if presence.leases and not now - latest < _RENEWAL_SECONDS < now - since:
+        if workers.leases and not now - latest < _RENEWAL_SECONDS < now - since:
             return False
-        return all(until <= self._transactor.clock() for until in presence.leases.values())
+        return all(until <= self._transactor.clock() for until in workers.leases.values())
 
     async def report(self, task_queue: str, worker: str, *, live: bool) -> None:
         """Renew a worker's lease, or end it."""
 
-        def renew(presence: _Presence) -> _Presence:
+        def renew(workers: _WorkerLeases) -> _WorkerLeases:
             now = self._transactor.clock()
-            leases = {**presence.leases, worker: now + LEASE if live else now}
-            return _Presence(leases={name: until for name, until in leases.items() if until > now})
+            leases = {**workers.leases, worker: now + LEASE if live else now}
+            return _WorkerLeases(
+                leases={name: until for name, until in leases.items() if until > now}
+            )
 
-        await self._change(_workers_key(task_queue), _Presence(), renew)
+        await self._change(_workers_key(task_queue), _WorkerLeases(), renew)
         (since, latest), now = self._reported, time.monotonic()
         self._reported = (since if now - latest < _RENEWAL_SECONDS else now, now)
 
-    async def _read(self, name: str, blank: F) -> tuple[F, bytes | None]:
+    async def _read(self, name: str, default: F) -> tuple[F, bytes | None]:
         data = await map_backend_errors(self._transactor.backend.get_value(name))
         try:
-            return blank if data is None else decode(type(blank), data), data
+            return default if data is None else decode(type(default), data), data
         except ValueError:
             raise InvalidStoredStateError(f"The stored value {name} doesn't parse.") from None
 
-    async def _change(self, name: str, blank: F, change: Callable[[F], F]) -> F:
+    async def _change(self, name: str, default: F, change: Callable[[F], F]) -> F:
         while True:
-            value, data = await self._read(name, blank)
+            value, data = await self._read(name, default)
             value = change(value)
-            changed = None if value == blank else encode(value)
+            changed = None if value == default else encode(value)
             if changed == data or await map_backend_errors(
                 self._transactor.backend.swap_value(name, data, changed)
             ):

@@ -1,4 +1,4 @@
-"""Ids as a backend sees them: plain ASCII, so that no id is ever syntax."""
+"""Encodes ids and times as backend keys: plain ASCII, which no database takes for syntax."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -9,7 +9,7 @@ from helix_temporal.core.serialization import to_bytes
 from helix_temporal.core.session.records import SessionRecord
 
 MAX_ESCAPED_LENGTH = 600
-"""Room for an id of 200 bytes, whichever they are."""
+"""Enough for any id of 200 bytes, even if every byte is escaped."""
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PLAIN = re.compile(r"[A-Za-z0-9_.~-]*")
 _POSITION = re.compile(r"[0-9]{17}\.[0-9a-f]{12}")
@@ -22,40 +22,40 @@ def escape(text: str) -> str:
 
 
 def unescape(name: str) -> str:
-    """What `escape` was given, unless it had to hash it."""
+    """The inverse of `escape`, for names that were not hashed."""
     return unquote(name, errors="surrogatepass")
 
 
 def session_key(session_id: str) -> str:
-    """`<tree>:<session>`."""
+    """A session's key, `<tree>:<session>`. It is also the topic woken for each event and delta."""
     return f"{tree_of(session_id)}:{escape(session_id)}"
 
 
 def status_topic(session_id: str) -> str:
-    """Woken when the version moves. The session's key itself is woken for every event and delta."""
+    """The topic woken only when a session's version, queue or limits change, or it is deleted."""
     return f"{session_key(session_id)}:status"
 
 
 def deltas_key(session: SessionRecord) -> str:
-    """Names the incarnation too, since deltas are not fenced."""
+    """The key of a session's deltas. They are not fenced, so it includes the incarnation."""
     return f"{session_key(session.id)}:{session.incarnation}"
 
 
 def revision(session: SessionRecord) -> str:
-    """Never the same twice, even when an id is deleted and used again."""
+    """The token for compare-and-set. It never repeats, even if an id is deleted and used again."""
     return f"{session.incarnation}.{session.revision}"
 
 
 def position(session: SessionRecord) -> str:
-    """The session's place in listings."""
+    """The session's sort key in listings, which is also its paging cursor."""
     return f"{microseconds(session.created_at):017d}.{session.incarnation}"
 
 
 def is_position(text: str) -> bool:
-    """Whether `position` could have given `text`."""
+    """Whether `text` has the form of a `position`."""
     return isinstance(text, str) and bool(_POSITION.fullmatch(text))
 
 
 def microseconds(moment: datetime) -> int:
-    """A time, as a backend indexes it."""
+    """A time as microseconds since the epoch, which is how backends index it."""
     return (moment - EPOCH) // timedelta(microseconds=1)

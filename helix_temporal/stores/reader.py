@@ -1,4 +1,4 @@
-"""Typed reads over a backend's bytes."""
+"""Reads a backend's bytes as typed records, log entries, blobs and state."""
 
 import json
 from collections import defaultdict
@@ -34,7 +34,7 @@ C = TypeVar("C", bound=Content)
 
 
 async def map_backend_errors(call: Awaitable[T]) -> T:
-    """Await a backend's call. Whatever its driver raises becomes our one retryable error."""
+    """Await a backend call, turning any driver error into the retryable `StoreUnavailableError`."""
     try:
         return await call
     except HelixError:
@@ -44,7 +44,7 @@ async def map_backend_errors(call: Awaitable[T]) -> T:
 
 
 class Reader:
-    """What is read is whole and parsed, or an error says what isn't."""
+    """Reads sessions. Data that is missing or doesn't parse raises `InvalidStoredStateError`."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -59,22 +59,22 @@ class Reader:
         return parse_session(stored.record, f"Session {session_id!r}") if stored else None
 
     async def load(self, session_id: str) -> SessionRecord:
-        """A session's record."""
+        """A session's record. Raises `SessionNotFoundError` if there is none."""
         if session := await self.find(session_id):
             return session
         raise SessionNotFoundError(f"There is no session {session_id!r}.")
 
     async def reload(self, session: SessionRecord) -> SessionRecord:
-        """The latest record of this very session, and not of another that has taken its id."""
+        """The latest record of `session`. Raises if it was deleted, even if its id was reused."""
         latest = await self.find(session.id)
         if latest is None or latest.incarnation != session.incarnation:
             raise SessionNotFoundError(f"Session {session.id!r} was deleted.")
         return latest
 
     async def entries(
-        self, session_id: str, log: Log, kind: type[F], start: int, stop: int
+        self, session_id: str, log: Log, model: type[F], start: int, stop: int
     ) -> list[F]:
-        """A stretch of a log, whole."""
+        """The entries `[start:stop]` of a log. Raises if any is missing."""
         found = await map_backend_errors(
             self.backend.read_log(keys.session_key(session_id), log, start, stop)
         )
@@ -83,38 +83,40 @@ class Reader:
                 f"Session {session_id!r} has {len(found)} of its {stop - start} {log} from "
                 f"position {start}. Something other than Helix has changed the store."
             )
-        return [_parse(kind, data, f"An entry in the {log} of {session_id!r}") for data in found]
+        return [_parse(model, data, f"An entry in the {log} of {session_id!r}") for data in found]
 
-    async def record(self, session_id: str, side: RecordKind, kind: type[F], name: str) -> F | None:
-        """One side record."""
-        return (await self.named_records(session_id, side, kind, [name])).get(name)
+    async def record(
+        self, session_id: str, kind: RecordKind, model: type[F], name: str
+    ) -> F | None:
+        """One record by kind and name, if it exists."""
+        return (await self.named_records(session_id, kind, model, [name])).get(name)
 
     async def named_records(
-        self, session_id: str, side: RecordKind, kind: type[F], names: Iterable[str]
+        self, session_id: str, kind: RecordKind, model: type[F], names: Iterable[str]
     ) -> dict[str, F]:
-        """Those of the named side records that exist."""
-        found = await self.raw_records(session_id, side, names)
-        return {n: _parse(kind, data, f"The {side} record {n!r}") for n, data in found.items()}
+        """The records of one kind that have these names. Missing ones are left out."""
+        found = await self.raw_records(session_id, kind, names)
+        return {n: _parse(model, data, f"The {kind} record {n!r}") for n, data in found.items()}
 
-    async def records(self, session_id: str, side: RecordKind, kind: type[F]) -> dict[str, F]:
-        """All the side records of one kind, by name."""
+    async def records(self, session_id: str, kind: RecordKind, model: type[F]) -> dict[str, F]:
+        """All the records of one kind, by name."""
         found = await map_backend_errors(
-            self.backend.list_records(keys.session_key(session_id), side)
+            self.backend.list_records(keys.session_key(session_id), kind)
         )
         return {
-            keys.unescape(name): _parse(kind, data, f"The {side} record {name!r}")
+            keys.unescape(name): _parse(model, data, f"The {kind} record {name!r}")
             for name, data in found.items()
         }
 
     async def raw_records(
-        self, session_id: str, side: RecordKind, names: Iterable[str]
+        self, session_id: str, kind: RecordKind, names: Iterable[str]
     ) -> dict[str, bytes]:
-        """Those of the named side records that exist, unparsed."""
+        """Like `named_records`, but as bytes."""
         wanted = {keys.escape(name): name for name in names}
         if not wanted:
             return {}
         key = keys.session_key(session_id)
-        found = await map_backend_errors(self.backend.get_records(key, side, list(wanted)))
+        found = await map_backend_errors(self.backend.get_records(key, kind, list(wanted)))
         return {wanted[name]: data for name, data in found.items()}
 
     async def blobs(self, session_id: str, digests: Sequence[str]) -> dict[str, bytes]:
@@ -128,52 +130,52 @@ class Reader:
         return found
 
     async def whole(self, session_id: str, part: C) -> C:
-        """`part`, or what it is a preview of."""
+        """`part` in full: if it is a preview, its content is fetched from its blob."""
         blobs = await self.blobs(session_id, [part.ref.digest] if part.ref else [])
         return blob_refs.restore_part(part, blobs)
 
     async def state(self, session_id: str, ref: StateRef | None) -> dict[str, Any]:
-        """The state that `ref` names. A session that has none has `{}`."""
+        """The state that `ref` points to, or `{}` for a session that has none."""
         if ref is None:
             return {}
         chain = await self.entries(session_id, Log.STATES, StateEntry, ref.start, ref.stop)
         return rebuild_state(session_id, chain)
 
     async def fetch_reads(self, missing: Iterable[Read], into: Reads) -> None:
-        """Read what a rule asked for. Side records of one kind take one request."""
+        """Fetch the data that a rule asked for, with one request for all records of a kind."""
         batches = defaultdict(list)
-        for need in missing:
-            if isinstance(need, reads.RecordRead):
-                batches[need.session_id, need.side, need.kind].append(need)
+        for read in missing:
+            if isinstance(read, reads.RecordRead):
+                batches[read.session_id, read.side, read.kind].append(read)
             else:
-                into[need] = await self._fetch(need)
-        for (session_id, side, kind), batch in batches.items():
-            found = await self.named_records(session_id, side, kind, [need.name for need in batch])
-            into.update({need: found.get(need.name) for need in batch})
+                into[read] = await self._fetch(read)
+        for (session_id, kind, model), batch in batches.items():
+            found = await self.named_records(session_id, kind, model, [read.name for read in batch])
+            into.update({read: found.get(read.name) for read in batch})
 
-    async def _fetch(self, need: Read) -> object:
-        match need:
+    async def _fetch(self, read: Read) -> object:
+        match read:
             case reads.SessionRead(session_id):
                 return await self.find(session_id)
-            case reads.RecordsRead(session_id, side, kind):
-                return await self.records(session_id, side, kind)
-            case reads.EntriesRead(session_id, log, kind, start, stop):
-                return await self.entries(session_id, log, kind, start, stop)
+            case reads.RecordsRead(session_id, kind, model):
+                return await self.records(session_id, kind, model)
+            case reads.EntriesRead(session_id, log, model, start, stop):
+                return await self.entries(session_id, log, model, start, stop)
             case reads.BlobRead(session_id, digest):
                 return (await self.blobs(session_id, [digest]))[digest]
             case reads.StateRead(session_id, ref):
                 return await self.state(session_id, ref)
-        raise AssertionError(need)
+        raise AssertionError(read)
 
 
 def check_session_id(session_id: object) -> None:
-    """Any string may be looked for."""
+    """Raise unless the id is a string. Limits apply only when a session is created."""
     if not isinstance(session_id, str):
         raise InvalidInputError(f"A session id must be a string, not {session_id!r}.")
 
 
 def parse_session(data: bytes, what: str = "A session") -> SessionRecord:
-    """Read a session's record, unless a later release wrote it."""
+    """Parse a session's record. Raises if it is damaged, or a later release wrote it."""
     try:
         session = decode(SessionRecord, data)
     except (ValueError, TypeError):
@@ -185,7 +187,7 @@ def parse_session(data: bytes, what: str = "A session") -> SessionRecord:
 
 
 def rebuild_state(session_id: str, chain: list[StateEntry]) -> dict[str, Any]:
-    """The whole value that begins `chain`, with the patches after it applied."""
+    """Rebuild a state from `chain`: a full value, followed by RFC 6902 patches to apply to it."""
     first, *rest = chain
     damaged = InvalidStoredStateError(f"The state of session {session_id!r} is damaged.")
     state = first.value
@@ -201,8 +203,8 @@ def rebuild_state(session_id: str, chain: list[StateEntry]) -> dict[str, Any]:
     return state
 
 
-def _parse(kind: type[F], data: bytes, what: str) -> F:
+def _parse(model: type[F], data: bytes, what: str) -> F:
     try:
-        return decode(kind, data)
+        return decode(model, data)
     except (ValueError, TypeError):
         raise InvalidStoredStateError(f"{what} doesn't parse.") from None

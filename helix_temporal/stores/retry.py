@@ -1,4 +1,4 @@
-"""Waits for a store that has gone away."""
+"""Retries store calls with backoff while the store is unavailable."""
 
 import asyncio
 import math
@@ -15,15 +15,16 @@ FIRST_DELAY = 0.05
 LONGEST_DELAY = 2.0
 
 PATIENCE = 5.0
-"""Seconds for which a caller waits for a store that has gone away."""
+"""Seconds for which a client's call is retried before the error reaches its caller."""
 
 
 async def retry_while_unavailable(
     call: Callable[[], Awaitable[T]], patience: float = math.inf
 ) -> T:
-    """Repeat `call` while it fails retryably. A commit that failed may have landed all the same.
+    """Repeat `call` while it raises a retryable error, for up to `patience` seconds.
 
-    `patience` counts from the first failure, so a call that was merely slow doesn't use it up.
+    The time counts from the first failure. `call` must be safe to repeat, since a commit that
+    raised may have been written all the same.
     """
     deadline, delay = math.inf, FIRST_DELAY
     while True:

@@ -1,4 +1,4 @@
-"""What a session has used, broken down by run, by step and by child."""
+"""Reports a session's tokens and cost, broken down by run, by step and by child."""
 
 from datetime import datetime
 from typing import TypeVar
@@ -13,13 +13,13 @@ from helix_temporal.stores.session_store import SessionStore
 
 T = TypeVar("T")
 
-READS = 5
-"""How often a tree that is spending is read, in search of figures that belong to one moment."""
+READ_ATTEMPTS = 5
+"""How many times a running session is read again in search of figures that agree."""
 STEPS_PER_REQUEST = 500
 
 
 class StepUsage(Frozen):
-    """The model request that gave one reply."""
+    """The usage of the model request behind one reply."""
 
     number: int
     """Counted from 1 within its run."""
@@ -39,7 +39,7 @@ class RunUsage(Frozen):
 
 
 class UsageReport(Frozen):
-    """What a session and its descendants have used. A rewind takes none of it back."""
+    """What a session and its descendants have used. A rewind does not reduce it."""
 
     session_id: str
     agent: str
@@ -57,10 +57,10 @@ class UsageReport(Frozen):
 
 
 async def usage_report(store: SessionStore, session_id: str, last: int | None) -> UsageReport:
-    """The totals are whole. Only the `last` runs and children of each session are itemised."""
+    """Report a session's usage in total, and itemised for its `last` runs and children."""
     if last is not None and (type(last) is not int or last < 0):
         raise InvalidInputError(f"last= takes a count from 0, or None for all, not {last!r}.")
-    session, runs, children = await _at_one_moment(store, session_id)
+    session, runs, children = await _read_consistently(store, session_id)
     return UsageReport(
         session_id=session.id,
         agent=session.agent,
@@ -74,12 +74,12 @@ async def usage_report(store: SessionStore, session_id: str, last: int | None) -
     )
 
 
-async def _at_one_moment(
+async def _read_consistently(
     store: SessionStore, session_id: str
 ) -> tuple[SessionRecord, list[RunInfo], list[SessionSummary]]:
-    """The session is read last, so even if it never stands still it covers all its parts."""
+    """Read a session, its runs and its children: the session last, so its total covers them."""
     session = await store.transactor.load(session_id)
-    for _ in range(READS):
+    for _ in range(READ_ATTEMPTS):
         runs, children = await store.list_runs(session_id), await store.list_children(session_id)
         before, session = session, await store.transactor.reload(session)
         if session.usage == before.usage:

@@ -1,4 +1,4 @@
-"""The tasks of this process that wait for wake-ups."""
+"""Delivers wake-ups: notices that a session has changed, so that readers needn't poll."""
 
 import asyncio
 import logging
@@ -10,21 +10,22 @@ from helix_temporal.core.redaction import describe
 logger = logging.getLogger("helix.store")
 
 KEEPALIVE_INTERVAL = 15.0
-"""Seconds between a listener's proofs that its silent connection is still there."""
+"""Seconds between the pings with which a listener checks its idle connection."""
 RETRY_INTERVAL = 0.25
+FLUSH_TIMEOUT = 1.0
 
 
 class Watchers:
-    """Fans a backend's one source of wake-ups out to its watchers."""
+    """The tasks of this process that watch topics. A backend passes its wake-ups on to them."""
 
     def __init__(self) -> None:
         self._events: dict[str, set[asyncio.Event]] = {}
         self.changed = asyncio.Event()
-        """Set when `topics` changes, for a backend that subscribes only while it has to."""
+        """Set when `topics` changes, for a backend that subscribes only to what is watched."""
 
     @property
     def topics(self) -> set[str]:
-        """What is being watched."""
+        """The topics that have a watcher."""
         return set(self._events)
 
     @contextmanager
@@ -48,7 +49,7 @@ class Watchers:
             event.set()
 
     def wake_all(self) -> None:
-        """Have everyone look again, when it isn't known what changed."""
+        """Wake every watcher, for when it isn't known what changed."""
         for topic in self._events:
             self.wake(topic)
 
@@ -59,7 +60,7 @@ class Watchers:
             await self.changed.wait()
 
     async def keep_listening(self, listen: Callable[[], Awaitable[None]]) -> None:
-        """Run `listen` once someone watches, and again whenever it ends. Between tries, poll."""
+        """Run `listen` while there are watchers. When it ends, wake them all and restart it."""
         while True:
             await self.wanted()
             try:
@@ -70,9 +71,41 @@ class Watchers:
             self.wake_all()
 
 
-async def wait_for_wake(event: asyncio.Event, patience: float) -> None:
-    """Wait for a wake-up, but only so long: wake-ups can get lost."""
+class WakeSender:
+    """Publishes wake-ups from a background task, in batches at least `interval` seconds apart."""
+
+    def __init__(self, publish: Callable[[set[str]], Awaitable[None]], interval: float = 0) -> None:
+        self._publish = publish
+        self._interval = interval
+        self._unsent: set[str] = set()
+        self._task: asyncio.Task[None] | None = None
+
+    def send(self, topic: str) -> None:
+        """Queue a wake-up. If publishing fails, the watchers find the change when they poll."""
+        self._unsent.add(topic)
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._drain())
+
+    async def close(self) -> None:
+        """Give the queued wake-ups a moment to go out, then stop."""
+        if self._task:
+            await asyncio.wait([self._task], timeout=FLUSH_TIMEOUT)
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    async def _drain(self) -> None:
+        while topics := self._unsent:
+            self._unsent = set()
+            try:
+                await self._publish(topics)
+            except Exception as error:
+                logger.debug("Sending wake-ups failed: %s", describe(error))
+            await asyncio.sleep(self._interval)
+
+
+async def wait_for_wake(event: asyncio.Event, timeout: float) -> None:
+    """Wait for `event`, then clear it. It gives up after `timeout`, since wake-ups can get lost."""
     with suppress(TimeoutError):
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(timeout):
             await event.wait()
     event.clear()

@@ -1,22 +1,17 @@
-"""The blocking client: it connects on first use."""
+"""The blocking client, which connects on first use."""
 
 import threading
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Self, TypeVar, Unpack
-
-from pydantic import BaseModel
+from typing import Self, TypeVar, Unpack
 
 from helix_temporal import client
 from helix_temporal.core.errors import InvalidInputError
-from helix_temporal.core.rules.inbox import IfBusy
 from helix_temporal.definitions.agent import Agent, OutputT
-from helix_temporal.definitions.attachments import Prompt
 from helix_temporal.engine.temporal.connection import ConnectOptions
 from helix_temporal.stores.connection import check_options, settings_of
-from helix_temporal.sync.handles import Deploys, Handle, Run, Session, blocking
-from helix_temporal.sync.portal import CLOSED, Opening, Portal, refuse_if_forked, was_forked
-from helix_temporal.workspaces.import_export import FolderName
+from helix_temporal.sync.handles import Deploys, Handle, Session, blocking, blocking_run
+from helix_temporal.sync.portal import CLOSED, ClientOpener, Portal, refuse_if_forked, was_forked
 
 T = TypeVar("T")
 
@@ -24,12 +19,12 @@ T = TypeVar("T")
 class Helix(Handle):
     """Starts and reads the sessions of one app, from any thread. Get one from `connect`."""
 
-    def __init__(self, opening: Opening, options: ConnectOptions) -> None:
+    def __init__(self, opener: ClientOpener, options: ConnectOptions) -> None:
         super().__init__(self._connected, lambda helix: helix)
         self.deploy = Deploys(self._connected, lambda helix: helix.deploy)
         check_options(options, ConnectOptions)
         settings_of(options)  # A bad setting is refused here, and not at the first request.
-        self._opening = opening
+        self._opener = opener
         self._lock = threading.Lock()
         self._current: Portal | None = None
         self._is_closed = False
@@ -47,36 +42,7 @@ class Helix(Handle):
         return self._connected().helix.app
 
     sessions = blocking(client.Helix.sessions)
-
-    def execute(
-        self,
-        agent: Agent[OutputT] | str,
-        message: Prompt,
-        *,
-        session_id: str | None = None,
-        idempotency_key: str | None = None,
-        message_id: str | None = None,
-        if_busy: IfBusy = "error",
-        expected_version: int | None = None,
-        state: BaseModel | dict[str, Any] | None = None,
-        workspace: FolderName | None = None,
-        owner: str | None = None,
-    ) -> Run[OutputT]:
-        """Start a turn, and return once it is stored."""
-        return self._run(
-            lambda helix: helix.execute(
-                agent,
-                message,
-                session_id=session_id,
-                idempotency_key=idempotency_key,
-                message_id=message_id,
-                if_busy=if_busy,
-                expected_version=expected_version,
-                state=state,
-                workspace=workspace,
-                owner=owner,
-            )
-        )
+    execute = blocking_run(client.Helix.execute)
 
     def session(self, session_id: str, agent: Agent[OutputT] | None = None) -> Session[OutputT]:
         """A handle on a session. Making it doesn't connect."""
@@ -100,7 +66,7 @@ class Helix(Handle):
         with self._lock:
             if self._is_closed:
                 raise InvalidInputError(CLOSED)
-            self._current = self._current or Portal(self._opening)
+            self._current = self._current or Portal(self._opener)
             return self._current
 
 

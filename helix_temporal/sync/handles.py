@@ -1,4 +1,4 @@
-"""Blocking handles on sessions, runs and versions. Each passes its calls to the async one."""
+"""Blocking handles on sessions, runs and deploys. Each forwards its calls to the async handle."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Generator
@@ -13,7 +13,6 @@ from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
 from helix_temporal.core.rules.answers import AnswerStatus
 from helix_temporal.core.session.events import Event
 from helix_temporal.definitions.agent import Agent, OutputT
-from helix_temporal.definitions.attachments import Prompt
 from helix_temporal.sync.portal import Portal
 
 P = ParamSpec("P")
@@ -21,45 +20,54 @@ T = TypeVar("T")
 
 
 class ResultTimeoutError(HelixError, TimeoutError):
-    """The wait for a result is over. The run goes on."""
+    """`result()` timed out. The run has not been stopped."""
 
     default_code = ErrorCode.STATE_ALREADY_RUNNING
     default_retryable = True
 
 
 class Handle:
-    """Finds its async twin at each call, so that it can be made before the client connects."""
+    """Forwards calls to an async object, looked up on each call so that connecting can be lazy."""
 
-    def __init__(self, portal: Callable[[], Portal], twin: Callable[[client.Helix], Any]) -> None:
+    def __init__(self, portal: Callable[[], Portal], target: Callable[[client.Helix], Any]) -> None:
         self._portal = portal
-        self._twin = twin
+        self._target = target
 
     def _call(self, method: Callable[[Any], Awaitable[T]]) -> T:
         portal = self._portal()
-        return portal.call(lambda: method(self._twin(portal.helix)))
-
-    def _run(self, method: Callable[[Any], Awaitable[client.Run[OutputT]]]) -> "Run[OutputT]":
-        return Run(self._portal(), self._call(method))
+        return portal.call(lambda: method(self._target(portal.helix)))
 
     def _events(self, **options: Any) -> Generator[Event, None, None]:
         portal = self._portal()
-        return portal.iterate(self._twin(portal.helix).events(**options))
+        return portal.iterate(self._target(portal.helix).events(**options))
 
 
 def blocking(
     method: Callable[Concatenate[Any, P], Awaitable[T]],
 ) -> Callable[Concatenate[Handle, P], T]:
-    """An async method that gives plain data, as a blocking one with the same parameters."""
+    """Wrap an async method that returns plain data as a blocking one, with the same parameters."""
 
     @wraps(method)
     def wait(self: Handle, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._call(lambda twin: method(twin, *args, **kwargs))
+        return self._call(lambda target: method(target, *args, **kwargs))
+
+    return wait
+
+
+def blocking_run(
+    method: Callable[Concatenate[Any, P], Awaitable[client.Run[OutputT]]],
+) -> Callable[Concatenate[Handle, P], "Run[OutputT]"]:
+    """Like `blocking`, for a method that returns a run, which is wrapped in a blocking handle."""
+
+    @wraps(method)
+    def wait(self: Handle, /, *args: P.args, **kwargs: P.kwargs) -> "Run[OutputT]":
+        return Run(self._portal(), self._call(lambda target: method(target, *args, **kwargs)))
 
     return wait
 
 
 class Run(Handle, Generic[OutputT]):
-    """Dropping the handle, or the process, does nothing to the run."""
+    """A handle on a run. Dropping it, or ending the process, does nothing to the run."""
 
     def __init__(self, portal: Portal, run: client.Run[OutputT]) -> None:
         super().__init__(lambda: portal, lambda _: run)
@@ -98,15 +106,36 @@ class Run(Handle, Generic[OutputT]):
 
 @dataclass(frozen=True)
 class Answered(Generic[OutputT]):
-    """What became of an answer."""
+    """The outcome of submitting an answer."""
 
     status: AnswerStatus
     run: Run[OutputT] | None = None
     """The run that it resumed, if it was the last answer that the session needed."""
 
 
+def _session_run(
+    method: Callable[Concatenate[client.Session[OutputT], P], Awaitable[client.Run[OutputT]]],
+) -> Callable[Concatenate["Session[OutputT]", P], Run[OutputT]]:
+    """`blocking_run`, typed so that the run has its session's output type."""
+    return blocking_run(method)
+
+
+def _session_answer(
+    method: Callable[Concatenate[client.Session[OutputT], P], Awaitable[client.Answered[OutputT]]],
+) -> Callable[Concatenate["Session[OutputT]", P], Answered[OutputT]]:
+    """Like `blocking`, for a method that submits an answer, and so may resume a run."""
+
+    @wraps(method)
+    def wait(self: "Session[OutputT]", /, *args: P.args, **kwargs: P.kwargs) -> Answered[OutputT]:
+        answered = self._call(lambda session: method(session, *args, **kwargs))
+        run = Run(self._portal(), answered.run) if answered.run else None
+        return Answered(answered.status, run)
+
+    return wait
+
+
 class Session(Handle, Generic[OutputT]):
-    """Making the handle asks nothing of the store. Each method raises if the session is missing."""
+    """A handle on a session. Making it reads nothing; each method raises if the session is gone."""
 
     def __init__(
         self, portal: Callable[[], Portal], session_id: str, agent: Agent[OutputT] | None = None
@@ -135,78 +164,19 @@ class Session(Handle, Generic[OutputT]):
     read_file = blocking(client.Session.read_file)
     diff = blocking(client.Session.diff)
     export = blocking(client.Session.export)
-
-    def run(self, run_id: str | None = None) -> Run[OutputT]:
-        """One of its runs: by default the latest that no rewind has taken back."""
-        return self._run(lambda session: session.run(run_id))
+    run = _session_run(client.Session.run)
+    resume = _session_run(client.Session.resume)
+    retry = _session_run(client.Session.retry)
+    edit = _session_run(client.Session.edit)
+    submit_tool_result = _session_answer(client.Session.submit_tool_result)
+    approve = _session_answer(client.Session.approve)
+    deny = _session_answer(client.Session.deny)
 
     def events(
         self, *, after: str | None = None, follow: bool = False
     ) -> Generator[Event, None, None]:
         """The events of all runs, until none is executing. With `follow`, for ever."""
         return self._events(after=after, follow=follow)
-
-    def submit_tool_result(
-        self, call_id: str, result: object = None, *, error: str | None = None
-    ) -> Answered[OutputT]:
-        """Answer a client tool. The result must fit its return type."""
-        return self._answer(lambda s: s.submit_tool_result(call_id, result, error=error))
-
-    def approve(self, call_id: str) -> Answered[OutputT]:
-        """Let a call run, with the arguments that `pending` shows."""
-        return self._answer(lambda session: session.approve(call_id))
-
-    def deny(self, call_id: str, reason: str | None = None) -> Answered[OutputT]:
-        """Keep a call from running. The model is told the reason."""
-        return self._answer(lambda session: session.deny(call_id, reason))
-
-    def resume(
-        self,
-        message: Prompt | None = None,
-        *,
-        from_checkpoint: str | None = None,
-        expected_version: int | None = None,
-    ) -> Run[OutputT]:
-        """Continue an interrupted session. A paused or finished one gives its latest run."""
-        return self._run(
-            lambda session: session.resume(
-                message, from_checkpoint=from_checkpoint, expected_version=expected_version
-            )
-        )
-
-    def retry(
-        self,
-        message: Prompt | None = None,
-        *,
-        checkpoint_id: str | None = None,
-        expected_version: int | None = None,
-    ) -> Run[OutputT]:
-        """Try a failed session's turn again. `message` replaces the user's, if that is resent."""
-        return self._run(
-            lambda session: session.retry(
-                message, checkpoint_id=checkpoint_id, expected_version=expected_version
-            )
-        )
-
-    def edit(
-        self,
-        message_index: int,
-        text: Prompt,
-        *,
-        expected_version: int | None = None,
-        idempotency_key: str | None = None,
-        message_id: str | None = None,
-    ) -> Run[OutputT]:
-        """Go back to just before a user's message, and run `text` in its place."""
-        return self._run(
-            lambda session: session.edit(
-                message_index,
-                text,
-                expected_version=expected_version,
-                idempotency_key=idempotency_key,
-                message_id=message_id,
-            )
-        )
 
     def branch(
         self,
@@ -220,13 +190,6 @@ class Session(Handle, Generic[OutputT]):
             lambda s: s.branch(checkpoint_id, message_index=message_index, session_id=session_id)
         )
         return Session(self._portal, copy.id, self._agent)
-
-    def _answer(
-        self, method: Callable[[client.Session[OutputT]], Awaitable[client.Answered[OutputT]]]
-    ) -> Answered[OutputT]:
-        answered = self._call(method)
-        run = Run(self._portal(), answered.run) if answered.run else None
-        return Answered(answered.status, run)
 
 
 class Deploys(Handle):

@@ -1,4 +1,4 @@
-"""A thread whose event loop holds an async client open, for other threads to call into."""
+"""Runs an async client on a background thread, and lets other threads call it and wait."""
 
 import asyncio
 import atexit
@@ -14,22 +14,22 @@ from helix_temporal.core.errors import InvalidInputError
 
 T = TypeVar("T")
 
-Opening: TypeAlias = Callable[[], AbstractAsyncContextManager[client.Helix]]
+ClientOpener: TypeAlias = Callable[[], AbstractAsyncContextManager[client.Helix]]
 
-EXIT_PATIENCE = 5.0
+EXIT_TIMEOUT = 5.0
 CLOSED = "The client is closed. Use it inside its `with` block, or connect again."
 
-_connected_in: set[int] = set()
-"""The process that has made portals. A fork's child inherits it."""
+_connected_pids: set[int] = set()
+"""The ids of the processes that have connected. A forked child inherits the set."""
 
 
 def was_forked() -> bool:
     """Whether this process was forked from one that had connected."""
-    return bool(_connected_in - {os.getpid()})
+    return bool(_connected_pids - {os.getpid()})
 
 
 def refuse_if_forked() -> None:
-    """Temporal's runtime keeps locks of the whole process, so even a new one can crash here."""
+    """Raise after such a fork. Temporal's runtime has process-wide locks, and could crash here."""
     if was_forked():
         raise InvalidInputError(
             "This process was forked after its parent had connected, which Temporal's runtime "
@@ -38,26 +38,27 @@ def refuse_if_forked() -> None:
 
 
 class Portal:
-    """Open once it is made. It serves the threads of the process that made it."""
+    """An event loop's thread with a connected async client. Making one waits for the connection."""
 
-    def __init__(self, opening: Opening) -> None:
-        _connected_in.add(os.getpid())
+    def __init__(self, opener: ClientOpener) -> None:
+        _connected_pids.add(os.getpid())
         self._lock = threading.Lock()
         self._calls: set[asyncio.Task[Any]] = set()
         self._opened: Future[client.Helix] = Future()
         self._ended: Future[None] = Future()
         self._is_closed = False
         self._loop = asyncio.new_event_loop()
-        self._holder = self._loop.create_task(self._hold(opening))
-        # A daemon, since Python waits for other threads before it runs what would end this one.
+        self._client_task = self._loop.create_task(self._keep_client_open(opener))
+        # A daemon, since Python joins other threads before it runs the exit hook that ends this
+        # one.
         self._thread = threading.Thread(target=self._run, name="helix-sync", daemon=True)
         self._thread.start()
         try:
             self.helix = self._opened.result()
         except BaseException:
-            self._abandon()
+            self._close_quietly()
             raise
-        atexit.register(self._abandon)
+        atexit.register(self._close_quietly)
 
     def call(self, function: Callable[[], Awaitable[T]]) -> T:
         """Wait for `function` to run on the loop. Ctrl-C cancels it."""
@@ -78,25 +79,25 @@ class Portal:
             future.cancel()
 
     def iterate(self, items: AsyncIterator[T]) -> Generator[T, None, None]:
-        """Pulls one item at a time. When `items` is dropped, its loop closes it."""
+        """Iterate over `items`, one call at a time. The loop closes it once it is dropped."""
         with suppress(StopAsyncIteration):
             while True:
                 yield self.call(items.__anext__)
 
     def close(self, timeout: float | None = None) -> None:
-        """End the calls that are waiting, and leave the async client's block."""
+        """Cancel the calls in progress, and close the async client."""
         self._check_caller()
         with self._lock:
             if not self._is_closed:
                 self._is_closed = True
-                self._loop.call_soon_threadsafe(self._holder.cancel)
-        atexit.unregister(self._abandon)
+                self._loop.call_soon_threadsafe(self._client_task.cancel)
+        atexit.unregister(self._close_quietly)
         self._ended.result(timeout)
 
-    def _abandon(self) -> None:
-        """Close as far as that goes. At exit Python refuses new work for its thread pools."""
+    def _close_quietly(self) -> None:
+        """Close, ignoring errors: at exit, Python refuses new work for its thread pools."""
         with suppress(Exception, asyncio.CancelledError):
-            self.close(EXIT_PATIENCE)
+            self.close(EXIT_TIMEOUT)
 
     def _check_caller(self) -> None:
         refuse_if_forked()
@@ -110,7 +111,7 @@ class Portal:
         try:
             with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
                 try:
-                    runner.get_loop().run_until_complete(self._holder)
+                    runner.get_loop().run_until_complete(self._client_task)
                 finally:
                     with self._lock:
                         self._is_closed = True
@@ -121,10 +122,10 @@ class Portal:
         else:
             self._ended.set_result(None)
 
-    async def _hold(self, opening: Opening) -> None:
-        """One task enters and leaves the block, as task groups within it require."""
+    async def _keep_client_open(self, opener: ClientOpener) -> None:
+        """Open the client and later close it, from one task, as the task groups in it require."""
         async with AsyncExitStack() as stack:
-            self._opened.set_result(await stack.enter_async_context(opening()))
+            self._opened.set_result(await stack.enter_async_context(opener()))
             with suppress(asyncio.CancelledError):
                 await asyncio.Event().wait()
             for call in self._calls:

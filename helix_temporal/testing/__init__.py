@@ -1,9 +1,9 @@
-"""For an application's own tests."""
+"""Test tools for applications: scripted and recorded models, and the contract for backends."""
 
 from typing import TYPE_CHECKING
 
 from helix_temporal.models.scripted import ScriptedModel, call
-from helix_temporal.testing.recording import recorded
+from helix_temporal.testing.recording.model import recorded
 
 __all__ = ["BackendContract", "ScriptedModel", "call", "recorded"]
 

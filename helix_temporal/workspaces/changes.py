@@ -1,4 +1,4 @@
-"""What readers are shown of a workspace: its files, and how two of its moments differ."""
+"""The public views of a workspace: its files, and the changes between two of its versions."""
 
 import asyncio
 import difflib
@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from typing import Literal, Self
 
 from helix_temporal.core.serialization import Frozen
-from helix_temporal.workspaces.fetch import Fetch, batches
+from helix_temporal.workspaces.fetch import Fetch, fetch_all
 from helix_temporal.workspaces.manifest import Entries, Entry, Kind
 
 MAX_DIFFED_BYTES = 1024 * 1024
 
 
 class FileInfo(Frozen):
-    """A file, a folder or a link."""
+    """A file, a folder or a symbolic link in a workspace."""
 
     path: str
     kind: Kind
@@ -26,7 +26,7 @@ class FileInfo(Frozen):
 
     @classmethod
     def of(cls, path: bytes, entry: Entry) -> Self:
-        """The view of an entry."""
+        """Build the view of a manifest's entry."""
         return cls(
             path=os.fsdecode(path),
             kind=entry.kind,
@@ -37,7 +37,7 @@ class FileInfo(Frozen):
 
 
 class FileChange(Frozen):
-    """A path at which two moments differ."""
+    """A path that differs between two versions of a workspace."""
 
     path: str
     kind: Literal["added", "removed", "modified"]
@@ -56,9 +56,7 @@ async def compare(old: Entries, new: Entries, fetch: Fetch) -> list[FileChange]:
         for entry in (old.get(path), new.get(path))
         if entry and entry.digest and entry.size <= MAX_DIFFED_BYTES
     }
-    contents: dict[str, bytes] = {}
-    for batch in batches(sizes):
-        contents |= await fetch(batch)
+    contents = await fetch_all(fetch, sizes)
     return await asyncio.to_thread(
         lambda: [_change(path, old.get(path), new.get(path), contents) for path in paths]
     )
@@ -71,8 +69,8 @@ def _change(
     before, after = _lines(old, contents), _lines(new, contents)
     if before is not None and after is not None:
         source, target = (
-            f"{side}/{name}" if entry and entry.digest else "/dev/null"
-            for side, entry in (("a", old), ("b", new))
+            f"{prefix}/{name}" if entry and entry.digest else "/dev/null"
+            for prefix, entry in (("a", old), ("b", new))
         )
         diff = "".join(
             line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
@@ -88,7 +86,7 @@ def _change(
 
 
 def _lines(entry: Entry | None, contents: Mapping[str, bytes]) -> list[str] | None:
-    """What isn't a file has no lines. `None` is for a file that is large, or not text."""
+    """A file's lines, or `None` if it is large or binary. A folder or a link has no lines."""
     data = contents.get(entry.digest) if entry and entry.digest else b""
     if data is None or b"\0" in data:
         return None

@@ -1,4 +1,4 @@
-"""Brings a folder on disk to a manifest by changing only what differs, and removes folders."""
+"""Makes a folder on disk match a manifest by changing only what differs, and removes folders."""
 
 import asyncio
 import os
@@ -16,10 +16,10 @@ async def restore(top: Path, present: Entries, wanted: Entries, fetch: Fetch) ->
     """Turn `top`, which holds `present`, into `wanted`. Raises `OSError` if the disk refuses."""
     if present == wanted:
         return
-    change = _Change(top, present, wanted)
-    for batch in batches(await asyncio.to_thread(change.prepare)):
-        await asyncio.to_thread(change.write, await fetch(batch))
-    await asyncio.to_thread(change.close_folders)
+    checkout = _Checkout(top, present, wanted)
+    for batch in batches(await asyncio.to_thread(checkout.prepare)):
+        await asyncio.to_thread(checkout.write, await fetch(batch))
+    await asyncio.to_thread(checkout.restore_folder_modes)
 
 
 def remove(top: Path) -> None:
@@ -44,25 +44,25 @@ def remove(top: Path) -> None:
         top.rmdir()
 
 
-class _Change:
-    """What differs is removed and made anew, so nothing is ever written through a link."""
+class _Checkout:
+    """The steps of one restore. What differs is removed first, so no write goes through a link."""
 
     def __init__(self, top: Path, present: Entries, wanted: Entries) -> None:
         self._top = top
         self._present = present
         self._wanted = wanted
-        self._opened: set[bytes] = set()
-        """Folders that are writable for now, whatever their modes are to be."""
+        self._writable: set[bytes] = set()
+        """Folders made writable for the restore. They get their own modes at the end."""
         self._unwritten: dict[str, list[bytes]] = defaultdict(list)
 
     def prepare(self) -> dict[str, int]:
-        """Do all that needs no content, and give the sizes of the contents that are needed."""
+        """Remove what differs and make folders and links. Returns the sizes of the blobs needed."""
         present, wanted = self._present, self._wanted
         paths = sorted(p for p in {*present, *wanted} if present.get(p) != wanted.get(p))
         for path in {*paths, *(path.rpartition(b"/")[0] for path in paths)}:
             if _is_folder(present, path):
                 self._at(path).chmod(stat.S_IRWXU)
-                self._opened.add(path)
+                self._writable.add(path)
         for path in reversed(paths):
             if path in present and not _is_folder(present, path):
                 self._at(path).unlink()
@@ -74,16 +74,16 @@ class _Change:
         return {digest: wanted[paths[0]].size for digest, paths in self._unwritten.items()}
 
     def write(self, contents: dict[str, bytes]) -> None:
-        """Make the files that have these contents."""
+        """Write the files that have these contents."""
         for digest, data in contents.items():
             for path in self._unwritten[digest]:
                 with self._at(path).open("xb") as file:
                     os.fchmod(file.fileno(), self._wanted[path].mode)
                     file.write(data)
 
-    def close_folders(self) -> None:
+    def restore_folder_modes(self) -> None:
         """Give the folders their modes, now that nothing more goes into them."""
-        for path in self._opened:
+        for path in self._writable:
             if _is_folder(self._wanted, path):
                 self._at(path).chmod(self._wanted[path].mode)
 
@@ -93,9 +93,9 @@ class _Change:
             self._unwritten[entry.digest].append(path)
         elif entry.kind == "link":
             self._at(path).symlink_to(os.fsdecode(entry.target))
-        elif path not in self._opened:
+        elif path not in self._writable:
             self._at(path).mkdir(stat.S_IRWXU)
-            self._opened.add(path)
+            self._writable.add(path)
 
     def _at(self, path: bytes) -> Path:
         return self._top / os.fsdecode(path)

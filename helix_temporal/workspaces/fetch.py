@@ -7,14 +7,14 @@ from typing import TypeAlias
 from helix_temporal.workspaces.manifest import Manifest, Node, sizes_of
 
 Fetch: TypeAlias = Callable[[Sequence[str]], Awaitable[dict[str, bytes]]]
-"""Gives blobs by digest, and raises if one is missing or damaged."""
+"""Fetches blobs by digest, and raises if one is missing or damaged."""
 
 BATCH_BYTES = 8 * 1024 * 1024
 BATCH_BLOBS = 500
 
 
 def batches(sizes: Mapping[str, int]) -> Iterator[list[str]]:
-    """The digests, in groups that are each one request."""
+    """Split the digests into groups that are small enough for one request each."""
     batch: list[str] = []
     total = 0
     for digest, size in sizes.items():
@@ -27,18 +27,18 @@ def batches(sizes: Mapping[str, int]) -> Iterator[list[str]]:
         yield batch
 
 
-async def load_manifest(fetch: Fetch, root: str | None, near: Manifest | None = None) -> Manifest:
-    """The manifest at `root`. What it shares with `near` is not read again."""
-    if near and near.root == root:
-        return near
-    nodes = await _nodes(fetch, [root], near.nodes if near else {})
+async def load_manifest(fetch: Fetch, root: str | None, cached: Manifest | None = None) -> Manifest:
+    """Load the manifest at `root`. Nodes that `cached` has are not read again."""
+    if cached and cached.root == root:
+        return cached
+    nodes = await _nodes(fetch, [root], cached.nodes if cached else {})
     return await asyncio.to_thread(Manifest.assemble, root, nodes)
 
 
 async def list_workspaces(
     fetch: Fetch, roots: Iterable[str | None]
 ) -> tuple[dict[str, bytes], dict[str, int]]:
-    """The blobs of the manifests at `roots`, and the sizes of those that hold their files."""
+    """The blobs of the manifests at `roots`, and the sizes of their files' blobs, by digest."""
     blobs: dict[str, bytes] = {}
     sizes: dict[str, int] = {}
     for digest, node in (await _nodes(fetch, roots, {})).items():
@@ -50,9 +50,12 @@ async def list_workspaces(
 async def fetch_workspaces(fetch: Fetch, roots: Iterable[str | None]) -> dict[str, bytes]:
     """Every blob that the workspaces at `roots` are made of."""
     blobs, sizes = await list_workspaces(fetch, roots)
-    for batch in batches(sizes):
-        blobs |= await fetch(batch)
-    return blobs
+    return blobs | await fetch_all(fetch, sizes)
+
+
+async def fetch_all(fetch: Fetch, sizes: Mapping[str, int]) -> dict[str, bytes]:
+    """The blobs whose digests and sizes are given, fetched in batches."""
+    return {key: data for batch in batches(sizes) for key, data in (await fetch(batch)).items()}
 
 
 async def _nodes(

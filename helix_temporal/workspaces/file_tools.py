@@ -23,7 +23,7 @@ MAX_MATCH = 300
 SNIFFED_BYTES = 8192
 
 Positive = Annotated[int, Field(ge=1, le=2**31)]
-Needle = Annotated[str, Field(min_length=1)]
+NonEmpty = Annotated[str, Field(min_length=1)]
 
 
 @tool(idempotent=True)
@@ -39,7 +39,7 @@ def read_file(
     """
     shown: list[str] = []
     room = MAX_OUTPUT
-    with _inside(ctx, path) as file:
+    with _resolve(ctx, path) as file:
         if not _encoding(file):
             raise ValueError(f"{path!r} is not a text file.")
         for line in islice(_lines(file), start - 1, None):
@@ -59,14 +59,14 @@ def write_file(ctx: ToolContext[None], path: str, content: str) -> str:
         path: Relative to the workspace.
         content: All of the file's text.
     """
-    with _inside(ctx, path) as file:
+    with _resolve(ctx, path) as file:
         file.parent.mkdir(parents=True, exist_ok=True)
         return f"Wrote {file.write_bytes(content.encode()):,} bytes."
 
 
 @tool(idempotent=True)
 def edit_file(
-    ctx: ToolContext[None], path: str, old: Needle, new: str, replace_all: bool = False
+    ctx: ToolContext[None], path: str, old: NonEmpty, new: str, replace_all: bool = False
 ) -> str:
     """Replace a piece of a file's text.
 
@@ -76,7 +76,7 @@ def edit_file(
         new: What to put in its place.
         replace_all: Replace every occurrence.
     """
-    with _inside(ctx, path) as file:
+    with _resolve(ctx, path) as file:
         encoding = _encoding(file) or "utf-8"
         text = file.read_bytes().decode(encoding, "surrogateescape")  # Keeps any invalid bytes.
         count = text.count(old)
@@ -104,14 +104,14 @@ def list_files(ctx: ToolContext[None], path: str = ".", glob: str = "*") -> str:
             return f"{name} -> {found.readlink()}"
         return f"{name}/" if found.is_dir() else str(name)
 
-    with _inside(ctx, path) as top:
+    with _resolve(ctx, path) as top:
         return _bounded(map(label, _walk(ctx, top, glob))) or "[Nothing is there.]"
 
 
 @tool(idempotent=True)
 def search_files(
     ctx: ToolContext[None],
-    text: Needle,
+    text: NonEmpty,
     path: str = ".",
     glob: str = "*",
     ignore_case: bool = False,
@@ -127,7 +127,7 @@ def search_files(
     # A regular expression that backtracks would hold the GIL, and so stall the whole worker.
     fold = str.casefold if ignore_case else str
     needle = fold(text)
-    with _inside(ctx, path) as top:
+    with _resolve(ctx, path) as top:
         matches = (
             f"{file.relative_to(ctx.workspace)}:{number}:{_cut(line.rstrip(), MAX_MATCH)}"
             for file in _walk(ctx, top, glob)
@@ -142,8 +142,8 @@ FILE_TOOLS = (read_file, write_file, edit_file, list_files, search_files)
 
 
 @contextmanager
-def _inside(ctx: ToolContext[None], path: str) -> Iterator[Path]:
-    """Where `path` is. The system's errors name it as the model did, and not by the worker's."""
+def _resolve(ctx: ToolContext[None], path: str) -> Iterator[Path]:
+    """Resolve `path` inside the workspace. OS errors then show it, and not the worker's path."""
     place, given = ctx.workspace, Path(path)
     if given.anchor or ".." in given.parts:
         raise ValueError(f"{path!r} must be relative to the workspace, and without '..'.")
@@ -169,7 +169,7 @@ def _walk(ctx: ToolContext[None], top: Path, glob: str) -> Iterator[Path]:
 
 
 def _check_growth(size: int) -> None:
-    """Two small texts can multiply to more than fits in memory, before the folder is measured."""
+    """Refuse an edit past the workspace's limit, before `replace_all` builds it in memory."""
     from helix_temporal.config.settings import Settings  # Slow to import, and only edits need it.
 
     Settings.resolve().limits.check_workspace(1, size)

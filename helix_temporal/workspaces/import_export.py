@@ -1,4 +1,4 @@
-"""Copies between a workspace and a folder of the user's: seeding reads one, export makes one."""
+"""Seeds a workspace from a user's folder, and exports a workspace to one."""
 
 import asyncio
 import os
@@ -23,7 +23,7 @@ LEFT_OUT = (b".git", b".helix")
 async def read_seed(
     folder: FolderName, limits: InputLimits, data_folders: Collection[Path]
 ) -> WorkspaceChange:
-    """What is in `folder`, apart from version control and Helix's own data."""
+    """Read `folder` as a new workspace, leaving out version control and Helix's own data."""
     top = _path_of(folder)
     try:
         return await asyncio.to_thread(_read_seed, top, limits, list(data_folders))
@@ -35,11 +35,11 @@ async def export(folder: FolderName, manifest: Manifest, fetch: Fetch) -> None:
     """Write a workspace to a new or empty folder. If that fails, the folder is as it was."""
     top = _path_of(folder)
     try:
-        is_new = await asyncio.to_thread(_claim, top)
+        is_new = await asyncio.to_thread(_ensure_empty, top)
         try:
             await restore(top, {}, manifest.entries, fetch)
         except BaseException:
-            await asyncio.to_thread(_take_back, top, manifest, is_new)
+            await asyncio.to_thread(_undo_export, top, manifest, is_new)
             raise
     except OSError as error:
         raise InvalidInputError(f"Can't export to {str(top)!r}: {error.strerror}.") from None
@@ -54,22 +54,22 @@ def _path_of(folder: object) -> Path:
 
 
 def _read_seed(top: Path, limits: InputLimits, data_folders: list[Path]) -> WorkspaceChange:
-    own = []
+    data_stats = []
     for folder in data_folders:
         with suppress(OSError):
-            own.append(folder.stat())
+            data_stats.append(folder.stat())
             if top.samefile(folder):
                 raise InvalidInputError("It is Helix's data folder. Set HELIX_DATA_DIR elsewhere.")
 
     def leave_out(name: bytes, status: os.stat_result) -> bool:
-        return name in LEFT_OUT or any(os.path.samestat(status, folder) for folder in own)
+        return name in LEFT_OUT or any(os.path.samestat(status, folder) for folder in data_stats)
 
     scanner = Scanner(bytes(top), limits)
     manifest, blobs = scanner.capture(scanner.list_entries(leave_out), Manifest())
     return WorkspaceChange(manifest.root, blobs)
 
 
-def _claim(top: Path) -> bool:
+def _ensure_empty(top: Path) -> bool:
     if not top.is_dir():
         top.mkdir(parents=True)
         return True
@@ -78,7 +78,7 @@ def _claim(top: Path) -> bool:
     return False
 
 
-def _take_back(top: Path, manifest: Manifest, is_new: bool) -> None:
+def _undo_export(top: Path, manifest: Manifest, is_new: bool) -> None:
     for path in manifest.entries:
         if b"/" not in path:
             remove(top / os.fsdecode(path))

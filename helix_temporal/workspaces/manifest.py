@@ -20,30 +20,30 @@ Kind: TypeAlias = Literal["file", "folder", "link"]
 
 
 class Entry(NamedTuple):
-    """What is at one path."""
+    """The file, folder or symbolic link at one path."""
 
     kind: Kind
     mode: int = 0
     size: int = 0
     digest: str = ""
-    """The blob with a file's content."""
+    """The digest of a file's content."""
     target: bytes = b""
     """Where a link points."""
 
 
 Entries: TypeAlias = Mapping[bytes, Entry]
-"""By path from the workspace's top. Paths are bytes, so that no worker's locale has a say."""
+"""Entries by path within the workspace. Paths are bytes, so they don't depend on a locale."""
 
 
 @dataclass(frozen=True)
 class Node:
-    """A leaf has entries, and any other node has children."""
+    """A node of the trie. A leaf has entries, and any other node has its children's digests."""
 
     entries: Entries = field(default_factory=dict)
     children: tuple[str, ...] = ()
 
     def encode(self) -> bytes:
-        """The stored form. Latin-1 takes any bytes through JSON."""
+        """The stored form: JSON, with paths decoded as Latin-1 so that any bytes survive."""
         rows = [
             [path.decode("latin-1"), e.kind, e.mode, e.size, e.digest, e.target.decode("latin-1")]
             for path, e in sorted(self.entries.items())
@@ -67,7 +67,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Manifest:
-    """A whole workspace. An empty one has no root."""
+    """The list of everything in a workspace. An empty one has no root."""
 
     root: str | None = None
     entries: Entries = field(default_factory=dict)
@@ -75,27 +75,27 @@ class Manifest:
 
     @classmethod
     def of(cls, entries: Entries) -> Self:
-        """The manifest that lists `entries`."""
+        """Build the trie for `entries`."""
         nodes: dict[str, Node] = {}
 
-        def grow(paths: list[tuple[str, bytes]], depth: int) -> str:
+        def build(paths: list[tuple[str, bytes]], depth: int) -> str:
             if len(paths) <= LEAF_ENTRIES:
                 node = Node({path: entries[path] for _, path in paths})
             else:
-                shares = defaultdict(list)
+                buckets = defaultdict(list)
                 for hashed in paths:
-                    shares[hashed[0][depth]].append(hashed)
-                node = Node(children=tuple(grow(shares[k], depth + 1) for k in sorted(shares)))
+                    buckets[hashed[0][depth]].append(hashed)
+                node = Node(children=tuple(build(buckets[k], depth + 1) for k in sorted(buckets)))
             digest = digest_of(node.encode())
             nodes[digest] = node
             return digest
 
-        root = grow([(sha256(path).hexdigest(), path) for path in entries], 0) if entries else None
+        root = build([(sha256(path).hexdigest(), path) for path in entries], 0) if entries else None
         return cls(root, entries, nodes)
 
     @classmethod
     def assemble(cls, root: str | None, nodes: Mapping[str, Node]) -> Self:
-        """The manifest that stored nodes make up, once it is known to stay within its folder."""
+        """Build a manifest from stored nodes. Raises if a path could lead out of the workspace."""
         entries = {path: entry for node in nodes.values() for path, entry in node.entries.items()}
         folders = {path + b"/" for path, entry in entries.items() if entry.kind == "folder"}
         for path in entries:

@@ -12,7 +12,7 @@ from helix_temporal.core.session.blob_refs import digest_of
 from helix_temporal.workspaces.manifest import Entry, Manifest, sizes_of
 
 KEPT_MODE = 0o1777
-"""All but set-user-id and set-group-id, which would lend out whoever restores the file."""
+"""The mode bits that are stored. Setuid and setgid would grant the restoring user's rights."""
 
 Listing: TypeAlias = dict[bytes, os.stat_result]
 
@@ -29,12 +29,12 @@ class Scanner:
         self._top = top + b"/"
         self._limits = limits
         self._clock = clock
-        self._seen: Mapping[bytes, tuple[tuple[int, ...], Entry]] = {}
+        self._cache: Mapping[bytes, tuple[tuple[int, ...], Entry]] = {}
 
     def list_entries(
         self, leave_out: Callable[[bytes, os.stat_result], bool] | None = None
     ) -> Listing:
-        """Everything in the folder, checked against the limits with no file read."""
+        """List everything in the folder and check it against the limits, reading no file."""
         listing: Listing = {}
         size, folders = 0, [b""]
         with self._reading():
@@ -57,26 +57,26 @@ class Scanner:
     def read(
         self, listing: Listing, stored: Container[str] | None = None
     ) -> tuple[dict[bytes, Entry], dict[str, bytes]]:
-        """The entries, and the contents that are not among `stored`. `None` keeps no content."""
-        entries, contents, seen = {}, {}, {}
+        """Read the listed entries, and the contents not yet `stored`. With `None`, only entries."""
+        entries, contents, cache = {}, {}, {}
         with self._reading():
             now = self._clock()
             for path, status in listing.items():
                 stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-                earlier, entry = self._seen.get(path, ((), None))
+                earlier, entry = self._cache.get(path, ((), None))
                 if not entry or earlier != stamp or _is_new(entry, stored):
                     entry, data = self._entry(path, status)
                     if _is_new(entry, stored):
                         contents[entry.digest] = data
                 entries[path] = entry
-                # A file from this very tick of the clock could change again and keep its stamp.
+                # A file changed in this clock tick could change again unnoticed: don't cache it.
                 if status.st_ctime_ns < now:
-                    seen[path] = stamp, entry
-        self._seen = seen
+                    cache[path] = stamp, entry
+        self._cache = cache
         return entries, contents
 
     def capture(self, listing: Listing, before: Manifest) -> tuple[Manifest, dict[str, bytes]]:
-        """The manifest, and those of its blobs that `before` doesn't have."""
+        """Read the listed entries into a manifest, with the blobs that `before` doesn't have."""
         entries, blobs = self.read(listing, sizes_of(before.entries))
         if entries == before.entries:
             return before, {}
@@ -91,7 +91,7 @@ class Scanner:
         if stat.S_ISLNK(status.st_mode):
             target = os.readlink(self._top + path)  # noqa: PTH115 (a Path would tidy it up)
             return Entry("link", target=target), b""
-        # The flags are for a file that has become a link or a FIFO since the survey.
+        # The flags guard against a file that has become a link or a FIFO since it was listed.
         descriptor = os.open(self._top + path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         with os.fdopen(descriptor, "rb") as file:
             data = file.read(status.st_size + 1) or b""

@@ -16,14 +16,14 @@ from helix_temporal.definitions.tools import Tool
 
 INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "TZ", "TMPDIR")
 KEPT_BYTES = 15_000
-"""Of each end of the output."""
+"""How many bytes are kept from the start of the output, and as many from its end."""
 KEPT_ON_TIMEOUT = 4_000
 DRAIN_SECONDS = 1.0
-"""How long to wait for the output's end, which a process that left the group can hold off."""
+"""Seconds to wait for the output to close. A process that left the group can keep it open."""
 
-# A member of the group waits on a pipe from the worker, and kills the group when that closes. So
-# it dies with a killed worker too, and its id can't pass to another before we have signalled it.
-_GUARDED = """
+# A watchdog in the process group reads a pipe from the worker, and kills the group when that
+# closes. So commands die with a killed worker, and the group's id isn't reused before our kill.
+_WATCHDOG_SCRIPT = """
 exec 3<&0 </dev/null
 ( (read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & )
 exec /bin/sh -c "$1" 3<&-
@@ -61,7 +61,7 @@ def shell(
 async def _run(command: str, folder: Path, env: dict[str, str], timeout: float) -> str:
     process, output = await asyncio.get_running_loop().subprocess_exec(
         _Output,
-        *("/bin/sh", "-c", _GUARDED, "sh", command),
+        *("/bin/sh", "-c", _WATCHDOG_SCRIPT, "sh", command),
         cwd=folder,
         env=env,
         stdin=PIPE,
@@ -87,7 +87,7 @@ async def _run(command: str, folder: Path, env: dict[str, str], timeout: float) 
 
 
 class _Output(asyncio.SubprocessProtocol):
-    """Keeps both ends of a command's output, and tells the shell's exit from the output's end."""
+    """Keeps the start and end of a command's output, and notes its exit and its pipe's close."""
 
     def __init__(self) -> None:
         self.exited = asyncio.Future[None]()

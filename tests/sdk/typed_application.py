@@ -1,6 +1,6 @@
 """What a type checker sees of an application's code. `mypy` checks it; nothing runs it."""
 
-from typing import assert_type
+from typing import Any, assert_type
 
 from pydantic import BaseModel
 
@@ -28,5 +28,8 @@ def script(helix: sync.Helix) -> None:
     agent = Agent("a", model="m", output=Verdict)
     assert_type(helix.execute(agent, "go").result(timeout=5).output, Verdict)
     assert_type(helix.session("s", agent).branch().resume().result().output, Verdict)
+    assert_type(helix.session("s", agent).approve("c"), sync.Answered[Verdict])
+    assert_type(helix.execute("a", "go", session_id="s"), sync.Run[Any])
+    helix.execute(agent, "go", session="s")  # type: ignore[call-arg]
     assert_type(helix.session("s").read_file("a", checkpoint_id="c"), bytes)
     helix.session("s").messages(limit="all")  # type: ignore[arg-type]

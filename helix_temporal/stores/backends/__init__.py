@@ -1,1 +1,1 @@
-"""The databases. Each stores bytes atomically, and knows no rule."""
+"""The built-in backends: memory, SQLite, Postgres and Redis."""

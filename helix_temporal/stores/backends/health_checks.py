@@ -1,4 +1,4 @@
-"""What a built-in backend can say about its database before it is opened."""
+"""The report on a database's format and settings that `helix doctor` and `helix migrate` use."""
 
 from dataclasses import dataclass
 from typing import Literal, Protocol, runtime_checkable
@@ -15,7 +15,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class HealthReport:
-    """A database's format, and how well its settings keep what is committed."""
+    """A database's format version, and the checks of its durability settings."""
 
     found: int
     """The format of the data, or 0 where there is none yet."""
@@ -26,7 +26,7 @@ class HealthReport:
 
 @runtime_checkable
 class HealthCheckable(Protocol):
-    """A backend whose data outlives a release."""
+    """A backend that can report on its database without being opened."""
 
     async def check_health(self) -> HealthReport:
-        """Look, over a connection of its own, and change nothing."""
+        """Inspect the database over a separate connection, and change nothing."""

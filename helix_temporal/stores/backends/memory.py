@@ -1,4 +1,4 @@
-"""The memory backend: one process's sessions, gone when it ends."""
+"""The memory backend: it keeps sessions in one process, until that ends."""
 
 import asyncio
 import time
@@ -28,7 +28,7 @@ class _Attempt:
 
 
 class MemoryBackend:
-    """Stores on one event loop may share an instance. Closing it loses nothing."""
+    """Keeps sessions in dicts. Stores on one event loop may share it, and closing loses nothing."""
 
     def __init__(self) -> None:
         self._sessions: dict[str, _Session] = {}
@@ -144,5 +144,5 @@ class MemoryBackend:
 
 
 async def _round_trip() -> None:
-    """Let other tasks run, as a database would, so that tests on memory meet the same races."""
+    """Yield to other tasks as real I/O would, so that tests on memory meet the same races."""
     await asyncio.sleep(0)

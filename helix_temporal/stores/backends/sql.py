@@ -1,49 +1,84 @@
-"""What the two SQL backends share."""
+"""The part of a backend that is the same in SQLite and Postgres."""
 
 import time
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
 from typing import Any
 
-from helix_temporal.stores.backend import Query
+from helix_temporal.stores.backend import Query, Stored
 
 SWEEP_INTERVAL = 60.0
 
+# In SQLite any column may hold text after an edit by hand. Every read casts, so that such damage
+# shows as data that doesn't parse, and not as a driver's error that would be retried.
+_RECORD = "CAST(record AS bytea)"
+_DATA = "CAST(data AS bytea)"
 
-def conditions(query: Query, marker: str) -> tuple[str, list[object]]:
-    """A query's WHERE clause, with parameters numbered after `marker`, and their values."""
-    given = {
-        test: value
-        for test, value in {
+
+class SqlBackend(ABC):
+    """The operations that are one plain statement. They are written in Postgres's dialect."""
+
+    _next_sweep = 0.0
+
+    async def load(self, key: str) -> Stored | None:
+        sql = f"SELECT revision, {_RECORD} FROM helix_sessions WHERE key = $1"
+        rows = await self._fetch(sql, key)
+        return Stored(*rows[0]) if rows else None
+
+    async def read_log(self, key: str, log: str, start: int, stop: int) -> list[bytes]:
+        return await self._column(
+            f"SELECT {_DATA} FROM helix_entries"
+            " WHERE key = $1 AND log = $2 AND position >= $3 AND position < $4 ORDER BY position",
+            *(key, log, start, stop),
+        )
+
+    async def list_records(self, key: str, kind: str) -> dict[str, bytes]:
+        sql = f"SELECT name, {_DATA} FROM helix_records WHERE key = $1 AND kind = $2"
+        return dict(await self._fetch(sql, key, kind))
+
+    async def list_sessions(self, query: Query) -> list[bytes]:
+        filters = {
             "position <": query.before,
             "app =": query.app,
             "agent =": query.agent,
             "owner =": query.owner,
             "status =": query.status,
             "updated_at <": query.updated_before,
-        }.items()
-        if value is not None
-    }
-    where = " AND ".join(f"{test} {marker}{number}" for number, test in enumerate(given, 1))
-    return where or "TRUE", list(given.values())
+        }
+        given = {test: value for test, value in filters.items() if value is not None}
+        where = " AND ".join(f"{test} ${n}" for n, test in enumerate(given, 1)) or "TRUE"
+        sql = f"SELECT {_RECORD} FROM helix_sessions WHERE {where} ORDER BY position DESC"
+        return await self._column(f"{sql} LIMIT {query.limit:d}", *given.values())
 
+    async def list_due(self, app: str, now: int, limit: int) -> list[bytes]:
+        sql = f"SELECT {_RECORD} FROM helix_sessions WHERE app = $1 AND due_at <= $2"
+        return await self._column(f"{sql} ORDER BY due_at LIMIT $3", app, now, limit)
 
-def unbroken(rows: Iterable[Any], start: int) -> list[bytes]:
-    """The data of rows of position and data, up to the first gap.
+    async def get_value(self, name: str) -> bytes | None:
+        values = await self._column(f"SELECT {_DATA} FROM helix_values WHERE name = $1", name)
+        return values[0] if values else None
 
-    A crash or a sweep can take an attempt's first deltas, and readers number them by counting.
-    """
-    return [data for wanted, (position, data) in enumerate(rows, start) if position == wanted]
+    async def read_deltas(self, key: str, attempt: int, start: int) -> list[bytes]:
+        rows = await self._fetch(
+            f"SELECT position, {_DATA} FROM helix_deltas"
+            " WHERE key = $1 AND attempt = $2 AND position >= $3 ORDER BY position",
+            *(key, attempt, start),
+        )
+        # Stop at the first gap: a crash or a sweep can remove deltas, and readers count them.
+        return [data for wanted, (position, data) in enumerate(rows, start) if position == wanted]
 
+    async def drop_deltas(self, key: str) -> None:
+        await self._fetch("DELETE FROM helix_deltas WHERE key = $1", key)
 
-class Sweeps:
-    """Old deltas are dropped by whoever writes new ones, now and then."""
+    @abstractmethod
+    async def _fetch(self, sql: str, *values: object) -> list[Any]:
+        """Run one statement, and return its rows."""
 
-    def __init__(self) -> None:
-        self._next = 0.0
+    async def _column(self, sql: str, *values: object) -> list[bytes]:
+        return [row[0] for row in await self._fetch(sql, *values)]
 
-    def is_due(self) -> bool:
-        """True once an interval."""
-        if time.monotonic() < self._next:
+    def _is_sweep_due(self) -> bool:
+        """Whether a writer of deltas should delete the expired ones: true once an interval."""
+        if time.monotonic() < self._next_sweep:
             return False
-        self._next = time.monotonic() + SWEEP_INTERVAL
+        self._next_sweep = time.monotonic() + SWEEP_INTERVAL
         return True

@@ -12,30 +12,24 @@ from typing import Any, TypeVar
 
 from helix_temporal.core.serialization import to_json
 from helix_temporal.stores import migrations
-from helix_temporal.stores.backend import DELTA_RETENTION, Delete, Put, Query, Stored
+from helix_temporal.stores.backend import DELTA_RETENTION, Delete, Put
 from helix_temporal.stores.backends.health_checks import HealthReport
-from helix_temporal.stores.backends.sql import Sweeps, conditions, unbroken
+from helix_temporal.stores.backends.sql import SqlBackend
 from helix_temporal.stores.watchers import Watchers
 
 T = TypeVar("T")
 
 BUSY_TIMEOUT = 30.0
 POLL_INTERVAL = 0.02
-"""SQLite can't notify. Asking whether another process wrote reads only shared memory."""
-
-# Any column may hold text after an edit by hand. Every read casts, so that such damage shows as
-# data that doesn't parse, and not as a driver's error that would be retried.
-_SESSIONS = "SELECT CAST(record AS BLOB) FROM helix_sessions"
-_VALUE = "SELECT CAST(data AS BLOB) FROM helix_values WHERE name = ?"
+"""SQLite can't notify, so watchers poll. It is cheap: the check reads only shared memory."""
 
 
-class SqliteBackend:
-    """Has one thread for all its statements, so the event loop never waits for the disk."""
+class SqliteBackend(SqlBackend):
+    """Stores sessions in a file. One thread runs all statements, off the event loop."""
 
     def __init__(self, path: str | Path) -> None:
         self._path = Path(path)
         self._watchers = Watchers()
-        self._sweeps = Sweeps()
 
     async def open(self) -> None:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="helix-sqlite")
@@ -53,18 +47,13 @@ class SqliteBackend:
         self._thread.shutdown(wait=False)
 
     async def check_health(self) -> HealthReport:
-        def look() -> int:
+        def read_format() -> int:
             if not self._path.exists():
                 return 0
             with closing(sqlite3.connect(self._path, timeout=BUSY_TIMEOUT)) as db:
                 return _format(db)
 
-        return HealthReport(await asyncio.to_thread(look), len(migrations.scripts("sqlite")))
-
-    async def load(self, key: str) -> Stored | None:
-        sql = "SELECT revision, CAST(record AS BLOB) FROM helix_sessions WHERE key = ?"
-        rows = await self._fetch(sql, key)
-        return Stored(*rows[0]) if rows else None
+        return HealthReport(await asyncio.to_thread(read_format), len(migrations.scripts("sqlite")))
 
     async def commit(self, writes: Sequence[Put | Delete]) -> bool:
         def apply() -> bool:
@@ -83,13 +72,6 @@ class SqliteBackend:
 
         return await self._run(apply)
 
-    async def read_log(self, key: str, log: str, start: int, stop: int) -> list[bytes]:
-        return await self._column(
-            "SELECT CAST(data AS BLOB) FROM helix_entries"
-            " WHERE key = ? AND log = ? AND position >= ? AND position < ? ORDER BY position",
-            *(key, log, start, stop),
-        )
-
     async def get_records(self, key: str, kind: str, names: Sequence[str]) -> dict[str, bytes]:
         sql = (
             "SELECT name, CAST(data AS BLOB) FROM helix_records"
@@ -97,27 +79,11 @@ class SqliteBackend:
         )
         return dict(await self._fetch(sql, key, kind, to_json(list(names))))
 
-    async def list_records(self, key: str, kind: str) -> dict[str, bytes]:
-        sql = "SELECT name, CAST(data AS BLOB) FROM helix_records WHERE key = ? AND kind = ?"
-        return dict(await self._fetch(sql, key, kind))
-
-    async def list_sessions(self, query: Query) -> list[bytes]:
-        where, values = conditions(query, "?")
-        sql = f"{_SESSIONS} WHERE {where} ORDER BY position DESC"
-        return await self._column(f"{sql} LIMIT {query.limit:d}", *values)
-
-    async def list_due(self, app: str, now: int, limit: int) -> list[bytes]:
-        sql = f"{_SESSIONS} WHERE app = ? AND due_at <= ? ORDER BY due_at LIMIT ?"
-        return await self._column(sql, app, now, limit)
-
-    async def get_value(self, name: str) -> bytes | None:
-        values = await self._column(_VALUE, name)
-        return values[0] if values else None
-
     async def swap_value(self, name: str, expected: bytes | None, value: bytes | None) -> bool:
         def swap() -> bool:
             with self._transaction():
-                if self._one(_VALUE, name) != expected:
+                sql = "SELECT CAST(data AS BLOB) FROM helix_values WHERE name = ?"
+                if self._one(sql, name) != expected:
                     return False
                 self._db.execute("DELETE FROM helix_values WHERE name = ?", [name])
                 if value is not None:
@@ -127,13 +93,13 @@ class SqliteBackend:
         return await self._run(swap)
 
     async def wake(self, topic: str) -> None:
-        def ring() -> None:
-            # Other connections learn only that something was written, so something has to be.
+        def touch() -> None:
+            # Other processes poll for any write to the file, so a wake-up has to write something.
             with self._unsynced_transaction():
                 self._db.execute("UPDATE helix_wakes SET count = count + 1")
 
         self._watchers.wake(topic)
-        await self._run(ring)
+        await self._run(touch)
 
     def watch(self, topic: str) -> AbstractContextManager[asyncio.Event]:
         return self._watchers.watch(topic)
@@ -146,7 +112,7 @@ class SqliteBackend:
                     " VALUES (?, ?, ?, ?)",
                     [(key, attempt, *item) for item in enumerate(items, start)],
                 )
-                if self._sweeps.is_due():
+                if self._is_sweep_due():
                     self._db.execute(
                         "DELETE FROM helix_deltas WHERE (key, attempt) IN (SELECT key, attempt"
                         " FROM helix_deltas GROUP BY 1, 2 HAVING max(written_at) < ?)",
@@ -154,16 +120,6 @@ class SqliteBackend:
                     )
 
         await self._run(append)
-
-    async def read_deltas(self, key: str, attempt: int, start: int) -> list[bytes]:
-        sql = (
-            "SELECT position, CAST(data AS BLOB) FROM helix_deltas"
-            " WHERE key = ? AND attempt = ? AND position >= ? ORDER BY position"
-        )
-        return unbroken(await self._fetch(sql, key, attempt, start), start)
-
-    async def drop_deltas(self, key: str) -> None:
-        await self._fetch("DELETE FROM helix_deltas WHERE key = ?", key)
 
     def _connect(self) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -237,7 +193,7 @@ class SqliteBackend:
 
     @contextmanager
     def _unsynced_transaction(self) -> Iterator[None]:
-        """For what needn't survive a power cut, and so needn't wait for the disk."""
+        """A transaction that skips the fsync, for data that needn't survive a power cut."""
         self._db.execute("PRAGMA synchronous = NORMAL")
         try:
             with self._transaction():
@@ -250,10 +206,8 @@ class SqliteBackend:
         return rows[0][0] if rows else None
 
     async def _fetch(self, sql: str, *values: object) -> list[Any]:
+        sql = sql.replace("$", "?").replace("AS bytea", "AS BLOB")  # From Postgres's dialect.
         return await self._run(lambda: self._db.execute(sql, values).fetchall())
-
-    async def _column(self, sql: str, *values: object) -> list[bytes]:
-        return [row[0] for row in await self._fetch(sql, *values)]
 
     async def _run(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)

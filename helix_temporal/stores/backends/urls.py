@@ -1,4 +1,4 @@
-"""From a URL to its backend or stream. A driver is imported only when it is used."""
+"""Makes the backend or stream that a URL names. A driver is imported only when it is used."""
 
 import re
 
@@ -8,7 +8,7 @@ from helix_temporal.stores.backend import Backend, Stream
 from helix_temporal.stores.backends.memory import MemoryBackend
 
 _REDIS = ("redis", "rediss")
-# Before the last `@` that isn't in an option's value, something that ends a URL's user or host.
+# Matches a user or password with an unescaped character that would end it early, such as `/`.
 _UNESCAPED = re.compile(r"[^?]*[/#@\[\]\s][^?]*@|[^=]*\?[^=]*@")
 
 
@@ -50,7 +50,7 @@ def stream_for(url: str) -> Stream:
 
 
 def _check_password(what: str, rest: str) -> None:
-    """A driver would take a piece of such a password for the host or the port, and quote it."""
+    """Refuse an unescaped password. A driver would take it for the host, and show it in errors."""
     if _UNESCAPED.match(rest):
         raise InvalidInputError(
             f"The user or password in the {what}'s URL has a character that must be "

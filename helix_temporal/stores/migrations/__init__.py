@@ -12,7 +12,7 @@ def scripts(dialect: str) -> list[str]:
 
 
 def refuse_newer(what: str, found: int, known: int) -> None:
-    """Data from a later release might be misread, or damaged by a write."""
+    """Raise if data has a newer format than this release knows, which might misread or harm it."""
     if found > known:
         raise HelixError(
             f"{what} has format {found}, and this release of Helix reads up to {known}. "

@@ -1,4 +1,4 @@
-"""Reads a session's events from a cursor: the durable ones, with each reply's deltas among them."""
+"""Follows a session's events from a cursor, with the token deltas of each reply among them."""
 
 import asyncio
 import logging
@@ -9,16 +9,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Self
 
-from helix_temporal.core.errors import (
-    InvalidInputError,
-    StoreUnavailableError,
-)
-from helix_temporal.core.serialization import decode, replace
-from helix_temporal.core.session.events import Delta, Event, StoredEvent, TextDelta, ThinkingDelta
+from helix_temporal.core.errors import InvalidInputError, StoreUnavailableError
+from helix_temporal.core.serialization import replace
+from helix_temporal.core.session.events import Event, StoredEvent, TextDelta, ThinkingDelta
 from helix_temporal.core.session.records import Log, SessionRecord
 from helix_temporal.stores import keys
 from helix_temporal.stores.backend import DELTA_RETENTION
-from helix_temporal.stores.reader import map_backend_errors
+from helix_temporal.stores.deltas import read_deltas
 from helix_temporal.stores.transactor import Transactor
 from helix_temporal.stores.watchers import wait_for_wake
 
@@ -26,9 +23,9 @@ logger = logging.getLogger("helix.store")
 
 PAGE = 200
 POLL_INTERVAL = 5.0
-"""Seconds after which a reader looks again without a wake-up."""
+"""Seconds after which a reader reads again, in case a wake-up was lost."""
 OUTAGE_TIMEOUT = 60.0
-"""Seconds for which a reader waits for a store that has gone away."""
+"""Seconds for which a reader keeps retrying while the store is unavailable."""
 OUTAGE_RETRY_INTERVAL = 0.25
 
 _CURSOR = re.compile(r"([0-9a-f]{12})-([0-9]{1,18})(?:-([0-9]{1,18})-([0-9]{1,18}))?")
@@ -36,7 +33,7 @@ _CURSOR = re.compile(r"([0-9a-f]{12})-([0-9]{1,18})(?:-([0-9]{1,18})-([0-9]{1,18
 
 @dataclass
 class Cursor:
-    """The next durable event, and the next delta of the attempt that was being read."""
+    """A reader's position: the next stored event, and the next delta of the attempt being read."""
 
     incarnation: str
     event: int
@@ -45,7 +42,7 @@ class Cursor:
 
     @classmethod
     def parse(cls, text: str, session: SessionRecord) -> Self:
-        """Read a cursor that an event of `session` carried."""
+        """Parse a cursor of `session`. Raises `InvalidInputError` for any other text."""
         match = _CURSOR.fullmatch(text) if isinstance(text, str) else None
         if (
             not match
@@ -65,14 +62,14 @@ class Cursor:
         return f"{self.incarnation}-{self.event}{within}"
 
 
-class _Outage:
-    """Paces a reader's tries while the store is away."""
+class _OutageTimer:
+    """Spaces out a reader's retries while the store is unavailable, and limits their total time."""
 
     def __init__(self) -> None:
         self._give_up_at: float | None = None
 
-    async def sit_out(self, error: StoreUnavailableError) -> None:
-        """Return when it is time to try again, or raise `error` once it has lasted too long."""
+    async def wait_to_retry(self, error: StoreUnavailableError) -> None:
+        """Wait until the next retry, or raise `error` if the outage has lasted too long."""
         now = asyncio.get_running_loop().time()
         self._give_up_at = self._give_up_at or now + OUTAGE_TIMEOUT
         if now > self._give_up_at:
@@ -81,7 +78,7 @@ class _Outage:
         await asyncio.sleep(OUTAGE_RETRY_INTERVAL)
 
     def end(self) -> None:
-        """The store has answered."""
+        """Note that the outage is over."""
         self._give_up_at = None
 
 
@@ -89,13 +86,13 @@ async def watch_session(
     transactor: Transactor, session: SessionRecord, topic: str
 ) -> AsyncGenerator[SessionRecord]:
     """The session's record now, and again whenever `topic` is woken."""
-    outage = _Outage()
+    outage = _OutageTimer()
     with transactor.stream.watch(topic) as wake_up:
         while True:
             try:
                 latest = await transactor.reload(session)
             except StoreUnavailableError as error:
-                await outage.sit_out(error)
+                await outage.wait_to_retry(error)
                 continue
             outage.end()
             yield latest
@@ -103,7 +100,7 @@ async def watch_session(
 
 
 class EventFeed:
-    """Readers pull from the store at their own pace, so a slow one slows nobody."""
+    """One reader's events. Each reader pulls from the store, so a slow one holds up no other."""
 
     def __init__(self, transactor: Transactor, session: SessionRecord, cursor: Cursor) -> None:
         self._transactor = transactor
@@ -113,11 +110,11 @@ class EventFeed:
     async def until(
         self, end: Callable[[SessionRecord], Awaitable[int | None]]
     ) -> AsyncGenerator[Event]:
-        """Events up to the position that `end` gives. While it gives none, wait for more."""
+        """Yield events up to the position that `end` returns, waiting while that is `None`."""
         topic = keys.session_key(self._session.id)
         async with aclosing(watch_session(self._transactor, self._session, topic)) as records:
             async for self._session in records:
-                outage = _Outage()
+                outage = _OutageTimer()
                 while True:
                     try:
                         stop = await end(self._session)
@@ -126,7 +123,7 @@ class EventFeed:
                             yield event
                         break
                     except StoreUnavailableError as error:
-                        await outage.sit_out(error)
+                        await outage.wait_to_retry(error)
                 if stop is not None:
                     return
 
@@ -151,15 +148,10 @@ class EventFeed:
                 yield delta
 
     async def _deltas(self, attempt: int, run_id: str | None) -> AsyncGenerator[Event]:
-        cursor, key = self._cursor, keys.deltas_key(self._session)
+        cursor = self._cursor
         start = cursor.delta if cursor.attempt == attempt else 0
-        try:
-            items = await map_backend_errors(
-                self._transactor.stream.read_deltas(key, attempt, start)
-            )
-            deltas = [decode(Delta, item) for item in items]
-        except (StoreUnavailableError, ValueError):
-            return  # The message that follows has the whole text.
+        # Losing deltas is harmless: the message event that follows has the whole text.
+        deltas = await read_deltas(self._transactor, self._session, attempt, start)
         for position, delta in enumerate(deltas, start):
             cursor.attempt, cursor.delta = attempt, position + 1
             yield (TextDelta if delta.kind == "text" else ThinkingDelta)(

@@ -1,4 +1,4 @@
-"""Reads the live history, whole or not at all."""
+"""Reads a session's messages. If any is missing or damaged, it raises and returns none."""
 
 import asyncio
 from collections import OrderedDict
@@ -19,7 +19,7 @@ from helix_temporal.stores.reader import map_backend_errors
 from helix_temporal.stores.transactor import Transactor
 
 PAGE = 500
-"""Rows read and parsed at a time, between which the event loop gets its turn."""
+"""How many rows are read and parsed at a time. The event loop runs between pages."""
 
 CACHE_BYTES = 128 * 1024 * 1024
 CACHED_SESSIONS = 1024
@@ -27,50 +27,53 @@ PARSED_ROW_OVERHEAD = 1200
 
 
 @dataclass
-class _Prefix:
-    """The messages at `rows`, parsed. Rows are immutable, so only a loss makes this stale."""
+class _CachedHistory:
+    """The parsed messages at `rows`. Rows are immutable, so only data loss makes this stale."""
 
     rows: Ranges = ()
     messages: list[Message] = field(default_factory=list)
     size: int = 0
 
 
-def _weight(message: Message) -> int:
+def _estimated_size(message: Message) -> int:
     text = sum(len(part.text) for part in message.parts)
     return PARSED_ROW_OVERHEAD + text + sum(part.size for part in message.attachments)
 
 
 class History:
-    """Remembers each session's last load, so that the next step reads only the new rows."""
+    """Reads messages, and caches each session's so that its next step reads only the new rows."""
 
     def __init__(self, transactor: Transactor) -> None:
         self._transactor = transactor
-        self._cache: OrderedDict[str, _Prefix] = OrderedDict()
+        self._cache: OrderedDict[str, _CachedHistory] = OrderedDict()
         self._cached_bytes = 0
 
     async def load(self, session: SessionRecord) -> list[Message]:
-        """Every live message, with no previews."""
+        """All of a session's messages in full, using the cache."""
         rows = session.head.rows
-        known = self._cache.pop(session.incarnation, None) or _Prefix()
-        self._cached_bytes -= known.size
-        if ranges.cut(rows, 0, len(known.messages)) != known.rows:
-            known = _Prefix()
-        # A failover can lose rows, whose positions others then take. So the last is read again.
-        last = known.messages[-1:]
-        tail = await self.read(session, len(known.messages) - len(last))
+        cached = self._cache.pop(session.incarnation, None) or _CachedHistory()
+        self._cached_bytes -= cached.size
+        if ranges.cut(rows, 0, len(cached.messages)) != cached.rows:
+            cached = _CachedHistory()
+        # A failover can lose rows, and new ones then reuse their positions. To notice that, the
+        # last cached row is read again.
+        last = cached.messages[-1:]
+        tail = await self.read(session, len(cached.messages) - len(last))
         if tail[: len(last)] == last:
             del tail[: len(last)]
         else:
-            known, tail = _Prefix(), await self.read(session)
-        size = sum(map(_weight, tail))
-        messages = known.messages + tail
-        self._remember(session.incarnation, _Prefix(rows, messages, known.size + size))
+            cached, tail = _CachedHistory(), await self.read(session)
+        size = sum(map(_estimated_size, tail))
+        messages = cached.messages + tail
+        self._store_in_cache(
+            session.incarnation, _CachedHistory(rows, messages, cached.size + size)
+        )
         return list(messages)
 
     async def read(
         self, session: SessionRecord, first: int = 0, last: int | None = None, *, whole: bool = True
     ) -> list[Message]:
-        """The live messages `[first:last]`, straight from the store."""
+        """The messages `[first:last]`, bypassing the cache. `whole=False` keeps previews."""
         wanted = ranges.cut(session.head.rows, first, last)
         messages: list[Message] = []
         found, cause = 0, ""
@@ -98,7 +101,7 @@ class History:
     async def _read_page(
         self, session: SessionRecord, start: int, stop: int, whole: bool
     ) -> tuple[list[Message], str]:
-        """The rows that are sound, and what is wrong if those aren't the rows asked for."""
+        """The readable messages of the rows `[start:stop]`, and what is wrong, if anything."""
         key = keys.session_key(session.id)
         rows, problem = [], ""
         for data in await map_backend_errors(
@@ -127,12 +130,12 @@ class History:
             return [message for message in messages if not blob_refs.digests(message)], problem
         return [blob_refs.restore(message, blobs) for message in messages], problem
 
-    def _remember(self, incarnation: str, prefix: _Prefix) -> None:
-        if rival := self._cache.pop(incarnation, None):
-            self._cached_bytes -= rival.size
-        if prefix.size > CACHE_BYTES:
+    def _store_in_cache(self, incarnation: str, history: _CachedHistory) -> None:
+        if replaced := self._cache.pop(incarnation, None):
+            self._cached_bytes -= replaced.size
+        if history.size > CACHE_BYTES:
             return
-        self._cache[incarnation] = prefix
-        self._cached_bytes += prefix.size
+        self._cache[incarnation] = history
+        self._cached_bytes += history.size
         while self._cached_bytes > CACHE_BYTES or len(self._cache) > CACHED_SESSIONS:
             self._cached_bytes -= self._cache.popitem(last=False)[1].size

@@ -1,4 +1,4 @@
-"""Reads all that is stored of a session's tree, and checks that it holds together."""
+"""Checks everything stored about a session and its descendants against the invariants."""
 
 import json
 from functools import partial
@@ -31,28 +31,28 @@ READ_ATTEMPTS = 50
 
 
 async def verify(reader: Reader, session_id: str) -> list[Violation]:
-    """What is wrong with a session and its descendants. It may be running meanwhile."""
+    """The invariants that a session and its descendants break. They may be running meanwhile."""
     try:
-        dossier = await _read(reader, session_id)
+        stored = await _read(reader, session_id)
     except InvalidStoredStateError as error:
         found, children = [Violation(session_id=session_id, check="logs", message=str(error))], []
     else:
-        found, children = violations(dossier), list(dossier.children)
-        deeper: dict[Check, Any] = {"state": _check_states, "blobs": _check_blobs}
-        for check, read in deeper.items():
+        found, children = violations(stored), list(stored.children)
+        more_checks: dict[Check, Any] = {"state": _check_states, "blobs": _check_blobs}
+        for check, read in more_checks.items():
             try:
-                await read(reader, dossier)
+                await read(reader, stored)
             except InvalidStoredStateError as error:
                 found.append(Violation(session_id=session_id, check=check, message=str(error)))
     for child in children:
         found += await verify(reader, child)
     if found:
-        await reader.load(session_id)  # What goes missing with its session is no damage.
+        await reader.load(session_id)  # Raises if it was deleted meanwhile, which is no damage.
     return found
 
 
 async def _read(reader: Reader, session_id: str) -> StoredSession:
-    """Logs never change, so only the records have to be read between two commits."""
+    """Read a session consistently. Logs are append-only, so only the records may need a retry."""
     for _ in range(READ_ATTEMPTS):
         session = await reader.load(session_id)
         runs = await reader.records(session_id, RecordKind.RUN, RunRecord)
@@ -76,7 +76,7 @@ async def _read(reader: Reader, session_id: str) -> StoredSession:
     return StoredSession(
         session,
         rows=await _log(reader, session, Log.ROWS, Row),
-        events=[stored.event for stored in await _log(reader, session, Log.EVENTS, StoredEvent)],
+        events=[entry.event for entry in await _log(reader, session, Log.EVENTS, StoredEvent)],
         checkpoints=await _log(reader, session, Log.CHECKPOINTS, Checkpoint),
         runs=runs,
         children=children,
@@ -101,29 +101,31 @@ async def _log(reader: Reader, session: SessionRecord, log: Log, kind: type[F]) 
     ]
 
 
-async def _check_states(reader: Reader, dossier: StoredSession) -> None:
-    """Every checkpoint's state can be rebuilt, and the patch events lead to the present one."""
-    session = dossier.session
-    refs = (checkpoint.head.state for checkpoint in dossier.checkpoints)
+async def _check_states(reader: Reader, stored: StoredSession) -> None:
+    """Check that every checkpoint's state rebuilds, and the patch events give the current one."""
+    session = stored.session
+    refs = (checkpoint.head.state for checkpoint in stored.checkpoints)
     for ref in {r.start: r for r in sorted(filter(None, refs), key=lambda r: r.stop)}.values():
         await reader.state(session.id, ref)
-    patches = [StateEntry(patch=e.patch) for e in dossier.events if isinstance(e, StatePatch)]
-    told = rebuild_state(session.id, [StateEntry(value={}), *patches])
+    patches = [StateEntry(patch=e.patch) for e in stored.events if isinstance(e, StatePatch)]
+    replayed = rebuild_state(session.id, [StateEntry(value={}), *patches])
     state = await reader.state(session.id, session.head.state)
-    if json.dumps(told, sort_keys=True) != json.dumps(state, sort_keys=True):  # NaN equals itself.
+    if json.dumps(replayed, sort_keys=True) != json.dumps(
+        state, sort_keys=True
+    ):  # NaN equals itself.
         raise InvalidStoredStateError("Its state_patch events lead to another state than its own.")
 
 
-async def _check_blobs(reader: Reader, dossier: StoredSession) -> None:
-    session = dossier.session
-    heads = [session.head, *(checkpoint.head for checkpoint in dossier.checkpoints)]
+async def _check_blobs(reader: Reader, stored: StoredSession) -> None:
+    session = stored.session
+    heads = [session.head, *(checkpoint.head for checkpoint in stored.checkpoints)]
     queued = await reader.records(session.id, RecordKind.QUEUED, Message)
     late = await reader.records(session.id, RecordKind.LATE, LateRecord)
     parts: list[Content | None] = [
-        *(part for row in dossier.rows for part in row.message.parts),
+        *(part for row in stored.rows for part in row.message.parts),
         *(part for message in queued.values() for part in message.parts),
         *(record.result for record in late.values()),
-        *(run.output for run in dossier.runs.values()),
+        *(run.output for run in stored.runs.values()),
     ]
     fetch = partial(reader.blobs, session.id)
     sizes = {digest: 0 for head in heads for digest in head.digests}

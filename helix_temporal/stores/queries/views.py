@@ -1,4 +1,4 @@
-"""What readers are shown of the stored records."""
+"""The public, read-only views of stored records: sessions, runs, late answers and the queue."""
 
 import json
 from collections.abc import Iterable
@@ -41,7 +41,7 @@ class SessionSummary(Frozen):
 
     @classmethod
     def of(cls, session: SessionRecord, **more: Any) -> Self:
-        """The view of a record."""
+        """Build the view of a session's record."""
         return cls(
             id=session.id,
             app=session.app,
@@ -63,7 +63,7 @@ class SessionSummary(Frozen):
 
 
 class SessionInfo(SessionSummary):
-    """A session as it stands."""
+    """A session with its current state and its waiting calls."""
 
     state: dict[str, Any]
     pending: list[PendingCall] = Field(default_factory=list)
@@ -71,7 +71,7 @@ class SessionInfo(SessionSummary):
 
 
 async def pending_calls(reader: Reader, waiting: Iterable[Pending]) -> list[PendingCall]:
-    """Waiting calls with their whole arguments, so that nobody approves what they can't see."""
+    """Describe waiting calls with their arguments in full, so that an approver sees all of them."""
     views = []
     for pending in waiting:
         view, wait = PendingCall.of(pending), pending.call.wait
@@ -83,18 +83,18 @@ async def pending_calls(reader: Reader, waiting: Iterable[Pending]) -> list[Pend
 
 
 class LateAnswer(Frozen):
-    """An answer that came after a run had consumed its call's timeout."""
+    """An answer that came after the model had been told that its call timed out."""
 
     call_id: str
     kind: WaitKind
     at: datetime
     result: ToolResultPart
     notice_index: int | None
-    """The index of the message that told the model."""
+    """The index of the message that told the model of it, or `None` if none has yet."""
 
 
 class RunInfo(Frozen):
-    """A run as it stands."""
+    """A run's current status, timing and usage."""
 
     id: str
     status: RunStatus
@@ -109,7 +109,7 @@ class RunInfo(Frozen):
 
     @classmethod
     def of(cls, run: RunRecord, session: SessionRecord) -> Self:
-        """The view of a record. A run that the head has left behind is `rolled_back`."""
+        """Build the view of a run's record. A run that a rewind has undone is `rolled_back`."""
         is_live = run.taken_back or ranges.covers(session.head.runs, run.number)
         return cls(
             id=run.id,
@@ -126,7 +126,7 @@ class RunInfo(Frozen):
 
 
 class QueuedMessage(Frozen):
-    """A message that waits for a busy session."""
+    """A message that waits in a busy session's queue."""
 
     id: str
     """For a message in the mode `queue`, also the id of its run."""

@@ -1,7 +1,7 @@
-"""Answers to waiting calls, and the replacing of a timeout that no run has consumed."""
+"""Contract tests for answers to waiting calls, and for replacing a timeout with an answer."""
 
 from collections.abc import Awaitable, Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 import pytest
@@ -14,11 +14,11 @@ from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.stores import SessionStore
 from helix_temporal.testing.contract.fixtures import Connect, Fixtures
 from helix_temporal.testing.contract.scenarios import (
-    RIVALS,
     end_run,
     overtaken,
     race,
     refused,
+    set_clock,
     start_run,
     unchanged,
 )
@@ -27,7 +27,6 @@ from helix_temporal.testing.contract.waiting_calls import (
     answer,
     pause,
     results,
-    set_clock,
     time_out,
 )
 
@@ -41,26 +40,32 @@ STALE_WRITES: dict[str, Callable[[SessionStore], Awaitable[object]]] = {
 
 
 def stop(tx: Transaction, status: RunStatus) -> None:
-    """End the live run as stopped, but leave its step open, as no real stop does."""
+    """Mark the live run as stopped but leave its step open, which a real stop never does."""
     tx.update_run(status=status)
     run_end.end_run(tx, SessionStatus.INTERRUPTED, RunStopped(status=status))
+
+
+def replacer(store: SessionStore, at: datetime) -> Callable[..., Awaitable[bool]]:
+    """A function of a call id, which replaces its timeout of time `at` with the result "x"."""
+    return partial(store.replace_pending_answer, "s", expect_submitted_at=at, result="x")
 
 
 class AnswerContract(Fixtures):
     """Each waiting call gets one result, and the last of them resumes one run."""
 
-    async def test_racing_answers_each_land_once_and_resume_one_run(self, connect: Connect) -> None:
-        stores = [await connect() for _ in range(RIVALS)]
+    async def test_racing_answers_each_land_once_and_resume_one_run(
+        self, rivals: list[SessionStore]
+    ) -> None:
         calls = [f"c{n}" for n in range(6)]
-        await pause(stores[0], *calls)
-        tries = [(call, str(n), store) for call in calls for n, store in enumerate(stores)]
+        await pause(rivals[0], *calls)
+        tries = [(call, str(n), store) for call in calls for n, store in enumerate(rivals)]
 
         statuses, losers = await race(answer(store, call, text) for call, text, store in tries)
 
         assert (losers, set(statuses)) == ([], {"accepted", "already_completed"})
         accepted = [t[:2] for t, s in zip(tries, statuses, strict=True) if s == "accepted"]
-        assert list((await results(stores[0])).items()) == accepted
-        runs = await stores[0].list_runs("s")
+        assert list((await results(rivals[0])).items()) == accepted
+        runs = await rivals[0].list_runs("s")
         assert [run.status for run in runs] == ["suspended_client_tool", "running"]
 
     @pytest.mark.parametrize("first", ["answer", "timeout"])
@@ -86,7 +91,7 @@ class AnswerContract(Fixtures):
         large = "x" * 100_000
         await answer(store, "a", large)
         [original] = (await store.get_session("s")).pending
-        now = set_clock(store, store.transactor.clock(), minutes=1)
+        now = set_clock(store, minutes=1)
 
         copy = await store.clone_session("s", "copy")
 
@@ -134,11 +139,11 @@ class AnswerContract(Fixtures):
     async def test_a_replace_is_false_unless_that_very_timeout_is_the_answer(
         self, store: SessionStore
     ) -> None:
-        at = set_clock(store, store.transactor.clock())
+        at = set_clock(store)
         await pause(store, "expired", "replaced", "answered", "waiting")
         await time_out(store, "expired", "replaced")
         await answer(store, "answered")
-        replace = partial(store.replace_pending_answer, "s", expect_submitted_at=at, result="x")
+        replace = replacer(store, at)
         assert await replace("replaced")
 
         async with unchanged(store):
@@ -167,7 +172,7 @@ class AnswerContract(Fixtures):
         await end_run(store)
         live = await pause(store, "a", "b", SERVER_CALL)
         at = await time_out(store, "a", "b")
-        replace = partial(store.replace_pending_answer, "s", expect_submitted_at=at, result="x")
+        replace = replacer(store, at)
 
         async with refused(store, "state_run_superseded"):
             await replace("a", fence_run_id=earlier.run_id)
@@ -183,25 +188,24 @@ class AnswerContract(Fixtures):
         await pause(store, "a", SERVER_CALL)
         at = await time_out(store, "a")
         await store.transactor.commit("s", partial(stop, status=status))
-        replace = partial(store.replace_pending_answer, "s", expect_submitted_at=at, result="x")
+        replace = replacer(store, at)
 
         async with refused(store, "state_commit_stopped"):
             await replace("a", refuse_if_stopped=True)
         assert await replace("a")
 
-    async def test_of_racing_replaces_one_wins(self, connect: Connect) -> None:
-        stores = [await connect() for _ in range(RIVALS)]
-        await pause(stores[0], "a", "b")
-        at = await time_out(stores[0], "a")
+    async def test_of_racing_replaces_one_wins(self, rivals: list[SessionStore]) -> None:
+        await pause(rivals[0], "a", "b")
+        at = await time_out(rivals[0], "a")
 
         won, losers = await race(
             store.replace_pending_answer("s", "a", expect_submitted_at=at, result=str(n))
-            for n, store in enumerate(stores)
+            for n, store in enumerate(rivals)
         )
 
-        await answer(stores[0], "b")
+        await answer(rivals[0], "b")
         assert (won.count(True), losers) == (1, [])
-        assert (await results(stores[0]))["a"] == str(won.index(True))
+        assert (await results(rivals[0]))["a"] == str(won.index(True))
 
     @pytest.mark.parametrize("write", STALE_WRITES)
     async def test_a_write_drafted_before_a_replace_does_not_undo_it(
@@ -211,7 +215,7 @@ class AnswerContract(Fixtures):
         at, other = await time_out(store, "a"), await connect()
 
         async def replace() -> None:
-            assert await other.replace_pending_answer("s", "a", expect_submitted_at=at, result="x")
+            assert await replacer(other, at)("a")
 
         await STALE_WRITES[write](overtaken(store, replace))
 
@@ -227,6 +231,6 @@ class AnswerContract(Fixtures):
         at = await time_out(store, "a")
         slow = overtaken(store, lambda: answer(store, "b"))
 
-        assert not await slow.replace_pending_answer("s", "a", expect_submitted_at=at, result="x")
+        assert not await replacer(slow, at)("a")
 
         assert await results(store) == {"a": "timeout", "b": "real"}

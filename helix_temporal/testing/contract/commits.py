@@ -1,4 +1,4 @@
-"""A backend's durable half: revisions, logs, records and values."""
+"""Contract tests for a backend's durable storage: revisions, logs, records and values."""
 
 import asyncio
 
@@ -55,17 +55,17 @@ class CommitContract(Fixtures):
         self, backend: Backend
     ) -> None:
         await backend.commit([put("t:b"), put("t:c"), put("t:d")])
-        sound: list[Put | Delete] = [
+        valid: list[Put | Delete] = [
             put("t:a", entries=[("rows", 0, b"x")]),
             put("t:b", "1", "2"),
             Delete("t:c", "1"),
         ]
 
-        assert not await backend.commit([*sound, put("t:d", "stale", "2")])
+        assert not await backend.commit([*valid, put("t:d", "stale", "2")])
         assert await backend.list_sessions(Query(limit=10)) == [b"t:d@1", b"t:c@1", b"t:b@1"]
         assert await backend.read_log("t:a", "rows", 0, 1) == []
 
-        assert await backend.commit([*sound, put("t:d", "1", "2")])
+        assert await backend.commit([*valid, put("t:d", "1", "2")])
         assert await backend.list_sessions(Query(limit=10)) == [b"t:d@2", b"t:b@2", b"t:a@1"]
         assert await backend.read_log("t:a", "rows", 0, 1) == [b"x"]
 

@@ -1,4 +1,4 @@
-"""What the store keeps about an app: its versions, and its live workers."""
+"""Contract tests for what the store keeps about an app: its versions and its live workers."""
 
 import asyncio
 
@@ -6,7 +6,7 @@ from helix_temporal.core.deployment import Version
 from helix_temporal.stores import SessionStore
 from helix_temporal.stores.deployments import LEASE
 from helix_temporal.testing.contract.fixtures import Connect, Fixtures
-from helix_temporal.testing.contract.scenarios import ROUTE
+from helix_temporal.testing.contract.scenarios import ROUTE, set_clock
 
 
 class DeployContract(Fixtures):
@@ -30,8 +30,7 @@ class DeployContract(Fixtures):
     async def test_a_queue_is_served_until_its_last_worker_leaves_or_falls_silent(
         self, store: SessionStore
     ) -> None:
-        deployments, now = store.deployments, store.transactor.clock()
-        store.transactor.clock = lambda: now
+        deployments, now = store.deployments, set_clock(store)
         for queue, worker in ("left", "a"), ("left", "b"), ("silent", "a"):
             await deployments.report(queue, worker, live=True)
 
@@ -41,5 +40,5 @@ class DeployContract(Fixtures):
         assert not await deployments.is_served("left")
 
         assert await deployments.is_served("silent")
-        store.transactor.clock = lambda: now + LEASE
+        set_clock(store, now + LEASE)
         assert not await deployments.is_served("silent")

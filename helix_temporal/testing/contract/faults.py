@@ -1,4 +1,4 @@
-"""Comes between a store and its backend, to force a failure or an interleaving."""
+"""Intercepts a store's calls to its backend, to force a failure or an interleaving."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, cast

@@ -1,9 +1,8 @@
-"""Following a session's events, with each reply's deltas among them."""
+"""Contract tests for following a session's events, with each reply's deltas among them."""
 
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from datetime import timedelta
 
 import pytest
 
@@ -24,20 +23,20 @@ from helix_temporal.stores.queries import event_feed
 from helix_temporal.stores.queries.event_feed import Cursor, EventFeed
 from helix_temporal.testing.contract.faults import failing
 from helix_temporal.testing.contract.fixtures import Connect, Fixtures
-from helix_temporal.testing.contract.scenarios import said, soon, start_run
+from helix_temporal.testing.contract.scenarios import said, set_clock, soon, start_run
 
 _OPENING = ["run_started", "message"]
 _CLOSING = ["message", "run_completed"]
 
 
-async def _idle(session: SessionRecord) -> int | None:
+async def _end_if_idle(session: SessionRecord) -> int | None:
     return None if session.is_executing else session.lengths[Log.EVENTS]
 
 
 async def _follow(store: SessionStore, after: str | None = None) -> AsyncGenerator[Event]:
     session = await store.transactor.load("s")
     cursor = Cursor.parse(after, session) if after else Cursor(session.incarnation, 0)
-    return EventFeed(store.transactor, session, cursor).until(_idle)
+    return EventFeed(store.transactor, session, cursor).until(_end_if_idle)
 
 
 async def _all(events: AsyncGenerator[Event]) -> list[Event]:
@@ -49,10 +48,10 @@ async def _read(store: SessionStore, after: str | None = None) -> list[Event]:
 
 
 async def _take(events: AsyncGenerator[Event], count: int) -> list[str]:
-    return _story([await soon(anext(events)) for _ in range(count)])
+    return _labels([await soon(anext(events)) for _ in range(count)])
 
 
-def _story(events: list[Event]) -> list[str]:
+def _labels(events: list[Event]) -> list[str]:
     return [e.text if isinstance(e, TextDelta | ThinkingDelta) else e.type for e in events]
 
 
@@ -87,10 +86,10 @@ class FeedContract(Fixtures):
 
     @pytest.fixture
     def no_polling(self, monkeypatch: pytest.MonkeyPatch) -> None:
-        """A reader that is not woken waits for ever, and a slow writer drops no delta."""
+        """Turn off the timeouts, so that a missed wake-up hangs and a slow write loses no delta."""
         monkeypatch.setattr("helix_temporal.stores.deltas.LAST_WRITE_TIMEOUT", 3600.0)
-        monkeypatch.setattr("helix_temporal.stores.queries.event_feed.POLL_INTERVAL", 3600.0)
-        monkeypatch.setattr("helix_temporal.stores.queries.event_feed.OUTAGE_RETRY_INTERVAL", 0.001)
+        monkeypatch.setattr(event_feed, "POLL_INTERVAL", 3600.0)
+        monkeypatch.setattr(event_feed, "OUTAGE_RETRY_INTERVAL", 0.001)
 
     async def test_a_reader_carries_on_from_any_cursor_on_any_connection(
         self, store: SessionStore, connect: Connect
@@ -101,7 +100,7 @@ class FeedContract(Fixtures):
         events = await _read(store)
 
         streamed = ["lost", "step_reset", "hm\x00\ud800", "Hello"]
-        assert _story(events) == [*_OPENING, *streamed, *_CLOSING]
+        assert _labels(events) == [*_OPENING, *streamed, *_CLOSING]
         assert len({event.run_id for event in events}) == 1
         for index, event in enumerate(events, 1):
             assert await _read(other, event.cursor) == events[index:]
@@ -119,7 +118,7 @@ class FeedContract(Fixtures):
                     assert await _take(events, 1) == [text]
             await _reply(store, fence)
 
-            assert _story(await soon(_all(events))) == _CLOSING
+            assert _labels(await soon(_all(events))) == _CLOSING
 
     @pytest.mark.usefixtures("no_polling")
     async def test_a_reader_that_reconnects_after_each_event_of_a_live_run_sees_the_same(
@@ -163,17 +162,16 @@ class FeedContract(Fixtures):
                 writer.add("text", text)
         await _reply(store, fence)
 
-        assert _story(await _read(store)) == [*_OPENING, "Hel", "lo", *_CLOSING]
+        assert _labels(await _read(store)) == [*_OPENING, "Hel", "lo", *_CLOSING]
 
     async def test_durable_events_outlive_deltas_that_are_old_or_out_of_reach(
         self, store: SessionStore, backend: Backend
     ) -> None:
         await _turn_with_a_retry(store)
-        later = store.transactor.clock() + timedelta(seconds=DELTA_RETENTION + 1)
-        store.transactor.clock = lambda: later
+        set_clock(store, seconds=DELTA_RETENTION + 1)
 
         for reader in store, failing(backend, "read_deltas", times=2):
-            assert _story(await _read(reader)) == [*_OPENING, "step_reset", *_CLOSING]
+            assert _labels(await _read(reader)) == [*_OPENING, "step_reset", *_CLOSING]
 
     @pytest.mark.usefixtures("no_polling")
     async def test_a_reader_tries_again_by_itself_after_a_store_error(
@@ -184,14 +182,14 @@ class FeedContract(Fixtures):
 
         for method in "load", "read_log":
             flaky = failing(backend, method, times=3).transactor
-            events = EventFeed(flaky, session, Cursor(session.incarnation, 0)).until(_idle)
+            events = EventFeed(flaky, session, Cursor(session.incarnation, 0)).until(_end_if_idle)
             assert await soon(_all(events)) == expected
 
     @pytest.mark.usefixtures("no_polling")
     async def test_a_reader_gives_up_on_a_store_that_stays_away(
         self, store: SessionStore, backend: Backend, monkeypatch: pytest.MonkeyPatch
     ) -> None:
-        monkeypatch.setattr("helix_temporal.stores.queries.event_feed.OUTAGE_TIMEOUT", 0.01)
+        monkeypatch.setattr(event_feed, "OUTAGE_TIMEOUT", 0.01)
         await start_run(store)
 
         with pytest.raises(StoreUnavailableError):

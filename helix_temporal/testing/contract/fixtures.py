@@ -1,5 +1,6 @@
-"""Connections to the database under test, each closed when its test ends."""
+"""The contract's fixtures: connections to the database under test, closed when each test ends."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack
 from typing import TypeAlias
@@ -12,14 +13,17 @@ from helix_temporal.stores import Backend, SessionStore
 NewBackend: TypeAlias = Callable[[], Backend]
 Connect: TypeAlias = Callable[[], Awaitable[SessionStore]]
 
+RIVALS = 4
+"""How many connections take part in a race."""
+
 
 @pytest.mark.asyncio
 class Fixtures:
-    """What every topic builds on."""
+    """The fixtures that every part of the contract inherits."""
 
     @pytest.fixture
     def new_backend(self) -> NewBackend:
-        """Makes new, unopened backends onto one database, which is empty when the test starts."""
+        """A factory of unopened backends for one database, which is empty when the test starts."""
         raise NotImplementedError("Override the fixture new_backend.")
 
     @pytest_asyncio.fixture
@@ -32,6 +36,11 @@ class Fixtures:
     async def store(self, connect: Connect) -> SessionStore:
         """An open store."""
         return await connect()
+
+    @pytest_asyncio.fixture
+    async def rivals(self, connect: Connect) -> list[SessionStore]:
+        """Stores that opened the empty database at once, as the workers of a first deploy do."""
+        return await asyncio.gather(*(connect() for _ in range(RIVALS)))
 
     @pytest.fixture
     def backend(self, store: SessionStore) -> Backend:

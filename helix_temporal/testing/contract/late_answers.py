@@ -1,4 +1,4 @@
-"""Answers that came after a run had consumed their timeout: kept once, and told once."""
+"""Contract tests for late answers: those that come after the model was told of a timeout."""
 
 import pytest
 
@@ -8,43 +8,43 @@ from helix_temporal.core.rules import append_messages, late_answers, rewind
 from helix_temporal.core.session.records import RecordKind
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.stores import SessionStore
-from helix_temporal.testing.contract.fixtures import Connect, Fixtures
+from helix_temporal.testing.contract.fixtures import RIVALS, Connect, Fixtures
 from helix_temporal.testing.contract.scenarios import (
     ODD_STRINGS,
-    RIVALS,
     contents,
     end_run,
     overtaken,
     race,
     refused,
     said,
+    set_clock,
     start_run,
     unchanged,
 )
-from helix_temporal.testing.contract.waiting_calls import answer, set_clock, timed_out_turn
+from helix_temporal.testing.contract.waiting_calls import answer, timed_out_turn
 
 NOTICE = Message.user("It came late.", hidden=True)
 
 
 async def answered_late(store: SessionStore, *call_ids: str) -> None:
-    """Session "s" at rest, with a late answer for each call that the model has yet to hear of."""
+    """Leave session "s" idle, with an undelivered late answer for each call."""
     await timed_out_turn(store, *call_ids)
     for call_id in call_ids:
         assert await answer(store, call_id) == "late_answer_after_timeout"
 
 
 async def undelivered(store: SessionStore, session_id: str = "s") -> list[str]:
-    """The call ids, as they are listed."""
+    """The call ids of the undelivered late answers, in listed order."""
     return [each.call_id for each in await store.list_undelivered_late_answers(session_id)]
 
 
 async def notice_indexes(store: SessionStore) -> dict[str, int | None]:
-    """Where each listed record says that its notice is."""
+    """The index of each late answer's notice, by call id."""
     return {each.call_id: each.notice_index for each in await store.list_late_answers("s")}
 
 
 async def notices(store: SessionStore, session_id: str = "s") -> list[int]:
-    """Where the hidden rows are."""
+    """The indexes of the hidden messages, which are the notices."""
     return [n for n, message in enumerate(await store.get_messages(session_id)) if message.hidden]
 
 
@@ -53,7 +53,7 @@ class LateAnswerContract(Fixtures):
 
     async def test_a_call_keeps_its_first_late_answer_whole(self, store: SessionStore) -> None:
         await timed_out_turn(store, "a")
-        now, large = set_clock(store, store.transactor.clock()), "x" * 100_000
+        now, large = set_clock(store), "x" * 100_000
 
         assert await store.record_late_answer("s", "a", result=large)
 
@@ -63,17 +63,16 @@ class LateAnswerContract(Fixtures):
         [kept] = await store.list_undelivered_late_answers("s")
         assert (kept.call_id, kept.kind, kept.at, kept.result.text) == ("a", "client", now, large)
 
-    async def test_of_racing_late_answers_one_is_kept(self, connect: Connect) -> None:
-        stores = [await connect() for _ in range(RIVALS)]
-        await timed_out_turn(stores[0], *"abc")
+    async def test_of_racing_late_answers_one_is_kept(self, rivals: list[SessionStore]) -> None:
+        await timed_out_turn(rivals[0], *"abc")
 
         for call_id in "abc":
             won, losers = await race(
                 store.record_late_answer("s", call_id, result=str(n))
-                for n, store in enumerate(stores)
+                for n, store in enumerate(rivals)
             )
 
-            kept = (await stores[0].list_late_answers("s"))[-1]
+            kept = (await rivals[0].list_late_answers("s"))[-1]
             assert (won.count(True), losers) == (1, [])
             assert (kept.call_id, kept.result.text) == (call_id, str(won.index(True)))
 
@@ -165,17 +164,18 @@ class LateAnswerContract(Fixtures):
 
         assert (refusal.value.code, refusal.value.retryable) == ("state_concurrency_conflict", True)
 
-    async def test_of_racing_deliveries_one_writes_the_notice(self, connect: Connect) -> None:
-        stores = [await connect() for _ in range(RIVALS)]
-        await answered_late(stores[0], "a")
+    async def test_of_racing_deliveries_one_writes_the_notice(
+        self, rivals: list[SessionStore]
+    ) -> None:
+        await answered_late(rivals[0], "a")
 
         counts, losers = await race(
             store.append_messages("s", [NOTICE], deliver_late_answers=[("a", 0)])
-            for store in stores
+            for store in rivals
         )
 
         assert (counts, losers) == ([4], ["state_concurrency_conflict"] * (RIVALS - 1))
-        assert await notices(stores[0]) == [3]
+        assert await notices(rivals[0]) == [3]
 
     async def test_a_start_that_is_sent_twice_is_one_whatever_is_left_to_deliver(
         self, store: SessionStore

@@ -1,11 +1,13 @@
-"""Truncating, checkpoints, cloning, deleting and retention."""
+"""Contract tests for truncating, checkpoints, cloning, deleting and retention."""
 
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pytest
 
+from helix_temporal.client.files import SessionFiles
 from helix_temporal.core.errors import HelixError
 from helix_temporal.core.messages import Message
 from helix_temporal.core.transaction.commit import StateChange, Transaction
@@ -15,6 +17,7 @@ from helix_temporal.testing.contract.scenarios import (
     contents,
     end_run,
     exchange,
+    load_history,
     race,
     refused,
     said,
@@ -60,13 +63,13 @@ class LifecycleContract(Fixtures):
 
     async def test_appends_follow_the_cut(self, store: SessionStore) -> None:
         await store.create_session("s", "agent", messages=said(*"abcd"))
-        await store.history.load(await store.transactor.load("s"))
+        await load_history(store)
 
         await store.truncate_messages("s", 1)
 
         assert await store.append_messages("s", said(*"xyz")) == 4
         assert await store.get_messages("s", offset=1, limit=2) == said(*"xy")
-        assert await store.history.load(await store.transactor.load("s")) == said(*"axyz")
+        assert await load_history(store) == said(*"axyz")
 
     async def test_a_cut_that_makes_no_sense_is_refused(self, store: SessionStore) -> None:
         await store.create_session("s", "agent", messages=[*said("a"), *exchange("c")])
@@ -128,7 +131,7 @@ class LifecycleContract(Fixtures):
             assert await store.list_runs(clone.id) == []
 
     async def test_neither_side_of_a_clone_sees_the_other_change(self, store: SessionStore) -> None:
-        await store.create_session("s", "agent", messages=[*said(*"abc")])
+        await store.create_session("s", "agent", messages=said(*"abc"))
         await store.truncate_messages("s", 1)
         await store.append_messages("s", exchange("c", LARGE))
         await store.clone_session("s", "copy")
@@ -142,8 +145,8 @@ class LifecycleContract(Fixtures):
         async with refused(store, "validation_error", "copy"):
             await store.append_messages("copy", exchange("c"))
 
-    async def test_of_racing_clones_to_one_id_one_wins(self, connect: Connect) -> None:
-        stores = [await connect() for _ in range(3)]
+    async def test_of_racing_clones_to_one_id_one_wins(self, rivals: list[SessionStore]) -> None:
+        stores = rivals[:3]
         await stores[0].create_session("s", "agent", messages=said(*"abc"))
 
         [winner], losers = await race(
@@ -197,3 +200,21 @@ class LifecycleContract(Fixtures):
 
         kept = {session.id for session in await store.list_sessions()}
         assert kept == {"revived", "elsewhere", "running", "new"}
+
+    async def test_deleting_a_session_frees_its_files_and_harms_no_clone(
+        self, store: SessionStore, tmp_path: Path
+    ) -> None:
+        files = {"empty": b"", "binary": bytes(range(256)) * 4096}
+        files |= {f"note-{n}": b"%d" % n for n in range(600)}
+        (tmp_path / "seed").mkdir()
+        for name, data in files.items():
+            (tmp_path / "seed" / name).write_bytes(data)
+        nothing = await contents(store)
+        await store.create_session("s", "agent", workspace=tmp_path / "seed")
+        await store.clone_session("s", "copy")
+
+        await store.delete_session("s")
+
+        assert await contents(store) == nothing
+        await SessionFiles(store, "copy").export(tmp_path / "out")
+        assert {file.name: file.read_bytes() for file in (tmp_path / "out").iterdir()} == files

@@ -1,4 +1,4 @@
-"""Finding sessions: listings, and the due index."""
+"""Contract tests for the indexes: session listings, and the sessions that are due."""
 
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -9,7 +9,7 @@ import pytest
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.stores import Backend, Query, SessionStore, keys
 from helix_temporal.testing.contract.fixtures import Fixtures
-from helix_temporal.testing.contract.scenarios import end_run, put, said, start_run
+from helix_temporal.testing.contract.scenarios import end_run, put, said, set_clock, start_run
 
 _NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
@@ -77,10 +77,10 @@ class ListingContract(Fixtures):
     async def test_pages_miss_and_repeat_nothing_while_sessions_come_and_change(
         self, store: SessionStore
     ) -> None:
-        store.transactor.clock = lambda: _NOON
+        set_clock(store, _NOON)
         for session_id in "abcdefg":
             await store.create_session(session_id, "agent")
-        store.transactor.clock = lambda: _NOON + timedelta(seconds=1)
+        set_clock(store, _NOON, seconds=1)
         seen: list[str] = []
         after = None
 

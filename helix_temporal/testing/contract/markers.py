@@ -1,4 +1,4 @@
-"""What is left of a call that waited, for the answers that still come."""
+"""Contract tests for markers: the records of how each waiting call was answered."""
 
 from datetime import timedelta
 
@@ -11,16 +11,11 @@ from helix_temporal.testing.contract.scenarios import (
     contents,
     overwrite,
     refused,
+    set_clock,
     start_run,
     unchanged,
 )
-from helix_temporal.testing.contract.waiting_calls import (
-    answer,
-    pause,
-    set_clock,
-    time_out,
-    timed_out_turn,
-)
+from helix_temporal.testing.contract.waiting_calls import answer, pause, time_out, timed_out_turn
 
 RETENTION_DAYS = 90
 
@@ -50,7 +45,7 @@ class MarkerContract(Fixtures):
     async def test_markers_are_reaped_by_their_age_and_their_calls_are_then_unknown(
         self, store: SessionStore
     ) -> None:
-        start = set_clock(store, store.transactor.clock())
+        start = set_clock(store)
         await timed_out_turn(store, "old")
         set_clock(store, start, days=1)
         await timed_out_turn(store, "new")
@@ -70,7 +65,7 @@ class MarkerContract(Fixtures):
     async def test_a_session_is_due_for_as_long_as_it_has_a_marker_to_reap(
         self, store: SessionStore
     ) -> None:
-        start = set_clock(store, store.transactor.clock())
+        start = set_clock(store)
         await timed_out_turn(store, "a")
         await answer(store, "a")
 

@@ -1,25 +1,17 @@
-"""Writers on several connections, at the same moment."""
+"""Contract tests for writers that race one another on several connections."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 
 import pytest
-import pytest_asyncio
 
 from helix_temporal.core.errors import RunSupersededError
-from helix_temporal.stores import Backend, Delete, Put, SessionStore
-from helix_temporal.testing.contract.faults import intercept
-from helix_temporal.testing.contract.fixtures import Connect, Fixtures
-from helix_temporal.testing.contract.scenarios import RIVALS, end_run, race, said, start_run
+from helix_temporal.stores import SessionStore
+from helix_temporal.testing.contract.fixtures import RIVALS, Fixtures
+from helix_temporal.testing.contract.scenarios import end_run, overtaken, race, said, start_run
 
 
 class RaceContract(Fixtures):
     """The store picks one winner, and loses no write."""
-
-    @pytest_asyncio.fixture
-    async def rivals(self, connect: Connect) -> list[SessionStore]:
-        """Stores that opened the empty database at once, as the workers of a first deploy do."""
-        return await asyncio.gather(*(connect() for _ in range(RIVALS)))
 
     async def test_of_racing_creates_one_wins_and_only_its_content_is_stored(
         self, rivals: list[SessionStore]
@@ -75,19 +67,15 @@ class RaceContract(Fixtures):
 
     @pytest.mark.parametrize("overtake", [end_run, lambda store: store.delete_session("s")])
     async def test_a_write_drafted_under_a_fence_that_falls_before_it_lands_is_refused(
-        self,
-        store: SessionStore,
-        backend: Backend,
-        overtake: Callable[[SessionStore], Awaitable[None]],
+        self, store: SessionStore, overtake: Callable[[SessionStore], Awaitable[None]]
     ) -> None:
         fence = await start_run(store)
 
-        async def commit_late(writes: Sequence[Put | Delete]) -> bool:
+        async def replace_run() -> None:
             await overtake(store)
             await start_run(store)
-            return await backend.commit(writes)
 
-        slow = intercept(backend, "commit", commit_late)
+        slow = overtaken(store, replace_run)
         with pytest.raises(RunSupersededError):
             await slow.append_messages("s", said("stale"), fence_run_id=fence.run_id)
 

@@ -1,8 +1,9 @@
-"""Puts a store in the situations that the tests are about, and looks at what it holds."""
+"""Sets up the situations that the contract's tests need, and inspects what the store holds."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -18,11 +19,8 @@ from helix_temporal.testing.contract.faults import intercept
 
 T = TypeVar("T")
 
-PATIENCE = 20.0
-"""Seconds after which something that a test waits for counts as never coming."""
-
-RIVALS = 4
-"""How many connections take part in a race."""
+WAIT_TIMEOUT = 20.0
+"""Seconds after which a test stops waiting and fails."""
 
 ROUTE = Route(version="v1", task_queue="queue")
 
@@ -45,7 +43,7 @@ ODD_STRINGS = (
     "0",
     "\u754c" * 66,
 )
-"""No two may be taken for each other, and none for syntax."""
+"""Awkward strings. A store must keep them all distinct, and take none for syntax."""
 
 
 def put(
@@ -94,6 +92,18 @@ async def end_run(store: SessionStore, session_id: str = "s") -> None:
     )
 
 
+async def load_history(store: SessionStore) -> list[Message]:
+    """The messages of session "s", read through the cache as a worker reads them."""
+    return await store.history.load(await store.transactor.load("s"))
+
+
+def set_clock(store: SessionStore, start: datetime | None = None, **later: float) -> datetime:
+    """Stop the store's clock at `start` (by default its present time), or so much `later`."""
+    now = (start or store.transactor.clock()) + timedelta(**later)
+    store.transactor.clock = lambda: now
+    return now
+
+
 async def overwrite(
     store: SessionStore,
     *,
@@ -101,7 +111,7 @@ async def overwrite(
     entries: Sequence[tuple[str, int, bytes]] = (),
     records: Sequence[tuple[str, str, bytes | None]] = (),
 ) -> None:
-    """Change the bytes of session "s" behind the rules' back."""
+    """Change the stored bytes of session "s" directly, bypassing the rules."""
     key, backend = keys.session_key("s"), store.transactor.backend
     stored = await backend.load(key)
     assert stored
@@ -117,13 +127,13 @@ async def contents(store: SessionStore, session_id: str = "s") -> dict[str, Any]
     return {
         "record": await backend.load(key),
         **{log: await backend.read_log(key, log, 0, 1_000_000) for log in Log},
-        **{side: await backend.list_records(key, side) for side in RecordKind},
+        **{kind: await backend.list_records(key, kind) for kind in RecordKind},
     }
 
 
 @asynccontextmanager
 async def unchanged(store: SessionStore, session_id: str = "s") -> AsyncIterator[None]:
-    """The block leaves the session as it was, byte for byte."""
+    """Assert that the block leaves the session as it was, byte for byte."""
     before = await contents(store, session_id)
     yield
     assert await contents(store, session_id) == before
@@ -131,7 +141,7 @@ async def unchanged(store: SessionStore, session_id: str = "s") -> AsyncIterator
 
 @asynccontextmanager
 async def refused(store: SessionStore, code: str, session_id: str = "s") -> AsyncIterator[None]:
-    """The block raises `code`, and changes nothing."""
+    """Assert that the block raises an error with `code`, and changes nothing."""
     async with unchanged(store, session_id):
         with pytest.raises(HelixError) as refusal:
             yield
@@ -139,7 +149,7 @@ async def refused(store: SessionStore, code: str, session_id: str = "s") -> Asyn
 
 
 def overtaken(store: SessionStore, rival: Callable[[], Awaitable[object]]) -> SessionStore:
-    """A store beside `store`, whose first write has `rival` between its read and its commit."""
+    """A store on the same backend whose first write runs `rival` between its read and commit."""
     backend, rivals = store.transactor.backend, [rival]
 
     async def commit(writes: Sequence[Put | Delete]) -> bool:
@@ -167,6 +177,6 @@ async def race(calls: Iterable[Awaitable[T]]) -> tuple[list[T], list[str]]:
 
 
 async def soon(call: Awaitable[T]) -> T:
-    """Await what must not take for ever."""
-    async with asyncio.timeout(PATIENCE):
+    """Await `call`, and fail if it takes longer than `WAIT_TIMEOUT`."""
+    async with asyncio.timeout(WAIT_TIMEOUT):
         return await call

@@ -1,4 +1,4 @@
-"""Creating sessions, appending to them, and what is refused."""
+"""Contract tests for creating sessions and appending to them, and for what is refused."""
 
 from typing import Any
 

@@ -1,6 +1,5 @@
-"""A session's state, which is stored as its changes."""
+"""Contract tests for a session's state, which is stored as a chain of patches."""
 
-from functools import partial
 from typing import Any
 
 import pytest
@@ -14,16 +13,15 @@ from helix_temporal.testing.contract.fixtures import Fixtures
 from helix_temporal.testing.contract.scenarios import ODD_STRINGS, contents, overwrite
 
 
-def _apply(changes: list[StateChange], tx: Transaction) -> None:
-    for change in changes:
-        tx.change_state(change)
-    tx.checkpoint("manual")
-
-
 async def _change(store: SessionStore, *states: dict[str, Any]) -> None:
     old = (await store.get_session("s")).state
-    changes = list(map(StateChange.between, [old, *states], states))
-    await store.transactor.commit("s", partial(_apply, changes))
+
+    def apply(tx: Transaction) -> None:
+        for change in map(StateChange.between, [old, *states], states):
+            tx.change_state(change)
+        tx.checkpoint("manual")
+
+    await store.transactor.commit("s", apply)
 
 
 class StateContract(Fixtures):

@@ -1,4 +1,4 @@
-"""A backend's fleeting half: wake-ups and deltas."""
+"""Contract tests for a backend's `Stream` methods: wake-ups and token deltas."""
 
 import asyncio
 from contextlib import suppress
@@ -12,7 +12,7 @@ _QUIET = 0.1
 
 
 async def _subscribed(event: asyncio.Event) -> None:
-    """Use up the wake-ups that a backend may send of itself while it subscribes."""
+    """Consume the spurious wake-ups that a backend may send while it subscribes."""
     with suppress(TimeoutError):
         for _ in range(3):
             await asyncio.wait_for(event.wait(), _QUIET)

@@ -1,4 +1,4 @@
-"""The topics of the contract, as one class."""
+"""`BackendContract`, which gathers all the parts of the contract in one class."""
 
 from helix_temporal.testing.contract.answers import AnswerContract
 from helix_temporal.testing.contract.commits import CommitContract
@@ -13,7 +13,6 @@ from helix_temporal.testing.contract.races import RaceContract
 from helix_temporal.testing.contract.sessions import SessionContract
 from helix_temporal.testing.contract.states import StateContract
 from helix_temporal.testing.contract.streams import StreamContract
-from helix_temporal.testing.contract.workspaces import WorkspaceContract
 
 
 class BackendContract(
@@ -27,7 +26,6 @@ class BackendContract(
     LateAnswerContract,
     MarkerContract,
     StateContract,
-    WorkspaceContract,
     HistoryContract,
     FeedContract,
     DeployContract,

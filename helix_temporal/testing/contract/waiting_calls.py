@@ -1,7 +1,7 @@
-"""Puts a session where calls wait, time out and are answered, as a worker and a client would."""
+"""Makes a session's calls wait, time out and be answered, as a worker and a client would."""
 
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import TypeVar
 
 from helix_temporal.core.messages import Message, ToolCallPart, Usage
@@ -20,15 +20,15 @@ T = TypeVar("T")
 TIMEOUT = 3600.0
 
 SERVER_CALL = "server"
-"""The id of a call that waits for nobody. No worker runs it, so it keeps its run live."""
+"""The id of a server-side call. No worker runs it, so it keeps its run live."""
 
 
 async def pause(store: SessionStore, *call_ids: str, kind: WaitKind = "client") -> Fence:
-    """Start a turn of session "s", whose reply makes calls that wait. A result is a string."""
+    """Start a turn of session "s" whose calls wait for an approval or a string result."""
     fence = await start_run(store)
     calls = tuple(ToolCallPart(call_id=call_id, name="ask", text="{}") for call_id in call_ids)
 
-    def judge(call: ToolCallPart) -> CallPlan:
+    def plan(call: ToolCallPart) -> CallPlan:
         if call.call_id == SERVER_CALL:
             return CallPlan()
         schema = {"type": "string"} if kind == "client" else None
@@ -37,7 +37,7 @@ async def pause(store: SessionStore, *call_ids: str, kind: WaitKind = "client") 
     def reply(tx: Transaction) -> None:
         attempt = model_reply.begin_attempt(tx, fence, 0, None)
         message = Message(role="assistant", parts=calls)
-        model_reply.accept_reply(tx, fence, attempt, message, Usage(), judge)
+        model_reply.accept_reply(tx, fence, attempt, message, Usage(), plan)
 
     await store.transactor.commit("s", reply)
     return fence
@@ -51,7 +51,7 @@ async def time_out(store: SessionStore, *call_ids: str) -> datetime:
         waits.expire(tx, [wait.opening for wait in opened if wait])
         return tx.now
 
-    return await _resuming(store, "s", fire)
+    return await _commit_with_route(store, "s", fire)
 
 
 async def answer(
@@ -59,11 +59,11 @@ async def answer(
 ) -> AnswerStatus:
     """Submit a client's result."""
     given = Submission("client", result)
-    return await _resuming(store, session_id, lambda c: answers.answer(c, call_id, given))
+    return await _commit_with_route(store, session_id, lambda c: answers.answer(c, call_id, given))
 
 
 async def timed_out_turn(store: SessionStore, *call_ids: str, kind: WaitKind = "client") -> None:
-    """A whole turn that consumed these calls' timeouts. Its rows: "go", the reply, each result."""
+    """Run a turn in which these calls time out. Its messages: "go", the reply, each result."""
     await pause(store, *call_ids, kind=kind)
     await time_out(store, *call_ids)
     await end_run(store)
@@ -75,15 +75,10 @@ async def results(store: SessionStore, session_id: str = "s") -> dict[str, str]:
     return {part.call_id: part.error_code or part.text for part in parts if part}
 
 
-def set_clock(store: SessionStore, start: datetime, **later: float) -> datetime:
-    """Stop the store's clock at `start`, or so much `later`."""
-    now = start + timedelta(**later)
-    store.transactor.clock = lambda: now
-    return now
-
-
-async def _resuming(store: SessionStore, session_id: str, rule: Callable[[Transaction], T]) -> T:
-    async def route(need: RouteRead) -> Route:
+async def _commit_with_route(
+    store: SessionStore, session_id: str, rule: Callable[[Transaction], T]
+) -> T:
+    async def route(read: RouteRead) -> Route:
         return ROUTE
 
     value: T = (await store.transactor.transact(session_id, rule, routes=route))[0]

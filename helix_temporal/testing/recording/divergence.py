@@ -1,20 +1,20 @@
-"""Says where a request parts from the nearest one that was recorded."""
+"""Explains how a request differs from the most similar one in a recording."""
 
 import json
 from collections.abc import Iterator
 
 from helix_temporal.core.errors import ErrorCode, ProviderError
 from helix_temporal.core.transaction.json_patch import common_length
-from helix_temporal.testing.recording.requests import Question
+from helix_temporal.testing.recording.requests import RecordedRequest
 from helix_temporal.testing.recording.tape import RECORD_AGAIN, Tape
 
 BEFORE, AFTER = 60, 120
 """How many characters are quoted on either side of the first that differs."""
 
 
-def diverged(actual: Question, tape: Tape) -> ProviderError:
-    """The error for a question that the tape has no answer to."""
-    nearest = max(tape.answers, key=lambda each: _nearness(each, actual), default=None)
+def divergence_error(actual: RecordedRequest, tape: Tape) -> ProviderError:
+    """The error for a request that the tape has no response to."""
+    nearest = max(tape.responses, key=lambda each: _similarity(each, actual), default=None)
     rows = [json.loads(message) for message in actual.messages]
     number = 1 + sum(row["role"] == "assistant" for row in rows)
     opening = rows[0].get("text", "") if rows else ""
@@ -26,19 +26,19 @@ def diverged(actual: Question, tape: Tape) -> ProviderError:
     return ProviderError("\n".join(lines), ErrorCode.PROVIDER_REPLAY_DIVERGED, retryable=False)
 
 
-def _nearness(recorded: Question, actual: Question) -> tuple[int, ...]:
+def _similarity(recorded: RecordedRequest, actual: RecordedRequest) -> tuple[int, ...]:
     shared = recorded.shared_with(actual)
-    parting = ["".join(each.messages[shared : shared + 1]) for each in (recorded, actual)]
+    first_difference = ["".join(each.messages[shared : shared + 1]) for each in (recorded, actual)]
     return (
         shared,
         recorded.messages == actual.messages,
         (recorded.instructions == actual.instructions) + (recorded.tools == actual.tools),
-        common_length(*parting),
+        common_length(*first_difference),
         -abs(len(recorded.messages) - len(actual.messages)),
     )
 
 
-def _differences(recorded: Question, actual: Question) -> Iterator[str]:
+def _differences(recorded: RecordedRequest, actual: RecordedRequest) -> Iterator[str]:
     if recorded.messages != actual.messages:
         yield _in_messages(recorded, actual)
     if recorded.instructions != actual.instructions:
@@ -52,7 +52,7 @@ def _differences(recorded: Question, actual: Question) -> Iterator[str]:
             yield _contrast(f"Tool {name!r} differs", old.get(name, ""), new.get(name, ""))
 
 
-def _in_messages(recorded: Question, actual: Question) -> str:
+def _in_messages(recorded: RecordedRequest, actual: RecordedRequest) -> str:
     index = recorded.shared_with(actual)
     if index == len(recorded.messages) and index + 1 < len(actual.messages):
         more = actual.messages[index + 1]

@@ -1,4 +1,4 @@
-"""Hides keys, and what differs innocently from one run to the next."""
+"""Masks API keys in a recording, and values such as ids that differ from run to run."""
 
 import os
 import re
@@ -18,9 +18,9 @@ _REFERENCE = re.compile(r"<varies (\d{1,9})>")
 
 
 class Masks:
-    """For one request, whose varying values become `<varies>`.
+    """The masks of one request, whose varying values are each recorded as `<varies>`.
 
-    A reply that repeats the third of them is kept with `<varies 3>`, and a replay fills in its own.
+    A reply that repeats the third is recorded with `<varies 3>`, and a replay fills in its own.
     """
 
     def __init__(self, request: ModelRequest, ignore: Sequence[re.Pattern[str]]) -> None:
@@ -35,7 +35,7 @@ class Masks:
         ]
 
     def in_request(self, data: Any) -> Any:
-        """JSON data of the request, as it is kept and compared."""
+        """Mask JSON data from the request, for recording and comparing."""
 
         def note(value: str) -> str:
             self._values.append(value)
@@ -44,15 +44,15 @@ class Masks:
         return _each_string(data, lambda text: redact_patterns(self._masked(text, note)))
 
     def in_reply(self, data: Any) -> Any:
-        """JSON data of the reply, as it is kept. What only looks secret stays, or tools break."""
+        """Mask JSON data from the reply. What only looks secret stays, since tools may need it."""
 
         def refer(value: str) -> str:
             return f"<varies {self._values.index(value) + 1}>" if value in self._values else value
 
         return _each_string(data, lambda text: self._masked(text, refer))
 
-    def lifted(self, data: Any) -> Any:
-        """What `in_reply` gave, with this request's values."""
+    def unmask(self, data: Any) -> Any:
+        """Undo `in_reply`, filling in this request's values."""
 
         def value(match: re.Match[str]) -> str:
             index = int(match[1]) - 1

@@ -1,4 +1,4 @@
-"""The model that records or replays, and the choice between the two."""
+"""`recorded`: a model that records another's responses to a file, or replays them from it."""
 
 import asyncio
 import os
@@ -19,10 +19,10 @@ from helix_temporal.models.interface import (
     name_of,
 )
 from helix_temporal.models.resolve import resolve_model
-from helix_temporal.testing.recording.divergence import diverged
+from helix_temporal.testing.recording.divergence import divergence_error
 from helix_temporal.testing.recording.masks import Masks
-from helix_temporal.testing.recording.requests import Question
-from helix_temporal.testing.recording.responses import Answer, Kind
+from helix_temporal.testing.recording.requests import RecordedRequest
+from helix_temporal.testing.recording.responses import DeltaKind, RecordedResponse
 from helix_temporal.testing.recording.tape import Tape
 
 
@@ -62,25 +62,25 @@ class _Recorded(Gateway):
     def opened(self, resolve: Callable[[ModelChoice], Model]) -> Model:
         path = self._path
         if self._record:
-            return _Deck(self.name, Tape.to_record(path), self._ignore, resolve(self._model))
+            return _TapeModel(self.name, Tape.to_record(path), self._ignore, resolve(self._model))
         if not path.exists():
             raise InvalidInputError(
                 f"There is no recording {path}. Make it with HELIX_RECORD=1, and commit it."
             )
-        return _Deck(self.name, Tape.read(path), self._ignore, None)
+        return _TapeModel(self.name, Tape.read(path), self._ignore, None)
 
     async def stream(self, request: ModelRequest, on_delta: OnDelta) -> ModelReply:
-        if self._direct is None:  # Asked directly, and not by a worker.
-            deck = await asyncio.to_thread(resolve_model, self)
-            self._direct = self._direct or deck
+        if self._direct is None:  # Called directly, not by a worker, which would have opened it.
+            opened_model = await asyncio.to_thread(resolve_model, self)
+            self._direct = self._direct or opened_model
         return await self._direct.stream(request, on_delta)
 
 
-class _Deck(Model):
-    """Answers from the tape, and else from `live`, which only a recording has.
+class _TapeModel(Model):
+    """Responds from the tape. While recording, it asks `live` for what the tape doesn't have.
 
-    Sessions that ask the same get the same answer, also while recording. Otherwise the order in
-    which they happen to run would decide which of them gets which.
+    Sessions that send the same request get the same response, even while recording. Otherwise the
+    order in which they happen to run would decide which of them gets which.
     """
 
     def __init__(
@@ -90,47 +90,47 @@ class _Deck(Model):
         self._tape = tape
         self._ignore = ignore
         self._live = live
-        self._answered: Counter[tuple[str, Question]] = Counter()
+        self._times_asked: Counter[tuple[str, RecordedRequest]] = Counter()
 
     async def stream(self, request: ModelRequest, on_delta: OnDelta) -> ModelReply:
         masks = Masks(request, self._ignore)
-        question = Question.of(request, masks)
-        asker = request.session_id, question
-        async with self._tape.asking[question]:
-            answers, turn = self._tape.answers.get(question, []), self._answered[asker]
-            if self._live and turn >= len(answers):
-                return await self._record(self._live, request, question, masks, on_delta)
-            if not answers:
-                raise diverged(question, self._tape)
-            self._answered[asker] += 1
-            return answers[min(turn, len(answers) - 1)].replay(masks, on_delta)
+        key = RecordedRequest.of(request, masks)
+        asker = request.session_id, key
+        async with self._tape.locks[key]:
+            responses, repeat = self._tape.responses.get(key, []), self._times_asked[asker]
+            if self._live and repeat >= len(responses):
+                return await self._record(self._live, request, key, masks, on_delta)
+            if not responses:
+                raise divergence_error(key, self._tape)
+            self._times_asked[asker] += 1
+            return responses[min(repeat, len(responses) - 1)].replay(masks, on_delta)
 
     async def _record(
         self,
         live: Model,
         request: ModelRequest,
-        question: Question,
+        key: RecordedRequest,
         masks: Masks,
         on_delta: OnDelta,
     ) -> ModelReply:
-        deltas: list[tuple[Kind, str]] = []
+        deltas: list[tuple[DeltaKind, str]] = []
 
-        def forward(kind: Kind, text: str) -> None:
+        def forward(kind: DeltaKind, text: str) -> None:
             deltas.append((kind, text))
             on_delta(kind, text)
 
-        async def keep(answer: Answer) -> None:
-            await self._tape.add(question, answer)
-            self._answered[request.session_id, question] += 1
+        async def save(response: RecordedResponse) -> None:
+            await self._tape.add(key, response)
+            self._times_asked[request.session_id, key] += 1
 
         try:
             reply = await live.stream(request, forward)
         except ProviderError as error:
             # An outage or a bad key says nothing about the conversation.
             if error.category == "provider" and not is_unavailable(error):
-                await keep(Answer(error=error.failure))
+                await save(RecordedResponse(error=error.failure))
             raise
-        await keep(Answer.of(reply, deltas, masks))
+        await save(RecordedResponse.of(reply, deltas, masks))
         return reply
 
 

@@ -1,4 +1,4 @@
-"""A request as it is kept and compared: what the model reads, without ids and signatures."""
+"""A model request as it is recorded and compared: its content, without ids and signatures."""
 
 import json
 import sys
@@ -14,8 +14,8 @@ from helix_temporal.testing.recording.masks import Masks
 
 
 @dataclass(frozen=True, order=True)
-class Question:
-    """Each message and tool is JSON. When sorted, a conversation's requests follow each other."""
+class RecordedRequest:
+    """A request, with each message and tool as JSON. Sorting puts a conversation's in order."""
 
     messages: tuple[str, ...]
     instructions: str
@@ -24,22 +24,24 @@ class Question:
 
     @classmethod
     def of(cls, request: ModelRequest, masks: Masks) -> Self:
-        """The question that `request` asks."""
+        """The recorded form of `request`."""
         tools = sorted(request.tools, key=lambda tool: tool.name)
         return cls(
             instructions=masks.in_request(request.instructions),
             tools=tuple(comparable(masks.in_request(asdict(tool))) for tool in tools),
-            messages=tuple(comparable(masks.in_request(_read(row))) for row in request.messages),
+            messages=tuple(
+                comparable(masks.in_request(_comparable_fields(row))) for row in request.messages
+            ),
             force=request.force or "",
         )
 
-    def shared_with(self, other: "Question") -> int:
+    def shared_with(self, other: "RecordedRequest") -> int:
         """How many messages both begin with."""
         return common_length(self.messages, other.messages)
 
 
 def comparable(data: Any) -> str:
-    """JSON that is equal for equal data, and held once however many requests repeat it."""
+    """Canonical JSON, interned so that the requests that repeat it share one string."""
     return sys.intern(json.dumps(data, ensure_ascii=False, sort_keys=True))
 
 
@@ -51,8 +53,8 @@ def arguments_of(call: ToolCallPart) -> dict[str, Any] | str:
     return call.text
 
 
-def _read(row: Message) -> dict[str, Any]:
-    """Results come in the order of their calls, so neither needs its id."""
+def _comparable_fields(row: Message) -> dict[str, Any]:
+    """The fields of a message to compare. Call ids are left out: results follow call order."""
     result = row.result
     fields = {
         "role": row.role,
@@ -63,11 +65,11 @@ def _read(row: Message) -> dict[str, Any]:
         "error": result and result.error_code,
         "attachments": [_digest(part) for part in row.attachments],
     }
-    read = {name: value for name, value in fields.items() if value}
+    present = {name: value for name, value in fields.items() if value}
     if result and result.is_json:
-        read.pop("text", None)
-        read["value"] = result.value
-    return read
+        present.pop("text", None)
+        present["value"] = result.value
+    return present
 
 
 def _digest(part: AttachmentPart) -> str:

@@ -1,4 +1,4 @@
-"""What a model said, as it is kept, and the way to say it again."""
+"""A model's response as it is recorded, and how it is replayed."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -14,10 +14,10 @@ from helix_temporal.models import ModelReply, OnDelta, Stop
 from helix_temporal.testing.recording.masks import Masks
 from helix_temporal.testing.recording.requests import arguments_of
 
-Kind = Literal["text", "thinking"]
+DeltaKind = Literal["text", "thinking"]
 
 
-class Answer(Frozen):
+class RecordedResponse(Frozen):
     """A reply, or the error with which the provider refused the request."""
 
     model: str = ""
@@ -30,13 +30,13 @@ class Answer(Frozen):
     error: Failure | None = None
 
     @classmethod
-    def of(cls, reply: ModelReply, deltas: Sequence[tuple[Kind, str]], masks: Masks) -> Self:
-        """Leaves out what only the provider needs back: ids, signatures and its address."""
+    def of(cls, reply: ModelReply, deltas: Sequence[tuple[DeltaKind, str]], masks: Masks) -> Self:
+        """Record a reply, without what only the provider needs back: ids, signatures, its URL."""
         parts = [p for p in reply.message.parts if (p.provider or {}).get("kind") != "reply"]
         runs = groupby((delta for delta in deltas if delta[1]), lambda delta: delta[0])
         return cls(
             model=str((reply.message.provider or {}).get("model", "")),
-            parts=masks.in_reply([_kept(part) for part in parts]),
+            parts=masks.in_reply([_to_recorded(part) for part in parts]),
             deltas=", ".join(
                 " ".join([kind, *(str(len(text)) for _, text in run)]) for kind, run in runs
             ),
@@ -46,16 +46,16 @@ class Answer(Frozen):
         )
 
     def replay(self, masks: Masks, on_delta: OnDelta) -> ModelReply:
-        """Do as the model did."""
+        """Stream and return the recorded reply, or raise the recorded error."""
         if self.error:
             raise ProviderError(self.error.message, self.error.code, retryable=False)
-        message = message_of(masks.lifted(self.parts), self.model)
+        message = message_of(masks.unmask(self.parts), self.model)
         self._stream(message, on_delta)
-        return ModelReply(message, self.stop, masks.lifted(self.stop_detail), self.usage)
+        return ModelReply(message, self.stop, masks.unmask(self.stop_detail), self.usage)
 
     def _stream(self, message: Message, on_delta: OnDelta) -> None:
-        """The last fragment of a kind takes the rest, since masks and edits change lengths."""
-        cuts: list[tuple[Kind, int]] = [
+        """Replay the deltas. The last of a kind takes the rest, since masks change lengths."""
+        cuts: list[tuple[DeltaKind, int]] = [
             ("text" if kind == "text" else "thinking", int(length))
             for kind, *lengths in (run.split() for run in self.deltas.split(", ") if run)
             for length in lengths
@@ -70,21 +70,21 @@ class Answer(Frozen):
 
 
 def message_of(parts: Sequence[dict[str, Any]], model: str = "") -> Message:
-    """The reply with these kept parts. Raises `ValueError` if they are malformed."""
+    """Rebuild a reply from recorded parts. Raises `ValueError` if they are malformed."""
     about = {"model": model} if model else None
-    revived = [_revived(part) for part in parts]
-    return Message.model_validate({"role": "assistant", "parts": revived, "provider": about})
+    restored = [_from_recorded(part) for part in parts]
+    return Message.model_validate({"role": "assistant", "parts": restored, "provider": about})
 
 
-def _kept(part: Part) -> dict[str, Any]:
+def _to_recorded(part: Part) -> dict[str, Any]:
     if isinstance(part, ToolCallPart):
         return {"type": part.type, "name": part.name, "arguments": arguments_of(part)}
-    kept = {"type": part.type} | part.model_dump(exclude={"provider"}, exclude_defaults=True)
+    recorded = {"type": part.type} | part.model_dump(exclude={"provider"}, exclude_defaults=True)
     data = {k: v for k, v in (part.provider or {}).items() if k not in ("id", "signature")}
-    return kept | {"provider": data} if data.keys() - {"name"} else kept
+    return recorded | {"provider": data} if data.keys() - {"name"} else recorded
 
 
-def _revived(part: dict[str, Any]) -> dict[str, Any]:
+def _from_recorded(part: dict[str, Any]) -> dict[str, Any]:
     if part.get("type") != "tool_call":
         return part
     arguments = part.get("arguments", {})

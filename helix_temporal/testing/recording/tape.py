@@ -1,4 +1,4 @@
-"""The file: each request written as what it adds to the one above it, with what was answered."""
+"""Reads and writes a recording's file, where each request is stored as a change to the previous."""
 
 import asyncio
 import json
@@ -13,25 +13,25 @@ from pydantic import Field, NonNegativeInt, ValidationError
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.serialization import Frozen, to_bytes
 from helix_temporal.testing.recording.masks import redacted
-from helix_temporal.testing.recording.requests import Question, comparable
-from helix_temporal.testing.recording.responses import Answer, message_of
+from helix_temporal.testing.recording.requests import RecordedRequest, comparable
+from helix_temporal.testing.recording.responses import RecordedResponse, message_of
 
 RECORD_AGAIN = "record it again with HELIX_RECORD=1"
 
-_NOTHING = Question((), "", (), "")
+_EMPTY_REQUEST = RecordedRequest((), "", (), "")
 _being_recorded: dict[Path, "Tape"] = {}
-_choosing = threading.Lock()
+_being_recorded_lock = threading.Lock()
 
 
 class _Entry(Frozen):
-    """`instructions`, which are in lines, and `tools` are left out while they stay the same."""
+    """One request in the file. `instructions` (as lines) and `tools` are left out if unchanged."""
 
     instructions: list[str] | None = None
     tools: list[dict[str, Any]] | None = None
     force: str = ""
     shared_messages: NonNegativeInt = 0
     messages: list[dict[str, Any]] = Field(default_factory=list)
-    answers: list[Answer] = Field(min_length=1)
+    answers: list[RecordedResponse] = Field(min_length=1)
 
 
 class _File(Frozen):
@@ -40,20 +40,20 @@ class _File(Frozen):
 
 
 class Tape:
-    """The answers to each question: more than one if a session asked it again, as in a retry."""
+    """The responses to each request: more than one if a session sent it again, as in a retry."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.answers: dict[Question, list[Answer]] = {}
-        self.asking: dict[Question, asyncio.Lock] = defaultdict(asyncio.Lock)
-        """Held while a question is with the provider."""
+        self.responses: dict[RecordedRequest, list[RecordedResponse]] = {}
+        self.locks: dict[RecordedRequest, asyncio.Lock] = defaultdict(asyncio.Lock)
+        """Held while a request is with the provider, so that an equal one waits for it."""
         self._writing = threading.Lock()
         self._is_written = False
 
     @staticmethod
     def to_record(path: Path) -> "Tape":
-        """Models that name one file, as an agent's and its sub-agents' do, write one tape."""
-        with _choosing:
+        """The tape to record `path` with. Models that name the same file share one."""
+        with _being_recorded_lock:
             tape = _being_recorded.get(path)
             if tape is None or (tape._is_written and not path.exists()):
                 tape = _being_recorded[path] = Tape(path)
@@ -62,65 +62,67 @@ class Tape:
     @classmethod
     def read(cls, path: Path) -> Self:
         """The tape in a file. Raises `InvalidInputError`."""
-        tape, question = cls(path), _NOTHING
+        tape, request = cls(path), _EMPTY_REQUEST
         try:
             for entry in _File.model_validate(json.loads(path.read_bytes())).requests:
-                question = _question(entry, question)
-                tape.answers[question] = entry.answers
-                for answer in entry.answers:
-                    message_of(answer.parts)
+                request = _request(entry, request)
+                tape.responses[request] = entry.answers
+                for response in entry.answers:
+                    message_of(response.parts)
         except (OSError, ValueError, RecursionError) as error:
             raise InvalidInputError(
                 f"The recording {path} can't be read ({_brief(error)}). Mend it, or {RECORD_AGAIN}."
             ) from None
         return tape
 
-    async def add(self, question: Question, answer: Answer) -> None:
-        """Keep an answer, in the file too, since nothing says when the last one has come."""
-        self.answers.setdefault(question, []).append(answer)
+    async def add(self, request: RecordedRequest, response: RecordedResponse) -> None:
+        """Add a response and rewrite the file at once, since any response may be the last."""
+        self.responses.setdefault(request, []).append(response)
         try:
             await asyncio.to_thread(self._write)
         except OSError as error:
-            self.answers[question].pop()
+            self.responses[request].pop()
             raise InvalidInputError(
                 f"The recording {self.path} can't be written ({_brief(error)}). Use another path."
             ) from None
 
     def _write(self) -> None:
         with self._writing:
-            entries, above = [], _NOTHING
+            entries, previous = [], _EMPTY_REQUEST
             # Sorted, so that the order in which parallel sessions ran leaves no trace.
-            for question, answers in sorted(self.answers.copy().items()):
-                if answers:
-                    entries.append(_entry(question, above, answers))
-                    above = question
+            for request, responses in sorted(self.responses.copy().items()):
+                if responses:
+                    entries.append(_entry(request, previous, responses))
+                    previous = request
             data = _File(format=1, requests=entries).model_dump(exclude_defaults=True)
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            draft = self.path.with_name(f".{self.path.name}.{os.getpid()}")
-            draft.write_bytes(to_bytes(json.dumps(data, ensure_ascii=False, indent=2) + "\n"))
-            draft.replace(self.path)
+            temporary = self.path.with_name(f".{self.path.name}.{os.getpid()}")
+            temporary.write_bytes(to_bytes(json.dumps(data, ensure_ascii=False, indent=2) + "\n"))
+            temporary.replace(self.path)
             self._is_written = True
 
 
-def _entry(question: Question, above: Question, answers: list[Answer]) -> _Entry:
-    shared = question.shared_with(above)
-    has_new_instructions = question.instructions != above.instructions
+def _entry(
+    request: RecordedRequest, previous: RecordedRequest, responses: list[RecordedResponse]
+) -> _Entry:
+    shared = request.shared_with(previous)
+    has_new_instructions = request.instructions != previous.instructions
     return _Entry(
-        instructions=question.instructions.split("\n") if has_new_instructions else None,
-        tools=list(map(json.loads, question.tools)) if question.tools != above.tools else None,
-        force=question.force,
+        instructions=request.instructions.split("\n") if has_new_instructions else None,
+        tools=list(map(json.loads, request.tools)) if request.tools != previous.tools else None,
+        force=request.force,
         shared_messages=shared,
-        messages=list(map(json.loads, question.messages[shared:])),
-        answers=answers,
+        messages=list(map(json.loads, request.messages[shared:])),
+        answers=responses,
     )
 
 
-def _question(entry: _Entry, above: Question) -> Question:
+def _request(entry: _Entry, previous: RecordedRequest) -> RecordedRequest:
     lines, tools, messages = redacted([entry.instructions, entry.tools, entry.messages])
-    return Question(
-        messages=(*above.messages[: entry.shared_messages], *map(comparable, messages)),
-        instructions=above.instructions if lines is None else "\n".join(lines),
-        tools=above.tools if tools is None else tuple(map(comparable, tools)),
+    return RecordedRequest(
+        messages=(*previous.messages[: entry.shared_messages], *map(comparable, messages)),
+        instructions=previous.instructions if lines is None else "\n".join(lines),
+        tools=previous.tools if tools is None else tuple(map(comparable, tools)),
         force=entry.force,
     )
 

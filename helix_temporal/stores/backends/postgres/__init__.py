@@ -1,1 +1,1 @@
-"""The Postgres backend."""
+"""The Postgres backend, with its connection pool and its listener for wake-ups."""

@@ -1,4 +1,4 @@
-"""The Postgres backend."""
+"""The Postgres backend: the SQL of each operation, and schema migration."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -9,18 +9,19 @@ from typing import Any, Literal, TypeAlias
 import asyncpg
 
 from helix_temporal.stores import migrations
-from helix_temporal.stores.backend import DELTA_RETENTION, Delete, Put, Query, Stored
+from helix_temporal.stores.backend import DELTA_RETENTION, Delete, Put
 from helix_temporal.stores.backends.health_checks import Finding, HealthReport
-from helix_temporal.stores.backends.postgres.listener import CONNECT_TIMEOUT, Listener
-from helix_temporal.stores.backends.postgres.notifier import Notifier
+from helix_temporal.stores.backends.postgres.listener import CHANNEL, CONNECT_TIMEOUT, Listener
 from helix_temporal.stores.backends.postgres.pool import Pool
-from helix_temporal.stores.backends.sql import Sweeps, conditions, unbroken
+from helix_temporal.stores.backends.sql import SqlBackend
+from helix_temporal.stores.watchers import WakeSender
 
 _Connection: TypeAlias = "asyncpg.Connection[Any]"
 
 MIGRATION_LOCK = 0x48454C4958
+NOTIFY_INTERVAL = 0.005
 STATEMENT_BYTES = 8 * 1024 * 1024
-"""A larger write is split. Postgres hangs up at a message of 1 GiB, and copies one many times."""
+"""A larger write is split: Postgres refuses a 1 GiB message, and copies each one many times."""
 
 _LOST_COMMITS = "a crash can lose the latest commits, and a tool may then run twice"
 _POOLED = (
@@ -60,8 +61,8 @@ _DELETE = """
     SELECT key FROM won
 """
 _GET_RECORD = "SELECT name, data FROM helix_records WHERE key = $1 AND kind = $2 AND name = $3"
-# One probe of the index for each name. With `name = any($3)`, a plan made while the table looked
-# small compares every record of the session with every name.
+# This probes the index once for each name. With `name = any($3)`, a plan made while the table
+# looked small compares every record of the session with every name.
 _GET_RECORDS = """
     SELECT wanted, (SELECT data FROM helix_records WHERE key = $1 AND kind = $2 AND name = wanted)
     FROM unnest($3::text[]) wanted
@@ -73,24 +74,23 @@ _COMPRESS_QUICKLY = """
 """
 
 
-class PostgresBackend:
+class PostgresBackend(SqlBackend):
     """Keeps its tables, all named `helix_*`, in the connection's default schema."""
 
     def __init__(self, url: str, *, max_connections: int = 10) -> None:
         self._url = url
         self._max_connections = max_connections
-        self._sweeps = Sweeps()
 
     async def open(self) -> None:
         async with self._connection() as first:
             self.pooled = await _is_pooled(first)
             await _migrate(first)
         self._pool = await Pool.open(self._url, self._max_connections, pooled=self.pooled)
-        self._notifier = Notifier(self._pool)
-        self._listener = Listener(self._url, polls=self.pooled, own=self._notifier.name)
+        self._wake_sender = WakeSender(self._notify, NOTIFY_INTERVAL)
+        self._listener = Listener(self._url, polls=self.pooled)
 
     async def close(self) -> None:
-        await self._notifier.close()
+        await self._wake_sender.close()
         await self._listener.close()
         await self._pool.close()
 
@@ -108,15 +108,10 @@ class PostgresBackend:
             known = len(migrations.scripts("postgres"))
             return HealthReport(await _format(connection), known, findings)
 
-    async def load(self, key: str) -> Stored | None:
-        sql = "SELECT revision, record FROM helix_sessions WHERE key = $1"
-        rows = await self._pool.fetch(sql, key)
-        return Stored(*rows[0]) if rows else None
-
     async def commit(self, writes: Sequence[Put | Delete]) -> bool:
         # Locks are taken in one order everywhere, so commits can't deadlock.
         in_order = sorted(writes, key=lambda write: write.key)
-        pieces = [piece for write in in_order for piece in _pieces(write)]
+        pieces = [piece for write in in_order for piece in _split_write(write)]
         if len(pieces) == 1:
             return bool(await self._pool.fetch(*_statement(pieces[0])))
         async with self._pool.transaction() as connection:
@@ -128,34 +123,10 @@ class PostgresBackend:
                     return False
         return True
 
-    async def read_log(self, key: str, log: str, start: int, stop: int) -> list[bytes]:
-        return await self._column(
-            "SELECT data FROM helix_entries"
-            " WHERE key = $1 AND log = $2 AND position >= $3 AND position < $4 ORDER BY position",
-            *(key, log, start, stop),
-        )
-
     async def get_records(self, key: str, kind: str, names: Sequence[str]) -> dict[str, bytes]:
         sql, wanted = (_GET_RECORD, names[0]) if len(names) == 1 else (_GET_RECORDS, names)
         rows = await self._pool.fetch(sql, key, kind, wanted)
         return {name: data for name, data in rows if data is not None}
-
-    async def list_records(self, key: str, kind: str) -> dict[str, bytes]:
-        sql = "SELECT name, data FROM helix_records WHERE key = $1 AND kind = $2"
-        return {row[0]: row[1] for row in await self._pool.fetch(sql, key, kind)}
-
-    async def list_sessions(self, query: Query) -> list[bytes]:
-        where, values = conditions(query, "$")
-        sql = f"SELECT record FROM helix_sessions WHERE {where} ORDER BY position DESC"
-        return await self._column(f"{sql} LIMIT {query.limit:d}", *values)
-
-    async def list_due(self, app: str, now: int, limit: int) -> list[bytes]:
-        sql = "SELECT record FROM helix_sessions WHERE app = $1 AND due_at <= $2"
-        return await self._column(f"{sql} ORDER BY due_at LIMIT $3", app, now, limit)
-
-    async def get_value(self, name: str) -> bytes | None:
-        values = await self._column("SELECT data FROM helix_values WHERE name = $1", name)
-        return values[0] if values else None
 
     async def swap_value(self, name: str, expected: bytes | None, value: bytes | None) -> bool:
         if expected is None and value is None:
@@ -171,7 +142,7 @@ class PostgresBackend:
 
     async def wake(self, topic: str) -> None:
         self._listener.watchers.wake(topic)
-        self._notifier.send(topic)
+        self._wake_sender.send(topic)
 
     def watch(self, topic: str) -> AbstractContextManager[asyncio.Event]:
         return self._listener.watchers.watch(topic)
@@ -183,25 +154,21 @@ class PostgresBackend:
             " ON CONFLICT DO NOTHING",
             *(key, attempt, start, items),
         )
-        if self._sweeps.is_due():
+        if self._is_sweep_due():
             await self._pool.fetch(
                 "DELETE FROM helix_deltas WHERE (key, attempt) IN (SELECT key, attempt FROM"
                 " helix_deltas GROUP BY 1, 2 HAVING max(written_at) < now() - $1 * interval '1s')",
                 DELTA_RETENTION,
             )
 
-    async def read_deltas(self, key: str, attempt: int, start: int) -> list[bytes]:
-        sql = (
-            "SELECT position, data FROM helix_deltas"
-            " WHERE key = $1 AND attempt = $2 AND position >= $3 ORDER BY position"
-        )
-        return unbroken(await self._pool.fetch(sql, key, attempt, start), start)
+    async def _notify(self, topics: set[str]) -> None:
+        # Sent apart from the commit, where NOTIFY would hold a database-wide lock during the fsync.
+        payloads = [f"{topic}\t{self._listener.sender_id}" for topic in topics]
+        sql = "SELECT pg_notify($1, payload) FROM unnest($2::text[]) payload"
+        await self._pool.fetch(sql, CHANNEL, payloads)
 
-    async def drop_deltas(self, key: str) -> None:
-        await self._pool.fetch("DELETE FROM helix_deltas WHERE key = $1", key)
-
-    async def _column(self, sql: str, *values: object) -> list[bytes]:
-        return [row[0] for row in await self._pool.fetch(sql, *values)]
+    async def _fetch(self, sql: str, *values: object) -> list[Any]:
+        return await self._pool.fetch(sql, *values)
 
     @asynccontextmanager
     async def _connection(self) -> AsyncIterator[_Connection]:
@@ -215,7 +182,7 @@ class PostgresBackend:
 
 
 async def _is_pooled(connection: _Connection) -> bool:
-    # A pooler such as PgBouncer makes up the process id that it greets clients with.
+    # A pooler such as PgBouncer reports a made-up process id when a client connects.
     return bool(connection.get_server_pid() != await connection.fetchval("SELECT pg_backend_pid()"))
 
 
@@ -227,10 +194,10 @@ async def _format(connection: _Connection) -> int:
 
 async def _migrate(connection: _Connection) -> None:
     scripts = migrations.scripts("postgres")
-    # Looking first lets a role that may not create tables open a migrated database.
+    # Checking first lets a role that may not create tables open a migrated database.
     if await _format(connection) == len(scripts):
         return
-    # At a stricter level, it would not see the work of the rival that it waited for.
+    # At a stricter level it would not see a migration that committed while it waited for the lock.
     async with connection.transaction(isolation="read_committed"):
         await connection.execute("SELECT pg_advisory_xact_lock($1)", MIGRATION_LOCK)
         await connection.execute("CREATE TABLE IF NOT EXISTS helix_migrations (version integer)")
@@ -247,8 +214,8 @@ def _unless_off(name: str, value: str, status: Literal["warning", "failed"], ris
     return Finding(name, "ok", value)
 
 
-def _pieces(write: Put | Delete) -> Iterator[Put | Delete]:
-    """`write` as a chain of writes, of which each has `STATEMENT_BYTES` at most, or one row."""
+def _split_write(write: Put | Delete) -> Iterator[Put | Delete]:
+    """Split `write` into consecutive writes, each of at most `STATEMENT_BYTES` or a single row."""
     if isinstance(write, Delete):
         yield write
         return
@@ -277,7 +244,7 @@ def _statement(write: Put | Delete) -> tuple[Any, ...]:
     parts: list[tuple[str, Sequence[tuple[object, ...]]]]
     parts = [(_ENTRIES, write.entries), (_RECORDS, kept), (_REMOVALS, removed)]
     for part, rows in parts:
-        if rows:  # Even a part with nothing to do would take time.
+        if rows:  # Even an empty part would cost time.
             sql += f", part{len(values)} AS ({part.format(*(len(values) + n for n in (1, 2, 3)))})"
             values += zip(*rows, strict=True)
     return f"{sql} SELECT key FROM won", *values

@@ -1,6 +1,7 @@
-"""Wake-ups from Postgres: one connection that listens, and comes back when it drops."""
+"""Receives wake-ups from Postgres with LISTEN, and reconnects when the connection drops."""
 
 import asyncio
+from uuid import uuid4
 
 import asyncpg
 
@@ -11,16 +12,17 @@ CONNECT_TIMEOUT = 5.0
 
 
 class Listener:
-    """Connects once something is watched. With `polls`, it has watchers look again instead.
+    """Listens once something is watched. With `polls`, it wakes all watchers on a timer instead.
 
-    A transaction pooler accepts LISTEN and then delivers nothing, so there it must poll.
+    Polling is for a transaction pooler, which accepts LISTEN and then delivers nothing.
     """
 
-    def __init__(self, url: str, *, polls: bool, own: str) -> None:
+    def __init__(self, url: str, *, polls: bool) -> None:
         self.watchers = Watchers()
         self._url = url
         self._polls = polls
-        self._own = own
+        self.sender_id = uuid4().hex[:12]
+        """Marks this process's own notifications, whose watchers have been woken directly."""
         self._task = asyncio.create_task(self.watchers.keep_listening(self._listen))
 
     async def close(self) -> None:
@@ -35,7 +37,7 @@ class Listener:
         try:
             dropped = asyncio.Event()
             connection.add_termination_listener(lambda _: dropped.set())
-            await connection.add_listener(CHANNEL, self._hear)
+            await connection.add_listener(CHANNEL, self._on_notification)
             self.watchers.wake_all()
             while not connection.is_closed():
                 await connection.execute("SELECT 1", timeout=CONNECT_TIMEOUT)
@@ -43,7 +45,9 @@ class Listener:
         finally:
             connection.terminate()
 
-    def _hear(self, _connection: object, _pid: int, _channel: str, payload: object) -> None:
+    def _on_notification(
+        self, _connection: object, _pid: int, _channel: str, payload: object
+    ) -> None:
         topic, _, sender = str(payload).partition("\t")
-        if sender != self._own:
+        if sender != self.sender_id:
             self.watchers.wake(topic)

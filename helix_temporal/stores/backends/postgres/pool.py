@@ -1,4 +1,4 @@
-"""Connections to Postgres that outlast a silent network, a frozen peer and a failover."""
+"""A pool of Postgres connections that survives a silent network, a frozen peer and a failover."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -9,25 +9,25 @@ import asyncpg
 
 from helix_temporal.stores.backends.postgres.listener import CONNECT_TIMEOUT
 
-Lent: TypeAlias = "asyncpg.pool.PoolConnectionProxy[Any]"
+PooledConnection: TypeAlias = "asyncpg.pool.PoolConnectionProxy[Any]"
 
 COMMAND_TIMEOUT = 60.0
-"""For a statement, and for the wait for a free connection."""
+"""Seconds allowed for a statement, and for the wait for a free connection."""
 CANCEL_TIMEOUT = 1.0
-"""For the server to confirm that it gave up a statement. asyncpg would wait `COMMAND_TIMEOUT`."""
+"""Seconds for the server to confirm a cancelled statement. asyncpg would wait the full timeout."""
 IDLE_TIMEOUT = 30.0
-"""How long a transaction keeps its locks after its process went silent. By default, for ever."""
+"""Seconds for which a silent process's transaction keeps its locks. The default is for ever."""
 
 
 class Pool:
-    """Lends connections, and replaces those that can't be trusted."""
+    """Wraps asyncpg's pool, and replaces its connections after a timeout or a failover."""
 
     def __init__(self, connections: "asyncpg.Pool[Any]") -> None:
         self._connections = connections
 
     @classmethod
     async def open(cls, url: str, size: int, *, pooled: bool) -> Self:
-        """With `pooled`, a transaction pooler stands in front of the server."""
+        """Open a pool. `pooled` says that a transaction pooler stands in front of the server."""
         connections = await asyncpg.create_pool(
             url,
             min_size=1,
@@ -41,21 +41,21 @@ class Pool:
         return cls(connections)
 
     async def close(self) -> None:
-        """Drop every connection."""
+        """Close every connection."""
         try:
             await asyncio.wait_for(self._connections.close(), CONNECT_TIMEOUT)
         except TimeoutError:
             self._connections.terminate()
 
     async def fetch(self, sql: str, *values: object) -> list[Any]:
-        """Run one statement, once."""
-        async with self._lend() as connection:
+        """Run one statement, with no retry."""
+        async with self._acquire() as connection:
             return await connection.fetch(sql, *values)
 
     @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[Lent]:
-        """Commits at the end, unless the block has rolled back or raises."""
-        async with self._lend() as connection:
+    async def transaction(self) -> AsyncIterator[PooledConnection]:
+        """A transaction that commits when the block ends, unless it has rolled back or raises."""
+        async with self._acquire() as connection:
             try:
                 idle = f"idle_in_transaction_session_timeout = {IDLE_TIMEOUT * 1000:.0f}"
                 await connection.execute(f"BEGIN; SET LOCAL {idle}")
@@ -63,25 +63,25 @@ class Pool:
                 if connection.is_in_transaction():
                     await connection.execute("COMMIT")
             except BaseException:
-                # Hanging up rolls back too, and needs no answer from a server that may be gone.
-                with suppress(asyncpg.InterfaceError):  # It has hung up first.
+                # Disconnecting rolls back too, and needs no reply from a server that may be gone.
+                with suppress(asyncpg.InterfaceError):  # It is already disconnected.
                     connection.terminate()
                 raise
 
     @asynccontextmanager
-    async def _lend(self) -> AsyncIterator[Lent]:
+    async def _acquire(self) -> AsyncIterator[PooledConnection]:
         async with asyncio.timeout(COMMAND_TIMEOUT):
             connection = await self._connections.acquire()
         try:
             yield connection
         except (asyncpg.ReadOnlySQLTransactionError, TimeoutError):
-            # After a failover the address leads to another server, but only for new connections.
+            # After a failover, only new connections reach the new primary.
             await self._connections.expire_connections()
             raise
         finally:
-            with suppress(TimeoutError):  # The connection has then been dropped.
+            with suppress(TimeoutError):  # asyncpg then drops the connection.
                 await self._connections.release(connection, timeout=CANCEL_TIMEOUT)
 
 
 async def _nothing_to_reset(connection: object) -> None:
-    """No statement leaves session state behind, so spare the round trip that would clear it."""
+    """Skip asyncpg's reset and its round trip: none of our statements leaves session state."""

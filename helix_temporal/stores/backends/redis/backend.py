@@ -1,4 +1,4 @@
-"""The Redis backend, for one server or a cluster."""
+"""The Redis backend: its key layout, and the Lua scripts that make each commit atomic."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -18,11 +18,11 @@ from helix_temporal.stores.migrations import refuse_newer
 
 FORMAT = 1
 BUCKETS = 32
-"""Part of the format. A tree shares its bucket's slot, so one script can write it and its index."""
+"""Part of the stored format. A session tree and its index share a bucket, so one cluster slot."""
 COMMAND_TIMEOUT = 60.0
 
 # Redis rolls nothing back, so every check comes before the first write. A full server refuses a
-# script only at that write, and only if it adds data: a put begins with HSET, and a delete can't.
+# script only at its first write, and only if that adds data. So puts go first, and begin with HSET.
 _COMMIT = """
 local sessions, taken = #KEYS / 5, 0
 local function take()
@@ -95,32 +95,32 @@ return 1
 
 
 class _Keys(NamedTuple):
-    """Where a session is kept. There are always these five, so a delete can name them all."""
+    """The keys that hold a session. There are always these five, so a delete can name them all."""
 
     session: str
-    """A hash of its revision, its record, its lines in `listing`, and the length of each log."""
+    """A hash of its revision, its record, its members of `listing`, and each log's length."""
     entries: str
-    """A hash, by log and position."""
+    """A hash of log entries, by log and position."""
     records: str
-    """A hash, by kind and name."""
+    """A hash of records, by kind and name."""
     names: str
     """The fields of `records` as a sorted set, to list one kind without reading the others."""
     listing: str
-    """The bucket's sorted set."""
+    """The sorted set that indexes all the sessions of its bucket."""
 
 
 class RedisBackend(RedisStream):
-    """Every key starts with `helix:`, or with the URL's `?prefix=`."""
+    """Stores sessions in Redis. Every key starts with `helix:`, or with the URL's `?prefix=`."""
 
     def __init__(self, url: str) -> None:
         super().__init__(url, timeout=COMMAND_TIMEOUT)
-        self._marker = f"{self._connection.prefix}:format"
+        self._format_key = f"{self._connection.prefix}:format"
         self._indexes = [f"{self._bucket(number)}:index" for number in range(BUCKETS)]
 
     async def open(self) -> None:
         try:
             if not await self._format():
-                await self._connection.call("SETNX", self._marker, FORMAT)
+                await self._connection.call("SETNX", self._format_key, FORMAT)
             refuse_newer("The Redis store", await self._format(), FORMAT)
         except BaseException:
             await self._connection.close()
@@ -175,10 +175,10 @@ class RedisBackend(RedisStream):
     async def list_sessions(self, query: Query) -> list[bytes]:
         records: list[bytes] = []
         async with aclosing(index.newest_first(self._connection, self._indexes, query)) as listing:
-            async for stretch in listing:
-                while stretch and (room := query.limit - len(records)):
-                    records += await self._still_matching(stretch[:room], query)
-                    del stretch[:room]
+            async for batch in listing:
+                while batch and (room := query.limit - len(records)):
+                    records += await self._still_matching(batch[:room], query)
+                    del batch[:room]
                 if len(records) == query.limit:
                     break
         return records
@@ -199,7 +199,7 @@ class RedisBackend(RedisStream):
         return bool(await self._connection.run(_SWAP, [self._value(name)], old, *new))
 
     async def _still_matching(self, sessions: Sequence[Listed], query: Query) -> list[bytes]:
-        """The records of `sessions`, but for those that a commit has taken out of the listing."""
+        """The records of `sessions`, less those that stopped matching since the index was read."""
         found = await self._connection.call_all(
             [("HMGET", self._keys(each.key).session, "lines", "record") for each in sessions]
         )
@@ -213,10 +213,10 @@ class RedisBackend(RedisStream):
 
     async def _format(self) -> int:
         try:
-            return int(await self._connection.call("GET", self._marker) or 0)
+            return int(await self._connection.call("GET", self._format_key) or 0)
         except ValueError:
             raise InvalidStoredStateError(
-                f"The Redis key {self._marker} is not Helix's. Add ?prefix=NAME to the URL."
+                f"The Redis key {self._format_key} is not Helix's. Add ?prefix=NAME to the URL."
             ) from None
 
     def _keys(self, key: str) -> _Keys:
@@ -233,7 +233,7 @@ class RedisBackend(RedisStream):
 
 
 def _arguments(write: Put | Delete) -> Iterator[Argument]:
-    """A write, in the order in which the script takes it. Each list follows its length."""
+    """A write as the commit script's arguments. Each list is preceded by its length."""
     if isinstance(write, Delete):
         yield "delete"
         return

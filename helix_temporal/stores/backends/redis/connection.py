@@ -1,11 +1,10 @@
-"""Reaches one Redis server or a whole cluster, and hides which of the two it is."""
+"""One interface to a single Redis server or to a whole cluster."""
 
 import asyncio
 import random
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from functools import cache
 from hashlib import sha1
 from typing import Any, TypeAlias
 
@@ -20,8 +19,8 @@ from helix_temporal.core.errors import InvalidInputError
 Argument: TypeAlias = str | bytes | int
 
 CONNECT_TIMEOUT = 5.0
-MAX_CALLS = 32
-"""In flight at once. Others wait their turn, where the driver's pool would refuse them."""
+MAX_CONCURRENT_CALLS = 32
+"""Further calls wait for a free slot. The driver's pool would refuse them."""
 
 _PREFIX = re.compile(r"[A-Za-z0-9_.:-]+")
 
@@ -44,7 +43,7 @@ class RedisConnection:
             **options,
             "protocol": 2,
             "decode_responses": False,
-            # A commit that landed and was sent again would be taken for one that lost a race.
+            # A commit that succeeded and was then retried would look like a lost race.
             "retry": Retry(NoBackoff(), 0),
             # The driver's timeout uses `wait_for`, which on Python 3.11 can swallow a cancellation.
             "socket_timeout": None,
@@ -52,38 +51,39 @@ class RedisConnection:
         self._timeout = timeout
         self._client: Redis | RedisCluster | None = None
         self._connecting = asyncio.Lock()
-        self._calls = asyncio.Semaphore(MAX_CALLS)
+        self._calls = asyncio.Semaphore(MAX_CONCURRENT_CALLS)
 
     async def close(self) -> None:
-        """Drop every connection."""
+        """Close every connection."""
         if client := self._client:
             self._client = None
             await client.aclose()
 
     async def call(self, *command: Argument) -> Any:
-        """Send one command, once."""
-        async with self._turn() as client:
+        """Send one command, with no retry."""
+        async with self._acquire() as client:
             return await client.execute_command(*command)
 
     async def call_all(self, commands: Sequence[Sequence[Argument]]) -> list[Any]:
         """Send commands in one round trip to each server. They are not atomic together."""
         if not commands:
             return []
-        async with self._turn() as client, client.pipeline(transaction=False) as pipeline:
+        async with self._acquire() as client, client.pipeline(transaction=False) as pipeline:
             for command in commands:
                 pipeline.execute_command(*command)
             return list(await pipeline.execute())
 
     async def run(self, script: str, keys: Sequence[str], *arguments: Argument) -> Any:
         """Run a Lua script, whose `keys` share a slot."""
+        digest = sha1(script.encode(), usedforsecurity=False).hexdigest()
         try:
-            return await self.call("EVALSHA", _digest(script), len(keys), *keys, *arguments)
+            return await self.call("EVALSHA", digest, len(keys), *keys, *arguments)
         except NoScriptError:
             return await self.call("EVAL", script, len(keys), *keys, *arguments)
 
     async def primaries(self) -> list[tuple[str, int]]:
         """The host and port of each server that takes writes."""
-        async with self._turn() as client:
+        async with self._acquire() as client:
             if isinstance(client, RedisCluster):
                 return sorted((node.host, int(node.port)) for node in client.get_primaries())
         return [(self._options.get("host", "localhost"), self._options.get("port", 6379))]
@@ -95,7 +95,7 @@ class RedisConnection:
 
     @asynccontextmanager
     async def subscriber(self) -> AsyncIterator[AbstractConnection]:
-        """A connection of its own to any server: a cluster sends what is published to them all."""
+        """A dedicated pub/sub connection. Any server will do: a cluster broadcasts messages."""
         server = self.server(*random.choice(await self.primaries()))
         pool = server.connection_pool
         connection = pool.connection_class(**pool.connection_kwargs)
@@ -107,7 +107,7 @@ class RedisConnection:
             await connection.disconnect(nowait=True)
 
     @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[Any]:
+    async def _acquire(self) -> AsyncIterator[Any]:
         async with asyncio.timeout(self._timeout), self._calls:
             if self._client is None:
                 async with self._connecting:
@@ -116,7 +116,7 @@ class RedisConnection:
             try:
                 yield client
             except ReadOnlyError:
-                # After a failover the address leads to the new primary, but only when connecting.
+                # After a failover, only new connections reach the new primary.
                 if isinstance(client, Redis):
                     await client.connection_pool.disconnect(inuse_connections=False)
                 raise
@@ -135,8 +135,3 @@ class RedisConnection:
         tls = options.pop("connection_class", None) is not None
         # A cluster that has lost one shard can still serve the sessions of the others.
         return await RedisCluster(**options, ssl=tls, require_full_coverage=False).initialize()
-
-
-@cache
-def _digest(script: str) -> str:
-    return sha1(script.encode(), usedforsecurity=False).hexdigest()

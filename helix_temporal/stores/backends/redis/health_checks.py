@@ -1,4 +1,4 @@
-"""Whether a Redis server is set up to keep what it has acknowledged."""
+"""Checks that a Redis server's settings keep acknowledged writes safe."""
 
 from redis.asyncio import Redis
 from redis.exceptions import ResponseError
@@ -7,7 +7,7 @@ from helix_temporal.stores.backends.health_checks import Finding
 
 
 async def check_server(server: Redis, name: str) -> list[Finding]:
-    """One finding for each setting. `INFO` has two, and is allowed where `CONFIG` often isn't."""
+    """Check each setting. Two come from `INFO`, which is often allowed where `CONFIG` isn't."""
     info = await server.info()
     findings = [_append_only(name, bool(info.get("aof_enabled")))]
     if info.get("aof_enabled"):

@@ -1,4 +1,4 @@
-"""Listings and the due index on Redis: lines of tab-separated fields, sorted byte by byte."""
+"""Indexes sessions for listings and by due time, as tab-separated lines in sorted sets."""
 
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
@@ -7,26 +7,26 @@ from typing import Self
 from helix_temporal.stores.backend import Index, Query
 from helix_temporal.stores.backends.redis.connection import RedisConnection
 
-LONGEST_PAGE = 256
+MAX_PAGE = 256
 
 
 @dataclass(frozen=True)
 class Listed:
-    """A session, as a listing's line describes it."""
+    """A session's key and index fields, as parsed from one line of the index."""
 
     key: str
     index: Index
 
     @classmethod
     def parse(cls, line: bytes) -> Self:
-        """Read the first of a session's `lines`."""
+        """Parse the first of the lines that `lines` wrote for a session."""
         fields = line.decode().split("\n")[0].split("\t")
         _, position, key, app, agent, status, owner, updated_at = fields
         return cls(key, Index(app, agent, status, position, int(updated_at), None, owner))
 
 
 def lines(key: str, index: Index) -> str:
-    """What a bucket's sorted set holds for a session. A line's first field names its list."""
+    """A session's lines in its bucket's sorted set. The first field of each names an index."""
     fields = f"{index.position}\t{key}\t{index.app}\t{index.agent}\t{index.status}"
     names = ["all", f"is {index.status}", *([f"of {index.owner}"] if index.owner else [])]
     found = [f"{name}\t{fields}\t{index.owner}\t{index.updated_at}" for name in names]
@@ -38,16 +38,16 @@ def lines(key: str, index: Index) -> str:
 async def newest_first(
     connection: RedisConnection, buckets: Sequence[str], query: Query
 ) -> AsyncGenerator[list[Listed]]:
-    """The sessions that match `query`, merged from all buckets, a stretch at a time."""
+    """The sessions that match `query`, newest first, merged from all buckets in batches."""
     name = "all" if query.status is None else f"is {query.status}"
     name = f"of {query.owner}" if query.owner else name
-    before, page = query.before, min(query.limit // len(buckets) + 8, LONGEST_PAGE)
+    before, page = query.before, min(query.limit // len(buckets) + 8, MAX_PAGE)
     while True:
         top = f"({name}\n" if before is None else f"({name}\t{before}"
         pages = await connection.call_all(
             [("ZREVRANGEBYLEX", each, top, f"[{name}\t", "LIMIT", 0, page) for each in buckets]
         )
-        # Below the highest point at which a page was cut off, some lines are still unread.
+        # A full page may have more lines below its last, so only lines above all such are complete.
         horizon = max((found[-1] for found in pages if len(found) == page), default=b"")
         merged = sorted(
             (line for found in pages for line in found if line >= horizon), reverse=True
@@ -55,7 +55,7 @@ async def newest_first(
         yield [listed for listed in map(Listed.parse, merged) if query.matches(listed.index)]
         if not horizon:
             return
-        before, page = Listed.parse(horizon).index.position, min(page * 2, LONGEST_PAGE)
+        before, page = Listed.parse(horizon).index.position, min(page * 2, MAX_PAGE)
 
 
 async def longest_due(

@@ -1,4 +1,4 @@
-"""Wake-ups and token deltas through Redis, beside any store."""
+"""The Redis stream: it carries wake-ups and token deltas, for any backend."""
 
 import asyncio
 import logging
@@ -9,11 +9,9 @@ from redis.asyncio.connection import AbstractConnection
 from helix_temporal.core.redaction import describe
 from helix_temporal.stores.backend import DELTA_RETENTION
 from helix_temporal.stores.backends.redis.connection import CONNECT_TIMEOUT, RedisConnection
-from helix_temporal.stores.watchers import KEEPALIVE_INTERVAL, Watchers, wait_for_wake
+from helix_temporal.stores.watchers import KEEPALIVE_INTERVAL, WakeSender, Watchers, wait_for_wake
 
 logger = logging.getLogger("helix.store")
-
-LAST_WAKE_TIMEOUT = 1.0
 
 _APPEND = """
 local deltas, attempts = KEYS[1], KEYS[2]
@@ -36,14 +34,13 @@ end
 
 
 class RedisStream:
-    """Opens even while Redis is away, and no commit ever waits for its wake-ups."""
+    """A `Stream` on Redis. It opens even if Redis is down, and sends wake-ups in the background."""
 
     def __init__(self, url: str, *, timeout: float = CONNECT_TIMEOUT) -> None:
         self._connection = RedisConnection(url, timeout=timeout)
         self._channels = f"{self._connection.prefix}:wake:"
         self._watchers = Watchers()
-        self._unsent: set[str] = set()
-        self._sender: asyncio.Task[None] | None = None
+        self._wake_sender = WakeSender(self._publish)
 
     async def open(self) -> None:
         try:
@@ -57,20 +54,14 @@ class RedisStream:
         self._listen()
 
     async def close(self) -> None:
-        tasks = [self._listener]
-        if self._sender:
-            await asyncio.wait([self._sender], timeout=LAST_WAKE_TIMEOUT)
-            tasks.append(self._sender)
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
+        await self._wake_sender.close()
+        self._listener.cancel()
+        await asyncio.wait([self._listener])
         await self._connection.close()
 
     async def wake(self, topic: str) -> None:
         self._watchers.wake(topic)
-        self._unsent.add(topic)
-        if self._sender is None or self._sender.done():
-            self._sender = asyncio.create_task(self._send())
+        self._wake_sender.send(topic)
 
     def watch(self, topic: str) -> AbstractContextManager[asyncio.Event]:
         return self._watchers.watch(topic)
@@ -90,26 +81,22 @@ class RedisStream:
     def _deltas(self, key: str, part: int | str) -> str:
         return f"{self._connection.prefix}:deltas:{{{key}}}:{part}"
 
-    async def _send(self) -> None:
-        while topics := self._unsent:
-            self._unsent = set()
-            sent = (
-                self._connection.call("PUBLISH", self._channels + topic, "") for topic in topics
-            )
-            for outcome in await asyncio.gather(*sent, return_exceptions=True):
-                if isinstance(outcome, Exception):
-                    logger.debug("A wake-up was lost: %s", describe(outcome))
+    async def _publish(self, topics: set[str]) -> None:
+        sent = (self._connection.call("PUBLISH", self._channels + topic, "") for topic in topics)
+        for outcome in await asyncio.gather(*sent, return_exceptions=True):
+            if isinstance(outcome, Exception):
+                raise outcome
 
     def _listen(self) -> None:
-        self._listener = asyncio.create_task(self._watchers.keep_listening(self._subscription))
+        self._listener = asyncio.create_task(self._watchers.keep_listening(self._run_subscriber))
 
-    async def _subscription(self) -> None:
+    async def _run_subscriber(self) -> None:
         async with self._connection.subscriber() as connection, asyncio.TaskGroup() as both:
             both.create_task(self._subscribe(connection))
             both.create_task(self._receive(connection))
 
     async def _subscribe(self, connection: AbstractConnection) -> None:
-        """Follow what is watched, so that a process hears only of its own sessions."""
+        """Keep subscribed to exactly the watched topics, and ping while nothing changes."""
         subscribed: set[str] = set()
         while True:
             wanted = {self._channels + topic for topic in self._watchers.topics}
@@ -127,6 +114,6 @@ class RedisStream:
             async with asyncio.timeout(KEEPALIVE_INTERVAL + CONNECT_TIMEOUT):
                 message = await connection.read_response()
             match message:
-                # What was published before a subscription took effect has been missed.
+                # A new subscription wakes too, since messages published before it were missed.
                 case [b"message" | b"subscribe", bytes(channel), _]:
                     self._watchers.wake(channel.decode().removeprefix(self._channels))

@@ -11,7 +11,7 @@ from helix_temporal.core.errors import ProviderError
 from helix_temporal.core.messages import ToolCallPart
 from helix_temporal.testing import ScriptedModel, call
 from helix_temporal.testing.contract import waiting_calls
-from helix_temporal.testing.contract.scenarios import end_run, exchange, start_run
+from helix_temporal.testing.contract.scenarios import end_run, exchange, set_clock, start_run
 from helix_workers import Timing, local
 from tests.support.looking import turn
 
@@ -189,7 +189,7 @@ def test_retry_and_resume_follow_a_run_that_a_worker_serves(sessions, data, serv
 def test_prune_spares_what_is_recent_or_waiting_or_another_apps(sessions, data, on_store):
     async def arrange(store):
         await store.create_session("recent", "agent")
-        waiting_calls.set_clock(store, store.transactor.clock(), days=-31)
+        set_clock(store, days=-31)
         await store.create_session("old", "agent")
         await store.create_session("theirs", "agent", app="shop")
         await waiting_calls.pause(store, "a")
