@@ -1,20 +1,17 @@
-"""Test tools for applications: scripted and recorded models, and the contract for backends."""
+"""Test tools for applications. Each loads on first use, so only `BackendContract` needs pytest."""
 
 from typing import TYPE_CHECKING
 
-from helix_temporal.models.scripted import ScriptedModel, call
-from helix_temporal.testing.recording.model import recorded
-
-__all__ = ["BackendContract", "ScriptedModel", "call", "recorded"]
+from helix_temporal.lazy_exports import lazy_exports
 
 if TYPE_CHECKING:
-    from helix_temporal.testing.contract import BackendContract
+    from helix_temporal.models.scripted import ScriptedModel as ScriptedModel, call as call
+    from helix_temporal.testing.contract import BackendContract as BackendContract
+    from helix_temporal.testing.recording.model import recorded as recorded
 else:
-
-    def __getattr__(name: str) -> object:
-        """The contract needs pytest, which a demo with a scripted model does not."""
-        if name != "BackendContract":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from helix_temporal.testing.contract import BackendContract
-
-        return BackendContract
+    _HOMES = {
+        "helix_temporal.models.scripted": "ScriptedModel call",
+        "helix_temporal.testing.contract": "BackendContract",
+        "helix_temporal.testing.recording.model": "recorded",
+    }
+    __all__, __getattr__, __dir__ = lazy_exports(__name__, _HOMES)

@@ -1,21 +1,27 @@
-"""Workspaces: a session's files, and ready-made tools that work on them."""
+"""Workspaces: a session's files, and ready-made tools that work on them.
 
-from helix_temporal.workspaces.file_tools import (
-    FILE_TOOLS,
-    edit_file,
-    list_files,
-    read_file,
-    search_files,
-    write_file,
-)
-from helix_temporal.workspaces.shell_tool import shell
+The tools load on first use, so that the store can read and copy files without them.
+"""
 
-__all__ = [
-    "FILE_TOOLS",
-    "edit_file",
-    "list_files",
-    "read_file",
-    "search_files",
-    "shell",
-    "write_file",
-]
+from typing import TYPE_CHECKING
+
+from helix_temporal.lazy_exports import lazy_exports
+
+if TYPE_CHECKING:
+    from helix_temporal.workspaces.file_tools import (
+        FILE_TOOLS as FILE_TOOLS,
+        edit_file as edit_file,
+        list_files as list_files,
+        read_file as read_file,
+        search_files as search_files,
+        write_file as write_file,
+    )
+    from helix_temporal.workspaces.shell_tool import shell as shell
+else:
+    _HOMES = {
+        "helix_temporal.workspaces.file_tools": (
+            "FILE_TOOLS edit_file list_files read_file search_files write_file"
+        ),
+        "helix_temporal.workspaces.shell_tool": "shell",
+    }
+    __all__, __getattr__, __dir__ = lazy_exports(__name__, _HOMES)

@@ -99,7 +99,11 @@ def test_a_broken_backend_fails(tmp_path, body, topic):
 
 
 def test_a_scripted_model_needs_no_pytest():
-    program = "import sys, helix_temporal.testing; assert 'pytest' not in sys.modules"
+    program = """
+import sys
+from helix_temporal.testing import ScriptedModel, call, recorded
+assert "pytest" not in sys.modules
+"""
 
     subprocess.run([sys.executable, "-c", program], check=True)
 
