@@ -84,7 +84,7 @@ class Connection:
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class ConversationOptions:
-    """The options that `helix run` and `helix chat` share."""
+    """Which agent and session `helix run` and `helix chat` use."""
 
     session: str | None = None
     """The session to continue, or to create."""
@@ -93,7 +93,6 @@ class ConversationOptions:
     model: ModelName = None
     agent: str | None = None
     """Which agent, if APP has several."""
-    verbose: Verbose = False
 
 
 FROM_ENVIRONMENT = Connection()

@@ -12,6 +12,7 @@ from helix_workers.cli.options import (
     AppSpec,
     Connection,
     ConversationOptions,
+    Verbose,
 )
 from helix_workers.cli.output.terminal import reserve_stdout
 from helix_workers.cli.signals import until_signalled
@@ -22,15 +23,16 @@ def chat(
     /,
     *,
     options: ConversationOptions = NEW_CONVERSATION,
+    verbose: Verbose = False,
     connection: Connection = FROM_ENVIRONMENT,
 ) -> None:
     """Send each line as a message or an answer, until the input ends or says `/exit`."""
     with reserve_stdout() as terminal:
-        until_signalled(_chat(Conversation(source, options, connection, terminal)))
+        until_signalled(_chat(Conversation(source, options, connection, terminal), verbose))
 
 
-async def _chat(conversation: Conversation) -> None:
-    async with conversation.serving():
+async def _chat(conversation: Conversation, verbose: bool) -> None:
+    async with conversation.serving(verbose=verbose):
         await conversation.catch_up()
         if stdin.is_terminal():
             name = conversation.agent.name

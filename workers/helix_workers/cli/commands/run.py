@@ -19,6 +19,7 @@ from helix_workers.cli.options import (
     AsJson,
     Connection,
     ConversationOptions,
+    Verbose,
     reject_unknown_option,
 )
 from helix_workers.cli.output.costs import describe_usage
@@ -44,6 +45,7 @@ def run(
     attach: Attach = (),
     options: ConversationOptions = NEW_CONVERSATION,
     json: AsJson = False,
+    verbose: Verbose = False,
     connection: Connection = FROM_ENVIRONMENT,
 ) -> int:
     """Run one turn. The answer streams to stdout, and all else goes to stderr."""
@@ -53,7 +55,7 @@ def run(
         conversation = Conversation(source, options, connection, display)
 
         async def turn() -> int:
-            async with conversation.serving() as helix:
+            async with conversation.serving(verbose=verbose) as helix:
                 outcome = await Outcome.of(helix.store, await conversation.send(message))
                 if outcome.pending:
                     display.note("\n".join(map(describe_call, outcome.pending)), "bold")

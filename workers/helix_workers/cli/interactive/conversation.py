@@ -49,13 +49,12 @@ class Conversation:
         self._workflows = load_workflows(source, [self.agent])
         self._session_id = options.session
         self._workspace = options.workspace
-        self._verbose = options.verbose
         self.terminal = terminal
         self._cursor: str | None = None
         """How far the session's events have been shown."""
 
     @asynccontextmanager
-    async def serving(self) -> AsyncIterator[Helix]:
+    async def serving(self, *, verbose: bool) -> AsyncIterator[Helix]:
         """Run the services and a worker for the agent until the block ends."""
         agent, session_id, terminal = self.agent, self._session_id, self.terminal
         if self._workspace and not agent.workspace:
@@ -63,7 +62,7 @@ class Conversation:
                 f"Agent {agent.name!r} has no workspace. Give it workspace=True, or drop "
                 "--workspace."
             )
-        if self._verbose:
+        if verbose:
             show_log(terminal, verbose=True)
         else:
             show_warnings(terminal)
