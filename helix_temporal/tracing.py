@@ -1,8 +1,8 @@
-"""Spans in OpenTelemetry's GenAI conventions. Without a tracer provider they cost next to nothing.
+"""Makes spans in OpenTelemetry's GenAI conventions, if the application has set up tracing.
 
-A run may pass through many processes, so no span is held open for it. Its ids are derived from
-what is stored, and whoever commits its end sends it. Workflow code makes no span, so a replay
-repeats none.
+A run may pass through many processes, so none of them holds its span open. The span's ids are
+derived from the stored run, and the process that commits the run's end sends the whole span.
+Workflow code makes no spans, so a replay repeats none.
 """
 
 import os
@@ -26,12 +26,12 @@ CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 
 def captures_content() -> bool:
-    """Whether spans may hold what was said."""
+    """Whether spans may include messages, and tools' arguments and results."""
     return os.environ.get(CAPTURE_CONTENT, "").lower() in ("true", "span_only", "span_and_event")
 
 
 def caller() -> Trace | None:
-    """The span that the running code is in."""
+    """The current span, in the form that a run stores as its parent."""
     now = trace.get_current_span().get_span_context()
     if not now.is_valid:
         return None
@@ -52,10 +52,10 @@ def span(
     with tracer.start_as_current_span(
         well_formed(name), parent, kind, record_exception=False, set_status_on_exception=False
     ) as opened:
-        annotate(opened, {**attributes, **(_whose(session) if session else {})})
+        annotate(opened, {**attributes, **(_session_attributes(session) if session else {})})
         try:
             yield opened
-        except BaseException as error:  # Its message may quote the conversation.
+        except BaseException as error:  # Not its message, which may quote the conversation.
             fail(opened, error.code if isinstance(error, HelixError) else type(error).__name__)
             raise
 
@@ -81,7 +81,7 @@ def send_run(session: SessionRecord, run: RunRecord) -> None:
     tracer = _with_fixed_ids(tracer, int(run.trace.id, 16), int(ids.span_id(run.id), 16))
     name, began = well_formed(f"invoke_agent {session.agent}"), _nanoseconds(run.started_at)
     opened = tracer.start_span(name, parent, start_time=began)
-    facts = {
+    attributes = {
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.agent.version": run.route.version,
         "helix.run.id": run.id,
@@ -89,7 +89,7 @@ def send_run(session: SessionRecord, run: RunRecord) -> None:
         "helix.run.total_tokens": run.usage.total_tokens,
         "helix.workflow.id": run.workflow_id,
     }
-    annotate(opened, _whose(session) | facts)
+    annotate(opened, _session_attributes(session) | attributes)
     if run.error:
         fail(opened, run.error.code)
     opened.end(max(_nanoseconds(run.ended_at), began))
@@ -113,6 +113,7 @@ def _tracer() -> Tracer | None:
 
 
 def _context(tracer: Tracer, stored: Trace, span_id: str) -> Context:
+    """A context whose current span is `span_id` in the stored trace, to be a new span's parent."""
     trace_id, sampled = int(stored.id, 16), stored.sampled
     if sampled is None:  # A ratio sampler goes by the trace id, so every worker decides alike.
         sampler = getattr(tracer, "sampler", None)
@@ -124,7 +125,7 @@ def _context(tracer: Tracer, stored: Trace, span_id: str) -> Context:
     return trace.set_span_in_context(parent, Context())
 
 
-def _whose(session: SessionRecord) -> dict[str, Any]:
+def _session_attributes(session: SessionRecord) -> dict[str, Any]:
     return {"gen_ai.agent.name": session.agent, "gen_ai.conversation.id": session.id}
 
 

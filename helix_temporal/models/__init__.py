@@ -1,4 +1,4 @@
-"""The one door to model providers. No provider SDK is imported until a model is resolved."""
+"""The interface to model providers. No provider SDK is imported until a model is resolved."""
 
 from helix_temporal.models.interface import (
     Model,

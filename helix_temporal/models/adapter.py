@@ -1,9 +1,9 @@
 """A Helix `Model` on top of Pydantic AI's model layer."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from copy import copy
 from operator import attrgetter
 from typing import Any
 
@@ -15,40 +15,42 @@ from pydantic_ai.tools import ToolDefinition
 
 from helix_temporal.core.errors import HelixError
 from helix_temporal.core.serialization import well_formed
-from helix_temporal.models.background_loop import run_aside
+from helix_temporal.models.background_loop import run_in_background
 from helix_temporal.models.credentials import secrets_of
 from helix_temporal.models.failures import StreamEndedEarlyError, provider_error, quotable
 from helix_temporal.models.finish_reason import ended_early, stop_of
 from helix_temporal.models.history import conversation
-from helix_temporal.models.interface import Model, ModelReply, ModelRequest, OnDelta
+from helix_temporal.models.interface import (
+    Model,
+    ModelChoice,
+    ModelReply,
+    ModelRequest,
+    OnDelta,
+    name_of,
+)
+from helix_temporal.models.lookup import look_up, second_instance
 from helix_temporal.models.replies import sendable, store
 from helix_temporal.models.settings import RequestSettings
 from helix_temporal.models.usage import preload_prices, usage_of
 
 LONG_HISTORY = 250
-"""From this many messages on, as much of a request as can be is kept off the caller's loop."""
+"""From this many messages on, a request is built off the caller's event loop where possible."""
 
 
 class PydanticAIModel(Model):
-    """Makes one request for each call of `stream`, and leaves the model that it wraps unchanged.
+    """Wraps the Pydantic AI model that `choice` is or names, and never changes it.
 
-    An HTTP client belongs to one event loop, so requests on the side loop need a `twin` of `model`.
+    An HTTP client belongs to one event loop, so the background loop gets a second instance.
     """
 
-    def __init__(
-        self,
-        model: models.Model[Any],
-        name: str,
-        settings: RequestSettings | None = None,
-        twin: Callable[[], models.Model[Any]] | None = None,
-    ) -> None:
-        self.name = name
-        self._model = model
-        self._twin = twin
-        self._members = list(_members(model))
+    def __init__(self, choice: ModelChoice) -> None:
+        self.name = name_of(choice)
+        self._model = look_up(choice)
+        self._background_model = second_instance(choice, self._model)
+        self._members = list(_members(self._model))
         self._streams = all(_can_stream(member) for member in self._members)
         self._prepares = any(_needs_preparing(member) for member in self._members)
-        self._settings = settings or RequestSettings(name, self._members)
+        self._settings = RequestSettings(self.name, self._members)
         for member in self._members:
             _preload(member)
             preload_prices(member)
@@ -57,34 +59,38 @@ class PydanticAIModel(Model):
         """Raises `InvalidInputError` for a setting that the model doesn't have."""
         if not settings and not prompt_cache:
             return self
-        combined = self._settings.under(settings, prompt_cache)
-        return PydanticAIModel(self._model, self.name, combined, self._twin)
+        model = copy(self)
+        model._settings = self._settings.with_options(settings, prompt_cache)
+        return model
 
     async def stream(self, request: ModelRequest, on_delta: OnDelta) -> ModelReply:
         """Make exactly one request. With a fallback, that is one to each model that it tries."""
         try:
-            return self._reply(await self._request(request, on_delta))
+            response = await self._request(request, on_delta)
+            stop, detail = stop_of(response)
+            detail = detail and quotable(detail, self._secrets())
+            return ModelReply(store(response), stop, detail, usage_of(response))
         except HelixError:
             raise
         except Exception as error:
             failure = provider_error(error, self.name, self._secrets())
-        # Raised out here so that the SDK's exception, which holds the key, isn't its context.
+        # Raised outside `except`, so the SDK's exception, which holds the key, isn't chained to it.
         raise failure
 
     async def _request(self, request: ModelRequest, on_delta: OnDelta) -> ai.ModelResponse:
         if len(request.messages) < LONG_HISTORY:
             messages = self._convert(request)
-        elif self._twin:
-            return await run_aside(partial(self._ask_twin, request), on_delta)
+        elif background_model := self._background_model:
+
+            async def send(on_delta: OnDelta) -> ai.ModelResponse:
+                # Only here is the cache safe: no wrapper of the user's can change the messages.
+                cached = self._convert(request, shared=True)
+                return await self._send(background_model(), cached, request, on_delta)
+
+            return await run_in_background(send, on_delta)
         else:
             messages = await asyncio.to_thread(self._convert, request)
         return await self._send(self._model, messages, request, on_delta)
-
-    async def _ask_twin(self, request: ModelRequest, on_delta: OnDelta) -> ai.ModelResponse:
-        assert self._twin
-        # Only here is it certain that no code of the user's gets the messages, and changes them.
-        messages = self._convert(request, shared=True)
-        return await self._send(self._twin(), messages, request, on_delta)
 
     def _convert(self, request: ModelRequest, *, shared: bool = False) -> list[ai.ModelMessage]:
         turns = conversation(request.messages, shared=shared)
@@ -99,24 +105,16 @@ class PydanticAIModel(Model):
         request: ModelRequest,
         on_delta: OnDelta,
     ) -> ai.ModelResponse:
-        parameters = _parameters(request)
-        settings = self._settings.of(request)
+        options: dict[str, Any] = {
+            "model_request_parameters": _parameters(request),
+            "model_settings": self._settings.for_request(request),
+        }
         if not self._streams:
-            response = await direct.model_request(
-                model,
-                messages,
-                model_settings=settings,
-                model_request_parameters=parameters,
-            )
+            response = await direct.model_request(model, messages, **options)
             for part in response.parts:
                 _forward(part, on_delta)
             return response
-        async with direct.model_request_stream(
-            model,
-            messages,
-            model_settings=settings,
-            model_request_parameters=parameters,
-        ) as stream:
+        async with direct.model_request_stream(model, messages, **options) as stream:
             async for event in stream:
                 if isinstance(event, ai.PartStartEvent):
                     _forward(event.part, on_delta)
@@ -126,15 +124,6 @@ class PydanticAIModel(Model):
         if ended_early(stream, response):
             raise StreamEndedEarlyError
         return response
-
-    def _reply(self, response: ai.ModelResponse) -> ModelReply:
-        stop, detail = stop_of(response)
-        return ModelReply(
-            message=store(response),
-            stop=stop,
-            stop_detail=detail and quotable(detail, self._secrets()),
-            usage=usage_of(response),
-        )
 
     def _secrets(self) -> list[str]:
         headers = self._settings.chosen.get("extra_headers")
@@ -152,7 +141,7 @@ def _parameters(request: ModelRequest) -> models.ModelRequestParameters:
         )
         for tool in request.tools
     ]
-    # Forced as an output tool, which is only asked for where a model can't be forced.
+    # A forced tool goes as an output tool: a model that can't be forced is then asked to call it.
     return models.ModelRequestParameters(
         instruction_parts=[ai.InstructionPart(instructions)] if instructions.strip() else None,
         function_tools=[tool for tool in tools if tool.kind == "function"],
@@ -190,13 +179,13 @@ def _can_stream(model: models.Model[Any]) -> bool:
 
 
 def _needs_preparing(model: models.Model[Any]) -> bool:
-    """Whether the provider needs `prepare_messages`, which also adds notes that nobody wrote."""
+    """Whether the provider needs `prepare_messages`. Others skip it, as it adds its own text."""
     profile = model.profile
     return bool(profile.get("tool_call_id_length") or profile.get("needs_json_string_tool_returns"))
 
 
 def _preload(model: models.Model[Any]) -> None:
-    """The SDKs import each endpoint on first use, which would stall the event loop."""
+    """Import the SDK's endpoints now. On first use, that would stall the event loop."""
     for endpoint in ("responses", "chat.completions", "beta.messages"):
         with suppress(AttributeError):
             attrgetter(f"provider.client.{endpoint}")(model)

@@ -11,30 +11,33 @@ from typing import Any, Literal, TypeVar
 from helix_temporal.models.interface import OnDelta
 
 T = TypeVar("T")
+_Delta = tuple[Literal["text", "thinking"], str]
 
 _starting = threading.Lock()
 
 
-async def run_aside(request: Callable[[OnDelta], Coroutine[Any, Any, T]], on_delta: OnDelta) -> T:
+async def run_in_background(
+    request: Callable[[OnDelta], Coroutine[Any, Any, T]], on_delta: OnDelta
+) -> T:
     """Behaves as `await request(on_delta)` does, with the caller's context variables.
 
     `on_delta` is called in the caller's task, and a cancellation waits for `request` to clean up.
     """
-    here = asyncio.get_running_loop()
+    caller = asyncio.get_running_loop()
     with _starting:
-        there = _side_loop()
-    inbox: asyncio.Queue[tuple[Literal["text", "thinking"], str] | None] = asyncio.Queue()
+        background = _background_loop()
+    inbox: asyncio.Queue[_Delta | None] = asyncio.Queue()
     task: asyncio.Task[T]
 
-    def post(delta: tuple[Literal["text", "thinking"], str] | None) -> None:
+    def post(delta: _Delta | None) -> None:
         try:
-            here.call_soon_threadsafe(inbox.put_nowait, delta)
+            caller.call_soon_threadsafe(inbox.put_nowait, delta)
         except RuntimeError:  # The caller's loop has closed, so nobody wants the reply.
             task.cancel()
 
     def start() -> None:
         nonlocal task
-        task = there.create_task(request(lambda kind, text: post((kind, text))))
+        task = background.create_task(request(lambda kind, text: post((kind, text))))
         task.add_done_callback(finish)
 
     def finish(_: object) -> None:
@@ -43,12 +46,12 @@ async def run_aside(request: Callable[[OnDelta], Coroutine[Any, Any, T]], on_del
             task.exception()
         post(None)
 
-    there.call_soon_threadsafe(start)
+    background.call_soon_threadsafe(start)
     try:
         while delta := await inbox.get():
             on_delta(*delta)
     except (Exception, asyncio.CancelledError):
-        there.call_soon_threadsafe(lambda: task.cancel())  # `task` is set by the time this runs.
+        background.call_soon_threadsafe(lambda: task.cancel())  # `task` is set by then.
         while await inbox.get():
             pass
         raise
@@ -56,12 +59,12 @@ async def run_aside(request: Callable[[OnDelta], Coroutine[Any, Any, T]], on_del
 
 
 @cache
-def _side_loop() -> asyncio.AbstractEventLoop:
-    """Just one, since each further busy thread would lengthen the caller's wait for the GIL."""
+def _background_loop() -> asyncio.AbstractEventLoop:
+    """The one background loop. More threads would lengthen the caller's wait for the GIL."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="helix-models", daemon=True).start()
     return loop
 
 
 if hasattr(os, "register_at_fork"):  # A forked process has the loop, but not its thread.
-    os.register_at_fork(after_in_child=_side_loop.cache_clear)
+    os.register_at_fork(after_in_child=_background_loop.cache_clear)

@@ -1,8 +1,7 @@
-"""Gives each failed request a code, says whether to retry it, and what to do about it."""
+"""Turns a provider's exception into a `ProviderError`: a code, advice, and whether to retry."""
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from pydantic_ai import exceptions as ai
 
@@ -17,102 +16,80 @@ class StreamEndedEarlyError(Exception):
     """The stream ended, with no error, before the provider said why it stopped."""
 
 
-class _Diagnosis(NamedTuple):
-    code: ErrorCode
-    what: str
-    advice: str
-    retryable: bool = False
-
-
-_AUTHENTICATION = _Diagnosis(
-    ErrorCode.PROVIDER_AUTHENTICATION,
-    "refused the credentials",
-    "Check the API key where the worker runs, and its access to this model.",
-)
-_BAD_REQUEST = _Diagnosis(
-    ErrorCode.PROVIDER_BAD_REQUEST,
-    "refused the request",
-    "Check the model's settings and the tools' schemas.",
-)
-_CONTENT_FILTER = _Diagnosis(
-    ErrorCode.PROVIDER_CONTENT_FILTER,
-    "blocked the request with a content filter",
-    "Edit the message, or rewind to before it.",
-)
-_CONTEXT_OVERFLOW = _Diagnosis(
-    ErrorCode.PROVIDER_CONTEXT_OVERFLOW,
-    "can't fit the conversation in its context window",
-    "Give the agent `context=Compaction(...)`, or rewind or branch to an earlier point.",
-)
-_NOT_FOUND = _Diagnosis(
-    ErrorCode.PROVIDER_MODEL_NOT_FOUND,
-    "was not found",
-    "Check the model's name and the base URL.",
-)
-_QUOTA = _Diagnosis(
-    ErrorCode.PROVIDER_QUOTA_EXCEEDED,
-    "has no quota left",
-    "Add credit or raise the account's limit, then retry.",
-)
-_INTERNAL = _Diagnosis(
-    ErrorCode.FRAMEWORK_INTERNAL,
-    "raised an unexpected error",
-    "Check the model object, and that the server speaks this provider's format.",
-)
-_RATE_LIMITED = _Diagnosis(
-    ErrorCode.PROVIDER_RATE_LIMITED,
-    "is rate limited",
-    "Retry later, or run fewer sessions at once.",
-    retryable=True,
-)
-_OVERLOADED = _Diagnosis(
-    ErrorCode.PROVIDER_OVERLOADED, "is overloaded", "Retry later.", retryable=True
-)
-_SERVER_ERROR = _Diagnosis(
-    ErrorCode.PROVIDER_SERVER_ERROR, "failed on the server", "Retry later.", retryable=True
-)
-_NETWORK = _Diagnosis(
-    ErrorCode.PROVIDER_NETWORK,
-    "lost its connection or timed out",
-    "Check the network and the base URL, then retry.",
-    retryable=True,
-)
-_INCOMPLETE = _Diagnosis(
-    ErrorCode.PROVIDER_STREAM_INCOMPLETE,
-    "ended its stream before the reply was finished",
-    "Retry, and if it keeps happening check the base URL and any proxy's timeouts.",
-    retryable=True,
-)
+# What happened to the model, and what to do about it.
+_EXPLANATIONS = {
+    ErrorCode.PROVIDER_AUTHENTICATION: (
+        "refused the credentials",
+        "Check the API key where the worker runs, and its access to this model.",
+    ),
+    ErrorCode.PROVIDER_BAD_REQUEST: (
+        "refused the request",
+        "Check the model's settings and the tools' schemas.",
+    ),
+    ErrorCode.PROVIDER_CONTENT_FILTER: (
+        "blocked the request with a content filter",
+        "Edit the message, or rewind to before it.",
+    ),
+    ErrorCode.PROVIDER_CONTEXT_OVERFLOW: (
+        "can't fit the conversation in its context window",
+        "Give the agent `context=Compaction(...)`, or rewind or branch to an earlier point.",
+    ),
+    ErrorCode.PROVIDER_MODEL_NOT_FOUND: (
+        "was not found",
+        "Check the model's name and the base URL.",
+    ),
+    ErrorCode.PROVIDER_QUOTA_EXCEEDED: (
+        "has no quota left",
+        "Add credit or raise the account's limit, then retry.",
+    ),
+    ErrorCode.FRAMEWORK_INTERNAL: (
+        "raised an unexpected error",
+        "Check the model object, and that the server speaks this provider's format.",
+    ),
+}
+# The same, for the failures that are retried.
+_RETRYABLE = {
+    ErrorCode.PROVIDER_OVERLOADED: ("is overloaded", "Retry later."),
+    ErrorCode.PROVIDER_SERVER_ERROR: ("failed on the server", "Retry later."),
+    ErrorCode.PROVIDER_RATE_LIMITED: (
+        "is rate limited",
+        "Retry later, or run fewer sessions at once.",
+    ),
+    ErrorCode.PROVIDER_NETWORK: (
+        "lost its connection or timed out",
+        "Check the network and the base URL, then retry.",
+    ),
+    ErrorCode.PROVIDER_STREAM_INCOMPLETE: (
+        "ended its stream before the reply was finished",
+        "Retry, and if it keeps happening check the base URL and any proxy's timeouts.",
+    ),
+}
 
 # The first match wins.
-_BY_TYPE: tuple[tuple[type[Exception], _Diagnosis], ...] = (
-    (StreamEndedEarlyError, _INCOMPLETE),
-    (ai.ModelEmptyResponseError, _INCOMPLETE),
-    (ai.ContentFilterError, _CONTENT_FILTER),
-    (ai.ModelQuotaExceededError, _QUOTA),
-    (ai.ModelRateLimitError, _RATE_LIMITED),
-    (ai.ConcurrencyLimitExceeded, _RATE_LIMITED),
-    (ai.ModelUnavailableError, _OVERLOADED),
-    (ai.ModelConnectionError, _NETWORK),
-    (ai.ModelRequestTimeout, _NETWORK),
-    (ConnectionError, _NETWORK),
-    (TimeoutError, _NETWORK),
-    (ai.ModelContextWindowExceededError, _CONTEXT_OVERFLOW),
-    (ai.ModelAuthenticationError, _AUTHENTICATION),
-    (ai.ModelNotFoundError, _NOT_FOUND),
-    (ai.UserError, _BAD_REQUEST),
+_BY_TYPE = (
+    (StreamEndedEarlyError | ai.ModelEmptyResponseError, ErrorCode.PROVIDER_STREAM_INCOMPLETE),
+    (ai.ContentFilterError, ErrorCode.PROVIDER_CONTENT_FILTER),
+    (ai.ModelQuotaExceededError, ErrorCode.PROVIDER_QUOTA_EXCEEDED),
+    (ai.ModelRateLimitError | ai.ConcurrencyLimitExceeded, ErrorCode.PROVIDER_RATE_LIMITED),
+    (ai.ModelUnavailableError, ErrorCode.PROVIDER_OVERLOADED),
+    (ai.ModelConnectionError | ai.ModelRequestTimeout, ErrorCode.PROVIDER_NETWORK),
+    (ConnectionError | TimeoutError, ErrorCode.PROVIDER_NETWORK),
+    (ai.ModelContextWindowExceededError, ErrorCode.PROVIDER_CONTEXT_OVERFLOW),
+    (ai.ModelAuthenticationError, ErrorCode.PROVIDER_AUTHENTICATION),
+    (ai.ModelNotFoundError, ErrorCode.PROVIDER_MODEL_NOT_FOUND),
+    (ai.UserError, ErrorCode.PROVIDER_BAD_REQUEST),
 )
 _BY_STATUS = {
-    413: _CONTEXT_OVERFLOW,
-    401: _AUTHENTICATION,
-    402: _QUOTA,
-    403: _AUTHENTICATION,
-    404: _NOT_FOUND,
-    408: _NETWORK,
-    409: _SERVER_ERROR,
-    429: _RATE_LIMITED,
-    503: _OVERLOADED,
-    529: _OVERLOADED,
+    413: ErrorCode.PROVIDER_CONTEXT_OVERFLOW,
+    401: ErrorCode.PROVIDER_AUTHENTICATION,
+    402: ErrorCode.PROVIDER_QUOTA_EXCEEDED,
+    403: ErrorCode.PROVIDER_AUTHENTICATION,
+    404: ErrorCode.PROVIDER_MODEL_NOT_FOUND,
+    408: ErrorCode.PROVIDER_NETWORK,
+    409: ErrorCode.PROVIDER_SERVER_ERROR,
+    429: ErrorCode.PROVIDER_RATE_LIMITED,
+    503: ErrorCode.PROVIDER_OVERLOADED,
+    529: ErrorCode.PROVIDER_OVERLOADED,
 }
 # OpenAI also sends these inside a stream, where there is no status to go by.
 _FILTER_CODE = re.compile(r"content_filter|invalid_prompt|\w+_policy(_violation)?")
@@ -126,20 +103,25 @@ _OVERFLOW = re.compile(
 
 
 def provider_error(error: BaseException, model: str, secrets: Sequence[str]) -> ProviderError:
-    """What to raise in place of `error`, which may hold a key and so must not travel."""
+    """The error to raise in place of `error`, which may hold a key and so must not be stored."""
     if isinstance(error, BaseExceptionGroup):
         # Every model of a fallback failed. Retrying helps if any one of them may recover.
         each = [provider_error(inner, model, secrets) for inner in error.exceptions]
         return next((failure for failure in each if failure.retryable), each[0])
-    diagnosis = _as_hinted(_diagnose(error), error)
-    said = quotable(_words(error), secrets)
-    quote = f" ({said})" if said else ""
-    return ProviderError(
-        f"Model {model} {diagnosis.what}{quote}. {diagnosis.advice}",
-        diagnosis.code,
-        retryable=diagnosis.retryable,
-        retry_after=_retry_after(error) if diagnosis.retryable else None,
-    )
+    code = _code_of(error)
+    # The providers' own SDKs let the header `x-should-retry` overrule the status.
+    should_retry = error.provider_retry_hint if isinstance(error, ai.ModelHTTPError) else None
+    if should_retry and code is ErrorCode.PROVIDER_BAD_REQUEST:
+        code = ErrorCode.PROVIDER_SERVER_ERROR
+    what, advice = (_EXPLANATIONS | _RETRYABLE)[code]
+    quote = f" ({said})" if (said := quotable(_words(error), secrets)) else ""
+    retryable = code in _RETRYABLE
+    if retryable and should_retry is False:
+        retryable = False
+        advice = "The provider says that sending it again won't help. Try another model."
+    message = f"Model {model} {what}{quote}. {advice}"
+    wait = _retry_after(error) if retryable else None
+    return ProviderError(message, code, retryable=retryable, retry_after=wait)
 
 
 def quotable(text: str, secrets: Sequence[str] = ()) -> str:
@@ -148,32 +130,25 @@ def quotable(text: str, secrets: Sequence[str] = ()) -> str:
     return line if len(line) <= MAX_QUOTE_LENGTH else line[:MAX_QUOTE_LENGTH] + "..."
 
 
-def _diagnose(error: BaseException) -> _Diagnosis:
-    code = str(error.provider_error_code or "") if isinstance(error, ai.ModelAPIError) else ""
-    if _FILTER_CODE.fullmatch(code):
-        return _CONTENT_FILTER
-    for kind, diagnosis in _BY_TYPE:
+def _code_of(error: BaseException) -> ErrorCode:
+    theirs = str(error.provider_error_code or "") if isinstance(error, ai.ModelAPIError) else ""
+    if _FILTER_CODE.fullmatch(theirs):
+        return ErrorCode.PROVIDER_CONTENT_FILTER
+    for kind, code in _BY_TYPE:
         if isinstance(error, kind):
-            return diagnosis
+            return code
     status = error.status_code if isinstance(error, ai.ModelHTTPError) else 500
     if status in _BY_STATUS:
         return _BY_STATUS[status]
-    if status < 500 or isinstance(error, ai.ModelRequestRejectedError):
-        return _CONTEXT_OVERFLOW if _OVERFLOW.search(str(error)) else _BAD_REQUEST
-    if _BAD_INPUT_CODE.fullmatch(code):
-        return _BAD_REQUEST
+    is_rejected = status < 500 or isinstance(error, ai.ModelRequestRejectedError)
+    if is_rejected and _OVERFLOW.search(str(error)):
+        return ErrorCode.PROVIDER_CONTEXT_OVERFLOW
+    if is_rejected or _BAD_INPUT_CODE.fullmatch(theirs):
+        return ErrorCode.PROVIDER_BAD_REQUEST
     if isinstance(error, ai.ModelAPIError | ai.UnexpectedModelBehavior):
-        return _SERVER_ERROR
-    return _NETWORK if type(error).__module__.partition(".")[0] in _TRANSPORTS else _INTERNAL
-
-
-def _as_hinted(diagnosis: _Diagnosis, error: BaseException) -> _Diagnosis:
-    """The providers' own SDKs put `x-should-retry` before the status."""
-    hint = error.provider_retry_hint if isinstance(error, ai.ModelHTTPError) else None
-    if hint is False and diagnosis.retryable:
-        advice = "The provider says that sending it again won't help. Try another model."
-        return diagnosis._replace(advice=advice, retryable=False)
-    return _SERVER_ERROR if hint and diagnosis is _BAD_REQUEST else diagnosis
+        return ErrorCode.PROVIDER_SERVER_ERROR
+    is_transport = type(error).__module__.partition(".")[0] in _TRANSPORTS
+    return ErrorCode.PROVIDER_NETWORK if is_transport else ErrorCode.FRAMEWORK_INTERNAL
 
 
 def _words(error: BaseException) -> str:

@@ -27,10 +27,10 @@ def is_unavailable(error: ProviderError) -> bool:
 
 
 class Fallbacks(Model):
-    """Asks each of its models at most once an attempt, until one of them has begun to answer.
+    """Tries its models in order, each at most once, until one of them starts to stream.
 
-    Only a new attempt takes streamed fragments back, and any worker may make it. So the attempt's
-    number says which model goes first, and one that keeps breaking off can't block the others.
+    A failure after that ends the attempt, since only a new attempt retracts streamed text. Attempt
+    n starts with the nth model, so one that keeps failing in mid-reply can't block the others.
     """
 
     def __init__(self, models: Sequence[Model]) -> None:
@@ -55,36 +55,36 @@ class Fallbacks(Model):
             try:
                 return await self._models[index].stream(request, forward)
             except ProviderError as error:
-                if not _passes_on(error, is_fallback=index > 0):
+                if not _should_try_next(error, is_fallback=index > 0):
                     raise
                 errors[index] = error
                 name = name_of(self._models[index])
                 logger.warning("Model %s failed (%s): %s", name, error.code, error.message)
         in_order = [errors[index] for index in sorted(errors)]
-        raise _all_failed(in_order) if len(errors) == count else _broke_off(errors[index])
+        raise _all_failed(in_order) if len(errors) == count else _failed_in_mid_reply(errors[index])
 
 
-def _passes_on(error: ProviderError, is_fallback: bool) -> bool:
-    """A request that the agent's own model refuses needs mending. A fallback's word isn't final."""
+def _should_try_next(error: ProviderError, is_fallback: bool) -> bool:
+    """Yes, unless the agent's own model refused the request, which the user then has to fix."""
     if error.code is ErrorCode.PROVIDER_REPLAY_DIVERGED:
         return False
     return is_fallback or is_unavailable(error)
 
 
-def _broke_off(error: ProviderError) -> ProviderError:
-    """Asks for a new attempt. The wait that this provider named doesn't bind the next."""
+def _failed_in_mid_reply(error: ProviderError) -> ProviderError:
+    """A retryable copy of `error` with no `retry_after`: another provider is asked next."""
     return ProviderError(error.message, error.code, retryable=True)
 
 
 def _all_failed(errors: Sequence[ProviderError]) -> ProviderError:
-    """Has the code of the most hopeful error: one that may pass, else one that can be mended."""
-    passing = [error for error in errors if error.retryable]
-    chosen = (passing or [error for error in errors if not is_unavailable(error)] or errors)[0]
+    """One error that quotes all. Its code is of a retryable one, else of one the user can fix."""
+    retryable = [error for error in errors if error.retryable]
+    chosen = (retryable or [error for error in errors if not is_unavailable(error)] or errors)[0]
     room = MAX_MESSAGE_LENGTH // len(errors) - 25
     said = " ".join(f"({number}) {error.message[:room]}" for number, error in enumerate(errors, 1))
     return ProviderError(
         f"All {len(errors)} models failed. {said}",
         chosen.code,
         retryable=chosen.retryable,
-        retry_after=min((error.retry_after or 0 for error in passing), default=0) or None,
+        retry_after=min((error.retry_after or 0 for error in retryable), default=0) or None,
     )

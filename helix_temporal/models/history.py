@@ -25,23 +25,23 @@ NO_OUTPUT = "(no output)"
 CONTINUE = "Continue."
 
 # The strictest rules among the providers: Anthropic's characters, and OpenAI's lengths.
-_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_VALID_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _MAX_NAME_LENGTH = 64
 
 T = TypeVar("T")
 
 _converted: dict[int, tuple[weakref.ref[Message], Any]] = {}
-"""What each row became, by the row's `id`. An entry goes when its row does."""
+"""The cache of conversions, by `id(row)`. An entry is removed when its row is collected."""
 
 
 def conversation(messages: Sequence[Message], *, shared: bool = False) -> list[ai.ModelMessage]:
-    """Every row of `messages`, in order. Rows between two replies form one request.
+    """Convert every stored message (row), in order. Those between two replies form one request.
 
-    With `shared`, each row is converted once for all requests, so nothing may change the result.
+    With `shared`, conversions are cached across requests, so the caller must not change them.
     """
-    reply = partial(_once, _reply) if shared else _reply
-    request_part = partial(_once, _request_part) if shared else _request_part
+    reply = partial(_cached, _reply) if shared else _reply
+    request_part = partial(_cached, _request_part) if shared else _request_part
     turns: list[ai.ModelMessage] = []
     for is_reply, rows in groupby(messages, lambda row: row.role == "assistant"):
         if is_reply:
@@ -54,7 +54,7 @@ def conversation(messages: Sequence[Message], *, shared: bool = False) -> list[a
     return turns
 
 
-def _once(convert: Callable[[Message], T], row: Message) -> T:
+def _cached(convert: Callable[[Message], T], row: Message) -> T:
     key = id(row)
     if key not in _converted:
         _converted[key] = weakref.ref(row, partial(_converted.pop, key)), convert(row)
@@ -76,7 +76,7 @@ def _request_part(row: Message) -> ai.ModelRequestPart:
 
 
 def _with_attachments(row: Message) -> str | list[str | ai.BinaryContent]:
-    """For chat completions, Pydantic AI moves a result's files to a message after the results."""
+    """A row's text and files. With chat completions, a result's files follow the results."""
     content: list[str | ai.BinaryContent] = []
     for part in row.parts:
         if isinstance(part, AttachmentPart):
@@ -116,13 +116,13 @@ def _is_blank(part: ai.ModelResponsePart) -> bool:
 
 
 def _call_id(call_id: str) -> str:
-    if _CALL_ID.fullmatch(call_id):
+    if _VALID_CALL_ID.fullmatch(call_id):
         return call_id
     return f"call_{sha256(to_bytes(call_id)).hexdigest()[:32]}"
 
 
 def _tool_name(name: str) -> str:
-    """A model may have called a tool that doesn't exist, by any name."""
+    """A name that providers accept. A model may have made one up, with any characters."""
     return _NOT_IN_NAME.sub("_", name[:_MAX_NAME_LENGTH]) or "_"
 
 
@@ -131,7 +131,7 @@ def _arguments(text: str) -> str:
     try:
         arguments = json.loads(text) if text.strip() else {}
         if isinstance(arguments, dict):
-            # Written anew, to bring out the lone surrogates that were escaped.
+            # Serialized again, so that escaped lone surrogates are replaced too.
             return well_formed(json.dumps(arguments, ensure_ascii=False, allow_nan=False))
     except (ValueError, RecursionError):
         pass

@@ -14,7 +14,7 @@ Stop: TypeAlias = Literal["complete", "length", "refusal", "content_filter", "un
 """Why a reply ended. Only `complete`, with or without calls, lets the run go on."""
 
 OnDelta: TypeAlias = Callable[[Literal["text", "thinking"], str], None]
-"""Takes each fragment as it arrives. It never blocks."""
+"""Is called with each fragment of a reply as it arrives. It never blocks."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class ToolSchema:
 
 @dataclass(frozen=True)
 class ModelRequest:
-    """One request. `messages` is the live history or its compacted form, with no previews."""
+    """One request. `messages` is the history or its compacted form, each message in full."""
 
     messages: Sequence[Message]
     instructions: str = ""
@@ -38,7 +38,7 @@ class ModelRequest:
     omitted_replies: int = 0
     """How many replies a summary in `messages` stands in for."""
     attempt: int = 1
-    """Which request for this one reply it is, counted from 1."""
+    """1 for the first try at this reply, and one more for each retry."""
     session_id: str = ""
 
 
@@ -77,15 +77,15 @@ ModelChoice: TypeAlias = "str | Model | pydantic_ai.models.Model[Any]"
 
 
 class Gateway(Model):
-    """A model that stands before all of an agent's models, the fallbacks too."""
+    """A model that wraps an agent's model together with its fallbacks, as a recording does."""
 
     @abstractmethod
     def opened(self, resolve: Callable[[ModelChoice], Model]) -> Model:
-        """The model to ask. `resolve` gives any choice the agent's options and fallbacks."""
+        """Return the model to use. `resolve` adds the agent's options and fallbacks to a model."""
 
 
 def name_of(model: ModelChoice) -> str:
-    """What to call a model that may not be resolved yet."""
+    """A model's name for messages and logs, without resolving it."""
     if isinstance(model, str):
         return model
     return str(getattr(model, "model_id", None) or getattr(model, "name", type(model).__name__))

@@ -18,7 +18,7 @@ _OPENAI = ("openai", "openai-chat", "openai-responses")
 
 
 def look_up(model: object) -> Model[Any]:
-    """The model that `model` is, or names."""
+    """`model` itself, or the model that a `provider:name` string names. Raises `HelixError`."""
     if isinstance(model, Model):
         return model
     if not isinstance(model, str):
@@ -35,21 +35,21 @@ def look_up(model: object) -> Model[Any]:
         failure = error
     except Exception as error:
         failure = _explain(error, model, prefix)
-    failure.__context__ = None
+    failure.__context__ = None  # The original may quote a key.
     raise failure
 
 
-def twin_of(choice: object, model: Model[Any]) -> Callable[[], Model[Any]] | None:
-    """Gives a second instance of the `model` that `choice` named, with connections of its own.
+def second_instance(choice: object, model: Model[Any]) -> Callable[[], Model[Any]] | None:
+    """A function that gives a copy of `model` with connections of its own, made on first use.
 
-    It is made on first use. There is none of a user's object, or for an untested provider.
+    `None` unless `choice`, which named the model, is a string for one of the tested providers.
     """
     if isinstance(choice, str) and choice.partition(":")[0] in (*_OPENAI, "anthropic"):
-        return cache(partial(infer_model, choice, partial(_twin_provider, model)))
+        return cache(partial(infer_model, choice, partial(_second_provider, model)))
     return None
 
 
-def _twin_provider(model: Model[Any], prefix: str) -> Provider[Any]:
+def _second_provider(model: Model[Any], prefix: str) -> Provider[Any]:
     assert model.provider
     client, http_client = model.provider.client, create_async_httpx2_client()
     if prefix == "anthropic":
@@ -93,7 +93,7 @@ def _provider(prefix: str) -> Provider[Any]:
 
 
 def _key(variable: str, default: str = "") -> str:
-    """Checked here, since a key that can't be sent would pass for a network error."""
+    """The API key in `variable`. One that can't go in a header would look like a network error."""
     key = os.environ.get(variable, "").strip() or default
     if key and key.isascii() and key.isprintable():
         return key

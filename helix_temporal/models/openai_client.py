@@ -1,7 +1,7 @@
-"""OpenAI's client, without its walk through the types of every message.
+"""An OpenAI client that builds long requests faster.
 
-That walk is half of the cost of a long request, and it leaves plain JSON data as it is. The SDK
-skips it for `extra_body`, whose fields take the place of those with the same name.
+The SDK transforms each message by its type, which is half the cost of a long request and changes
+nothing in plain JSON data. It skips that for `extra_body`, so the messages are passed there.
 """
 
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The stored form of a provider's reply, and the way back from it.
+"""Converts Pydantic AI's replies to stored messages, and back.
 
 The keys in the tables here are part of the stored format. When Pydantic AI renames an attribute,
 only the value beside the key changes.
@@ -52,7 +52,7 @@ _CITATIONS = TypeAdapter(list[ai.Citation])
 
 
 def store(response: ai.ModelResponse) -> Message:
-    """The row for a reply."""
+    """The message to store for a reply."""
     parts = [_store_part(part) for part in response.parts]
     about = _read(response, _REPLY)
     if len(to_json(about)) > MAX_MESSAGE_DATA:
@@ -62,7 +62,7 @@ def store(response: ai.ModelResponse) -> Message:
 
 
 def restore(message: Message) -> ai.ModelResponse:
-    """The reply that a row holds, with every string well formed. Any model may have written it."""
+    """The reply that a stored message holds, whichever model wrote it, with no lone surrogates."""
     about = message.provider
     parts = []
     for part in message.parts:

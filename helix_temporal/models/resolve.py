@@ -1,4 +1,4 @@
-"""Makes one `Model` of an agent's model, its options and its fallbacks."""
+"""Combines an agent's model, its options and its fallbacks into one `Model`."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from helix_temporal.models.fallbacks import Fallbacks
-from helix_temporal.models.interface import Gateway, Model, ModelChoice, name_of
+from helix_temporal.models.interface import Gateway, Model, ModelChoice
 
 # Threads that import a package with circular imports at once can see it half initialised.
 _importing = threading.Lock()
@@ -28,15 +28,9 @@ def resolve_model(
         return model.opened(partial(resolve, fallbacks=fallbacks))
     if fallbacks:
         return Fallbacks([resolve(each) for each in (model, *fallbacks)])
-    return _adapted(model).configured(settings or {}, prompt_cache)
+    if not isinstance(model, Model):
+        with _importing:
+            from helix_temporal.models.adapter import PydanticAIModel
 
-
-def _adapted(model: ModelChoice) -> Model:
-    if isinstance(model, Model):
-        return model
-    with _importing:
-        from helix_temporal.models.adapter import PydanticAIModel
-        from helix_temporal.models.lookup import look_up, twin_of
-
-        found = look_up(model)
-        return PydanticAIModel(found, name_of(model), twin=twin_of(model, found))
+            model = PydanticAIModel(model)
+    return model.configured(settings or {}, prompt_cache)

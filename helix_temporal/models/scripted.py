@@ -39,7 +39,8 @@ class ScriptedModel(Model):
 
     async def stream(self, request: ModelRequest, on_delta: OnDelta) -> ModelReply:
         self.requests.append(request)
-        line = await self._line(request)
+        step = self._step(request)
+        line: Line = await maybe_await(step(request)) if callable(step) else step
         items = [line] if isinstance(line, str) or not isinstance(line, Sequence) else line
         parts = tuple(TextPart(text=item) if isinstance(item, str) else item for item in items)
         for part in parts:
@@ -55,10 +56,6 @@ class ScriptedModel(Model):
             unpriced_requests=1,
         )
         return ModelReply(Message(role="assistant", parts=parts), usage=usage)
-
-    async def _line(self, request: ModelRequest) -> Line:
-        step = self._step(request)
-        return await maybe_await(step(request)) if callable(step) else step
 
     def _step(self, request: ModelRequest) -> Step:
         steps = self._steps

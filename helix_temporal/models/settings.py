@@ -19,15 +19,17 @@ from helix_temporal.models.interface import ModelRequest
 
 @dataclass(frozen=True)
 class RequestSettings:
-    """What each request lays over the own settings of `members`, which together are `model`."""
+    """The settings that go with each request, and override a model object's own."""
 
     model: str
     members: Sequence[models.Model[Any]]
+    """The models that make the requests: several, for a `FallbackModel`."""
     chosen: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """The agent's `model_settings`."""
     prompt_cache: bool = False
 
-    def under(self, settings: Mapping[str, Any], prompt_cache: bool) -> Self:
-        """With an agent's options on top. Raises `InvalidInputError`."""
+    def with_options(self, settings: Mapping[str, Any], prompt_cache: bool) -> Self:
+        """A copy with an agent's options added. Raises `InvalidInputError`."""
         known = {name for member in self.members for name in _names_for(member)}
         for name in settings:
             _check_name(name, known, self.model)
@@ -36,9 +38,9 @@ class RequestSettings:
             self, chosen={**self.chosen, **checked}, prompt_cache=self.prompt_cache or prompt_cache
         )
 
-    def of(self, request: ModelRequest) -> ModelSettings:
+    def for_request(self, request: ModelRequest) -> ModelSettings:
         """The settings to send `request` with."""
-        # A fallback would add a paragraph about Pydantic AI's `<system>` blocks to the prompt.
+        # By default, a `FallbackModel` adds a paragraph about `<system>` blocks to the prompt.
         defaults: dict[str, Any] = {"framing_announcement": "never"}
         if self.prompt_cache:
             defaults["cache"] = True
@@ -56,7 +58,7 @@ class RequestSettings:
 
 
 def _names_for(model: models.Model[Any]) -> set[str]:
-    """A model class doesn't name its settings, but they are declared in the module that has it."""
+    """The settings that a model takes, from the `...ModelSettings` classes in its module."""
     modules = {".".join(kind.__module__.split(".")[:3]) for kind in type(model).__mro__}
     modules.add(type(model).__module__)
     return {
@@ -85,7 +87,7 @@ def _check_name(name: object, known: set[str], model: str) -> None:
 
 
 def _checked(name: str, value: Any) -> Any:
-    """The value of a setting that all providers share, as its type. The rest go as they are."""
+    """Validate a setting that all providers share. A provider's own is passed on unchecked."""
     # The class of a `timeout` object depends on the SDK.
     is_opaque = name == "timeout" and not isinstance(value, str)
     if is_opaque or name not in ModelSettings.__optional_keys__:
@@ -97,7 +99,7 @@ def _checked(name: str, value: Any) -> Any:
         return adapter.validate_python((value,))[0]
     except ValidationError as error:
         wanted = "; ".join(dict.fromkeys(each["msg"] for each in error.errors()))
-    # Raised out here, since Pydantic's error quotes the value, which may be a key.
+    # Raised outside `except`, since Pydantic's error quotes the value, which may be a key.
     raise InvalidInputError(f"The model setting {name!r} has a wrong value. {wanted}.")
 
 

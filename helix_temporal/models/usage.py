@@ -1,4 +1,4 @@
-"""What a provider's reply consumed, and its price by the list that genai-prices is shipped with."""
+"""Reads a reply's token counts, and prices them by the list that comes with genai-prices."""
 
 from contextlib import suppress
 from typing import Any
@@ -11,7 +11,7 @@ from helix_temporal.core.messages import Usage
 
 
 def usage_of(response: ModelResponse) -> Usage:
-    """Priced for the model that the response itself names."""
+    """The reply's usage, at the prices of the model that actually answered."""
     cost = _cost(response)
     return Usage(
         requests=1,
@@ -25,7 +25,7 @@ def usage_of(response: ModelResponse) -> Usage:
 
 
 def preload_prices(model: Model[Any]) -> None:
-    """The first look-up loads the list and compiles patterns, which would stall the event loop."""
+    """Load the price list now. On first use, that would stall the event loop."""
     with suppress(Exception):
         ModelResponse(
             [],
@@ -39,7 +39,7 @@ def preload_prices(model: Model[Any]) -> None:
 def _cost(response: ModelResponse) -> float | None:
     if response.usage.cost is not None:  # A gateway has said what it charged.
         return float(response.usage.cost)
-    # Unknown models and odd counts raise. No such thing may lose a reply that has been paid for.
+    # An unknown model or odd counts raise, which must not lose a reply that has been paid for.
     with suppress(Exception):
         return float(response.cost().total_price)
     return None

@@ -22,7 +22,7 @@ from helix_temporal.core.messages import (
 )
 from helix_temporal.models import ModelRequest, ToolSchema, resolve_model
 from helix_temporal.models.adapter import LONG_HISTORY
-from helix_temporal.models.background_loop import run_aside
+from helix_temporal.models.background_loop import run_in_background
 from helix_temporal.models.history import conversation
 from helix_temporal.models.lookup import look_up
 from helix_temporal.models.openai_client import LongHistoryClient
@@ -160,7 +160,7 @@ async def test_a_caller_that_gives_up_waits_for_the_clean_up_and_hears_no_more(e
         raise error
 
     with pytest.raises(error):
-        await run_aside(request, give_up)
+        await run_in_background(request, give_up)
     assert events == ["first", "closed"]
 
 
@@ -171,7 +171,7 @@ async def test_the_request_sees_the_callers_context_as_tracing_needs():
     async def request(on_delta):
         return span.get()
 
-    assert await run_aside(request, ignore) == "step"
+    assert await run_in_background(request, ignore) == "step"
 
 
 def test_a_row_is_converted_once_and_forgotten_with_the_row():

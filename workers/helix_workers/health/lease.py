@@ -1,4 +1,4 @@
-"""Tells clients and other workers that a task queue is being served."""
+"""Keeps a worker's lease in the store, which tells others that its task queue is being polled."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
@@ -11,17 +11,17 @@ from helix_temporal.core.errors import HelixError
 from helix_temporal.stores.deployments import LEASE, Deployments
 
 RENEWALS_PER_LEASE = 4
-FAREWELL_TIMEOUT = 2.0
+RELEASE_TIMEOUT = 2.0
 
 Renew: TypeAlias = Callable[[], Awaitable[None]]
-"""Renews a lease ahead of its time."""
+"""Renews the lease at once."""
 
 
 @asynccontextmanager
 async def holding_lease(deployments: Deployments, task_queue: str) -> AsyncIterator[Renew]:
     """Hold a lease on `task_queue` for the length of the block."""
-    worker = uuid4().hex[:12]
-    renew = partial(deployments.report, task_queue, worker, live=True)
+    report = partial(deployments.report, task_queue, uuid4().hex[:12])
+    renew = partial(report, live=True)
 
     async def keep_renewing() -> None:
         while True:
@@ -35,9 +35,7 @@ async def holding_lease(deployments: Deployments, task_queue: str) -> AsyncItera
             yield renew
     finally:
         with suppress(HelixError, TimeoutError):
-            await asyncio.wait_for(
-                deployments.report(task_queue, worker, live=False), FAREWELL_TIMEOUT
-            )
+            await asyncio.wait_for(report(live=False), RELEASE_TIMEOUT)
 
 
 @asynccontextmanager

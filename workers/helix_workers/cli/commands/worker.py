@@ -31,7 +31,7 @@ DAY = 24 * 60 * 60
 @Parameter(name="*", group=Group("Operation", sort_key=2))
 @dataclass(frozen=True, kw_only=True)
 class Operation:
-    """How the process is sized and watched."""
+    """The options for a worker's capacity, shutdown, probes and logs."""
 
     port: Annotated[
         int | None, Parameter(env_var="HELIX_PORT", validator=Number(gte=0, lte=65535))
@@ -116,7 +116,7 @@ async def _serve(
     readiness.services["store"] = lambda: worker.store.deployments.load(worker.app)
     readiness.services["temporal"] = lambda: ping(worker.temporal)
     async with _probes(operation, readiness) as url, worker:
-        gc.freeze()  # A full collection stalls every session, so spare it the imported code.
+        gc.freeze()  # Keeps imported code out of full collections, which stall every session.
         work = f"version {worker.version}" if worker.version else "tool calls only"
         ready = f"{READY}: {names} (app {worker.app}, {work}, task queue {worker.task_queue})"
         ready += f" on {url}" if url else ""
