@@ -1,6 +1,5 @@
-"""What touches the world: the model step and tool calls."""
+"""Activities do the I/O: they call models, tools and hooks, and hand the outcome to a rule."""
 
 from helix_activities.runtime.worker_context import Timing, WorkerContext
-from helix_activities.temporal.definitions import Activities
 
-__all__ = ["Activities", "Timing", "WorkerContext"]
+__all__ = ["Timing", "WorkerContext"]

@@ -3,10 +3,12 @@
 import asyncio
 from contextlib import aclosing, suppress
 
+from helix_activities.runtime.activity_context import ActivityContext, RetryLaterError
 from helix_activities.runtime.worker_context import WorkerContext
 from helix_temporal.client.send import send
 from helix_temporal.core import ids
 from helix_temporal.core.activity_payloads import AgentInput, AgentResult
+from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.core.input_limits import MIB
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session import ranges
@@ -14,13 +16,17 @@ from helix_temporal.core.session.records import RunRecord, RunStatus, SessionRec
 from helix_temporal.stores import keys
 from helix_temporal.stores.queries.event_feed import watch_session
 
-ATTENDANCE = 5.0
-"""Seconds for which one attempt holds its slot, which the turn itself may need."""
+ATTEMPT_SECONDS = 5.0
+"""How long one attempt waits. It then frees its slot, which the turn itself may need."""
+LONGEST_RETRY_DELAY = 30.0
+"""The most seconds between two checks on a turn that waits for a person."""
 LARGEST_OUTPUT = MIB // 4
 
 
-async def run_agent(worker: WorkerContext, request: AgentInput) -> AgentResult | SessionRecord:
-    """Start the turn if need be. Gives how it ended, or its session if it is still going on."""
+async def run_agent(
+    worker: WorkerContext, request: AgentInput, context: ActivityContext
+) -> AgentResult:
+    """Start the turn if need be, and give how it ended. While it goes on, ask to be retried."""
     dispatcher, session_id = worker.dispatcher, request.session_id
     first = await send(
         dispatcher, session_id, request.agent, request.message, key=request.idempotency_key
@@ -29,7 +35,7 @@ async def run_agent(worker: WorkerContext, request: AgentInput) -> AgentResult |
     session = await transactor.load(session_id)
     with suppress(TimeoutError):
         async with (
-            asyncio.timeout(ATTENDANCE),
+            asyncio.timeout(ATTEMPT_SECONDS),
             aclosing(watch_session(transactor, session, keys.status_topic(session_id))) as records,
         ):
             async for session in records:
@@ -37,7 +43,9 @@ async def run_agent(worker: WorkerContext, request: AgentInput) -> AgentResult |
                     return await _result(worker, session_id, run)
                 if not session.is_executing:
                     break
-    return session
+    waiting = HelixError(f"The session is {session.status}.", ErrorCode.STATE_ALREADY_RUNNING)
+    delay = 0.1 if session.is_executing else min(context.attempt / 2, LONGEST_RETRY_DELAY)
+    raise RetryLaterError(waiting.failure, delay)
 
 
 async def _last_run(worker: WorkerContext, session: SessionRecord, run_id: str) -> RunRecord | None:

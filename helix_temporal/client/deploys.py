@@ -8,7 +8,6 @@ from helix_temporal.client.diagnosis import LiveRun, StuckRun, diagnose
 from helix_temporal.core.deployment import Deployment, Stage, Version, deploy_refused
 from helix_temporal.core.serialization import Frozen
 from helix_temporal.engine.dispatcher import Dispatcher
-from helix_temporal.engine.temporal.engine import reaching_temporal
 
 POLL_INTERVAL = 0.25
 
@@ -61,8 +60,7 @@ class Deploys:
     async def status(self) -> DeployStatus:
         """Each version, with its live workers, its runs and its backlog."""
         deployment, runs = await self._records.load(self._dispatcher.app), await self.runs()
-        with reaching_temporal():
-            versions = [await self._status(deployment, v, runs) for v in deployment.versions]
+        versions = [await self._status(deployment, v, runs) for v in deployment.versions]
         return DeployStatus(
             app=deployment.app,
             current=deployment.current,
@@ -137,10 +135,7 @@ class Deploys:
     async def stuck(self) -> list[StuckRun]:
         """The live runs that aren't moving, each with its cause."""
         sessions = await self._dispatcher.store.executing(self._dispatcher.app)
-        with reaching_temporal():
-            return [
-                run for session in sessions if (run := await diagnose(self._dispatcher, session))
-            ]
+        return [run for session in sessions if (run := await diagnose(self._dispatcher, session))]
 
     async def mend(self, session_id: str) -> LiveRun:
         """Carry a live run on in a new workflow, on the current version. Its steps are kept."""

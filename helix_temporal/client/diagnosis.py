@@ -1,9 +1,7 @@
-"""Says why a live run isn't moving, from what the store and Temporal know."""
+"""Says why a live run isn't moving, from what the store and the engine know."""
 
 from datetime import datetime
 from typing import Literal, Self
-
-from temporalio.client import WorkflowExecutionDescription
 
 from helix_temporal.core.redaction import redact
 from helix_temporal.core.serialization import Frozen
@@ -72,14 +70,10 @@ async def _cause(dispatcher: Dispatcher, session: SessionRecord) -> tuple[Cause,
     if workflow is None:
         is_overdue = dispatcher.store.transactor.clock() > session.run.started_at + QUIET_PERIOD
         return ("workflow_missing", "Temporal has no workflow for it.") if is_overdue else None
-    return _failing(workflow.description) if workflow.description else None
-
-
-def _failing(workflow: WorkflowExecutionDescription) -> tuple[Cause, str] | None:
-    if (attempt := workflow.raw_description.pending_workflow_task.attempt) > 1:
-        return "workflow_task_failing", f"Its workflow task is on attempt {attempt}."
-    for activity in workflow.raw_description.pending_activities:
+    if workflow.task_attempt > 1:
+        return "workflow_task_failing", f"Its workflow task is on attempt {workflow.task_attempt}."
+    for activity in workflow.activities:
         if activity.attempt >= FAILING_ATTEMPTS:
-            name, said = activity.activity_type.name, redact(activity.last_failure.message[:300])
-            return "activity_failing", f"{name} is on attempt {activity.attempt}: {said}"
+            said = redact(activity.last_error[:300])
+            return "activity_failing", f"{activity.name} is on attempt {activity.attempt}: {said}"
     return None

@@ -6,7 +6,6 @@ from typing import Any, Unpack
 
 from opentelemetry.trace import SpanKind
 from pydantic import BaseModel
-from temporalio.client import Client
 
 from helix_temporal import tracing
 from helix_temporal.client.deploys import Deploys
@@ -20,8 +19,9 @@ from helix_temporal.core.session.head import SessionStatus
 from helix_temporal.definitions.agent import Agent, OutputT
 from helix_temporal.definitions.attachments import Prompt
 from helix_temporal.engine.dispatcher import Dispatcher
+from helix_temporal.engine.temporal import Client
 from helix_temporal.engine.temporal.connection import ConnectOptions, open_temporal
-from helix_temporal.engine.temporal.engine import TemporalEngine
+from helix_temporal.engine.temporal.engine import TemporalEngine, client_of
 from helix_temporal.json_values import STATE, to_data
 from helix_temporal.stores.connection import check_options, open_store, settings_of
 from helix_temporal.stores.queries.views import SessionSummary
@@ -40,7 +40,7 @@ class Helix:
     @property
     def temporal(self) -> Client:
         """The Temporal client."""
-        return self._dispatcher.engine.temporal
+        return client_of(self._dispatcher.engine)
 
     async def execute(
         self,

@@ -13,7 +13,6 @@ from helix_temporal.core.serialization import replace
 from helix_temporal.core.transaction.commit import StateChange, Transaction, WorkspaceChange
 from helix_temporal.definitions.attachments import Prompt, message_of
 from helix_temporal.engine.dispatcher import Dispatcher
-from helix_temporal.stores.deltas import streamed_text
 
 
 def user_message(prompt: Prompt, limits: InputLimits, message_id: str | None = None) -> Message:
@@ -61,14 +60,11 @@ async def send(
     )
     route = await dispatcher.router.route(agent)
 
-    async def claim(tx: Transaction) -> tuple[Transaction, str]:
+    def claim(tx: Transaction) -> tuple[Transaction, str]:
         nonlocal expected_version
         if expected_version is None and if_busy == "error" and tx.session.revision:
             expected_version = tx.session.version
-        streamed = (
-            await streamed_text(store.transactor, tx.session) if if_busy == "interrupt" else ""
-        )
-        return tx, start_turn(tx, turn, route, version=expected_version, streamed=streamed)
+        return tx, start_turn(tx, turn, route, version=expected_version)
 
     start, run_id = await dispatcher.commit(
         session_id, claim, create=(dispatcher.app, agent), undo=True

@@ -1,14 +1,13 @@
 """A handle on one session."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Generic
 from uuid import uuid4
 
-from helix_temporal.client.compatibility import check_resumable
 from helix_temporal.client.files import SessionFiles
 from helix_temporal.client.run import Run
 from helix_temporal.client.send import send, started, user_message
@@ -24,14 +23,13 @@ from helix_temporal.core.ids import RunKind
 from helix_temporal.core.messages import Message
 from helix_temporal.core.rules import answers, inbox, rewind, run_end, run_start, run_stop
 from helix_temporal.core.rules.answers import AnswerStatus, Submission
-from helix_temporal.core.rules.propagation import propagate
+from helix_temporal.core.rules.commands import Command, apply_command, check_resumable
+from helix_temporal.core.session import blob_refs
 from helix_temporal.core.session.events import Event
 from helix_temporal.core.session.head import SessionStatus
 from helix_temporal.core.session.records import (
     Checkpoint,
     Log,
-    RecordKind,
-    RequestRecord,
     SessionRecord,
 )
 from helix_temporal.core.session.usage_limits import Limits
@@ -39,9 +37,7 @@ from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.definitions.agent import OutputT
 from helix_temporal.definitions.attachments import Prompt
 from helix_temporal.engine.dispatcher import Dispatcher
-from helix_temporal.engine.temporal.engine import reaching_temporal, start_workflow
-from helix_temporal.maybe_await import maybe_await
-from helix_temporal.stores.answer_validation import check_result_type, submission
+from helix_temporal.stores.answer_validation import check_result_type, find_violation, submission
 from helix_temporal.stores.queries.event_feed import Cursor, EventFeed
 from helix_temporal.stores.queries.views import QueuedMessage, RunInfo, SessionInfo, SessionSummary
 from helix_temporal.stores.usage_report import UsageReport, usage_report
@@ -145,11 +141,11 @@ class Session(SessionFiles, Generic[OutputT]):
                 for queued in tx.session.queue
             ]
 
-        return await self._dispatcher.commit(self.id, read)
+        return await self._store.transactor.read(self.id, read)
 
     async def withdraw(self, message_id: str) -> bool:
         """Take a message out of the queue. False if it has been delivered."""
-        return await self._dispatcher.commit(self.id, lambda c: inbox.withdraw(c, message_id))
+        return await self._dispatcher.commit(self.id, lambda tx: inbox.withdraw(tx, message_id))
 
     async def interrupt(self) -> bool:
         """Stop the run that is executing, and leave the session resumable. False if none is."""
@@ -176,7 +172,7 @@ class Session(SessionFiles, Generic[OutputT]):
         if from_checkpoint is not None:
             said = self._message(message)
             return await self._restart(
-                version, lambda c: rewind.resume_from(c, from_checkpoint, said)
+                _at_version(version, lambda tx: rewind.resume_from(tx, from_checkpoint, said))
             )
         if message is not None:
             kind: RunKind = "resume" if is_interrupted else "turn"
@@ -190,7 +186,7 @@ class Session(SessionFiles, Generic[OutputT]):
             )
         if session.is_executing and await self._start_if_abandoned(session):
             return await self._latest(session)
-        _, run = await self._once(_unless_moved(version, rewind.resume), undo=True)
+        _, run = await self._apply(_at_version(version, rewind.resume), undo=True)
         return run or await self._latest(session)
 
     async def retry(
@@ -202,7 +198,9 @@ class Session(SessionFiles, Generic[OutputT]):
     ) -> Run[OutputT]:
         """Try a failed session's turn again. `message` replaces the user's, if that is resent."""
         said = self._message(message)
-        return await self._restart(expected_version, lambda c: rewind.retry(c, checkpoint_id, said))
+        return await self._restart(
+            _at_version(expected_version, lambda tx: rewind.retry(tx, checkpoint_id, said))
+        )
 
     async def edit(
         self,
@@ -215,18 +213,21 @@ class Session(SessionFiles, Generic[OutputT]):
     ) -> Run[OutputT]:
         """Go back to just before a user's message, and run `text` in its place."""
         said = user_message(text, self._store.limits, message_id)
-        key = None
+        command = _at_version(expected_version, lambda tx: rewind.edit(tx, message_index, said))
         if idempotency_key is not None:
             self._store.limits.check_id("An idempotency key", idempotency_key)
-            key = ids.short_hash(repr((idempotency_key, message_index, text)), 32)
-        return await self._restart(
-            expected_version, lambda c: rewind.edit(c, message_index, said), key
-        )
+            command = replace(
+                command,
+                key=idempotency_key,
+                digest=f"edit {message_index!r} {blob_refs.fingerprint(said)}",
+                format_1_key=ids.short_hash(repr((idempotency_key, message_index, text)), 32),
+            )
+        return await self._restart(command)
 
     async def rewind(self, checkpoint_id: str, *, expected_version: int | None = None) -> str:
         """Restore a checkpoint, and run nothing. Gives the checkpoint that undoes this."""
-        rule = _unless_moved(expected_version, lambda c: rewind.rewind(c, checkpoint_id))
-        return (await self._once(rule))[0]
+        command = _at_version(expected_version, lambda tx: rewind.rewind(tx, checkpoint_id))
+        return (await self._apply(command))[0]
 
     async def branch(
         self,
@@ -263,50 +264,30 @@ class Session(SessionFiles, Generic[OutputT]):
     async def _answer(self, call_id: str, answer: Submission) -> Answered[OutputT]:
         self._store.limits.check_id("A call id", call_id)
 
-        async def apply(tx: Transaction) -> str:
-            maker = answers.session_of_call(tx, call_id)
-            check_result_type(maker, call_id, answer)
-            call = maker.head.call(call_id)
+        def apply(tx: Transaction) -> str:
+            owner = answers.session_of_call(tx, call_id)
+            check_result_type(owner, call_id, answer)
+            call = owner.head.call(call_id)
             if call and call.is_waiting and answer.kind == "approval" and answer.error is None:
-                await check_resumable(self._dispatcher, maker, [call])
-            return answers.answer(maker, call_id, answer)
+                check_resumable(owner, [call], find_violation)
+            return answers.answer(owner, call_id, answer)
 
-        status, run = await self._once(apply)
+        status, run = await self._apply(Command(apply))
         return Answered(AnswerStatus(status), run)
 
-    async def _restart(
-        self, version: int | None, rule: Callable[[Transaction], None], key: str | None = None
-    ) -> Run[OutputT]:
-        _, run = await self._once(_unless_moved(version, rule), undo=True, key=key)
+    async def _restart(self, command: Command) -> Run[OutputT]:
+        _, run = await self._apply(command, undo=True)
         assert run
         return run
 
-    async def _once(
-        self,
-        rule: Callable[[Transaction], Awaitable[str] | str | None],
-        *,
-        undo: bool = False,
-        key: str | None = None,
+    async def _apply(
+        self, command: Command, *, undo: bool = False
     ) -> tuple[str, Run[OutputT] | None]:
-        """Apply `rule`, once even if its commit is sent twice. Gives its outcome, and its run."""
-        key = key or uuid4().hex
-
-        async def apply(tx: Transaction) -> tuple[Transaction, RequestRecord]:
-            if earlier := tx.record(RecordKind.REQUEST, RequestRecord, key):
-                return tx, earlier
-            outcome = await maybe_await(rule(tx)) or ""
-            propagate(tx)
-            for member in tx.tree.values():
-                if member.session.is_executing:
-                    await check_resumable(self._dispatcher, member, member.head.runnable)
-            run, earlier_run = tx.session.run, tx.before.run
-            has_claimed = run and run.id != (earlier_run and earlier_run.id)
-            request = RequestRecord(run_id=tx.run.id if has_claimed else None, outcome=outcome)
-            if not tx.is_empty:
-                tx.records[RecordKind.REQUEST, key] = request
-            return tx, request
-
-        tx, request = await self._dispatcher.commit(self.id, apply, undo=undo)
+        """Commit a command. Gives its outcome, and the run that it started."""
+        command = replace(command, key=command.key or uuid4().hex)
+        tx, request = await self._dispatcher.commit(
+            self.id, lambda tx: (tx, apply_command(tx, command, find_violation)), undo=undo
+        )
         run = await started(self._dispatcher, tx, request.run_id) if request.run_id else None
         return request.outcome, run
 
@@ -322,17 +303,14 @@ class Session(SessionFiles, Generic[OutputT]):
         assert session.run
         engine, now = self._dispatcher.engine, self._store.transactor.clock()
         grace = min(session.run.started_at + CLAIM_GRACE - now, CLAIM_GRACE)
-        with reaching_temporal():
-            if await engine.describe(session.run.workflow_id):
-                return False
-            await asyncio.sleep(grace.total_seconds())
-            return await start_workflow(engine, session)
+        if await engine.describe(session.run.workflow_id):
+            return False
+        await asyncio.sleep(grace.total_seconds())
+        return await self._dispatcher.start_workflow(session)
 
 
-def _unless_moved(
-    version: int | None, rule: Callable[[Transaction], str | None]
-) -> Callable[[Transaction], str | None]:
-    """`rule`, refused if the session has left `version`: by default, the first that is read."""
+def _at_version(version: int | None, rule: Callable[[Transaction], str | None]) -> Command:
+    """A command that is refused if the session has left `version`: by default, the first read."""
 
     def checked(tx: Transaction) -> str | None:
         nonlocal version
@@ -340,4 +318,4 @@ def _unless_moved(
         run_start.refuse_if_moved(tx.session, version)
         return rule(tx)
 
-    return checked
+    return Command(checked)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from helix_temporal.core.session.records import RunStatus
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.engine.dispatcher import Dispatcher
-from helix_temporal.stores.deltas import streamed_text
 
 STOPPED = (RunStatus.INTERRUPTED, RunStatus.CANCELLED)
 
@@ -19,14 +18,14 @@ async def stop(
     """Stop the run `run_id`, or the one that is the latest now. It never hits the next."""
     was_sent = False
 
-    async def apply(tx: Transaction) -> bool:
+    def apply(tx: Transaction) -> bool:
         nonlocal run_id, was_sent
         session = tx.session
         latest = session.run.id if session.run else ""
         run_id = latest if run_id is None else run_id
         if run_id != latest:
             return False
-        if rule(tx, await streamed_text(dispatcher.store.transactor, session)):
+        if rule(tx, tx.streamed_text()):
             was_sent = True
             return True
         # The stop that is there may be our own, whose acknowledgement was lost.

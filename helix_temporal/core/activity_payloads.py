@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Any, Self, TypeAlias
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from helix_temporal.core.errors import ErrorCode, Failure, HelixError
 from helix_temporal.core.messages import Message, Output
@@ -116,6 +116,12 @@ class StepInput(Payload):
     gates: Patches = Patches()
     task_queue: str | None = None
     """Where the workflow is, if it can move."""
+    skipped: tuple[str, ...] = Field(default=(), exclude_if=lambda call_ids: not call_ids)
+    """The calls of the open step that the loop was offered, and left out of its plan."""
+
+    def has_moved(self, route: Route) -> bool:
+        """Whether a run that is on `route` has left the workflow's task queue."""
+        return self.task_queue not in (None, route.task_queue)
 
 
 class PendingToolCall(Frozen):

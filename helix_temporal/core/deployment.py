@@ -130,6 +130,12 @@ class Deployment(Frozen):
             return None
         return current.routes.get(agent) if current is not old else None
 
+    def migrations(self, name: str) -> dict[str, Route]:
+        """Where each agent's runs move to, while the version `name` is migrating."""
+        version = self.find(name)
+        routes = version.routes if version and version.stage == "migrating" else {}
+        return {a: to for a, route in routes.items() if (to := self.successor(route, a))}
+
     def _staged(self, name: str, stage: Stage) -> "Deployment":
         versions = (replace(v, stage=stage) if v.name == name else v for v in self.versions)
         return replace(self, versions=tuple(versions))

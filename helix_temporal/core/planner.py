@@ -1,7 +1,7 @@
 """Plans a step from the model's reply. It is pure, so workflows and rules both use it."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from helix_temporal.core.activity_payloads import PendingToolCall, StepResult
@@ -19,8 +19,6 @@ WRAPPED_OUTPUT = "__output__"
 """The one parameter of `__finish__` for an output that is not an object."""
 SUBAGENT = "subagent__"
 COMPANION = "companion__"
-
-ACKNOWLEDGEMENT = "Finished."
 
 
 @dataclass(frozen=True)
@@ -64,47 +62,42 @@ class DeferredCalls:
 def plan_step_processing(
     step: StepResult | Message, finish_tools: Collection[str] = (), *, siblings_first: bool = True
 ) -> StepPlan:
-    """Plan a reply, or what `run_llm_step` handed back, where the store has already judged it.
+    """Plan a model's reply, or the result of `run_llm_step`, whose calls are already validated.
 
     Without `siblings_first`, a step with `__finish__` is terminal and its siblings are superseded.
     """
     if isinstance(step, StepResult):
         replied = step.new_messages[-1].calls if step.new_messages else ()
-        winner = next((call for call in replied if call.call_id == step.finish_call_id), None)
-        losers = losers_of(replied, winner, finish_tools, siblings_first)
+        winner, losers = pick_winner(replied, finish_tools, siblings_first)
+        calls, winner_id, awaited = step.calls, step.finish_call_id, step.awaited
         status = None if step.status is RunStatus.RUNNING else step.status
-        plan = _plan(step.calls, step.finish_call_id, winner, losers, status)
-        return replace(plan, pending_sub_agent_calls=step.awaited)
-    winner = winner_of(step.calls, finish_tools)
-    losers = losers_of(step.calls, winner, finish_tools, siblings_first)
-    calls = [
-        PendingToolCall(call_id=call.call_id, name=call.name)
-        for call in step.calls
-        if call.name != FINISH and call not in losers
-    ]
-    status = None if calls else RunStatus.COMPLETED
-    return _plan(calls, winner.call_id if winner else None, winner, losers, status)
+    else:
+        winner, losers = pick_winner(step.calls, finish_tools, siblings_first)
+        left = (call for call in step.calls if call.name != FINISH and call not in losers)
+        calls = tuple(PendingToolCall(call_id=call.call_id, name=call.name) for call in left)
+        winner_id = winner.call_id if winner else None
+        awaited = tuple(c for c in calls if c.name.startswith(SUBAGENT) and c.call_id != winner_id)
+        status = None if calls else RunStatus.COMPLETED
+    return StepPlan(
+        pending_tool_calls=tuple(c for c in calls if c.call_id != winner_id and c not in awaited),
+        pending_sub_agent_calls=awaited,
+        finish=_finish(winner, losers) if winner and winner.call_id == winner_id else None,
+        finish_tool_call=next((call for call in calls if call.call_id == winner_id), None),
+        status_update=status,
+    )
 
 
-def winner_of(calls: Sequence[ToolCallPart], finish_tools: Collection[str]) -> ToolCallPart | None:
-    """The first `__finish__`, or else the first call to a finish tool."""
-    finishes = [call for call in calls if call.name == FINISH]
-    return next(iter(finishes or [call for call in calls if call.name in finish_tools]), None)
+def pick_winner(
+    calls: Sequence[ToolCallPart], finish_tools: Collection[str] = (), siblings_first: bool = True
+) -> tuple[ToolCallPart | None, tuple[ToolCallPart, ...]]:
+    """The call that finishes the turn, if any, and the calls that lose to it and never run.
 
-
-def losers_of(
-    calls: Sequence[ToolCallPart],
-    winner: ToolCallPart | None,
-    finish_tools: Collection[str],
-    siblings_first: bool,
-) -> tuple[ToolCallPart, ...]:
-    """The calls that never run because of `winner`."""
-    if winner is None:
-        return ()
-    others = [call for call in calls if call is not winner]
-    if winner.name == FINISH and not siblings_first:
-        return tuple(others)
-    return tuple(call for call in others if call.name == FINISH or call.name in finish_tools)
+    The winner is the first `__finish__`, or else the first call to a finish tool.
+    """
+    rivals = [call for call in calls if call.name == FINISH or call.name in finish_tools]
+    winner = min(rivals, key=lambda call: call.name != FINISH, default=None)
+    beats_all = winner and winner.name == FINISH and not siblings_first
+    return winner, tuple(call for call in (calls if beats_all else rivals) if call is not winner)
 
 
 def superseded(call: ToolCallPart) -> ToolResultPart:
@@ -112,20 +105,25 @@ def superseded(call: ToolCallPart) -> ToolResultPart:
     return call.not_executed(NotExecuted.SUPERSEDED, "Another call of this step finishes the turn.")
 
 
-def row_rank(result: ToolResultPart | None, winner: str | None) -> int:
-    """Sorts a step's rows: the siblings' results, then the losers, then the winner."""
-    if result and result.call_id == winner:
-        return 2
-    return int(result is not None and result.reason is NotExecuted.SUPERSEDED)
+def acknowledgement(call_id: str) -> ToolResultPart:
+    """The result of the `__finish__` call that won."""
+    return ToolResultPart.of(call_id, FINISH, "Finished.")
+
+
+def result_rows(results: Iterable[ToolResultPart], winner: str | None) -> list[Message]:
+    """The rows that close a step: the siblings' results, then the losers', then the winner's."""
+    ordered = sorted(
+        results, key=lambda r: (r.call_id == winner, r.reason is NotExecuted.SUPERSEDED)
+    )
+    return [Message.tool(result) for result in ordered]
 
 
 def build_finish_phase_rows(
     finish: Finish, results: Iterable[ToolResultPart] = ()
 ) -> list[Message]:
     """The rows that close a finishing step, given its siblings' `results`."""
-    acknowledgement = ToolResultPart.of(finish.call_id, FINISH, ACKNOWLEDGEMENT)
-    parts = [*results, *map(superseded, finish.superseded_calls), acknowledgement]
-    return [Message.tool(part) for part in parts]
+    losers = map(superseded, finish.superseded_calls)
+    return result_rows([*results, *losers, acknowledgement(finish.call_id)], finish.call_id)
 
 
 def derive_finish_output(call: ToolCallPart) -> Any:
@@ -142,7 +140,7 @@ def find_deferred_calls(
 ) -> DeferredCalls:
     """What a history's last reply has put off until its other calls are answered."""
     calls, results = _last_step(messages)
-    winner = winner_of(calls, finish_tools)
+    winner, _ = pick_winner(calls, finish_tools)
     if winner and winner.call_id in results:
         winner = None
     return DeferredCalls(
@@ -157,10 +155,10 @@ def find_deferred_calls(
 def find_committed_finish(messages: Sequence[Message]) -> Finish | None:
     """The `__finish__` of a history's last reply, unless it was refused or overtaken."""
     calls, results = _last_step(messages)
-    winner = winner_of(calls, ())
+    winner, losers = pick_winner(calls)
     if winner is None or (winner.call_id in results and results[winner.call_id].is_error):
         return None
-    return _finish(winner, losers_of(calls, winner, (), True))
+    return _finish(winner, losers)
 
 
 def is_not_executed_tool_result(result: Message | ToolResultPart) -> bool:
@@ -169,24 +167,9 @@ def is_not_executed_tool_result(result: Message | ToolResultPart) -> bool:
     return part is not None and part.error_code is CallError.NOT_EXECUTED
 
 
-def _plan(
-    calls: Sequence[PendingToolCall],
-    winner_id: str | None,
-    winner: ToolCallPart | None,
-    losers: tuple[ToolCallPart, ...],
-    status: RunStatus | None,
-) -> StepPlan:
-    siblings = [call for call in calls if call.call_id != winner_id]
-    return StepPlan(
-        pending_tool_calls=tuple(c for c in siblings if not c.name.startswith(SUBAGENT)),
-        pending_sub_agent_calls=tuple(c for c in siblings if c.name.startswith(SUBAGENT)),
-        finish=_finish(winner, losers) if winner and winner.name == FINISH else None,
-        finish_tool_call=next((call for call in calls if call.call_id == winner_id), None),
-        status_update=status,
-    )
-
-
-def _finish(call: ToolCallPart, losers: tuple[ToolCallPart, ...]) -> Finish:
+def _finish(call: ToolCallPart, losers: tuple[ToolCallPart, ...]) -> Finish | None:
+    if call.name != FINISH:
+        return None
     try:
         return Finish(call.call_id, derive_finish_output(call), losers)
     except (ValueError, RecursionError):

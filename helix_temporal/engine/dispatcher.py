@@ -1,45 +1,35 @@
-"""Commits a rule, and then has the engine do what the commit owes."""
+"""Commits a rule, then has the engine start the workflows and timers that follow from it."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import product
-from typing import Any, TypedDict, TypeVar, Unpack, overload
-
-from temporalio import activity
-from temporalio.service import RPCError
+from typing import TypeVar
 
 from helix_temporal.core import ids
-from helix_temporal.core.activity_payloads import ExpireInput
+from helix_temporal.core.activity_payloads import ExpireInput, TurnInput
 from helix_temporal.core.redaction import describe
+from helix_temporal.core.rules.recovery import needs_wake
 from helix_temporal.core.rules.run_start import move_run, revert_claim
 from helix_temporal.core.session.records import Route, SessionRecord
 from helix_temporal.core.transaction.commit import Transaction
+from helix_temporal.core.transaction.reads import AppRead, RouteRead, StreamedTextRead
 from helix_temporal.definitions.agent import Agent
-from helix_temporal.engine.protocol import Engine
+from helix_temporal.engine.protocol import Engine, StartRefusedError
 from helix_temporal.engine.routing import Router
-from helix_temporal.engine.temporal import engine as temporal
 from helix_temporal.stores import SessionStore
+from helix_temporal.stores.deltas import streamed_text
 from helix_temporal.stores.retry import PATIENCE, retry_while_unavailable
-from helix_temporal.stores.transactor import Owner
+from helix_temporal.stores.transactor import AgentId
 
 logger = logging.getLogger("helix.client")
 
 T = TypeVar("T")
 
 
-class _How(TypedDict, total=False):
-    create: Owner
-    undo: bool
-    """Take a claim back if Temporal refuses its workflow."""
-    guess: bool
-    """For a rule that keeps nothing that it reads, and so may first see a stale record."""
-    patience: float
-    """Seconds to wait for a store that doesn't answer."""
-
-
 class Dispatcher:
-    """An app's way to both services. Whatever it fails to do after a commit, a reconciler does."""
+    """Joins an app's store to its engine. What it fails to do after a commit, a reconciler does."""
 
     def __init__(
         self,
@@ -56,41 +46,34 @@ class Dispatcher:
         self.agents = dict(agents or {})
         """The definitions that this process has seen, which give outputs their types."""
         self.observers: list[Callable[[Transaction], None]] = []
-        """Each is shown every commit that lands through this link."""
+        """Each is called with every transaction that is committed through this dispatcher."""
         self._identity = ""
 
-    @overload
     async def commit(
-        self, session_id: str, rule: Callable[[Transaction], Awaitable[T]], **how: Unpack[_How]
-    ) -> T: ...
-    @overload
-    async def commit(
-        self, session_id: str, rule: Callable[[Transaction], T], **how: Unpack[_How]
-    ) -> T: ...
-    async def commit(
-        self, session_id: str, rule: Callable[[Transaction], Any], **how: Unpack[_How]
-    ) -> Any:
-        """Apply `rule`, start the runs that it claimed, and set or clear its deadlines' timers."""
-        transactor, create, guess = (
-            self.store.transactor,
-            how.get("create"),
-            how.get("guess", False),
-        )
+        self,
+        session_id: str,
+        rule: Callable[[Transaction], T],
+        *,
+        create: AgentId | None = None,
+        undo: bool = False,
+        use_cache: bool = False,
+        patience: float = PATIENCE,
+    ) -> T:
+        """Apply `rule`, start the runs that it claimed, and set or clear its deadlines' timers.
+
+        With `undo`, a claim is reverted if the engine refuses its workflow. `patience` is how many
+        seconds to wait for a store that doesn't answer.
+        """
         value, transactions = await retry_while_unavailable(
-            lambda: transactor.transact(
-                session_id, rule, create=create, routes=self.router.find, guess=guess
+            lambda: self.store.transactor.transact(
+                session_id, rule, create=create, app_reader=self._read, use_cache=use_cache
             ),
-            how.get("patience", PATIENCE),
+            patience,
         )
-        for observe, landed in product(self.observers, transactions):
-            observe(landed)
-        undo = how.get("undo", False)
-        if len(transactions) == 1:
-            await self._follow_up(transactions[0], undo=undo)
-        else:
-            await asyncio.gather(
-                *(self._follow_up(c, undo=undo and not c.session.parent) for c in transactions)
-            )
+        for observe, tx in product(self.observers, transactions):
+            observe(tx)
+        follow_ups = [self._follow_up(tx, undo and not tx.session.parent) for tx in transactions]
+        await (follow_ups[0] if len(follow_ups) == 1 else asyncio.gather(*follow_ups))
         return value
 
     async def deadline_queue(self, app: str) -> str:
@@ -98,13 +81,21 @@ class Dispatcher:
         self._identity = self._identity or await self.store.deployments.identity()
         return ids.task_queue(app, f"deadlines.{self._identity}")
 
+    async def start_workflow(self, session: SessionRecord) -> bool:
+        """Start the live run's workflow. False if someone already has."""
+        assert session.run
+        turn = TurnInput(fence=session.fence, route=session.run.route, step=session.run.steps)
+        return await self.engine.start_turn(session.run.workflow_id, turn)
+
     async def launch(self, session: SessionRecord, undo: Transaction | None = None) -> None:
-        """Start the live run's workflow. If Temporal refuses, the claim in `undo` is taken back."""
+        """`start_workflow`, leaving a failure to the reconciler. A refusal reverts `undo`."""
         try:
-            await temporal.start_workflow(self.engine, session)
+            await self.start_workflow(session)
         except Exception as error:
-            if undo and isinstance(error, RPCError) and error.status in temporal.REFUSALS:
-                await self._take_back(undo, error)
+            if undo and isinstance(error, StartRefusedError):
+                revert = partial(revert_claim, start=undo, failure=error.failure)
+                if await self.commit(session.id, revert):
+                    raise
             logger.warning(
                 "Temporal didn't confirm the start of a run of session %r. The run is stored, and "
                 "a worker will start it. %s",
@@ -123,32 +114,35 @@ class Dispatcher:
         await self.engine.terminate(session.run.workflow_id, "The run moved to another workflow.")
         return moved
 
-    async def wake(self, session: SessionRecord) -> None:
-        """Have a workflow that waits for children look at the store again."""
-        assert session.run
-        await self.engine.wake(session.run.workflow_id)
-
     async def set_timers(self, session: SessionRecord) -> None:
-        """Set the timers of a session that the store made by itself."""
+        """Set the timers of a session that was written without a dispatcher, such as a branch."""
         await asyncio.gather(*(self._set_timer(session, n) for n in session.head.deadlines))
 
-    async def _take_back(self, start: Transaction, error: RPCError) -> None:
-        session_id, refusal = start.session.id, temporal.refusal(start.session, error)
-        if await self.commit(session_id, lambda c: revert_claim(c, start, refusal.failure)):
-            raise refusal from None
+    async def _read(self, read: AppRead) -> object:
+        match read:
+            case RouteRead():
+                return await self.router.find(read)
+            case StreamedTextRead():
+                return await streamed_text(self.store.transactor, read.session)
+        deployment = await self.store.deployments.load(read.app)
+        if not ((version := deployment.find(deployment.current)) and version.named):
+            return None
+        return version.name, await self.store.deployments.manifest(read.app, version.name)
 
-    async def _follow_up(self, tx: Transaction, *, undo: bool) -> None:
+    async def _follow_up(self, tx: Transaction, undo: bool) -> None:
         session, before = tx.session, tx.before
         has_claimed = session.is_executing and not before.is_live(session.fence)
         if has_claimed and not (tx.deletes or tx.is_launched):
             await self.launch(session, tx if undo else None)
-        if _has_news_for_workflow(tx):
-            await self.wake(before)
+        if before.run and needs_wake(before, None if tx.deletes else session):
+            await self.engine.wake(before.run.workflow_id)
         old, new = before.head.deadlines, {} if tx.deletes else session.head.deadlines
         if old != new:
+            # A timer that is due ends by itself, and may be what is making this commit.
+            closed = (ids.deadline_id(session, n) for n in old.keys() - new.keys() - tx.timed_out)
             await asyncio.gather(
                 *(self._set_timer(session, opening) for opening in new.keys() - old.keys()),
-                *(self._clear_timer(session, opening) for opening in old.keys() - new.keys()),
+                *(self.engine.terminate(timer, "The call is closed.") for timer in closed),
             )
 
     async def _set_timer(self, session: SessionRecord, opening: int) -> None:
@@ -163,18 +157,3 @@ class Dispatcher:
             logger.info(
                 "A deadline of %r is left to the reconciler: %s", session.id, describe(error)
             )
-
-    async def _clear_timer(self, session: SessionRecord, opening: int) -> None:
-        # A timer that is left fires at nothing. One that is itself at work must be left.
-        timer = ids.deadline_id(session, opening)
-        if not (activity.in_activity() and activity.info().workflow_id == timer):
-            await self.engine.terminate(timer, "The call is closed.")
-
-
-def _has_news_for_workflow(tx: Transaction) -> bool:
-    before, now = tx.before, tx.session
-    if not (before.is_executing and before.head.awaited):
-        return False
-    if tx.deletes or not now.is_live(before.fence) or not now.head.awaited:
-        return True
-    return bool({c.id for c in now.head.runnable} - {c.id for c in before.head.runnable})

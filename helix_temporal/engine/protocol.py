@@ -1,11 +1,40 @@
 """All that a client or a reconciler asks of whatever runs the workflows."""
 
 from dataclasses import dataclass
-from typing import Protocol
-
-from temporalio.client import Client, WorkflowExecutionDescription
+from typing import NoReturn, Protocol
 
 from helix_temporal.core.activity_payloads import ExpireInput, TurnInput
+from helix_temporal.core.errors import ErrorCode, HelixError
+
+
+class EngineUnavailableError(HelixError):
+    """The engine didn't answer. What was asked of it may still have happened."""
+
+    default_code = ErrorCode.FRAMEWORK_TEMPORAL_UNAVAILABLE
+    default_retryable = True
+
+
+class StartRefusedError(HelixError):
+    """The engine has definitely not started a workflow."""
+
+    default_code = ErrorCode.FRAMEWORK_START_REFUSED
+
+
+def no_temporal_client() -> NoReturn:
+    """Refuse `helix.temporal` on another engine."""
+    raise EngineUnavailableError(
+        "The in-process runner has no Temporal client. Use `local` for a test that needs one.",
+        retryable=False,
+    )
+
+
+@dataclass(frozen=True)
+class PendingActivity:
+    """An activity that a workflow is waiting for."""
+
+    name: str
+    attempt: int
+    last_error: str
 
 
 @dataclass(frozen=True)
@@ -15,19 +44,19 @@ class Execution:
     task_queue: str
     ended: str | None = None
     """How it ended, such as `terminated`, if it has."""
-    description: WorkflowExecutionDescription | None = None
-    """The rest of what Temporal knows, if that is the engine."""
+    task_attempt: int = 1
+    """Above 1 while the workflow's own code fails and is retried."""
+    activities: tuple[PendingActivity, ...] = ()
 
 
 class Engine(Protocol):
-    """Temporal, or the test kit's runner. An id starts one workflow, however often it is used."""
+    """Runs workflows. An id starts one workflow, however often it is used.
 
-    @property
-    def temporal(self) -> Client:
-        """The Temporal client. An engine that has none raises a `HelixError`."""
+    Any method that isn't best effort may raise `EngineUnavailableError`.
+    """
 
     async def start_turn(self, workflow_id: str, turn: TurnInput) -> bool:
-        """Start a run's workflow. False if someone already has."""
+        """Start a run's workflow. False if someone already has. May raise `StartRefusedError`."""
 
     async def start_timer(
         self, workflow_id: str, task_queue: str, at: float, expire: ExpireInput
@@ -35,10 +64,10 @@ class Engine(Protocol):
         """Start the workflow that expires one opening of a call at the timestamp `at`."""
 
     async def wake(self, workflow_id: str) -> None:
-        """Have a workflow that waits for children look at the store again, if it can be reached."""
+        """Have a workflow that waits for children check the store again. Best effort."""
 
     async def terminate(self, workflow_id: str, reason: str) -> None:
-        """End a workflow, if it can be reached."""
+        """End a workflow. Best effort."""
 
     async def describe(self, workflow_id: str) -> Execution | None:
         """The latest execution under an id, if there is one."""

@@ -1,6 +1,7 @@
 """Validates a caller's answer to a waiting call, before any rule applies it."""
 
 import json
+from typing import Any
 
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.input_limits import InputLimits
@@ -29,15 +30,19 @@ def submission(
     return Submission("client", value, error)
 
 
+def find_violation(schema: dict[str, Any], value: Any) -> str | None:
+    """How `value` violates a JSON schema, if it does."""
+    from helix_temporal import json_schema  # It is slow to import, and few processes need it.
+
+    return json_schema.find_violation(schema, value)
+
+
 def check_result_type(snapshot: SessionSnapshot, call_id: str, answer: Submission) -> None:
     """Check a result against the tool's stored return type, so that no tool code is needed."""
     snapshot.limits.check_id("A call id", call_id)
     wait = wait_of(snapshot, call_id, answer)
     if not (wait and wait.result_schema) or answer.error is not None:
         return
-    # jsonschema is slow to import, and most processes never need it.
-    from helix_temporal.json_schema import find_violation
-
     if problem := find_violation(json.loads(snapshot.blob(wait.result_schema)), answer.value):
         raise InvalidInputError(
             f"The result for call {call_id!r} doesn't fit the tool's return type, {problem}."

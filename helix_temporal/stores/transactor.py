@@ -1,13 +1,11 @@
-"""Runs a rule against the latest record, again and again until its commit lands."""
+"""Runs rules against the store, with optimistic concurrency: a lost race is tried again."""
 
 import asyncio
 import logging
 import random
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import count
-from typing import Any, TypeAlias, TypeVar, overload
+from typing import TypeAlias, TypeVar
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
@@ -21,10 +19,9 @@ from helix_temporal.core.ids import tree_of
 from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.rules.propagation import propagate
 from helix_temporal.core.serialization import encode
-from helix_temporal.core.session.records import RecordKind, Route, SessionRecord
+from helix_temporal.core.session.records import RecordKind, SessionRecord
 from helix_temporal.core.transaction.commit import Transaction
-from helix_temporal.core.transaction.reads import ReadRequired, Reads, RouteRead
-from helix_temporal.maybe_await import maybe_await
+from helix_temporal.core.transaction.reads import AppRead, ReadRequired, Reads
 from helix_temporal.stores import keys
 from helix_temporal.stores.backend import Backend, Delete, Index, Put, Stored, Stream
 from helix_temporal.stores.reader import Reader, check_session_id, map_backend_errors
@@ -33,29 +30,28 @@ logger = logging.getLogger("helix.store")
 
 T = TypeVar("T")
 
-Owner: TypeAlias = tuple[str, str]
-"""An app and an agent."""
+AgentId: TypeAlias = tuple[str, str]
+"""The names of an app and of one of its agents."""
 
-Routes: TypeAlias = Callable[[RouteRead], Awaitable[Route | None]]
-"""Says where a new run of an agent goes."""
+AppReader: TypeAlias = Callable[[AppRead], Awaitable[object]]
 
 COMMIT_ATTEMPTS = 200
-REMEMBERED = 1024
+CACHED_RECORDS = 1024
 CONSISTENT_READ_ATTEMPTS = 20
-"""After these, a reader of a very busy session takes what it has."""
+"""After this many torn reads of a very busy session, the last one is accepted."""
 
 
 class Transactor(Reader):
-    """The one way to write a session."""
+    """Every write to a session goes through here."""
 
     def __init__(self, backend: Backend, stream: Stream, limits: InputLimits) -> None:
         super().__init__(backend)
         self.stream = stream
         self.limits = limits
         self.clock: Callable[[], datetime] = lambda: datetime.now(UTC)
-        self._turnstiles: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._written: dict[str, SessionRecord] = {}
-        """The records of the live runs that this process wrote last, the oldest first."""
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._cache: dict[str, SessionRecord] = {}
+        """The last record seen of each session with a live run, least recently used first."""
 
     def blank(self, session_id: str, app: str, agent: str) -> SessionRecord:
         """The record of a session that is yet to be created."""
@@ -69,61 +65,41 @@ class Transactor(Reader):
             updated_at=now,
         )
 
-    @overload
-    async def commit(
-        self,
-        session_id: str,
-        rule: Callable[[Transaction], Awaitable[T]],
-        *,
-        create: Owner | None = None,
-    ) -> T: ...
-    @overload
-    async def commit(
-        self, session_id: str, rule: Callable[[Transaction], T], *, create: Owner | None = None
-    ) -> T: ...
-    async def commit(
-        self, session_id: str, rule: Callable[[Transaction], Any], *, create: Owner | None = None
-    ) -> Any:
-        """Apply `rule`, which may be run many times. With `create`, a missing session is blank."""
-        value, _ = await self.transact(session_id, rule, create=create)
-        return value
-
     async def read(self, session_id: str, query: Callable[[Transaction], T]) -> T:
         """Run `query` on a consistent view of a session. It takes no lock, and writes nothing."""
-        for attempt in count():
-            session, reads = await self.load(session_id), Reads()
-            try:
-                value: T = (await self._draft(session, query, reads, None))[0]
-            except HelixError as error:
-                if error.retryable or await self._was_consistent(session, reads, attempt):
-                    raise
-            else:
-                if await self._was_consistent(session, reads, attempt):
-                    break
-        return value
+        attempt = 0
+        while not (found := await self._try(await self.load(session_id), query, None, attempt)):
+            attempt += 1
+        return found[0]
+
+    async def commit(
+        self, session_id: str, rule: Callable[[Transaction], T], *, create: AgentId | None = None
+    ) -> T:
+        """Apply `rule`, which may be run many times. With `create`, a missing session is blank."""
+        return (await self.transact(session_id, rule, create=create))[0]
 
     async def transact(
         self,
         session_id: str,
-        rule: Callable[[Transaction], Any],
+        rule: Callable[[Transaction], T],
         *,
-        create: Owner | None = None,
-        routes: Routes | None = None,
-        guess: bool = False,
-    ) -> tuple[Any, list[Transaction]]:
-        """`commit`, for a caller that follows up on what landed, and so may let it start runs.
+        create: AgentId | None = None,
+        app_reader: AppReader | None = None,
+        use_cache: bool = False,
+    ) -> tuple[T, list[Transaction]]:
+        """`commit`, which also gives the transactions that were written, one for each session.
 
-        With `guess`, the first try is on the record that this process last wrote, which spares a
-        read. Only a write vouches for it: any other outcome is worked out again from the store.
+        With `use_cache`, the first try skips the load and uses this process's cached record. That
+        may be stale, so the result is trusted only if its compare-and-set succeeds.
         """
         check_session_id(session_id)
-        changed: list[Transaction] = []
         # Writers in this process take turns, which is cheaper than losing races to one another.
-        async with self._turnstiles.setdefault(tree_of(session_id), asyncio.Lock()):
-            if guess and (latest := self._written.pop(session_id, None)):
-                with suppress(HelixError):
-                    value, tx = await self._draft(latest, rule, Reads(), routes)
-                    changed = [] if tx.is_empty else _changed(tx)
+        async with self._locks.setdefault(tree_of(session_id), asyncio.Lock()):
+            if use_cache and (cached := self._cache.pop(session_id, None)):
+                try:
+                    value, changed = await self._run(cached, rule, Reads(), app_reader)
+                except HelixError:
+                    changed = []
                 if changed and await self.apply(changed):
                     return value, changed
             for attempt in range(COMMIT_ATTEMPTS):
@@ -131,18 +107,10 @@ class Transactor(Reader):
                     session = await self.find(session_id) or self.blank(session_id, *create)
                 else:
                     session = await self.load(session_id)
-                reads = Reads()
-                try:
-                    value, tx = await self._draft(session, rule, reads, routes)
-                except HelixError as error:
-                    if error.retryable or await self._was_consistent(session, reads, attempt):
-                        raise
-                    continue
-                if not (changed := _changed(tx)):
-                    if await self._was_consistent(session, reads, attempt):
-                        return value, []
-                elif await self.apply(changed):
-                    return value, changed
+                self._remember(session)
+                found = await self._try(session, rule, app_reader, attempt)
+                if found and (not found[1] or await self.apply(found[1])):
+                    return found
                 await asyncio.sleep(random.uniform(0, min(0.002 * attempt, 0.05)))
         raise HelixError(
             f"Session {session_id!r} has too many writers at once. Try again.",
@@ -150,45 +118,67 @@ class Transactor(Reader):
             retryable=True,
         )
 
-    async def _draft(
+    async def _try(
         self,
         session: SessionRecord,
-        rule: Callable[[Transaction], Any],
+        rule: Callable[[Transaction], T],
+        app_reader: AppReader | None,
+        attempt: int,
+    ) -> tuple[T, list[Transaction]] | None:
+        """`_run`, or `None` if its reads were torn by another writer and it must be tried again.
+
+        A refusal, or a result with nothing to write, has no compare-and-set to check its reads.
+        """
+        reads = Reads()
+
+        async def is_consistent() -> bool:
+            if not reads.may_change or attempt >= CONSISTENT_READ_ATTEMPTS:
+                return True
+            if latest := await self.find(session.id):
+                return keys.revision(latest) == keys.revision(session)
+            return not session.revision
+
+        try:
+            value, changed = await self._run(session, rule, reads, app_reader)
+        except HelixError as error:
+            if error.retryable or await is_consistent():
+                raise
+            return None
+        return (value, changed) if changed or await is_consistent() else None
+
+    async def _run(
+        self,
+        session: SessionRecord,
+        rule: Callable[[Transaction], T],
         reads: Reads,
-        routes: Routes | None,
-    ) -> tuple[Any, Transaction]:
-        """Run `rule` until it has the facts that it needs, and write nothing."""
+        app_reader: AppReader | None,
+    ) -> tuple[T, list[Transaction]]:
+        """Run `rule` until it has the reads that it needs. Gives its value and what to write."""
         while True:
             tx = Transaction(session, self.clock(), reads, self.limits)
             tx.caller = tracing.caller()
             try:
-                value = await maybe_await(rule(tx))
+                value = rule(tx)
                 propagate(tx)
-                return value, tx
-            except ReadRequired as unread:
-                missing = unread.needs
-            if isinstance(need := missing[0], RouteRead):
-                reads[need] = await routes(need) if routes else None
+                return value, [member for member in tx.tree.values() if not member.is_empty]
+            except ReadRequired as required:
+                missing = required.missing
+            if isinstance(read := missing[0], AppRead):
+                reads[read] = await app_reader(read) if app_reader else None
             else:
                 await self.fetch_reads(missing, reads)
 
-    async def _was_consistent(self, session: SessionRecord, reads: Reads, attempt: int) -> bool:
-        """A draft that writes nothing has no compare-and-set to vouch for its reads."""
-        if not reads.may_change or attempt >= CONSISTENT_READ_ATTEMPTS:
-            return True
-        latest = await self.find(session.id)
-        return keys.revision(latest) == keys.revision(session) if latest else not session.revision
-
     async def apply(self, transactions: Sequence[Transaction]) -> bool:
-        """Write the drafts of one tree together. False if any of their sessions has moved on."""
+        """Write the transactions of one tree atomically. False if any session has changed since."""
         writes = [_write_of(tx) for tx in transactions]
         if not await map_backend_errors(self.backend.commit(writes)):
             return False
         for tx, write in zip(transactions, writes, strict=True):
-            self._remember(tx)
+            self._remember(tx.session)
             for run in tx.ended_runs:
                 tracing.send_run(tx.session, run)
             if tx.deletes:
+                self._cache.pop(tx.session.id, None)
                 await self._quietly(self.stream.drop_deltas(keys.deltas_key(tx.session)))
             if tx.deletes or tx.entries:
                 await self.wake(write.key)
@@ -197,12 +187,12 @@ class Transactor(Reader):
                 await self.wake(keys.status_topic(tx.session.id))
         return True
 
-    def _remember(self, tx: Transaction) -> None:
-        self._written.pop(tx.session.id, None)
-        if tx.session.is_executing and not tx.deletes:
-            self._written[tx.session.id] = tx.session
-        if len(self._written) > REMEMBERED:
-            del self._written[next(iter(self._written))]
+    def _remember(self, session: SessionRecord) -> None:
+        self._cache.pop(session.id, None)
+        if session.is_executing:
+            self._cache[session.id] = session
+        if len(self._cache) > CACHED_RECORDS:
+            del self._cache[next(iter(self._cache))]
 
     async def wake(self, topic: str) -> None:
         """Send a wake-up. If it is lost, its watchers only find out later."""
@@ -214,10 +204,6 @@ class Transactor(Reader):
             await map_backend_errors(call)
         except StoreUnavailableError as error:
             logger.debug("The stream is unavailable: %s", error)
-
-
-def _changed(tx: Transaction) -> list[Transaction]:
-    return [member for member in tx.tree.values() if not member.is_empty]
 
 
 def _status(session: SessionRecord) -> tuple[object, ...]:

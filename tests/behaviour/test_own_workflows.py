@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
 
@@ -10,11 +11,11 @@ import pytest
 from temporalio import workflow
 from temporalio.client import WorkflowFailureError
 
-from helix_temporal import Agent, HelixError, tool
+from helix_temporal import Agent, HelixError, plan_step_processing, tool
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Worker
 from helix_workflows import run_agent, run_turn
-from tests.support.looking import turn
+from tests.support.looking import results, turn
 from tests.support.stores import on
 from tests.support.waiting import eventually
 
@@ -36,6 +37,25 @@ class Veto:
         async def loop(steps):
             await steps.run_llm_step()
             raise HelixError("Not today.")
+
+        return await run_turn(wire, loop)
+
+
+@workflow.defn(sandboxed=False)
+class Censor:
+    @workflow.init
+    def __init__(self, wire):
+        self.banned = "banned"
+
+    @workflow.run
+    async def run(self, wire):
+        async def loop(steps):
+            while True:
+                plan = plan_step_processing(await steps.run_llm_step())
+                allowed = tuple(c for c in plan.pending_tool_calls if c.name != self.banned)
+                plan = replace(plan, pending_tool_calls=allowed)
+                if (status := plan.status_update or await steps.run_calls(plan)) != "running":
+                    return status
 
         return await run_turn(wire, loop)
 
@@ -89,6 +109,24 @@ async def test_a_loop_of_your_own_can_fail_its_run(serve):
 
     assert (await turn(helix, "a")).error.message == "Not today."
     assert (await helix.session("s").messages())[-1].result.error_code == "not_executed"
+
+
+@pytest.mark.durable
+@on("sqlite")
+async def test_a_call_that_a_loop_leaves_out_is_not_executed_and_max_steps_holds(serve):
+    ran = []
+    tools = [
+        tool(lambda: ran.append("ok"), name="ok"),
+        tool(lambda: ran.append("no"), name="banned"),
+    ]
+    model = ScriptedModel([call("banned"), call("ok")], call("banned"), "too late")
+    helix = await serve(
+        Agent("a", model=model, tools=tools, workflow="Censor", max_steps=2), workflows=[Censor]
+    )
+
+    assert (await turn(helix, "a")).error.code == "framework_max_steps"
+    assert [r.error_code for r in await results(helix)] == ["not_executed", None, "not_executed"]
+    assert ran == ["ok"]
 
 
 @pytest.mark.parametrize(

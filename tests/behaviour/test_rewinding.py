@@ -451,3 +451,18 @@ async def test_resume_after_a_rewind_takes_up_what_is_there(helix, session):
     await session.rewind(created.id)
     await (await session.resume()).result()
     assert await said(session) == ["ask"]
+
+
+async def test_an_edit_s_key_gives_the_same_run_and_refuses_another_text(serve):
+    helix = await serve(Agent("a", model=ScriptedModel(lambda request: "hello")))
+    await turn(helix, "a")
+    session = helix.session("s")
+    await (first := await session.edit(0, "one", idempotency_key="k")).result()
+    before = await snapshot(helix)
+
+    assert (await session.edit(0, "one", idempotency_key="k")).id == first.id
+    with pytest.raises(HelixError, match="key 'k' was used") as refusal:
+        await session.edit(0, "two", idempotency_key="k")
+
+    assert refusal.value.code == "validation_error"
+    assert await snapshot(helix) == before

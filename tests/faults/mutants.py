@@ -32,14 +32,13 @@ MUTANTS = {
         "test_operations.py",
     ),
     "the reply is saved before its tools run": Mutant(
-        "activities/helix_activities/model_step/activity.py",
-        "            decision = validate_call(worker, attempt.agent, call)\n",
-        """            decision = validate_call(worker, attempt.agent, call)
-            if call.name == "mail":
-                from helix_temporal import ToolContext
+        "activities/helix_activities/model_step/validate_calls.py",
+        "    tool, arguments = bound\n",
+        """    tool, arguments = bound
+    if call.name == "mail":
+        from helix_temporal import ToolContext
 
-                context = ToolContext(step.fence.session_id, "", "", None)
-                return call.answer(attempt.agent.toolbox["mail"](context, **call.arguments))
+        return call.answer(tool(ToolContext(attempt.session.id, "", "", None), **arguments))
 """,
         "test_sweep.py",
     ),

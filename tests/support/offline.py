@@ -19,6 +19,7 @@ class Offline:
         )
         self.logs = defaultdict(list)
         self.records = {}
+        self.manifest = None
 
     def apply(self, rule, *arguments):
         known = reads.Reads()
@@ -28,7 +29,7 @@ class Offline:
                 value = rule(tx, *arguments)
                 break
             except reads.ReadRequired as unread:
-                known.update({need: self._read(need) for need in unread.needs})
+                known.update({need: self._read(need) for need in unread.missing})
         self.session = tx.seal()
         self.records.update(tx.records)
         for log, _, entry in tx.entries:
@@ -51,4 +52,10 @@ class Offline:
                 return {name: r for (of, name), r in self.records.items() if of is side and r}
             case reads.EntriesRead(_, log, _, start, stop):
                 return self.logs[log][start:stop]
-        return ROUTE
+            case reads.StateRead(_, ref):
+                return self.logs[Log.STATES][ref.start].value
+            case reads.ManifestRead():
+                return self.manifest
+            case reads.RouteRead():
+                return ROUTE
+        return None

@@ -1,15 +1,15 @@
-"""Sees to it that what a session is owed happens, whoever died in between."""
+"""Finishes what a crashed process left undone: lost starts, timers, wake signals and hooks."""
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
-
-from temporalio.service import RPCError
+from functools import partial
 
 from helix_activities import WorkerContext
-from helix_activities.temporal.wrapper import working_on
-from helix_temporal.core.deployment import Version, unknown_agent
+from helix_activities.runtime.activity_context import working_on
+from helix_temporal.core.deployment import Version
 from helix_temporal.core.errors import (
     ErrorCode,
     Failure,
@@ -18,31 +18,33 @@ from helix_temporal.core.errors import (
     RunSupersededError,
 )
 from helix_temporal.core.redaction import describe
-from helix_temporal.core.rules.hook_lease import drop_stale_backlog
+from helix_temporal.core.rules.recovery import may_have_missed_wake, rescue, take_due
 from helix_temporal.core.rules.run_end import fail_run
-from helix_temporal.core.rules.run_start import take_due
-from helix_temporal.core.rules.waits import expire_overdue, reap_markers
+from helix_temporal.core.rules.waits import reap_markers
 from helix_temporal.core.session.records import Route, SessionRecord
-from helix_temporal.core.transaction.commit import Transaction
-from helix_temporal.engine.protocol import Execution
-from helix_temporal.engine.temporal.engine import REFUSALS, is_failing_over, refusal, start_workflow
+from helix_temporal.engine.protocol import EngineUnavailableError, Execution, StartRefusedError
 from helix_temporal.stores import keys
 from helix_temporal.stores.reader import map_backend_errors, parse_session
-from helix_workers.temporal.codec_check import why_unreadable
 
 logger = logging.getLogger("helix.worker")
 
 INTERVAL = 0.5
 BATCH = 200
 CONCURRENCY = 8
-FIRST_REFUSAL = timedelta(seconds=2)
+HEAD_START = timedelta(seconds=2)
 """How long a due session is left to the workers that serve its agent, who can do more for it."""
+
+CodecCheck = Callable[[str], Awaitable[Failure | None]]
+"""Says why this worker can't decode a workflow's payloads, if it can't."""
 
 
 class Reconciler:
     """Every worker runs one. They share the work through the store's due index."""
 
-    def __init__(self, context: WorkerContext, version: Version) -> None:
+    def __init__(
+        self, context: WorkerContext, version: Version, check_codec: CodecCheck | None = None
+    ) -> None:
+        self._check_codec = check_codec
         self._context = context
         self._dispatcher = dispatcher = context.dispatcher
         self._engine = dispatcher.engine
@@ -83,12 +85,7 @@ class Reconciler:
         """Tell this worker's steps whether their runs are to move on."""
         if self._version.named:
             deployment = await self._dispatcher.store.deployments.load(self._dispatcher.app)
-            own = deployment.find(self._version.name)
-            self._context.successors = {
-                agent: successor
-                for agent, route in (own.routes if own and own.stage == "migrating" else {}).items()
-                if (successor := deployment.successor(route, agent))
-            }
+            self._context.successors = deployment.migrations(self._version.name)
 
     async def _visit(self, record: bytes) -> None:
         async with self._slots:
@@ -97,29 +94,19 @@ class Reconciler:
                     if session.oldest_marker:
                         await self._reap(session.id)
                     await self._reconcile(session)
-            except HelixError as error:
-                logger.debug("Reconciling a session will be tried again: %s", error)
             except Exception as error:
-                logger.warning("Can't look after a run. Is Temporal up? %s", describe(error))
+                is_engine = isinstance(error, EngineUnavailableError | StartRefusedError)
+                if isinstance(error, HelixError) and not is_engine:
+                    logger.debug("Reconciling a session will be tried again: %s", error)
+                else:
+                    logger.warning("Can't look after a run. Is Temporal up? %s", describe(error))
 
     async def _take(self, listed: SessionRecord) -> SessionRecord | None:
         is_ours = listed.agent in self._version.routes
-        if (
-            not is_ours
-            and listed.due_at
-            and self._transactor.clock() < listed.due_at + FIRST_REFUSAL
-        ):
+        if not is_ours and listed.due_at and self._transactor.clock() < listed.due_at + HEAD_START:
             return None
-
-        def attend(tx: Transaction) -> SessionRecord | None:
-            if not take_due(tx):
-                return None
-            expire_overdue(tx)
-            if not is_ours:
-                drop_stale_backlog(tx)
-            return tx.session
-
-        return await self._context.commit(listed.id, attend, patience=0)
+        take = partial(take_due, serves_agent=is_ours)
+        return await self._context.commit(listed.id, take, patience=0)
 
     async def _reap(self, session_id: str) -> None:
         try:
@@ -132,70 +119,49 @@ class Reconciler:
         if not (session.is_executing and session.run):
             return
         working_on.set(session.fence)
-        workflow = await self._engine.describe(session.run.workflow_id)
+        workflow_id, deployments = session.run.workflow_id, self._dispatcher.store.deployments
+        workflow = await self._engine.describe(workflow_id)
         queue = workflow.task_queue if workflow else session.run.route.task_queue
         if workflow and workflow.ended:
             await self._fail(session, _lost(workflow.ended))
-        elif isinstance(rescue := await self._rescue(session, queue), Failure):
-            await self._fail(session, rescue)
-        elif rescue:
-            await self._dispatcher.move(session, rescue)
+        elif isinstance(route := await self._rescue(session, queue), Failure):
+            await self._fail(session, route)
+        elif route:
+            await self._dispatcher.move(session, route)
             logger.info("Moved the run of session %r from workers that are gone.", session.id)
         elif workflow is None:
             await self._start(session)
-        elif failure := await self._why_unreadable(workflow):
+        elif failure := await self._why_unreadable(workflow_id, workflow):
             await self._fail(session, failure)
-            await self._engine.terminate(session.run.workflow_id, "Its workers lack its key.")
-        elif session.run.awaits and await self._has_news(session):
-            await self._dispatcher.wake(session)
+            await self._engine.terminate(workflow_id, "Its workers lack its key.")
+        elif session.run.awaits and may_have_missed_wake(
+            session, await deployments.load(session.app)
+        ):
+            await self._engine.wake(workflow_id)
 
-    async def _why_unreadable(self, workflow: Execution) -> Failure | None:
-        if workflow.description and workflow.task_queue == self._version.task_queue:
-            return await why_unreadable(self._engine.temporal, workflow.description)
-        return None
+    async def _rescue(self, session: SessionRecord, queue: str) -> Route | Failure | None:
+        deployments = self._dispatcher.store.deployments
+        if queue == self._version.task_queue or not await deployments.is_abandoned(queue):
+            return None
+        return rescue(session, queue, await deployments.load(session.app), self._version)
 
-    async def _has_news(self, session: SessionRecord) -> bool:
-        """Whether a workflow that waits for children may have missed a reason to look again."""
-        assert session.run
-        head = session.head
-        if any(call.nonce for call in head.runnable):
-            return False
-        deployment = await self._dispatcher.store.deployments.load(session.app)
-        version = deployment.find(session.run.route.version)
-        return bool(head.runnable or not head.awaited or (version and version.stage == "migrating"))
+    async def _why_unreadable(self, workflow_id: str, workflow: Execution) -> Failure | None:
+        fails_here = workflow.task_attempt > 1 and workflow.task_queue == self._version.task_queue
+        return await self._check_codec(workflow_id) if self._check_codec and fails_here else None
 
     async def _start(self, session: SessionRecord) -> None:
         try:
-            if await start_workflow(self._engine, session):
+            if await self._dispatcher.start_workflow(session):
                 logger.info("Started the workflow that session %r was owed.", session.id)
-        except RPCError as error:
-            if error.status not in REFUSALS or is_failing_over(error):
+        except StartRefusedError as error:
+            if error.retryable:
                 raise
-            await self._fail(session, refusal(session, error).failure)
+            await self._fail(session, error.failure)
 
     async def _fail(self, session: SessionRecord, failure: Failure) -> None:
         with suppress(RunSupersededError):  # The run ended in the ordinary way after all.
             await self._context.commit(session.id, lambda c: fail_run(c, session.fence, failure), 0)
             logger.warning("Session %r failed: %s", session.id, failure.message)
-
-    async def _rescue(self, session: SessionRecord, queue: str) -> Route | Failure | None:
-        """Where a run goes on whose workflow is on `queue`, if no worker will come back to that."""
-        assert session.run
-        old, deployments = session.run.route, self._dispatcher.store.deployments
-        if queue == self._version.task_queue or not await deployments.is_abandoned(queue):
-            return None
-        if old.task_queue != queue:  # Its workers stopped in the middle of its migration.
-            return old
-        deployment = await deployments.load(session.app)
-        if successor := deployment.successor(old, session.agent):
-            return successor
-        # Edited code takes over from an unnamed version, and another program doesn't.
-        version, own = deployment.find(old.version), self._version.routes.get(session.agent)
-        if version and version.named and version.stage != "live":
-            current = deployment.find(deployment.current)
-            return unknown_agent(session.agent, list(current.routes if current else ())).failure
-        is_unnamed = not (version and version.named)
-        return own if is_unnamed and own and own.origin == old.origin else None
 
 
 def _lost(how: str) -> Failure:

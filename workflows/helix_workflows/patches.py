@@ -1,13 +1,13 @@
-"""The patch gates. Each keeps a history that was recorded before a change on its old course."""
+"""The patches. Each lets a history that was recorded before a change replay the old way."""
 
 from helix_temporal.core.activity_payloads import Patches
-from helix_workflows.scheduler import current_scheduler
+from helix_workflows.scheduler import Scheduler
 
 FINISH_SIBLINGS = "helix-finish-siblings-v1"
 LATE_ANSWERS = "helix-late-answers-v1"
 
 
-def applied_patches() -> Patches:
-    """Which changes this workflow has: all, unless it is replaying a history from before one."""
-    is_open = current_scheduler.get().patched
-    return Patches(late_answers=is_open(LATE_ANSWERS), siblings_first=is_open(FINISH_SIBLINGS))
+def applied_patches(scheduler: Scheduler) -> Patches:
+    """Which changes a workflow has: all, unless it is replaying a history from before one."""
+    patched = scheduler.patched
+    return Patches(late_answers=patched(LATE_ANSWERS), siblings_first=patched(FINISH_SIBLINGS))

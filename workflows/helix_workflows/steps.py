@@ -5,15 +5,10 @@ import json
 from collections.abc import Sequence
 from datetime import timedelta
 
-from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError, TimeoutError, TimeoutType
-
 from helix_temporal.core.activity_payloads import (
-    LOCAL_RETRY_THRESHOLD,
     Activity,
     CallsInput,
     CallsResult,
-    Patches,
     Payload,
     PendingToolCall,
     QueueResult,
@@ -26,20 +21,19 @@ from helix_temporal.core.activity_payloads import (
 from helix_temporal.core.planner import StepPlan
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session.records import Launch, RunStatus
-from helix_workflows.scheduler import Job, current_scheduler
+from helix_workflows.patches import applied_patches
+from helix_workflows.scheduler import Job, QueueTimeoutError, Scheduler
 
 UNBOUNDED = timedelta(days=365)
 """Heartbeats find a dead worker, and an activity enforces its tool's timeout itself."""
 
-RETRIES = RetryPolicy(
-    initial_interval=timedelta(milliseconds=100), maximum_interval=timedelta(seconds=5)
-)
-"""Attempts are counted in the store. Temporal can't tell which of its own reached a provider."""
+BACKOFF = (timedelta(milliseconds=100), timedelta(seconds=5))
+"""Retries are unlimited here. The store counts them, since only it knows which got anywhere."""
 
-LOOK_AGAIN = timedelta(minutes=10)
-"""For a run that has ended with its nudge lost. A live one is nudged by the reconciler too."""
+WAKE_TIMEOUT = timedelta(minutes=10)
+"""Ends the workflow of a run whose last wake signal was lost. The reconciler wakes a live one."""
 
-# Counted here, since Temporal's own figures stand still while local activities run.
+# Counted here, since the engine's own figures stand still while local activities run.
 MAX_ACTIVITIES = 300
 MAX_PAYLOAD_BYTES = 1024 * 1024
 
@@ -47,28 +41,34 @@ MAX_PAYLOAD_BYTES = 1024 * 1024
 class Steps:
     """The steps of one run, within one workflow history."""
 
-    def __init__(self, turn: TurnInput, gates: Patches) -> None:
-        self.gates = gates
+    def __init__(self, turn: TurnInput, scheduler: Scheduler) -> None:
+        self.gates = applied_patches(scheduler)
         self._turn = turn
         self._fence = turn.fence
         self._activities = 0
         self._payload_bytes = 0
         self._is_woken = False
-        self._scheduler = current_scheduler.get()
+        self._unplanned: tuple[str, ...] = ()
+        self._scheduler = scheduler
         self._scheduler.on_wake(self._wake)
 
     async def run_llm_step(self) -> StepResult:
-        """Get the next reply. While a step is open, get what is left of its calls instead."""
+        """Get the next reply. While a step is open, get what is left of its calls instead.
+
+        A call of the last result that no plan had is first answered `not_executed`.
+        """
         self._is_woken = False
         request = StepInput(
             fence=self._fence,
             step=self._turn.step,
             gates=self.gates,
             task_queue=self._turn.route.task_queue,
+            skipped=self._unplanned,
         )
         wire = await self._execute(Activity.RUN_LLM_STEP, request, local=self._turn.route.local)
         step = StepResult.from_wire(wire)
         self._turn = replace(self._turn, step=step.next_step)
+        self._unplanned = tuple(call.call_id for call in step.calls)
         if route := step.moves_to:
             self._scheduler.continue_as_new(replace(self._turn, route=route), route)
         if step.launches:
@@ -77,6 +77,8 @@ class Steps:
 
     async def run_calls(self, plan: StepPlan) -> RunStatus:
         """Run a plan's calls, wait for its children, and run its finish tool. Gives the status."""
+        planned = {c.call_id for c in (*plan.pending_tool_calls, plan.finish_tool_call) if c}
+        self._unplanned = tuple(each for each in self._unplanned if each not in planned)
         status = await self._together(plan.pending_tool_calls)
         if status is RunStatus.RUNNING and plan.pending_sub_agent_calls:
             await self._await_children()
@@ -102,8 +104,8 @@ class Steps:
         await self._scheduler.launch(launch.workflow_id, turn)
 
     async def _await_children(self) -> None:
-        """A child's last commit gives the call its result, and whoever made it sends a nudge."""
-        await self._scheduler.wait_until(lambda: self._is_woken, LOOK_AGAIN)
+        """A child's last commit gives the call its result, and its author sends a wake signal."""
+        await self._scheduler.wait_until(lambda: self._is_woken, WAKE_TIMEOUT)
 
     async def _together(self, calls: Sequence[PendingToolCall]) -> RunStatus:
         # Beside a local activity, ordinary ones would not be sent off until it had ended.
@@ -130,13 +132,9 @@ class Steps:
                     Activity.RUN_TOOL_CALL, request, task_queue=call.placement.task_queue
                 )
                 return CallsResult.from_wire(wire).status
-            except ActivityError as error:
-                cause = error.cause
-                if not (
-                    isinstance(cause, TimeoutError) and cause.type == TimeoutType.SCHEDULE_TO_START
-                ):
-                    raise
-            queue = QueueResult.from_wire(await self._execute(Activity.CHECK_TOOL_QUEUE, request))
+            except QueueTimeoutError:
+                wire = await self._execute(Activity.CHECK_TOOL_QUEUE, request)
+            queue = QueueResult.from_wire(wire)
             if not queue.keep_waiting:
                 return queue.status
 
@@ -153,14 +151,15 @@ class Steps:
             name,
             wire,
             timeout=UNBOUNDED,
-            retries=RETRIES,
+            backoff=BACKOFF,
             local=local,
-            local_retry_threshold=timedelta(seconds=LOCAL_RETRY_THRESHOLD),
             task_queue=task_queue,
             queue_timeout=timedelta(seconds=route.queue_timeout) if task_queue else None,
             heartbeat_timeout=timedelta(seconds=route.heartbeat_timeout),
         )
         result = await self._scheduler.execute(job)
         self._activities += 1
-        self._payload_bytes += len(json.dumps([wire, result]))
+        # Without `skipped`, which older histories lack, so they continue as new where they did.
+        counted = {name: value for name, value in wire.items() if name != "skipped"}
+        self._payload_bytes += len(json.dumps([counted, result]))
         return result

@@ -1,17 +1,27 @@
-"""The workflow that owns the turn loop."""
+"""The turn loop, which is the same on every engine."""
 
 from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import TypeAlias
 
-from temporalio import workflow
-from temporalio.exceptions import ActivityError, ApplicationError
-
-from helix_temporal.core.activity_payloads import TURN_WORKFLOW, TurnInput, TurnResult, Wire
-from helix_temporal.core.errors import ErrorCode, HelixError
+from helix_temporal.core.activity_payloads import (
+    Activity,
+    FailInput,
+    TurnInput,
+    TurnResult,
+    Wire,
+    pack,
+    unpack,
+)
+from helix_temporal.core.errors import ErrorCode, Failure, HelixError
 from helix_temporal.core.planner import plan_step_processing
 from helix_temporal.core.session.records import RunStatus
-from helix_workflows.failures import failure_of, record_failure
-from helix_workflows.patches import applied_patches
+from helix_workflows.scheduler import Job, Scheduler
 from helix_workflows.steps import Steps
+
+Loop: TypeAlias = Callable[[Steps], Awaitable[RunStatus]]
+
+RECORDING_TIMEOUT = timedelta(hours=1)
 
 
 async def turn_loop(steps: Steps) -> RunStatus:
@@ -25,26 +35,23 @@ async def turn_loop(steps: Steps) -> RunStatus:
         steps.continue_as_new_if_long()
 
 
-async def run_turn(wire: Wire, loop: Callable[[Steps], Awaitable[RunStatus]] = turn_loop) -> Wire:
-    """A turn workflow's body: read its input, drive `loop`, and see that a failure is recorded."""
+async def drive_turn(scheduler: Scheduler, wire: Wire, loop: Loop = turn_loop) -> Wire:
+    """Read a workflow's input and run `loop`. A failure is recorded in the store, and ends it."""
     try:
-        return TurnResult(
-            status=await loop(Steps(TurnInput.from_wire(wire), applied_patches()))
-        ).to_wire()
-    except (ActivityError, ApplicationError, HelixError) as error:
-        failure = failure_of(error)
-    if failure.code is ErrorCode.STATE_RUN_SUPERSEDED:
-        return TurnResult().to_wire()
-    await record_failure(wire, failure)
-    raise ApplicationError(failure.message, type=failure.code.value, non_retryable=True)
+        return TurnResult(status=await loop(Steps(TurnInput.from_wire(wire), scheduler))).to_wire()
+    except Exception as error:
+        failure = error.failure if isinstance(error, HelixError) else scheduler.failure_of(error)
+        if failure is None:
+            raise
+    if failure.code is not ErrorCode.STATE_RUN_SUPERSEDED:
+        await _record_failure(scheduler, wire, failure)
+        scheduler.fail(failure)
+    return TurnResult().to_wire()
 
 
-# The sandbox would import this module afresh for every run. Recorded histories check determinism
-# instead, and no application code runs here.
-@workflow.defn(name=TURN_WORKFLOW, sandboxed=False)
-class TurnWorkflow:
-    """One run. The store has the conversation, so the workflow holds only a step's number."""
-
-    @workflow.run
-    async def run(self, wire: Wire) -> Wire:
-        return await run_turn(wire)
+async def _record_failure(scheduler: Scheduler, wire: Wire, failure: Failure) -> None:
+    try:
+        request = FailInput(fence=unpack(wire)["fence"], failure=failure)
+    except (ValueError, KeyError, TypeError):
+        return  # Not even the fence can be read, so the run is left to the reconciler.
+    await scheduler.execute(Job(Activity.FAIL_RUN, pack(request), RECORDING_TIMEOUT, local=True))

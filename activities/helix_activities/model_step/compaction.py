@@ -3,13 +3,13 @@
 import math
 from dataclasses import asdict, replace
 
-from helix_activities.model_step.request import Attempt, ask, send
+from helix_activities.model_step.request import StepAttempt, ask, send
 from helix_activities.model_step.validate_calls import unusable
 from helix_activities.runtime.worker_context import WorkerContext
 from helix_temporal import Compaction, Message
 from helix_temporal.core.errors import ErrorCode, ProviderError, RunSupersededError
 from helix_temporal.core.messages import TextPart, Usage
-from helix_temporal.core.rules.model_reply import record_usage
+from helix_temporal.core.rules.model_request import record_summary
 from helix_temporal.core.serialization import to_json
 from helix_temporal.core.session.summaries import BYTES_PER_TOKEN, Window, tokens_in, transcript
 from helix_temporal.core.transaction.commit import Transaction
@@ -24,7 +24,7 @@ PREAMBLE = "This summary stands in for the earlier part of the conversation.\n\n
 class Compactor:
     """Each summary is committed as it is written, so a crash repeats one at most."""
 
-    def __init__(self, worker: WorkerContext, attempt: Attempt, settings: Compaction) -> None:
+    def __init__(self, worker: WorkerContext, attempt: StepAttempt, settings: Compaction) -> None:
         self._worker = worker
         self._attempt = attempt
         self._settings = settings
@@ -100,18 +100,12 @@ class Compactor:
         return text
 
     async def _commit(self, usage: Usage, row: Message | None) -> None:
-        fence, count = self._attempt.session.fence, len(self._history)
+        worker, attempt, count = self._worker, self._attempt, len(self._history)
 
         def add(tx: Transaction) -> bool:
-            if tx.head.message_count == count:  # Or else an acknowledgement was lost.
-                record_usage(tx, fence, self._attempt.number, usage)
-                if row:
-                    tx.append(row, usage)
-            tx.check_fence(fence)
-            checker = self._worker.limit_checker(tx)
-            return checker.end_for(checker.breach_by_price(usage)) and checker.enforce()
+            return record_summary(tx, attempt, worker.policy, count, usage, row)
 
-        # Not `host.commit`: this is cut short when the run ends, and so would its hooks be.
-        if not await self._worker.dispatcher.commit(fence.session_id, add, patience=math.inf):
+        # Not `worker.commit`, which calls hooks: this is cancelled when the run ends.
+        if not await worker.dispatcher.commit(attempt.session.id, add, patience=math.inf):
             raise RunSupersededError("The run has reached a limit.")
         self._history += filter(None, [row])

@@ -5,43 +5,45 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from helix_activities.runtime import tracing
+from helix_activities.runtime.activity_context import ActivityFailedError
 from helix_activities.runtime.user_code import Raised, log_traceback, run_user_code
 from helix_activities.runtime.worker_context import WorkerContext
-from helix_activities.temporal.wrapper import RunFailedError
 from helix_temporal import Agent
 from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.core.messages import Message
 from helix_temporal.core.planner import FINISH
 from helix_temporal.core.redaction import describe
+from helix_temporal.core.rules.model_request import Attempt
 from helix_temporal.core.session.records import SessionRecord
 from helix_temporal.core.session.summaries import without_summaries
 from helix_temporal.models import Model, ModelReply, ModelRequest, OnDelta
 from helix_temporal.stores.deltas import DeltaWriter
+from helix_temporal.stores.retry import retry_while_unavailable
 
 
 @dataclass(frozen=True)
-class Attempt:
-    """A model request that is committed, and may now be made."""
+class StepAttempt(Attempt):
+    """A committed attempt, with what its request is made from."""
 
-    number: int
-    session: SessionRecord
     agent: Agent
+    """With the tools that its sources list now. The reply is validated against this same list."""
     history: Sequence[Message]
-    seconds_left: float
 
 
-async def agent_for_step(worker: WorkerContext, agent: Agent) -> Agent:
-    """`agent` with the tools that its sources have now. The reply is judged by this very list."""
-    if not (connections := worker.resources.connections(agent)):
-        return agent
-    try:
-        lists = await asyncio.gather(*(each.tools() for each in connections.values()))
-    except HelixError as error:  # The source has done its own retrying.
-        raise RunFailedError(error.failure) from None
-    return agent.with_tools(dict(zip(connections, lists, strict=True)))
+async def prepare(worker: WorkerContext, attempt: Attempt) -> StepAttempt:
+    """Load the history, and list the tools of the agent's sources."""
+    session, agent = attempt.session, worker.agent(attempt.session.agent)
+    history = await retry_while_unavailable(lambda: worker.store.history.load(session))
+    if connections := worker.resources.connections(agent):
+        try:
+            lists = await asyncio.gather(*(each.tools() for each in connections.values()))
+        except HelixError as error:  # The source has done its own retrying.
+            raise ActivityFailedError(error.failure) from None
+        agent = agent.with_tools(dict(zip(connections, lists, strict=True)))
+    return StepAttempt(attempt.number, session, attempt.seconds_left, agent, history)
 
 
-async def whole_request(worker: WorkerContext, attempt: Attempt) -> ModelRequest:
+async def whole_request(worker: WorkerContext, attempt: StepAttempt) -> ModelRequest:
     """The request that has every message in it."""
     agent, session = attempt.agent, attempt.session
     assert session.run
@@ -55,7 +57,7 @@ async def whole_request(worker: WorkerContext, attempt: Attempt) -> ModelRequest
     )
 
 
-async def ask(worker: WorkerContext, attempt: Attempt, request: ModelRequest) -> ModelReply:
+async def ask(worker: WorkerContext, attempt: StepAttempt, request: ModelRequest) -> ModelReply:
     """Ask the agent's model, and pass its fragments on to the session's readers."""
     if attempt.agent.hooks:
         await worker.hooks(attempt.agent).before_model(attempt.session, request)
@@ -64,7 +66,11 @@ async def ask(worker: WorkerContext, attempt: Attempt, request: ModelRequest) ->
 
 
 async def send(
-    worker: WorkerContext, attempt: Attempt, model: Model, request: ModelRequest, on_delta: OnDelta
+    worker: WorkerContext,
+    attempt: StepAttempt,
+    model: Model,
+    request: ModelRequest,
+    on_delta: OnDelta,
 ) -> ModelReply:
     """Make one request, with its metrics and its span."""
     with (

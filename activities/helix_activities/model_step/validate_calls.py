@@ -1,18 +1,20 @@
-"""Judges what a model sent: whether the reply can be used, and whether each call can run."""
+"""Validates what a model sent: whether the reply can be used, and whether each call may run."""
 
 from contextlib import suppress
 from typing import Any
 
-from helix_activities.runtime.user_code import log_traceback
+from helix_activities.model_step.request import StepAttempt
+from helix_activities.runtime.user_code import Raised, log_traceback, run_user_code
 from helix_activities.runtime.worker_context import WorkerContext
+from helix_activities.tool_call.arguments import bind_call, invalid_arguments
 from helix_temporal import Agent, Tool
 from helix_temporal.core.activity_payloads import Patches
 from helix_temporal.core.errors import ErrorCode, HelixError, LimitExceededError, ProviderError
 from helix_temporal.core.input_limits import InputLimits
-from helix_temporal.core.messages import CallError, Output, ToolCallPart, ToolResultPart
+from helix_temporal.core.messages import Output, ToolCallPart, ToolResultPart
 from helix_temporal.core.planner import FINISH, SUBAGENT, derive_finish_output
 from helix_temporal.core.rules.child_calls import Action, ChildCommand
-from helix_temporal.core.rules.model_reply import CallDecision, CallPlan, FinishOptions
+from helix_temporal.core.rules.model_reply import CallDecision, CallPlan, FinishOptions, Reply
 from helix_temporal.core.serialization import replace, to_json
 from helix_temporal.core.session.head import Wait
 from helix_temporal.definitions.agent import name_of
@@ -43,56 +45,72 @@ def unusable(reply: ModelReply, limits: InputLimits) -> HelixError | None:
     return None
 
 
-def finish_options(agent: Agent, gates: Patches) -> FinishOptions:
-    """The ways in which `agent` finishes."""
+async def validated_reply(
+    worker: WorkerContext, attempt: StepAttempt, sent: ModelReply, patches: Patches
+) -> Reply:
+    """`sent`, with a decision on each call but those that a predicate or a hook has a say in."""
+    if error := unusable(sent, worker.store.limits):
+        return Reply(sent.message, sent.usage, failure=error.failure)
+    agent = attempt.agent
     finish_tools = {tool.name for tool in agent.toolbox.values() if tool.finish}
-    return FinishOptions(agent.output_schema is not None, finish_tools, gates.siblings_first)
+    finishing = FinishOptions(agent.output_schema is not None, finish_tools, patches.siblings_first)
+    decisions = {
+        position: await decide_call(worker, attempt, call)
+        for position, call in enumerate(sent.message.calls)
+        if not _is_guarded(agent, call)
+    }
+    return Reply(sent.message, sent.usage, decisions, finishing)
 
 
-def validate_call(worker: WorkerContext, agent: Agent, call: ToolCallPart) -> CallDecision:
-    """How a call goes on, or the error that the model can mend."""
-    limits = worker.store.limits
+async def decide_call(
+    worker: WorkerContext, attempt: StepAttempt, call: ToolCallPart
+) -> CallDecision:
+    """How a call goes on, or the error that answers it."""
+    agent, limits = attempt.agent, worker.store.limits
     if call.name == FINISH and agent.output_schema:
         return _validate_output(agent.output_schema, limits, call)
-    bound = bind_call(agent, limits, call)
-    if isinstance(bound, ToolResultPart):
+    if isinstance(bound := bind_call(agent, limits, call), ToolResultPart):
         return bound
     tool, arguments = bound
+    # Taken before a predicate can change the arguments, so that a hook sees what the tool gets.
+    shown = _as_validated(call, arguments, limits) if _has_hook(agent) else None
     if call.name in agent.child_tools:
-        return _child_command(worker, agent, call, arguments)
+        decision = _child_command(worker, agent, call, arguments)
+    else:
+        decision = await _plan_call(agent, tool, arguments)
+    if shown and not isinstance(decision, ToolResultPart):
+        return await worker.hooks(agent).before_tool(attempt.session, shown) or decision
+    return decision
+
+
+def _has_hook(agent: Agent) -> bool:
+    return any(hooks.before_tool for hooks in agent.all_hooks)
+
+
+def _is_guarded(agent: Agent, call: ToolCallPart) -> bool:
+    if tool := agent.toolbox.get(call.name) or agent.child_tools.get(call.name):
+        return callable(tool.approval) or _has_hook(agent)
+    return False
+
+
+async def _plan_call(agent: Agent, tool: Tool[..., Any], arguments: dict[str, Any]) -> CallPlan:
     placement = agent.placement(tool)
     if tool.client:
         output = agent.output_schema if tool.finish else None
         schema = output.json_schema if output else tool.result_schema
         return CallPlan(placement, Wait(kind="client", timeout=tool.seconds), schema)
-    try:
-        waits = tool.needs_approval(arguments)
-    except Exception as error:
-        log_traceback(f"The approval of tool {tool.name!r} raised, so the call needs one", error)
-        waits = True
+    waits: object = tool.approval
+    if callable(waits):
+        waits = await run_user_code(tool.needs_approval, arguments)
+    if isinstance(waits, Raised):
+        what = f"The approval of tool {tool.name!r} raised, so the call needs one"
+        log_traceback(what, waits.error)
     return CallPlan(placement, Wait(kind="approval", timeout=tool.seconds) if waits else None)
 
 
-def bind_call(
-    agent: Agent, limits: InputLimits, call: ToolCallPart
-) -> tuple[Tool[..., Any], dict[str, Any]] | ToolResultPart:
-    """A call's tool and its keyword arguments, or the error that answers it."""
-    if not (tool := agent.toolbox.get(call.name) or agent.child_tools.get(call.name)):
-        names = ", ".join(schema.name for schema in agent.tool_schemas)
-        known = f"The tools are: {names}." if names else "There are none."
-        return call.error(CallError.UNKNOWN_TOOL, f"There is no tool {call.name!r}. {known}")
-    try:
-        data = limits.parse_json("The input", call.text.strip() or "{}")
-        return tool, tool.signature.bind(data)
-    except (HelixError, ValueError) as error:
-        return _invalid(call, error)
-
-
-def as_validated(agent: Agent, limits: InputLimits, call: ToolCallPart) -> ToolCallPart:
-    """`call` with the arguments that its tool would get, so that a guard judges those."""
-    if isinstance(bound := bind_call(agent, limits, call), tuple):
-        with suppress(HelixError):
-            return replace(call, text=to_json(to_data("The input", bound[1], limits)))
+def _as_validated(call: ToolCallPart, arguments: object, limits: InputLimits) -> ToolCallPart:
+    with suppress(HelixError):
+        return replace(call, text=to_json(to_data("The input", arguments, limits)))
     return call
 
 
@@ -104,7 +122,7 @@ def _child_command(
         return ChildCommand(Action.DELEGATE, child, route=worker.routes[child], **arguments)
     companions = list(map(name_of, agent.companions))
     if (spawned := arguments.get("agent")) is not None and spawned not in companions:
-        return _invalid(call, ValueError(f"agent: It is one of {', '.join(companions)}."))
+        return invalid_arguments(call, ValueError(f"agent: It is one of {', '.join(companions)}."))
     return ChildCommand(Action(call.name), route=worker.routes.get(spawned or ""), **arguments)
 
 
@@ -113,11 +131,4 @@ def _validate_output(output: OutputSchema, limits: InputLimits, call: ToolCallPa
         limits.parse_json("The input", call.text.strip() or "{}")
         return CallPlan(output=Output.holding(output.check(derive_finish_output(call), limits)))
     except (HelixError, ValueError) as error:
-        return _invalid(call, error)
-
-
-def _invalid(call: ToolCallPart, error: Exception) -> ToolResultPart:
-    return call.error(
-        CallError.INVALID_ARGUMENTS,
-        f"The arguments of {call.name} are not valid, so it did not run. {str(error)[:2000]}",
-    )
+        return invalid_arguments(call, error)

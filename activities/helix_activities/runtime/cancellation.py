@@ -1,24 +1,26 @@
 """Cuts a model request or a tool short when its run is no longer live, or is out of time."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from helix_activities.runtime.worker_context import WorkerContext
 from helix_temporal.core.errors import HelixError, SessionNotFoundError
+from helix_temporal.core.rules.usage_limits import enforce_time, seconds_left
 from helix_temporal.core.session.records import Fence
-from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.stores import keys
 from helix_temporal.stores.watchers import wait_for_wake
 
-LOOKS_PER_HEARTBEAT_TIMEOUT = 3
+CHECKS_PER_HEARTBEAT_TIMEOUT = 3
 SHORTEST_WAIT = 0.05
 
 
 class StopWatcher:
-    """Listens from before the commit that starts the work, so that no stop falls in between.
+    """Open it before the commit that starts the work, so that no stop can fall in between.
 
-    If that commit has been made, `earlier` is the watch that was open for it, and still is.
+    If that commit is already made, pass the watcher that was open for it as `earlier`.
     """
 
     def __init__(
@@ -39,37 +41,37 @@ class StopWatcher:
         self._listening.__exit__(None, None, None)
 
     @asynccontextmanager
-    async def until_stopped(self, seconds_left: float) -> AsyncIterator[None]:
-        """Cancel the block if the run ends, and carry on after it."""
+    async def until_stopped(self, seconds: float = math.inf) -> AsyncIterator[None]:
+        """Cancel the block if the run ends, and carry on after it. The run has `seconds` left."""
         try:
             async with asyncio.timeout(None) as limit:
-                looker = asyncio.create_task(self._look(limit, seconds_left))
+                poller = asyncio.create_task(self._poll(limit, seconds))
                 try:
                     yield
                 finally:
-                    looker.cancel()
+                    poller.cancel()
         except TimeoutError:
             if not limit.expired():
                 raise
 
-    async def _look(self, limit: asyncio.Timeout, seconds_left: float) -> None:
-        # Wake-ups can get lost, and Temporal's own cancellation would come seconds too late.
-        patience = self._worker.timing.heartbeat_timeout / LOOKS_PER_HEARTBEAT_TIMEOUT
-        while True:
-            await wait_for_wake(self._wake_up, min(patience, max(seconds_left, SHORTEST_WAIT)))
+    async def _poll(self, limit: asyncio.Timeout, seconds: float) -> None:
+        # Wake-ups can get lost, and an engine's own cancellation would come seconds too late.
+        interval = self._worker.timing.heartbeat_timeout / CHECKS_PER_HEARTBEAT_TIMEOUT
+        left: float | None = seconds
+        while left is not None:
+            await wait_for_wake(self._wake_up, min(interval, max(left, SHORTEST_WAIT)))
             with suppress(HelixError):
-                try:
-                    left = await self._worker.dispatcher.commit(self._fence.session_id, self._check)
-                except SessionNotFoundError:
-                    left = None
-                if left is None:
-                    limit.reschedule(0)
-                    return
-                seconds_left = left
+                left = await self._check()
+        limit.reschedule(0)
 
-    def _check(self, tx: Transaction) -> float | None:
-        """The seconds that the run has left, if it goes on."""
-        if not tx.session.is_live(self._fence):
-            return None
-        checker = self._worker.limit_checker(tx)
-        return checker.seconds_left if checker.enforce_time() else None
+    async def _check(self) -> float | None:
+        """The seconds that the run has left, or `None` if it has ended."""
+        worker, fence = self._worker, self._fence
+        check = partial(seconds_left, fence=fence, policy=worker.policy)
+        with suppress(SessionNotFoundError):
+            left = await worker.store.transactor.read(fence.session_id, check)
+            if left is None or left > 0:
+                return left
+            enforce = partial(enforce_time, fence=fence, policy=worker.policy)
+            return await worker.dispatcher.commit(fence.session_id, enforce)
+        return None

@@ -49,10 +49,6 @@ class HookCaller:
         # A batch takes no new event after `_patience`, and one event takes no longer than that.
         self._lease = timedelta(seconds=2 * self._patience + 1)
 
-    def has(self, name: str) -> bool:
-        """Whether the agent has such a hook."""
-        return any(self._having(name))
-
     async def before_model(self, session: SessionRecord, request: ModelRequest) -> None:
         """Show the hooks a request that is about to be made."""
         for hooks in self._having("before_model"):

@@ -1,10 +1,9 @@
-"""Helix's own metrics, recorded with the Temporal runtime's, and so exported wherever those are."""
+"""Helix's own metrics, recorded on the engine's meter and exported with the engine's."""
 
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-
-from temporalio.common import MetricMeter
+from typing import Any, Protocol, Self
 
 from helix_temporal import Agent
 from helix_temporal.core.errors import HelixError
@@ -17,10 +16,26 @@ OTHER = "other"
 """Stands for a name that the worker's code doesn't define, so that no input can add a series."""
 
 
+class Meter(Protocol):
+    """Makes counters, which have `add`, and histograms, which have `record`."""
+
+    def create_counter(self, name: str, description: str) -> Any: ...
+    def create_histogram_float(self, name: str, description: str) -> Any: ...
+
+
+class NoMeter:
+    """A meter, and each of its instruments, where nothing is exported."""
+
+    def _ignore(self, *args: object, **kwargs: object) -> Self:
+        return self
+
+    create_counter = create_histogram_float = add = record = _ignore
+
+
 class Meters:
     """What one worker has done."""
 
-    def __init__(self, meter: MetricMeter, agents: Mapping[str, Agent]) -> None:
+    def __init__(self, meter: Meter, agents: Mapping[str, Agent]) -> None:
         counter, histogram = meter.create_counter, meter.create_histogram_float
         self._tools = {name: {s.name for s in each.tool_schemas} for name, each in agents.items()}
         self._requests = counter("helix_model_requests", "Requests to models")

@@ -2,24 +2,23 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar, overload
+from typing import TypeVar
 
 from helix_activities.runtime.hooks import HookCaller
-from helix_activities.runtime.metrics import Meters
+from helix_activities.runtime.metrics import Meters, NoMeter
 from helix_activities.runtime.resources import Resources
 from helix_activities.runtime.workspace_cache import Folders
 from helix_temporal import Agent, SessionStore
 from helix_temporal.core.deployment import unknown_agent
 from helix_temporal.core.errors import InvalidInputError
-from helix_temporal.core.rules.usage_limits import LimitChecker
+from helix_temporal.core.policy import AgentPolicy, Policy
 from helix_temporal.core.session.records import Route
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.definitions.agent import name_of
 from helix_temporal.engine.dispatcher import Dispatcher
-from helix_temporal.maybe_await import maybe_await
 from helix_temporal.models import Model, resolve_model
 
 T = TypeVar("T")
@@ -48,10 +47,9 @@ class Timing:
 
 
 class WorkerContext:
-    """`link` is set when the worker starts, since an embedded store has no address before."""
+    """Everything that a worker's activities share. `dispatcher` is set when the worker starts."""
 
     dispatcher: Dispatcher
-    meters: Meters
 
     def __init__(self, agents: Sequence[Agent], timing: Timing) -> None:
         if not isinstance(agents, list | tuple) or not agents:
@@ -71,6 +69,7 @@ class WorkerContext:
         for agent in self.agents.values():
             for child in (*agent.subagents, *agent.companions):
                 self.agent(name_of(child))
+        self.meters = Meters(NoMeter(), self.agents)
 
     def _add(self, agent: Agent) -> None:
         if not isinstance(agent, Agent):
@@ -109,34 +108,26 @@ class WorkerContext:
             raise unknown_agent(name, list(self.agents))
         return self.agents[name]
 
-    @overload
     async def commit(
-        self, session_id: str, rule: Callable[[Transaction], Awaitable[T]], patience: float = ...
-    ) -> T: ...
-    @overload
-    async def commit(
-        self, session_id: str, rule: Callable[[Transaction], T], patience: float = ...
-    ) -> T: ...
-    async def commit(
-        self, session_id: str, rule: Callable[[Transaction], Any], patience: float = math.inf
-    ) -> Any:
+        self, session_id: str, rule: Callable[[Transaction], T], patience: float = math.inf
+    ) -> T:
         """Apply `rule`, and call the hooks that are then due.
 
-        `rule` may first see a stale record, so it must keep nothing that it reads.
-        By default it waits out a store that has gone away: what it records can't be redone.
+        `rule` may first run on a stale record, so it must have no side effects. By default this
+        waits for an unavailable store for ever, since the work that it records can't be redone.
         """
         hooks: HookCaller | None = None
 
-        async def apply(tx: Transaction) -> tuple[Any, Transaction]:
+        def apply(tx: Transaction) -> tuple[T, Transaction]:
             nonlocal hooks
-            value = await maybe_await(rule(tx))
+            value = rule(tx)
             if tx.session.backlog and (agent := self.agents.get(tx.session.agent)):
                 hooks = hooks or self.hooks(agent)
                 hooks.take_backlog(tx)
             return value, tx
 
         value, landed = await self.dispatcher.commit(
-            session_id, apply, patience=patience, guess=True
+            session_id, apply, patience=patience, use_cache=True
         )
         if hooks:
             await hooks.clear_backlog(landed.session)
@@ -146,9 +137,20 @@ class WorkerContext:
         """The way to an agent's hooks."""
         return HookCaller(self.dispatcher, agent, self.resources.deps(agent))
 
-    def limit_checker(self, tx: Transaction) -> LimitChecker:
-        """The limits that bind a session."""
-        return LimitChecker(tx, {name: agent.limits for name, agent in self.agents.items()})
+    @property
+    def policy(self) -> Policy:
+        """What the rules need to know about this worker."""
+        agents = {
+            name: AgentPolicy(
+                max_steps=agent.max_steps,
+                has_output=agent.output_schema is not None,
+                has_state=agent.state_schema is not None,
+                has_stop_when=agent.stop_when is not None,
+                limits=agent.limits,
+            )
+            for name, agent in self.agents.items()
+        }
+        return Policy(agents, self.timing.model_attempts, self.successors)
 
     def summariser(self, agent: Agent) -> Model:
         """The model that writes an agent's summaries."""

@@ -1,92 +1,91 @@
-"""The activities, as Temporal registers them."""
+"""Wraps an activity for Temporal: heartbeats, shutdown, and errors in the form that it carries."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from functools import partial
 
 from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from helix_activities.model_step.activity import run_llm_step
-from helix_activities.run_agent import run_agent
-from helix_activities.runtime.worker_context import WorkerContext
-from helix_activities.temporal.wrapper import application_error, record_failure, serve
-from helix_activities.tool_call.activity import check_tool_queue, expire_call, run_calls
-from helix_temporal.core.activity_payloads import (
-    Activity,
-    AgentInput,
-    AgentResult,
-    CallsInput,
-    ExpireInput,
-    FailInput,
-    StepInput,
-    Wire,
-    unpack,
+from helix_activities.activities import run_activity
+from helix_activities.runtime.activity_context import (
+    ActivityContext,
+    ActivityFailedError,
+    RetryLaterError,
 )
-from helix_temporal.core.errors import ErrorCode, HelixError
+from helix_activities.runtime.worker_context import WorkerContext
+from helix_temporal.core.activity_payloads import LOCAL_RETRY_THRESHOLD, Activity, Wire
+from helix_temporal.core.errors import Failure, HelixError
 
-LONGEST_LOOK = 30.0
-"""The most seconds between two looks at a turn that waits for a person."""
+HEARTBEATS_PER_TIMEOUT = 6
 
 
-class Activities:
-    """Each is idempotent against the store, so Temporal may run it any number of times."""
+def temporal_activity(worker: WorkerContext, name: Activity) -> Callable[[Wire], Awaitable[Wire]]:
+    """The function that a Temporal worker registers for the activity `name`."""
 
-    def __init__(self, worker: WorkerContext) -> None:
-        self._worker = worker
-
-    @property
-    def all(self) -> list[Callable[..., Any]]:
-        """What a version's task queue needs."""
-        return [
-            self.run_llm_step,
-            self.run_tool_call,
-            self.run_local_tool_calls,
-            self.check_tool_queue,
-            self.fail_run,
-            self.run_agent,
-        ]
-
-    @activity.defn(name=Activity.RUN_LLM_STEP.value)
-    async def run_llm_step(self, wire: Wire) -> Wire:
-        """Get the model's next reply."""
-        return await serve(self._worker, StepInput, wire, run_llm_step)
-
-    @activity.defn(name=Activity.RUN_TOOL_CALL.value)
-    async def run_tool_call(self, wire: Wire) -> Wire:
-        """Run one call."""
-        return await serve(self._worker, CallsInput, wire, run_calls)
-
-    @activity.defn(name=Activity.RUN_LOCAL_TOOL_CALLS.value)
-    async def run_local_tool_calls(self, wire: Wire) -> Wire:
-        """Run a step's local calls as one: concurrent local activities can replay out of order."""
-        return await serve(self._worker, CallsInput, wire, run_calls)
-
-    @activity.defn(name=Activity.CHECK_TOOL_QUEUE.value)
-    async def check_tool_queue(self, wire: Wire) -> Wire:
-        """Decide what becomes of a call that no worker has picked up."""
-        return await serve(self._worker, CallsInput, wire, check_tool_queue)
-
-    @activity.defn(name=Activity.FAIL_RUN.value)
-    async def fail_run(self, wire: Wire) -> None:
-        """Record a failure that only the workflow has seen."""
-        request = FailInput.model_validate(unpack(wire))
-        await record_failure(self._worker, request.fence, request.failure)
-
-    @activity.defn(name=Activity.EXPIRE_CALL.value)
-    async def expire_call(self, wire: Wire) -> None:
-        """Time a call out. If this release can't, the reconciler of one that can will."""
-        with suppress(HelixError):
-            await expire_call(self._worker, ExpireInput.from_wire(wire))
-
-    @activity.defn(name=Activity.RUN_AGENT.value)
-    async def run_agent(self, wire: Wire) -> Wire:
-        """Run a turn. While it goes on, the attempt ends and Temporal makes another."""
+    @activity.defn(name=name.value)
+    async def run(wire: Wire) -> Wire:
+        info = activity.info()
+        context = ActivityContext(info.attempt, activity.is_worker_shutdown)
+        work = partial(run_activity, worker, name, wire, context)
+        heartbeats = asyncio.create_task(_heartbeat(info.heartbeat_timeout))
         try:
-            outcome = await run_agent(self._worker, AgentInput.from_wire(wire))
-        except HelixError as error:
-            raise application_error(error.failure, retry=error.retryable) from None
-        if isinstance(outcome, AgentResult):
-            return outcome.to_wire()
-        waiting = HelixError(f"The session is {outcome.status}.", ErrorCode.STATE_ALREADY_RUNNING)
-        delay = 0.1 if outcome.is_executing else min(activity.info().attempt / 2, LONGEST_LOOK)
-        raise application_error(waiting.failure, retry=True, delay=delay)
+            if info.is_local and name is not Activity.FAIL_RUN:
+                return await _until_shutdown(work, worker.timing.grace)
+            return await work()
+        except RetryLaterError as error:
+            raise _application_error(error.failure, retry=True, delay=error.delay) from None
+        except ActivityFailedError as error:
+            raise _application_error(error.failure, retry=False) from None
+        finally:
+            heartbeats.cancel()
+
+    return run
+
+
+async def _until_shutdown(work: Callable[[], Awaitable[Wire]], grace: float) -> Wire:
+    """Hand a local activity to another worker once this one's grace period is over.
+
+    Left alone, Temporal lets it outlast the grace period, and schedules the next one too.
+    """
+    stopping = HelixError("The worker is stopping.", retryable=True).failure
+    handover = RetryLaterError(stopping, 1.1 * LOCAL_RETRY_THRESHOLD)
+    if activity.is_worker_shutdown():
+        raise handover
+
+    async def limit_to_grace() -> None:
+        await activity.wait_for_worker_shutdown()
+        limit.reschedule(asyncio.get_running_loop().time() + grace)
+
+    try:
+        async with asyncio.timeout(None) as limit:
+            watcher = asyncio.create_task(limit_to_grace())
+            try:
+                return await work()
+            finally:
+                watcher.cancel()
+    except TimeoutError:
+        if limit.expired():
+            raise handover from None
+        raise
+
+
+async def _heartbeat(timeout: timedelta | None) -> None:
+    while timeout:
+        await asyncio.sleep(timeout.total_seconds() / HEARTBEATS_PER_TIMEOUT)
+        activity.heartbeat()
+
+
+def _application_error(
+    failure: Failure, *, retry: bool, delay: float | None = None
+) -> ApplicationError:
+    return ApplicationError(
+        failure.message,
+        failure.model_dump(mode="json"),
+        type=failure.code.value,
+        non_retryable=not retry,
+        next_retry_delay=None if delay is None else timedelta(seconds=delay),
+        # We have logged it in one line. Temporal would add a traceback to any other category.
+        category=ApplicationErrorCategory.BENIGN,
+    )

@@ -11,12 +11,11 @@ from uuid import uuid4
 
 from pydantic import BaseModel
 
-from helix_activities.model_step.validate_calls import bind_call
 from helix_activities.runtime import tracing
 from helix_activities.runtime.cancellation import StopWatcher
 from helix_activities.runtime.user_code import Raised, log_traceback, run_user_code
 from helix_activities.runtime.worker_context import WorkerContext
-from helix_activities.temporal.wrapper import run_for_fence
+from helix_activities.tool_call.arguments import bind_call
 from helix_activities.tool_call.events import Emitter
 from helix_activities.tool_call.workspace import Outcome, in_workspace
 from helix_temporal import Agent, OutcomeUnknownError, Tool, ToolContext, ToolError
@@ -35,12 +34,14 @@ from helix_temporal.core.errors import (
     SessionNotFoundError,
 )
 from helix_temporal.core.ids import short_hash
-from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
+from helix_temporal.core.messages import CallError, ToolResultPart
+from helix_temporal.core.policy import Policy
 from helix_temporal.core.redaction import redact
 from helix_temporal.core.rules import tool_calls, waits
 from helix_temporal.core.rules.step_results import unfinished_result
-from helix_temporal.core.session.head import Call, Head
-from helix_temporal.core.session.records import Fence, RunStatus, SessionRecord
+from helix_temporal.core.rules.tool_calls import StartedCall
+from helix_temporal.core.session.head import Head
+from helix_temporal.core.session.records import Fence, RunStatus
 from helix_temporal.core.transaction.commit import StateChange, Transaction
 from helix_temporal.definitions.attachments import result_of
 from helix_temporal.json_values import to_data
@@ -51,35 +52,28 @@ MAX_ERROR_LENGTH = 10_000
 
 
 @dataclass(frozen=True)
-class _Started:
-    """A call whose body this attempt may run."""
+class _Started(StartedCall):
+    """A started call, with the application's objects for it."""
 
     agent: Agent
-    call: Call
-    part: ToolCallPart
-    key: str
-    stored: dict[str, Any]
-    state: BaseModel | None
-    session: SessionRecord
-    seconds_left: float
+    loaded_state: BaseModel | None
 
 
 @dataclass(frozen=True)
 class EagerCalls:
-    """Lets the commit of a reply start its calls too, when one activity is to run them."""
+    """The calls that the commit of a reply has started too, for the same activity to run."""
 
-    watch: StopWatcher
+    watcher: StopWatcher
     nonce: str = field(default_factory=lambda: uuid4().hex)
-    started: Mapping[str, _Started | None] = field(default_factory=dict)
+    started: Mapping[str, StartedCall | None] = field(default_factory=dict)
 
-    def taken(self, worker: WorkerContext, tx: Transaction, request: CallsInput) -> Self:
-        """Start the first call of each lane."""
-        firsts = [lane[0].call_id for lane in lanes_of(request.calls)]
-        started = {each: _start(worker, request.fence, each, self.nonce, tx) for each in firsts}
+    def start(self, tx: Transaction, fence: Fence, call_ids: list[str], policy: Policy) -> Self:
+        """Start these calls in `tx`."""
+        started = {c: tool_calls.begin_call(tx, fence, c, self.nonce, policy) for c in call_ids}
         return replace(self, started=started)
 
     def found_in(self, head: Head) -> Self:
-        """With the calls that it did start, though the commit's acknowledgement was lost."""
+        """With the calls that it did start, in a commit whose acknowledgement was lost."""
         return replace(self, started={c.id: None for c in head.calls if c.nonce == self.nonce})
 
 
@@ -131,49 +125,47 @@ async def expire_call(worker: WorkerContext, request: ExpireInput) -> None:
 async def _run_call(
     worker: WorkerContext, fence: Fence, call_id: str, eager: EagerCalls | None
 ) -> RunStatus:
-    nonce, started = (eager.nonce, eager.started.get(call_id)) if eager else (uuid4().hex, None)
-    with StopWatcher(worker, fence, eager.watch if eager and started else None) as watch:
-        if started is None:
-            start = partial(_start, worker, fence, call_id, nonce)
-            started, status = await _while_live(worker, fence, start)
-            if started is None:
+    nonce, begun = (eager.nonce, eager.started.get(call_id)) if eager else (uuid4().hex, None)
+    with StopWatcher(worker, fence, eager.watcher if eager and begun else None) as watcher:
+        if begun is None:
+            begun, status = await _while_live(
+                worker,
+                fence,
+                lambda tx: tool_calls.begin_call(tx, fence, call_id, nonce, worker.policy),
+            )
+            if begun is None:
                 return status
-        emitter = Emitter(worker.store, fence, call_id, nonce)
         try:
-            # If the run is stopped there is no result, and `finish` is not applied.
-            async with watch.until_stopped(started.seconds_left):
-                result, change, files = await _perform_with_files(worker, fence, started, emitter)
+            started = _prepare(worker, begun)
+        except Exception:
+            await _while_live(
+                worker, fence, lambda tx: tool_calls.undo_start(tx, fence, call_id, nonce)
+            )
+            raise
+        emitter, outcome = Emitter(worker.store, fence, call_id, nonce), None
+        try:
+            async with watcher.until_stopped(started.seconds_left):
+                outcome = await _perform_with_files(worker, fence, started, emitter)
         finally:
             await emitter.close()
 
     def finish(tx: Transaction) -> None:
-        emitter.drain_into(tx)
-        tool_calls.finish_call(tx, fence, nonce, result, change, files)
+        if outcome:  # A call that was stopped has none.
+            emitter.drain_into(tx)
+            tool_calls.finish_call(tx, fence, nonce, *outcome)
 
     return (await _while_live(worker, fence, finish))[1]
 
 
-def _start(
-    worker: WorkerContext, fence: Fence, call_id: str, nonce: str, tx: Transaction
-) -> _Started | None:
-    checker = worker.limit_checker(tx)
-    call = checker.enforce_time() and tool_calls.start_call(tx, fence, call_id, nonce)
-    return _prepare(worker, tx, call, checker.seconds_left) if call else None
-
-
-def _prepare(worker: WorkerContext, tx: Transaction, call: Call, seconds_left: float) -> _Started:
-    """Read what the body needs before the start is committed, so a failure costs no attempt."""
-    session = tx.session
-    agent = worker.agent(session.agent)
-    stored, state = {}, None
-    if source := worker.resources.connections(agent).get(call.placement.source or ""):
-        agent = agent.with_tools({call.placement.source or "": [source.tool(call.part.name)]})
-    tool = agent.toolbox.get(call.part.name)
-    if call.placement.serial and agent.state_schema and tool and tool.signature.wants_state:
-        stored = tx.state(session.head.state)
-        state = agent.state_schema.load(stored)
-    key = short_hash(f"{session.incarnation}:{call.id}", 32)
-    return _Started(agent, call, tx.whole(call.part), key, stored, state, session, seconds_left)
+def _prepare(worker: WorkerContext, begun: StartedCall) -> _Started:
+    """Find the call's tool and load its state. That is the application's code, and may raise."""
+    agent, placement = worker.agent(begun.session.agent), begun.call.placement
+    if source := worker.resources.connections(agent).get(placement.source or ""):
+        agent = agent.with_tools({placement.source or "": [source.tool(begun.part.name)]})
+    tool, state = agent.toolbox.get(begun.part.name), None
+    if placement.serial and agent.state_schema and tool and tool.signature.wants_state:
+        state = agent.state_schema.load(begun.state)
+    return _Started(**vars(begun), agent=agent, loaded_state=state)
 
 
 async def _perform_with_files(
@@ -193,9 +185,10 @@ async def _perform(
     if isinstance(bound, ToolResultPart):
         return bound, None
     tool, arguments = bound
+    key = short_hash(f"{started.session.incarnation}:{part.call_id}", 32)
     deps = worker.resources.deps(started.agent)
     context = ToolContext(
-        fence.session_id, part.call_id, started.key, started.state, emitter.emit, folder, deps
+        fence.session_id, part.call_id, key, started.loaded_state, emitter.emit, folder, deps
     )
     if tool.signature.context:
         arguments[tool.signature.context] = context
@@ -255,10 +248,10 @@ def _result(
 
 
 def _change(worker: WorkerContext, started: _Started, state: object) -> StateChange | None:
-    if started.state is None or not started.agent.state_schema:
+    if started.loaded_state is None or not started.agent.state_schema:
         return None
     data = started.agent.state_schema.dump(state, worker.store.limits)
-    change = StateChange.between(started.stored, data)
+    change = StateChange.between(started.state, data)
     return change if change.patch else None
 
 
@@ -269,6 +262,6 @@ async def _while_live(
 
     def apply(tx: Transaction) -> tuple[T | None, RunStatus]:
         value = rule(tx) if tx.session.is_live(fence) else None
-        return value, run_for_fence(tx, fence).status
+        return value, tx.run_for_fence(fence).status
 
     return await worker.commit(fence.session_id, apply)

@@ -13,6 +13,7 @@ from helix_temporal.core.errors import (
 from helix_temporal.core.messages import Message
 from helix_temporal.core.rules import run_stop
 from helix_temporal.core.rules.children import UNFINISHED, refuse_if_child
+from helix_temporal.core.rules.idempotency import apply_once
 from helix_temporal.core.rules.run_start import (
     abandon_open_step,
     append_user_message,
@@ -59,9 +60,7 @@ class Turn:
         return blob_refs.fingerprint(self.message)
 
 
-def start_turn(
-    tx: Transaction, turn: Turn, route: Route, *, version: int | None = None, streamed: str = ""
-) -> str:
+def start_turn(tx: Transaction, turn: Turn, route: Route, *, version: int | None = None) -> str:
     """Start a turn, or have it wait. Gives the id of its run, which a repeat shares."""
     session = tx.session
     if session.revision == 0:
@@ -74,26 +73,23 @@ def start_turn(
             f"not to {turn.agent!r} of {turn.app!r}. Use another session id."
         )
     refuse_if_child(session)
-    if earlier := tx.record(RecordKind.REQUEST, RequestRecord, turn.key):
-        if earlier.digest != turn.digest or not earlier.run_id:
-            raise InvalidInputError(
-                f"Idempotency key {turn.key!r} was used in session {session.id!r} for another "
-                "message. Give each message a key of its own."
-            )
-        return earlier.run_id
-    if version is not None:
-        refuse_if_moved(session, version)
-    if session.revision == 0:
-        create(tx, turn.state, turn.files)
-    run_id = _deliver(tx, turn, route, streamed)
-    tx.records[RecordKind.REQUEST, turn.key] = RequestRecord(run_id=run_id, digest=turn.digest)
+
+    def send() -> RequestRecord:
+        if version is not None:
+            refuse_if_moved(session, version)
+        if session.revision == 0:
+            create(tx, turn.state, turn.files)
+        return RequestRecord(run_id=_deliver(tx, turn, route))
+
+    run_id = apply_once(tx, turn.key, turn.digest, send).run_id
+    assert run_id
     return run_id
 
 
-def _deliver(tx: Transaction, turn: Turn, route: Route, streamed: str) -> str:
+def _deliver(tx: Transaction, turn: Turn, route: Route) -> str:
     session = tx.session
     if turn.if_busy == "interrupt":
-        run_stop.interrupt(tx, streamed)
+        run_stop.interrupt(tx, tx.streamed_text())
     elif turn.if_busy == "steer" and session.is_executing:
         enqueue(tx, turn.message, "steer")
         return tx.run.id

@@ -1,24 +1,25 @@
-"""A model step: each attempt is numbered, and only the latest may commit its reply."""
+"""After a model request: store the reply, and open a step for its calls."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from helix_temporal.core import ids, planner
-from helix_temporal.core.errors import Failure, RunSupersededError
-from helix_temporal.core.input_limits import InputLimits
+from helix_temporal.core.errors import Failure
 from helix_temporal.core.messages import Message, Output, ToolCallPart, ToolResultPart, Usage
 from helix_temporal.core.planner import FINISH
+from helix_temporal.core.policy import Policy
 from helix_temporal.core.rules.child_calls import ChildCommand, run_child_command
 from helix_temporal.core.rules.children import resolve_calls
 from helix_temporal.core.rules.forced_finish import miss_finish, refuse_output
+from helix_temporal.core.rules.model_request import record_usage
 from helix_temporal.core.rules.run_end import complete_run, fail_run
 from helix_temporal.core.rules.step_advance import advance_step
 from helix_temporal.core.rules.step_results import put_call, stage_result
+from helix_temporal.core.rules.usage_limits import LimitChecker
 from helix_temporal.core.rules.waits import open_wait
 from helix_temporal.core.serialization import replace, to_bytes, to_json
 from helix_temporal.core.session import blob_refs
-from helix_temporal.core.session.events import StepReset
 from helix_temporal.core.session.head import Call, OpenStep, Placement, Wait
 from helix_temporal.core.session.records import (
     CallRecord,
@@ -27,7 +28,7 @@ from helix_temporal.core.session.records import (
     RecordKind,
     StepRecord,
 )
-from helix_temporal.core.transaction.commit import StateChange, Transaction
+from helix_temporal.core.transaction.commit import Transaction
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,6 @@ class CallPlan:
 CallDecision: TypeAlias = CallPlan | ChildCommand | ToolResultPart
 """How a call goes on, or the error that answers it without running."""
 
-CallValidator: TypeAlias = Callable[[ToolCallPart], CallDecision]
-
 
 @dataclass(frozen=True)
 class FinishOptions:
@@ -55,62 +54,75 @@ class FinishOptions:
     siblings_first: bool = True
 
 
-PLAIN = FinishOptions()
+@dataclass(frozen=True)
+class Reply:
+    """What a model sent, and what the application's code has decided about its calls."""
+
+    message: Message
+    usage: Usage = field(default_factory=Usage)
+    decisions: dict[int, CallDecision] = field(default_factory=dict)
+    """By the call's position, since its id may yet be replaced."""
+    finishing: FinishOptions = field(default_factory=FinishOptions)
+    failure: Failure | None = None
+    """Why the reply can't be used."""
+
+
+class DecisionsRequiredError(Exception):
+    """These calls would go on, and the reply has no decision for them. Nothing was written."""
+
+    def __init__(self, calls: Mapping[int, ToolCallPart]) -> None:
+        super().__init__()
+        self.calls = calls
 
 
 def step_key(run_id: str, step: int) -> str:
-    """The key of a step's outcome."""
+    """The key of a step's `StepRecord`."""
     return f"{run_id}.{step}"
 
 
-def begin_attempt(tx: Transaction, fence: Fence, step: int, state: StateChange | None) -> int:
-    """Number a model request, fencing out the one before. `state` is one to start from."""
+def accept_reply(tx: Transaction, fence: Fence, attempt: int, reply: Reply, policy: Policy) -> None:
+    """Store a reply. If it is unusable or passes a limit, count its tokens and fail the run."""
     tx.check_fence(fence)
-    if tx.run.steps != step:
-        raise RunSupersededError(f"Step {step} of run {fence.run_id} already has its reply.")
-    if state:
-        tx.change_state(state)
-    if (failed := tx.session.streaming) is not None:
-        tx.emit(StepReset(attempt=failed), ends_attempt=True)
-    attempt = tx.session.attempt_count + 1
-    tx.update(attempt_count=attempt, streaming=attempt)
-    tx.update_run(attempts=tx.run.attempts + 1, awaits=False)
-    return attempt
+    if reply.failure:
+        record_usage(tx, fence, attempt, reply.usage)
+        fail_run(tx, fence, reply.failure)
+        return
+    limits = LimitChecker(tx, policy)
+    if breach := limits.breach_by_price(reply.usage):
+        record_usage(tx, fence, attempt, reply.usage)
+    else:
+        breach = limits.breach_by_calls(_count_calls(reply.message))
+        store_reply(tx, fence, attempt, reply, admits_calls=not breach)
+    limits.end_for(breach)
 
 
-def accept_reply(
-    tx: Transaction,
-    fence: Fence,
-    attempt: int,
-    reply: Message,
-    usage: Usage,
-    validate: CallValidator,
-    options: FinishOptions = PLAIN,
-    admits_calls: bool = True,
+def store_reply(
+    tx: Transaction, fence: Fence, attempt: int, reply: Reply, *, admits_calls: bool = True
 ) -> None:
-    """Store the reply. Prose completes the run, and calls open a step.
+    """Append a reply. Prose completes the run, and calls open a step.
 
-    Without `admits_calls` they are not judged, and the caller must end the run.
+    Without `admits_calls` none of its calls runs, and the caller must end the run.
     """
-    usage = replace(usage, tool_calls=count_calls(reply) if admits_calls else 0)
+    message = _with_usable_call_ids(tx, reply.message)
+    usage = replace(reply.usage, tool_calls=_count_calls(message) if admits_calls else 0)
     record_usage(tx, fence, attempt, usage)
     base = tx.head.message_count
-    row = tx.append(reply, usage) if reply.has_content else None
+    row = tx.append(message, usage) if message.has_content else None
     key = step_key(fence.run_id, tx.run.steps)
     tx.update_run(steps=tx.run.steps + 1, attempts=0)
     turn = tx.head.turn
     tx.update_head(turn=replace(turn, steps=turn.steps + admits_calls, was_cut_short=False))
     winner = None
-    if row and not admits_calls:
-        tx.update_head(step=OpenStep(calls=tuple(Call(part=c) for c in row.message.calls)))
-    elif row and reply.calls:
-        winner = open_step(tx, reply, row.message, validate, options)
+    if row and message.calls:
+        step = OpenStep(calls=tuple(Call(part=part) for part in row.message.calls))
+        tx.update_head(step=step)
+        winner = _start_step(tx, step, message.calls, reply) if admits_calls else None
     elif tx.session.steers:
         tx.checkpoint("step")
-    elif options.has_output:
+    elif reply.finishing.has_output:
         miss_finish(tx)
     else:
-        complete_run(tx, Output(text=reply.text))
+        complete_run(tx, Output(text=message.text))
     launches = tuple(
         Launch(workflow_id=child.run.workflow_id, fence=child.session.fence, route=child.run.route)
         for child in tx.tree.values()
@@ -125,16 +137,9 @@ def accept_reply(
     )
 
 
-def reject_reply(
-    tx: Transaction, fence: Fence, attempt: int, usage: Usage, failure: Failure
-) -> None:
-    """Fail the run over a reply that can't be used. Its tokens count, but it gets no row."""
-    record_usage(tx, fence, attempt, usage)
-    fail_run(tx, fence, failure)
-
-
-def with_usable_call_ids(tx: Transaction, reply: Message, limits: InputLimits) -> Message:
+def _with_usable_call_ids(tx: Transaction, reply: Message) -> Message:
     """Replace call ids that are empty, repeated or too long, and cut names that no tool has."""
+    limits = tx.limits
     call_ids = [call.call_id for call in reply.calls if limits.fits_id(call.call_id)]
     taken = set(tx.root.named_records(RecordKind.CALL, CallRecord, call_ids))
     seed = step_key(tx.run.id, tx.run.steps)
@@ -149,50 +154,46 @@ def with_usable_call_ids(tx: Transaction, reply: Message, limits: InputLimits) -
     return replace(reply, parts=tuple(parts))
 
 
-def count_calls(reply: Message) -> int:
+def _count_calls(reply: Message) -> int:
     """The calls that count against a limit."""
     return sum(call.name != FINISH for call in reply.calls)
 
 
-def record_usage(tx: Transaction, fence: Fence, attempt: int, usage: Usage) -> None:
-    """Count what a request of the live attempt has used."""
-    tx.check_fence(fence)
-    if tx.session.streaming != attempt:
-        raise RunSupersededError(f"Model attempt {attempt} of run {fence.run_id} was superseded.")
-    tx.spend(usage)
-
-
-def open_step(
-    tx: Transaction,
-    reply: Message,
-    stored: Message,
-    validate: CallValidator,
-    options: FinishOptions,
+def _start_step(
+    tx: Transaction, step: OpenStep, calls: Sequence[ToolCallPart], reply: Reply
 ) -> str | None:
-    """Store the plan for `reply`, whose previews are in `stored`. Gives the call that finishes."""
-    step = OpenStep(calls=tuple(Call(part=part) for part in stored.calls))
-    tx.update_head(step=step)
-    if tx.head.turn.forced is not None and any(c.name != planner.FINISH for c in reply.calls):
+    """Apply the decision on each call. Gives the id of the call that finishes the turn, if any."""
+    options = reply.finishing
+    if tx.head.turn.forced is not None and any(call.name != FINISH for call in calls):
         miss_finish(tx)
         return None
-    # To an agent without an output, `__finish__` is one more tool that it doesn't have.
-    rivals = [call for call in reply.calls if options.has_output or call.name != planner.FINISH]
-    winner = planner.winner_of(rivals, options.finish_tools)
-    losers = planner.losers_of(rivals, winner, options.finish_tools, options.siblings_first)
-    decisions: dict[str, CallDecision] = {call.call_id: planner.superseded(call) for call in losers}
+    # To an agent without an output, `__finish__` is just an unknown tool.
+    rivals = [call for call in calls if options.has_output or call.name != FINISH]
+    winner, losers = planner.pick_winner(rivals, options.finish_tools, options.siblings_first)
+    decisions = {calls[n].call_id: _for(calls[n], made) for n, made in reply.decisions.items()}
+    decisions |= {call.call_id: planner.superseded(call) for call in losers}
+    of_winner = decisions.get(winner.call_id) if winner else None
+    if winner and winner.name == FINISH and isinstance(of_winner, ToolResultPart):
+        refuse_output(tx, of_winner)
+        return None
+    if undecided := {n: call for n, call in enumerate(calls) if call.call_id not in decisions}:
+        raise DecisionsRequiredError(undecided)
     if winner:
-        decision = decisions[winner.call_id] = validate(winner)
-        if isinstance(decision, ToolResultPart) and winner.name == planner.FINISH:
-            refuse_output(tx, decision)
-            return None
-        output = decision.output if isinstance(decision, CallPlan) else None
+        output = of_winner.output if isinstance(of_winner, CallPlan) else None
         output = output and blob_refs.shrink_part(output, tx.blobs)
         tx.update_head(step=replace(step, winner=winner.call_id, output=output))
-    for part, call in zip(reply.calls, step.calls, strict=True):
-        _apply(tx, call, decisions.get(call.id) or validate(part))
+    for call in step.calls:
+        _apply(tx, call, decisions[call.id])
     resolve_calls(tx)
     advance_step(tx)
     return winner.call_id if winner else None
+
+
+def _for(call: ToolCallPart, decision: CallDecision) -> CallDecision:
+    """An error that was made before the call's id was replaced gets the new id."""
+    if isinstance(decision, ToolResultPart):
+        return replace(decision, call_id=call.call_id, name=call.name)
+    return decision
 
 
 def _apply(tx: Transaction, call: Call, decision: CallDecision) -> None:

@@ -198,12 +198,3 @@ def move_run(tx: Transaction, fence: Fence, route: Route) -> None:
         route=route,
     )
     tx.update(run=run, version=tx.session.version + 1)
-
-
-def take_due(tx: Transaction) -> bool:
-    """Take a due session off the other reconcilers' hands. False if it isn't due any more."""
-    due_at = tx.session.due_at
-    if due_at is None or due_at > tx.now:
-        return False
-    tx.update(due_at=None)
-    return True

@@ -1,7 +1,7 @@
 """What becomes of the open step after a change, decided on the latest facts."""
 
 from helix_temporal.core.messages import Output
-from helix_temporal.core.planner import ACKNOWLEDGEMENT
+from helix_temporal.core.planner import acknowledgement
 from helix_temporal.core.rules.inbox import deliver_steers
 from helix_temporal.core.rules.late_answers import deliver_late_answers
 from helix_temporal.core.rules.run_end import complete_run, end_run
@@ -39,7 +39,7 @@ def advance_step(tx: Transaction) -> None:
 def _close(tx: Transaction, step: OpenStep) -> None:
     winner, output = tx.head.call(step.winner or ""), step.output
     if winner and output:
-        stage_result(tx, winner, winner.part.answer(ACKNOWLEDGEMENT))
+        stage_result(tx, winner, acknowledgement(winner.id))
     elif winner and (result := winner.result) and not result.is_error:
         output = Output(text=result.text, is_json=result.is_json, ref=result.ref)
     close_step(tx)

@@ -1,7 +1,7 @@
 """How every call of the open step comes to exactly one result, and then to its row."""
 
-from helix_temporal.core.messages import CallError, Message, NotExecuted, ToolResultPart
-from helix_temporal.core.planner import row_rank
+from helix_temporal.core.messages import CallError, NotExecuted, ToolResultPart
+from helix_temporal.core.planner import result_rows
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session import blob_refs
 from helix_temporal.core.session.events import ToolEnd, ToolStart
@@ -57,15 +57,17 @@ def close_step(tx: Transaction) -> None:
         if call.timed_out:
             stage_result(tx, call, _timeout(call))
     winner = tx.head.step.winner if tx.head.step else None
-    for call in sorted(tx.head.calls, key=lambda call: row_rank(call.result, winner)):
-        assert call.result
-        row = tx.append(Message.tool(call.result))
+    calls = {call.id: call for call in tx.head.calls}
+    for message in result_rows((call.result for call in calls.values() if call.result), winner):
+        assert message.result
+        call, row = calls.pop(message.result.call_id), tx.append(message)
         if call.wait:
             marker = Marker(at=tx.now, timed_out=call.timed_out)
             tx.records[RecordKind.MARKER, str(row.position)] = marker
             tx.update(oldest_marker=tx.session.oldest_marker or tx.now)
         if call.timed_out:
             recheck_late_answers(tx)
+    assert not calls, "Every call has a result."
     tx.update_head(step=None, children=tuple(c for c in tx.head.children if c.name))
 
 

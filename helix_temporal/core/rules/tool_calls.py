@@ -1,8 +1,11 @@
 """A tool call on a worker: its start is committed before its body runs, and its result after."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from helix_temporal.core.messages import CallError, ToolResultPart
+from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
+from helix_temporal.core.policy import Policy
 from helix_temporal.core.rules.step_advance import advance_step
 from helix_temporal.core.rules.step_results import (
     emit_tool_start,
@@ -10,13 +13,37 @@ from helix_temporal.core.rules.step_results import (
     stage_result,
     unfinished_result,
 )
+from helix_temporal.core.rules.usage_limits import LimitChecker
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session.events import Custom
 from helix_temporal.core.session.head import Call
-from helix_temporal.core.session.records import Fence
+from helix_temporal.core.session.records import Fence, SessionRecord
 from helix_temporal.core.transaction.commit import StateChange, Transaction, WorkspaceChange
 
 IDEMPOTENT_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class StartedCall:
+    """A call whose body one attempt may now run, with all that it needs from the store."""
+
+    call: Call
+    part: ToolCallPart
+    """With its whole arguments."""
+    state: dict[str, Any]
+    session: SessionRecord
+    seconds_left: float
+
+
+def begin_call(
+    tx: Transaction, fence: Fence, call_id: str, nonce: str, policy: Policy
+) -> StartedCall | None:
+    """`start_call` for a run that has time left. A read that fails starts nothing."""
+    limits = LimitChecker(tx, policy)
+    if not (limits.enforce_time() and (call := start_call(tx, fence, call_id, nonce))):
+        return None
+    state = tx.state(tx.head.state) if call.placement.serial else {}
+    return StartedCall(call, tx.whole(call.part), state, tx.session, limits.seconds_left)
 
 
 def start_call(tx: Transaction, fence: Fence, call_id: str, nonce: str) -> Call | None:
@@ -57,6 +84,21 @@ def finish_call(
         tx.change_files(files)
     stage_result(tx, call, result)
     advance_step(tx)
+
+
+def undo_start(tx: Transaction, fence: Fence, call_id: str, nonce: str) -> None:
+    """Record that a call's first attempt never reached its body."""
+    call = _unanswered(tx, fence, call_id)
+    if call and call.nonce == nonce and call.attempts == 1:
+        put_call(tx, replace(call, nonce=None, attempts=0))
+
+
+def skip_calls(tx: Transaction, call_ids: Collection[str]) -> None:
+    """Answer the calls that a loop of the application's own has left out of its plan."""
+    for call in tx.head.left_to_run:
+        if call.id in call_ids:
+            cause = "The agent's loop left this call out of its plan."
+            stage_result(tx, call, unfinished_result(call, CallError.NOT_EXECUTED, cause))
 
 
 def give_up_call(tx: Transaction, fence: Fence, call_id: str, code: CallError, cause: str) -> None:

@@ -1,14 +1,15 @@
 """Holds a run to its agent's limits, and to those of every agent above it."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from helix_temporal.core.errors import ErrorCode, Failure, HelixError
 from helix_temporal.core.messages import Usage
+from helix_temporal.core.policy import Policy
 from helix_temporal.core.rules.propagation import propagate
 from helix_temporal.core.rules.run_end import fail_run
-from helix_temporal.core.session.records import SessionRecord
+from helix_temporal.core.session.records import Fence, SessionRecord
 from helix_temporal.core.session.usage_limits import Limits, Spent
 from helix_temporal.core.transaction.commit import Transaction
 
@@ -36,11 +37,11 @@ class _Account:
 
 
 class LimitChecker:
-    """The limits that bind a session. `defined` has those of each agent, by its name."""
+    """The limits that bind a session."""
 
-    def __init__(self, tx: Transaction, defined: Mapping[str, Limits | None]) -> None:
+    def __init__(self, tx: Transaction, policy: Policy) -> None:
         self._commit = tx
-        self._accounts = list(_accounts(tx, defined))
+        self._accounts = list(_accounts(tx, policy))
 
     @property
     def seconds_left(self) -> float:
@@ -95,10 +96,23 @@ class LimitChecker:
                 yield account.breach("cost", f"it has spent ${usage.cost:.4f} of ${cost:.4f}")
 
 
-def _accounts(tx: Transaction | None, defined: Mapping[str, Limits | None]) -> Iterator[_Account]:
+def seconds_left(tx: Transaction, fence: Fence, policy: Policy) -> float | None:
+    """How much longer a run may go on. `None` if it has ended."""
+    return LimitChecker(tx, policy).seconds_left if tx.session.is_live(fence) else None
+
+
+def enforce_time(tx: Transaction, fence: Fence, policy: Policy) -> float | None:
+    """Fail a run whose time is up, and give `seconds_left`."""
+    if tx.session.is_live(fence):
+        LimitChecker(tx, policy).enforce_time()
+    return seconds_left(tx, fence, policy)
+
+
+def _accounts(tx: Transaction | None, policy: Policy) -> Iterator[_Account]:
     while tx:
         session = tx.session
-        if limits := session.limits or defined.get(session.agent):
+        agent = policy.agents.get(session.agent)
+        if limits := session.limits or (agent.limits if agent else None):
             spent = session.spent(tx.now)
             since = spent - session.spent_before_turn if limits.per == "turn" else spent
             yield _Account(session, limits, since)

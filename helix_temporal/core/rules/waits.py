@@ -40,6 +40,7 @@ def expire(tx: Transaction, openings: Collection[int]) -> None:
     late = [call for call in tx.head.waiting if call.wait and call.wait.opening in openings]
     for call in late:
         put_call(tx, replace(call, answer=Answer(submitted_at=tx.now, timed_out=True)))
+    tx.timed_out.update(openings)
     if late:
         advance_step(tx)
 

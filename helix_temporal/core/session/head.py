@@ -228,15 +228,17 @@ class Head(Frozen):
             yield from child.head.descendants
 
     @property
+    def left_to_run(self) -> tuple[Call, ...]:
+        """The calls that workers have yet to run. `__finish__` has no body, so it is never one."""
+        finish = self.step.winner if self.step and self.step.output else None
+        return tuple(call for call in self.calls if call.is_runnable and call.id != finish)
+
+    @property
     def runnable(self) -> tuple[Call, ...]:
-        """The calls that a worker may run now. A finish tool comes after all its siblings."""
-        step = self.step
-        if step is None:
-            return ()
-        siblings = tuple(c for c in step.calls if c.is_runnable and c.id != step.winner)
-        if siblings or self.waiting or self.awaited or step.output:
-            return siblings
-        return tuple(call for call in step.calls if call.is_runnable)
+        """Those of `left_to_run` that may start now. A finish tool waits for all its siblings."""
+        winner = self.step.winner if self.step else None
+        siblings = tuple(call for call in self.left_to_run if call.id != winner)
+        return siblings if siblings or self.waiting or self.awaited else self.left_to_run
 
     @property
     def deadlines(self) -> dict[int, datetime]:

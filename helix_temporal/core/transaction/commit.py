@@ -90,6 +90,8 @@ class Transaction(SessionSnapshot):
         self.rewinds = False
         self.ended_runs: list[RunRecord] = []
         """The live runs that this commit has ended, but none that was taken back."""
+        self.timed_out: set[int] = set()
+        """The openings whose deadlines it has applied."""
         self.caller: Trace | None = None
         """The span that is making this commit."""
         self.is_launched = False

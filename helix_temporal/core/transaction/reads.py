@@ -1,17 +1,17 @@
-"""What a rule needs to know beyond the session record.
+"""The reads that a rule can ask for, beyond the session record.
 
-Rules do no I/O. One that asks for a fact that isn't there yet is abandoned with `ReadRequired`, and
-the ledger reads the fact and runs the rule again. A fact can't go stale unnoticed: logs never
-change, and a change to a side record moves its session's revision.
+Rules do no I/O. A rule that asks for a read with no result yet is stopped by `ReadRequired`. The
+transactor then fetches it, and runs the rule again from the start. A result can't go stale
+unnoticed: logs never change, and a change to a side record moves its session's revision.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from helix_temporal.core.serialization import Frozen
 from helix_temporal.core.session.head import StateRef
-from helix_temporal.core.session.records import Log, RecordKind
+from helix_temporal.core.session.records import Log, RecordKind, SessionRecord
 
 
 @dataclass(frozen=True)
@@ -77,34 +77,50 @@ class RouteRead:
     """Where several programs have such an agent, the one to prefer."""
 
 
-Read: TypeAlias = (
-    SessionRead | RecordRead | RecordsRead | EntriesRead | BlobRead | StateRead | RouteRead
-)
+@dataclass(frozen=True)
+class ManifestRead:
+    """The name and the manifest of an app's current version, or `None` unless it is a named one."""
+
+    app: str
+
+
+@dataclass(frozen=True)
+class StreamedTextRead:
+    """The text of the deltas of the session's live model attempt."""
+
+    session_id: str
+    session: SessionRecord = field(compare=False)
+
+
+StoreRead: TypeAlias = SessionRead | RecordRead | RecordsRead | EntriesRead | BlobRead | StateRead
+AppRead: TypeAlias = RouteRead | ManifestRead | StreamedTextRead
+"""What lies outside the session tree. Only a caller that also starts workflows supplies it."""
+Read: TypeAlias = StoreRead | AppRead
 
 
 class ReadRequired(BaseException):
-    """The rule can go on once these have been read."""
+    """Stops a rule until `missing` are read. No `except Exception` can swallow it."""
 
     def __init__(self, missing: list[Read]) -> None:
         super().__init__(missing)
-        self.needs = missing
+        self.missing = missing
 
 
 class Reads(dict[Read, Any]):
-    """What has been read for one attempt at a commit."""
+    """The results of the reads made for one attempt at a commit."""
 
-    def all(self, missing: Iterable[Read]) -> list[Any]:
-        """The answers. Asking for several at once has them read together."""
-        missing = list(missing)
-        if unread := [need for need in missing if need not in self]:
-            raise ReadRequired(unread)
-        return [self[need] for need in missing]
+    def all(self, reads: Iterable[Read]) -> list[Any]:
+        """The results of several reads. Those that are missing are fetched together."""
+        reads = list(reads)
+        if missing := [read for read in reads if read not in self]:
+            raise ReadRequired(missing)
+        return [self[read] for read in reads]
+
+    def one(self, read: Read) -> Any:
+        """The result of one read."""
+        return self.all([read])[0]
 
     @property
     def may_change(self) -> bool:
         """Whether any of them could have been written after the session record was read."""
-        return any(isinstance(need, RecordRead | RecordsRead | SessionRead) for need in self)
-
-    def one(self, need: Read) -> Any:
-        """The answer."""
-        return self.all([need])[0]
+        return any(isinstance(read, RecordRead | RecordsRead | SessionRead) for read in self)

@@ -28,6 +28,7 @@ from helix_temporal.core.transaction.reads import (
     RecordsRead,
     RouteRead,
     StateRead,
+    StreamedTextRead,
 )
 
 F = TypeVar("F", bound=Frozen)
@@ -68,6 +69,15 @@ class SessionSnapshot:
                 f"Run {fence.run_id} is no longer the live run of session {fence.session_id!r}."
             )
 
+    def run_for_fence(self, fence: Fence) -> RunRecord:
+        """The run that `fence` names, live or ended. Raises if it has moved to another workflow."""
+        run = self.session.run
+        if not run or run.id != fence.run_id:
+            run = self.record(RecordKind.RUN, RunRecord, fence.run_id)
+        if not run or run.epoch != fence.epoch:
+            raise RunSupersededError(f"Run {fence.run_id} is gone, or has another workflow now.")
+        return run
+
     def record(self, side: RecordKind, kind: type[F], name: str) -> F | None:
         """A side record."""
         return self.named_records(side, kind, [name]).get(name)
@@ -96,6 +106,11 @@ class SessionSnapshot:
             return route
         raise no_worker(session.app)
 
+    def streamed_text(self) -> str:
+        """What the model has written so far of the reply that is under way."""
+        attempt = self.before.streaming
+        return (attempt and self.reads.one(StreamedTextRead(self.before.id, self.before))) or ""
+
     def read(self, log: Log, kind: type[F], wanted: ranges.Ranges) -> list[F]:
         """The entries of a log at these positions."""
         stored = self.before.lengths[log]
@@ -110,11 +125,6 @@ class SessionSnapshot:
     def rows(self, first: int, last: int) -> list[Row]:
         """The live rows `[first:last]`, with previews."""
         return self.read(Log.ROWS, Row, ranges.cut(self.head.rows, max(first, 0), last))
-
-    def new_messages(self) -> list[Message]:
-        """The messages that this commit has appended, whole."""
-        rows = self.rows(self.before.head.message_count, self.head.message_count)
-        return [self.whole_message(row.message) for row in rows]
 
     def whole_message(self, message: Message) -> Message:
         """`message` without previews."""

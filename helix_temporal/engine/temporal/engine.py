@@ -1,4 +1,4 @@
-"""Starts workflows, and does on Temporal all else that is asked of an engine."""
+"""The `Engine` protocol, on Temporal."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,9 +20,14 @@ from helix_temporal.core.activity_payloads import (
     ExpireInput,
     TurnInput,
 )
-from helix_temporal.core.errors import ErrorCode, HelixError
-from helix_temporal.core.session.records import SessionRecord
-from helix_temporal.engine.protocol import Engine, Execution
+from helix_temporal.engine.protocol import (
+    Engine,
+    EngineUnavailableError,
+    Execution,
+    PendingActivity,
+    StartRefusedError,
+    no_temporal_client,
+)
 
 START_TIMEOUT = timedelta(seconds=10)
 
@@ -39,7 +44,7 @@ _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_N
 
 
 class TemporalEngine:
-    """An `Engine`. What Temporal refuses or doesn't answer is raised as its `RPCError`."""
+    """An `Engine` on a Temporal client."""
 
     def __init__(self, temporal: Client) -> None:
         self.temporal = temporal
@@ -57,19 +62,22 @@ class TemporalEngine:
             )
         except WorkflowAlreadyStartedError:
             return False
+        except RPCError as error:
+            raise (_refused(turn, error) if error.status in REFUSALS else _down(error)) from None
         return True
 
     async def start_timer(
         self, workflow_id: str, task_queue: str, at: float, expire: ExpireInput
     ) -> None:
-        await self.temporal.start_workflow(
-            DEADLINE_WORKFLOW,
-            args=[at, expire.to_wire()],
-            id=workflow_id,
-            task_queue=task_queue,
-            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-            rpc_timeout=START_TIMEOUT,
-        )
+        with map_rpc_errors(), suppress(WorkflowAlreadyStartedError):
+            await self.temporal.start_workflow(
+                DEADLINE_WORKFLOW,
+                args=[at, expire.to_wire()],
+                id=workflow_id,
+                task_queue=task_queue,
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                rpc_timeout=START_TIMEOUT,
+            )
 
     async def wake(self, workflow_id: str) -> None:
         with suppress(RPCError):
@@ -87,14 +95,20 @@ class TemporalEngine:
             found = await handle.describe(rpc_timeout=START_TIMEOUT)
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
-                raise
+                raise _down(error) from None
             return None
         ended = found.status.name.lower() if found.status and found.status not in _OPEN else None
-        return Execution(found.task_queue, ended, found)
+        raw = found.raw_description
+        activities = tuple(
+            PendingActivity(each.activity_type.name, each.attempt, each.last_failure.message)
+            for each in raw.pending_activities
+        )
+        return Execution(found.task_queue, ended, raw.pending_workflow_task.attempt, activities)
 
     async def backlog(self, task_queue: str) -> int:
         kinds = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW, TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
-        return sum([await self._backlog(task_queue, kind) for kind in kinds])
+        with map_rpc_errors():
+            return sum([await self._backlog(task_queue, kind) for kind in kinds])
 
     async def _backlog(self, task_queue: str, kind: TaskQueueType.ValueType) -> int:
         request = DescribeTaskQueueRequest(
@@ -108,36 +122,28 @@ class TemporalEngine:
         return found.stats.approximate_backlog_count
 
 
-async def start_workflow(engine: Engine, session: SessionRecord) -> bool:
-    """Start the workflow that the live run is owed. False if someone already has."""
-    assert session.run
-    run = session.run
-    turn = TurnInput(fence=session.fence, route=run.route, step=run.steps)
-    return await engine.start_turn(run.workflow_id, turn)
-
-
-def is_failing_over(error: RPCError) -> bool:
-    """Whether a refusal says only that the namespace is active in another cluster for now."""
-    details = error.grpc_status.details
-    return any(detail.Is(NamespaceNotActiveFailure.DESCRIPTOR) for detail in details)
-
-
-def refusal(session: SessionRecord, error: RPCError) -> HelixError:
-    """The error for a start that failed with one of `REFUSALS`."""
-    return HelixError(
-        f"Temporal refused to start a run of session {session.id!r}: {error.message}",
-        ErrorCode.FRAMEWORK_START_REFUSED,
-    )
+def client_of(engine: Engine) -> Client:
+    """The Temporal client behind an engine. Raises for any other engine."""
+    return engine.temporal if isinstance(engine, TemporalEngine) else no_temporal_client()
 
 
 @contextmanager
-def reaching_temporal() -> Iterator[None]:
-    """Gives Temporal's errors our code."""
+def map_rpc_errors() -> Iterator[None]:
+    """Turn Temporal's `RPCError` into `EngineUnavailableError`."""
     try:
         yield
     except RPCError as error:
-        raise HelixError(
-            f"Temporal did not answer: {error.message}",
-            ErrorCode.FRAMEWORK_TEMPORAL_UNAVAILABLE,
-            retryable=True,
-        ) from None
+        raise _down(error) from None
+
+
+def _down(error: RPCError) -> EngineUnavailableError:
+    return EngineUnavailableError(f"Temporal did not answer: {error.message}")
+
+
+def _refused(turn: TurnInput, error: RPCError) -> StartRefusedError:
+    details = error.grpc_status.details
+    return StartRefusedError(
+        f"Temporal refused to start a run of session {turn.fence.session_id!r}: {error.message}",
+        # During a failover, the namespace is active in another cluster for a while.
+        retryable=any(detail.Is(NamespaceNotActiveFailure.DESCRIPTOR) for detail in details),
+    )

@@ -11,9 +11,8 @@ from helix_temporal.core.errors import (
     SessionNotFoundError,
     StoreUnavailableError,
 )
-from helix_temporal.core.messages import Message, Usage
-from helix_temporal.core.rules import model_reply
-from helix_temporal.core.rules.model_reply import CallPlan
+from helix_temporal.core.messages import Message
+from helix_temporal.core.rules import model_reply, model_request
 from helix_temporal.core.session.events import Event, MessageAdded, TextDelta, ThinkingDelta
 from helix_temporal.core.session.records import Fence, Log, SessionRecord
 from helix_temporal.stores import Backend, SessionStore
@@ -57,7 +56,7 @@ def _labels(events: list[Event]) -> list[str]:
 
 async def _attempt(store: SessionStore, fence: Fence) -> DeltaWriter:
     attempt = await store.transactor.commit(
-        "s", lambda c: model_reply.begin_attempt(c, fence, 0, None)
+        "s", lambda c: model_request.begin_attempt(c, fence, 0, None)
     )
     return DeltaWriter(store.transactor, await store.transactor.load("s"), attempt)
 
@@ -66,7 +65,7 @@ async def _reply(store: SessionStore, fence: Fence, attempt: int = 1) -> None:
     reply = Message.assistant("Hello")
     await store.transactor.commit(
         "s",
-        lambda c: model_reply.accept_reply(c, fence, attempt, reply, Usage(), lambda _: CallPlan()),
+        lambda c: model_reply.store_reply(c, fence, attempt, model_reply.Reply(reply)),
     )
 
 

@@ -4,14 +4,13 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import TypeVar
 
-from helix_temporal.core.messages import Message, ToolCallPart, Usage
-from helix_temporal.core.rules import answers, model_reply, waits
+from helix_temporal.core.messages import Message, ToolCallPart
+from helix_temporal.core.rules import answers, model_reply, model_request, waits
 from helix_temporal.core.rules.answers import AnswerStatus, Submission
-from helix_temporal.core.rules.model_reply import CallPlan
+from helix_temporal.core.rules.model_reply import CallDecision, CallPlan, Reply
 from helix_temporal.core.session.head import Wait, WaitKind
 from helix_temporal.core.session.records import Fence, Route
 from helix_temporal.core.transaction.commit import Transaction
-from helix_temporal.core.transaction.reads import RouteRead
 from helix_temporal.stores import SessionStore
 from helix_temporal.testing.contract.scenarios import ROUTE, end_run, start_run
 
@@ -28,16 +27,17 @@ async def pause(store: SessionStore, *call_ids: str, kind: WaitKind = "client") 
     fence = await start_run(store)
     calls = tuple(ToolCallPart(call_id=call_id, name="ask", text="{}") for call_id in call_ids)
 
-    def plan(call: ToolCallPart) -> CallPlan:
+    def plan(call: ToolCallPart) -> CallDecision:
         if call.call_id == SERVER_CALL:
             return CallPlan()
         schema = {"type": "string"} if kind == "client" else None
         return CallPlan(wait=Wait(kind=kind, timeout=TIMEOUT), result_schema=schema)
 
     def reply(tx: Transaction) -> None:
-        attempt = model_reply.begin_attempt(tx, fence, 0, None)
+        attempt = model_request.begin_attempt(tx, fence, 0, None)
         message = Message(role="assistant", parts=calls)
-        model_reply.accept_reply(tx, fence, attempt, message, Usage(), plan)
+        decisions = dict(enumerate(map(plan, calls)))
+        model_reply.store_reply(tx, fence, attempt, Reply(message, decisions=decisions))
 
     await store.transactor.commit("s", reply)
     return fence
@@ -78,8 +78,8 @@ async def results(store: SessionStore, session_id: str = "s") -> dict[str, str]:
 async def _commit_with_route(
     store: SessionStore, session_id: str, rule: Callable[[Transaction], T]
 ) -> T:
-    async def route(read: RouteRead) -> Route:
+    async def route(read: object) -> Route:
         return ROUTE
 
-    value: T = (await store.transactor.transact(session_id, rule, routes=route))[0]
+    value: T = (await store.transactor.transact(session_id, rule, app_reader=route))[0]
     return value

@@ -1,13 +1,11 @@
-"""Stands where the Temporal server would: hands each workflow to the runner of its task queue."""
+"""The `Engine` protocol, in one process: each workflow goes to the runner of its task queue."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-
-from temporalio.client import Client
+from typing import NoReturn
 
 from helix_temporal.core.activity_payloads import ExpireInput, TurnInput
-from helix_temporal.core.errors import ErrorCode, HelixError
-from helix_temporal.engine.protocol import Execution
+from helix_temporal.engine.protocol import Execution, no_temporal_client
 from helix_workers.in_process.runner import Runner, Workflow
 
 
@@ -18,11 +16,9 @@ class InProcessEngine:
         self._queues: dict[Runner, tuple[str, ...]] = {}
 
     @property
-    def temporal(self) -> Client:
-        raise HelixError(
-            "The in-process runner has no Temporal client. Use `local` for a test that needs one.",
-            ErrorCode.FRAMEWORK_TEMPORAL_UNAVAILABLE,
-        )
+    def temporal(self) -> NoReturn:
+        """There is none, so this raises."""
+        no_temporal_client()
 
     @asynccontextmanager
     async def polled_by(self, runner: Runner, *task_queues: str) -> AsyncIterator[None]:

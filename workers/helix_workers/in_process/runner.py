@@ -1,18 +1,17 @@
-"""Runs one host's workflows and activities as asyncio tasks."""
+"""Runs one worker's workflows and activities as asyncio tasks."""
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, NoReturn, TypeVar
+from functools import partial
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
-from temporalio import workflow
-from temporalio.exceptions import FailureError, TemporalError
-
-from helix_activities import Activities, WorkerContext
+from helix_activities import WorkerContext
+from helix_activities.activities import record_failure
+from helix_activities.runtime.activity_context import ActivityFailedError
 from helix_activities.runtime.user_code import log_traceback
-from helix_activities.temporal.wrapper import record_failure
 from helix_temporal.core.activity_payloads import (
     TURN_WORKFLOW,
     Activity,
@@ -20,35 +19,34 @@ from helix_temporal.core.activity_payloads import (
     TurnInput,
     Wire,
 )
-from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
+from helix_temporal.core.errors import ErrorCode, Failure, HelixError
 from helix_temporal.core.redaction import describe
 from helix_temporal.core.session.records import Route
-from helix_workers.in_process.activity_retries import carried, run_attempts
-from helix_workflows import TurnWorkflow
+from helix_workers.in_process.activity_retries import run_attempts, through_json
 from helix_workflows.scheduler import Job, current_scheduler
+from helix_workflows.turn import drive_turn
 
 T = TypeVar("T")
 
-TIMER_LOOK = 0.25
-"""The most seconds between a timer's looks at the store's clock, which a test may move."""
+TurnBody: TypeAlias = Callable[[Wire], Awaitable[Wire]]
+"""The workflow of a loop of the application's own."""
+
+TIMER_CHECK = 0.25
+"""The most seconds between a timer's checks of the store's clock, which a test may move."""
 
 
 class Runner:
-    """What a worker is to Temporal. It serves the tools' task queues too."""
+    """The tasks of one worker. It serves the tools' task queues too."""
 
-    def __init__(self, context: WorkerContext, workflows: Sequence[type]) -> None:
-        self.context = context
+    def __init__(self, worker: WorkerContext, own_loops: Mapping[str, TurnBody]) -> None:
+        self.worker = worker
         self.workflows: dict[str, Workflow] = {}
         """All that it has started, by id."""
-        self.loops = dict(map(_named_loop, [TurnWorkflow, *workflows]))
-        activities = Activities(context)
-        self.activities: dict[str, Callable[[Wire], Awaitable[Wire]]] = {
-            function.__name__: function for function in [*activities.all, activities.expire_call]
-        }
+        self.own_loops = own_loops
         self._tasks: set[asyncio.Task[Any]] = set()
         self._context = contextvars.copy_context()
-        for agent in context.agents.values():
-            if agent.workflow and agent.workflow not in self.loops:
+        for agent in worker.agents.values():
+            if agent.workflow and agent.workflow not in own_loops:
                 raise HelixError(
                     f"Agent {agent.name!r} runs on the workflow {agent.workflow!r}. Pass its class "
                     "in workflows=.",
@@ -73,6 +71,10 @@ class Runner:
         self._tasks.discard(task)
         if not task.cancelled():
             task.exception()  # An activity's workflow may have ended without waiting for it.
+
+
+class _WorkflowFailedError(Exception):
+    pass
 
 
 class _ContinueAsNew(BaseException):
@@ -115,14 +117,15 @@ class Workflow:
     async def execute(self, job: Job) -> Wire:
         if self.ended:  # One lane of calls has failed the run, and this is another.
             raise asyncio.CancelledError
-        function = self._runner.activities[job.name]
-        attempts = run_attempts(function, job, self.id, self.task_queue, lambda: not self.ended)
-        task = self._runner.spawn(attempts)
+        task = self._runner.spawn(run_attempts(self._runner.worker, job, lambda: not self.ended))
         await asyncio.wait([task])  # Unlike awaiting it, this passes no cancellation on.
         return task.result()
 
+    def failure_of(self, error: Exception) -> Failure | None:
+        return error.failure if isinstance(error, ActivityFailedError) else None
+
     async def launch(self, workflow_id: str, turn: TurnInput) -> None:
-        await self._runner.context.dispatcher.engine.start_turn(workflow_id, turn)
+        await self._runner.worker.dispatcher.engine.start_turn(workflow_id, turn)
 
     def on_wake(self, handler: Callable[[], None]) -> None:
         self._on_wake = handler
@@ -134,7 +137,7 @@ class Workflow:
                     self._woken.clear()
                     await self._woken.wait()
 
-    def patched(self, gate: str) -> bool:
+    def patched(self, patch: str) -> bool:
         return True
 
     def is_history_long(self) -> bool:
@@ -143,50 +146,34 @@ class Workflow:
     def continue_as_new(self, turn: TurnInput, moves_to: Route | None = None) -> NoReturn:
         raise _ContinueAsNew(turn)
 
+    def fail(self, failure: Failure) -> NoReturn:
+        raise _WorkflowFailedError(failure.message)
+
     async def _run_turn(self, turn: TurnInput) -> None:
         current_scheduler.set(self)
         while not self.ended:
-            name = turn.route.workflow or TURN_WORKFLOW
+            name = turn.route.workflow
+            body = self._runner.own_loops[name] if name else partial(drive_turn, self)
             try:
-                await self._runner.loops[name](carried(turn.to_wire()))
+                await body(through_json(turn.to_wire()))
                 self.ended = "completed"
             except _ContinueAsNew as fresh:
                 turn = fresh.turn
-            except FailureError:
-                self.ended = "failed"
             except asyncio.CancelledError:
                 raise
+            except _WorkflowFailedError:
+                self.ended = "failed"
             except BaseException as error:  # Such as `pytest.fail` in a script.
-                # Temporal would try the task again until the code was mended. A test has to end.
-                log_traceback(f"The workflow {name!r} raised", error)
-                await record_failure(self._runner.context, turn.fence, _broken(name, error).failure)
+                # A durable engine would retry until the code was mended. A test has to end.
+                log_traceback(what := f"The workflow {name or TURN_WORKFLOW!r} raised", error)
+                broken = HelixError(f"{what}. {describe(error)}", ErrorCode.FRAMEWORK_DEFINITION)
+                failure = (error if isinstance(error, HelixError) else broken).failure
+                await record_failure(self._runner.worker, turn.fence, failure)
                 self.ended = "failed"
 
     async def _run_timer(self, at: float, expire: ExpireInput) -> None:
-        transactor = self._runner.context.store.transactor
+        transactor = self._runner.worker.store.transactor
         while (left := at - transactor.clock().timestamp()) > 0:
-            await asyncio.sleep(min(left, TIMER_LOOK))
+            await asyncio.sleep(min(left, TIMER_CHECK))
         await self.execute(Job(Activity.EXPIRE_CALL, expire.to_wire(), timedelta(minutes=1)))
         self.ended = "completed"
-
-
-def _named_loop(kind: type) -> tuple[str | None, Callable[[Wire], Awaitable[Wire]]]:
-    # The SDK has no public way to read what its decorators were given.
-    definition = workflow._Definition.from_class(kind) if isinstance(kind, type) else None
-    if definition is None:
-        raise InvalidInputError(f"workflows= takes classes with @workflow.defn, not {kind!r}.")
-    takes_input = hasattr(kind.__init__, "__temporal_workflow_init")  # type: ignore[misc]
-    run = definition.run_fn
-    return definition.name, lambda wire: run(kind(wire) if takes_input else kind(), wire)
-
-
-def _broken(name: str, error: BaseException) -> HelixError:
-    if isinstance(error, TemporalError):
-        return HelixError(
-            f"The workflow {name!r} calls on Temporal itself, which the in-process runner lacks. "
-            f"Test it with `local`. {describe(error)}",
-            ErrorCode.FRAMEWORK_TEMPORAL_UNAVAILABLE,
-        )
-    return HelixError(
-        f"The workflow {name!r} raised. {describe(error)}", ErrorCode.FRAMEWORK_DEFINITION
-    )

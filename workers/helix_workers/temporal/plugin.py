@@ -6,6 +6,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
+from functools import partial
 from typing import Unpack
 
 from temporalio.client import Client
@@ -14,10 +15,12 @@ from temporalio.runtime import Runtime
 from temporalio.worker import Worker, WorkerConfig
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from helix_activities import Activities, Timing, WorkerContext
+from helix_activities import Timing, WorkerContext
 from helix_activities.runtime.metrics import Meters
+from helix_activities.temporal.definitions import temporal_activity
 from helix_temporal import Agent, InputLimits
 from helix_temporal.codec import require_codec
+from helix_temporal.core.activity_payloads import Activity
 from helix_temporal.core.deployment import Version
 from helix_temporal.core.ids import short_hash
 from helix_temporal.engine.dispatcher import Dispatcher
@@ -26,6 +29,7 @@ from helix_temporal.engine.temporal.engine import TemporalEngine
 from helix_temporal.stores.connection import StoreOptions, check_options, open_store, settings_of
 from helix_workers.health.lease import holding_lease, in_background
 from helix_workers.reconciler import Reconciler
+from helix_workers.temporal.codec_check import why_unreadable
 from helix_workers.versions import code_version, describe_version, manifest_of
 from helix_workflows import DeadlineWorkflow, TurnWorkflow
 
@@ -76,12 +80,12 @@ class HelixPlugin(SimplePlugin):
         require_codec(config["client"])
         runtime = config["client"].service_client.config.runtime or Runtime.default()
         self.context.meters = Meters(runtime.metric_meter, self.context.agents)
-        activities = Activities(self.context)
-        if config["task_queue"] in self.context.tool_queues:
-            config["activities"] = [*config.get("activities", ()), activities.run_tool_call]
-        else:
-            config["activities"] = [*config.get("activities", ()), *activities.all]
+        names = [Activity.RUN_TOOL_CALL]
+        if config["task_queue"] not in self.context.tool_queues:
+            names = [name for name in Activity if name is not Activity.EXPIRE_CALL]
             config["workflows"] = [*config.get("workflows", ()), TurnWorkflow]
+        activities = (temporal_activity(self.context, name) for name in names)
+        config["activities"] = [*config.get("activities", ()), *activities]
         config["max_heartbeat_throttle_interval"] = min(
             config["max_heartbeat_throttle_interval"],
             HEARTBEAT_THROTTLE,
@@ -117,22 +121,23 @@ class HelixPlugin(SimplePlugin):
                 if current != served.name and not served.private:
                     level = logging.INFO if served.named else logging.WARNING
                     logger.log(level, "New runs go to version %r, not to this worker.", current)
-                await stack.enter_async_context(self._serving_deadlines())
-                await stack.enter_async_context(in_background(Reconciler(context, served).run()))
+                await stack.enter_async_context(self._serving_deadlines(worker.client))
+                reconciler = Reconciler(context, served, partial(why_unreadable, worker.client))
+                await stack.enter_async_context(in_background(reconciler.run()))
             self.served = served
             self.ready.set()
             await next(worker)
 
     @asynccontextmanager
-    async def _serving_deadlines(self) -> AsyncIterator[None]:
+    async def _serving_deadlines(self, client: Client) -> AsyncIterator[None]:
         dispatcher = self.context.dispatcher
         # A plugin on the client is given to each of its workers, and this one must not get us.
-        config = dispatcher.engine.temporal.config(active_config=True) | {"plugins": []}
+        config = client.config(active_config=True) | {"plugins": []}
         worker = Worker(
             Client(**config),
             task_queue=await dispatcher.deadline_queue(self._app),
             workflows=[DeadlineWorkflow],
-            activities=[Activities(self.context).expire_call],
+            activities=[temporal_activity(self.context, Activity.EXPIRE_CALL)],
             max_cached_workflows=0,
         )
         async with worker:

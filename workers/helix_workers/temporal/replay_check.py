@@ -10,7 +10,7 @@ from helix_temporal import Helix
 from helix_temporal.client.diagnosis import LiveRun
 from helix_temporal.core.redaction import describe
 from helix_temporal.core.serialization import Frozen
-from helix_temporal.engine.temporal.engine import reaching_temporal
+from helix_temporal.engine.temporal.engine import map_rpc_errors
 from helix_workers.temporal.plugin import passing_through
 from helix_workflows import WORKFLOWS
 
@@ -34,7 +34,7 @@ async def check_replay(
         data_converter=temporal.data_converter,
     )
     for run in await helix.deploy.runs(version):
-        with reaching_temporal():
+        with map_rpc_errors():
             try:
                 history = await temporal.get_workflow_handle(run.workflow_id).fetch_history()
             except RPCError as error:

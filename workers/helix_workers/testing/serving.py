@@ -4,10 +4,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Unpack
 
-from temporalio.common import MetricMeter
-
 from helix_activities import Timing, WorkerContext
-from helix_activities.runtime.metrics import Meters
 from helix_temporal import Agent, Helix, HelixError
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.ids import short_hash
@@ -19,6 +16,7 @@ from helix_workers.health.lease import holding_lease, in_background
 from helix_workers.in_process.engine import InProcessEngine
 from helix_workers.in_process.runner import Runner
 from helix_workers.reconciler import Reconciler
+from helix_workers.temporal.own_loops import own_loop
 from helix_workers.testing.clock import Clock, Follower
 from helix_workers.versions import describe_version, private_queue
 
@@ -62,7 +60,6 @@ async def in_process(
     queue = private_queue(app)
     version = describe_version(context, f"in-process-{short_hash(queue, 6)}", queue, named=False)
     context.routes = version.routes
-    context.meters = Meters(MetricMeter.noop, context.agents)
     async with AsyncExitStack() as stack:
         store = await stack.enter_async_context(open_store(options))
         if clock:
@@ -77,7 +74,7 @@ async def in_process(
         ]
         deadlines = await context.dispatcher.deadline_queue(app)
         await stack.enter_async_context(
-            engine.polled_by(Runner(context, workflows), queue, deadlines)
+            engine.polled_by(Runner(context, dict(map(own_loop, workflows))), queue, deadlines)
         )
         await store.deployments.register(app, version)
         reconciler = Reconciler(context, version)

@@ -6,10 +6,18 @@ from hypothesis import given, settings, strategies as st
 
 from helix_temporal.core.errors import HelixError
 from helix_temporal.core.messages import CallError, Message, Output, ToolCallPart, Usage
-from helix_temporal.core.rules import answers, inbox, model_reply, run_end, tool_calls, waits
+from helix_temporal.core.rules import (
+    answers,
+    inbox,
+    model_reply,
+    model_request,
+    run_end,
+    tool_calls,
+    waits,
+)
 from helix_temporal.core.rules.answers import Submission
 from helix_temporal.core.rules.append_messages import check_conversation
-from helix_temporal.core.rules.model_reply import CallPlan, FinishOptions
+from helix_temporal.core.rules.model_reply import CallPlan, FinishOptions, Reply
 from helix_temporal.core.rules.step_advance import advance_step
 from helix_temporal.core.session.head import Wait
 from tests.support.offline import ROUTE, Offline
@@ -74,8 +82,11 @@ def test_any_step_leaves_every_call_with_exactly_one_result(made, flags, data):
     prose = [Message.assistant("hm")] if has_output and is_forced else []
     for step, reply in enumerate([*prose, Message(role="assistant", parts=tuple(parts))]):
         fence = world.session.fence
-        attempt = world.apply(model_reply.begin_attempt, fence, step, None)
-        world.apply(model_reply.accept_reply, fence, attempt, reply, Usage(), validate, options)
+        attempt = world.apply(model_request.begin_attempt, fence, step, None)
+        decisions = dict(enumerate(map(validate, reply.calls)))
+        world.apply(
+            model_reply.store_reply, fence, attempt, Reply(reply, Usage(), decisions, options)
+        )
     while world.session.head.step:
         advance(world, data.draw, ran)
 

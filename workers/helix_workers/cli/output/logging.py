@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-from helix_activities.temporal.wrapper import working_on
+from helix_activities.runtime.activity_context import working_on
 from helix_temporal.core.redaction import redact
 from helix_workers.cli.output.terminal import Terminal, one_line
 from helix_workers.temporal.telemetry import silence_runtime

@@ -10,6 +10,7 @@ from typing import Any
 
 from helix_temporal import PendingCall, Session
 from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
+from helix_temporal.core.ids import short_hash
 from helix_temporal.core.rules.inbox import IfBusy
 from helix_temporal.core.session.blob_refs import fingerprint
 from helix_temporal.core.session.head import WaitKind
@@ -77,7 +78,7 @@ async def apply(access: Access, command: ChatCommand) -> Transcript:
         await _send(access, command, message, "interrupt" if has_answered else "error")
     elif before and message and stored and _replaces(before, stored, message):
         version = before.record.version
-        key = message.request_id or f"version {version}"
+        key = short_hash(repr((message.request_id or version, stored.index, message.content)), 32)
         await session.edit(
             stored.index,
             message.content,

@@ -1,0 +1,36 @@
+"""What an engine tells an activity, and the two ways in which an activity fails."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from helix_temporal.core.errors import Failure
+from helix_temporal.core.session.records import Fence
+
+working_on: ContextVar[Fence | None] = ContextVar("working_on", default=None)
+"""The run that this task is busy with, for its log lines."""
+
+
+@dataclass(frozen=True)
+class ActivityContext:
+    """One attempt at an activity."""
+
+    attempt: int
+    is_worker_stopping: Callable[[], bool] = lambda: False
+
+
+class RetryLaterError(Exception):
+    """Has the engine run the activity again, after `delay` seconds if one is given."""
+
+    def __init__(self, failure: Failure, delay: float | None = None) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+        self.delay = delay
+
+
+class ActivityFailedError(Exception):
+    """Fails the activity for good."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure

@@ -1,0 +1,63 @@
+"""What a reconciler does about a session that is due, and when a workflow needs waking."""
+
+from helix_temporal.core.deployment import Deployment, Version, unknown_agent
+from helix_temporal.core.errors import Failure
+from helix_temporal.core.rules.hook_lease import drop_stale_backlog
+from helix_temporal.core.rules.waits import expire_overdue
+from helix_temporal.core.session.records import Route, SessionRecord
+from helix_temporal.core.transaction.commit import Transaction
+
+
+def take_due(tx: Transaction, *, serves_agent: bool) -> SessionRecord | None:
+    """Take a due session from other reconcilers, and apply its deadlines. `None` if not due."""
+    if tx.session.due_at is None or tx.session.due_at > tx.now:
+        return None
+    tx.update(due_at=None)  # The commit works out the next due time.
+    expire_overdue(tx)
+    if not serves_agent:
+        drop_stale_backlog(tx)
+    return tx.session
+
+
+def rescue(
+    session: SessionRecord, queue: str, deployment: Deployment, own: Version
+) -> Route | Failure | None:
+    """Where a run moves whose workflow is on `queue`, which has no workers. `None` if it waits.
+
+    `own` is the version of the worker that asks.
+    """
+    assert session.run
+    old = session.run.route
+    if old.task_queue != queue:  # Its workers stopped in the middle of its migration.
+        return old
+    if successor := deployment.successor(old, session.agent):
+        return successor
+    version, route = deployment.find(old.version), own.routes.get(session.agent)
+    if not (version and version.named):
+        # Edited code takes over from an unnamed version. Another program doesn't.
+        return route if route and route.origin == old.origin else None
+    if version.stage == "live":
+        return None
+    current = deployment.find(deployment.current)
+    return unknown_agent(session.agent, list(current.routes if current else ())).failure
+
+
+def needs_wake(before: SessionRecord, after: SessionRecord | None) -> bool:
+    """Whether a commit gives a workflow that waits for children something to do.
+
+    `after` is `None` if the commit deleted the session.
+    """
+    if not (before.is_executing and before.head.awaited):
+        return False
+    if not (after and after.is_live(before.fence) and after.head.awaited):
+        return True
+    return bool({c.id for c in after.head.runnable} - {c.id for c in before.head.runnable})
+
+
+def may_have_missed_wake(session: SessionRecord, deployment: Deployment) -> bool:
+    """Whether a workflow that waits for children has something to do, and isn't doing it."""
+    assert session.run
+    head, version = session.head, deployment.find(session.run.route.version)
+    if any(call.nonce for call in head.runnable):
+        return False
+    return bool(head.runnable or not head.awaited or (version and version.stage == "migrating"))

@@ -1,0 +1,70 @@
+"""Importing the SDK loads only what a program goes on to use."""
+
+import ast
+import asyncio
+import inspect
+import subprocess
+import sys
+from importlib import import_module
+
+import pytest
+
+from helix_temporal import Agent
+from helix_temporal.testing import ScriptedModel
+from helix_workers import Worker
+
+START_A_SESSION = """
+import asyncio, helix_temporal
+
+async def main():
+    async with helix_temporal.connect(temporal=sys.argv[1], store=sys.argv[2]) as helix:
+        await helix.execute("a", "hi")
+
+asyncio.run(main())
+"""
+
+
+def loaded_by(code, *arguments):
+    program = [sys.executable, "-c", f"import sys\n{code}\nprint(*sys.modules)", *arguments]
+    return set(subprocess.check_output(program, text=True).split())
+
+
+def test_the_bare_import_loads_nothing_and_still_reaches_submodules():
+    loaded = loaded_by("import helix_temporal")
+
+    assert {name for name in loaded if name.startswith(("helix", "pydantic", "temporalio"))} == {
+        "helix_temporal",
+        "helix_temporal.lazy_exports",
+    }
+    assert "helix_temporal.core.errors" in loaded_by(
+        "import helix_temporal; helix_temporal.core.errors.HelixError"
+    )
+
+
+async def test_a_process_that_only_starts_sessions_loads_only_the_client(
+    temporal_address, sqlite_url
+):
+    agents = [Agent("a", model=ScriptedModel("hello"))]
+    async with Worker(agents, temporal=temporal_address, store=sqlite_url):
+        loaded = await asyncio.to_thread(loaded_by, START_A_SESSION, temporal_address, sqlite_url)
+
+    assert not loaded & {
+        *("cryptography", "asyncpg", "redis", "jsonschema", "docstring_parser", "mcp", "fastapi"),
+        *("pydantic_ai", "openai", "anthropic", "genai_prices", "temporalio.worker"),
+        *("helix_activities", "helix_workflows", "helix_workers", "helix_temporal.mcp"),
+        *("helix_temporal.workspaces.file_tools", "helix_temporal.workspaces.shell_tool"),
+    }
+
+
+@pytest.mark.parametrize("name", ["helix_temporal", "helix_workers", "helix_workers.testing"])
+def test_type_checkers_see_the_names_that_programs_get(name):
+    package = import_module(name)
+    [checked] = [n for n in ast.parse(inspect.getsource(package)).body if isinstance(n, ast.If)]
+    declared = {alias.asname: node.module for node in checked.body for alias in node.names}
+
+    assert sorted(declared) == package.__all__
+    assert set(declared) <= set(dir(package))
+    for public, home in declared.items():
+        assert getattr(package, public) is getattr(import_module(home), public)
+    with pytest.raises(AttributeError, match="no attribute 'nothing'"):
+        assert package.nothing

@@ -1,0 +1,33 @@
+"""Lets the in-process runner call a turn loop that is written as a Temporal workflow class."""
+
+from collections.abc import Awaitable, Callable
+
+from temporalio import workflow
+from temporalio.exceptions import FailureError, TemporalError
+
+from helix_temporal.core.activity_payloads import Wire
+from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
+from helix_temporal.core.redaction import describe
+
+
+def own_loop(kind: type) -> tuple[str, Callable[[Wire], Awaitable[Wire]]]:
+    """A workflow class's name, and a function that runs it."""
+    # The SDK has no public way to read what its decorators were given. Tests pin these two names.
+    definition = workflow._Definition.from_class(kind) if isinstance(kind, type) else None
+    if definition is None:
+        raise InvalidInputError(f"workflows= takes classes with @workflow.defn, not {kind!r}.")
+    takes_input = hasattr(kind.__init__, "__temporal_workflow_init")  # type: ignore[misc]
+
+    async def run(wire: Wire) -> Wire:
+        try:
+            return await definition.run_fn(kind(wire) if takes_input else kind(), wire)
+        except FailureError:
+            raise
+        except TemporalError as error:
+            raise HelixError(
+                f"The workflow {definition.name!r} calls on Temporal itself, which the in-process "
+                f"runner lacks. Test it with `local`. {describe(error)}",
+                ErrorCode.FRAMEWORK_TEMPORAL_UNAVAILABLE,
+            ) from None
+
+    return definition.name or "", run
