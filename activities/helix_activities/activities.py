@@ -81,7 +81,7 @@ async def record_failure(worker: WorkerContext, fence: Fence, failure: Failure) 
 async def _for_run(
     worker: WorkerContext, request: R, work: Callable[[WorkerContext, R], Awaitable[Payload]]
 ) -> Wire:
-    """Run `work`. An error that another attempt wouldn't mend is recorded as the run's failure."""
+    """Run `work`. An error that a retry wouldn't fix is recorded as the run's failure."""
     fence = request.fence
     working_on.set(fence)
     try:

@@ -13,7 +13,7 @@ POLL_INTERVAL = 0.25
 
 
 class VersionStatus(Frozen):
-    """A version as it stands."""
+    """A version's current status."""
 
     name: str
     named: bool

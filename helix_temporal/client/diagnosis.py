@@ -28,7 +28,7 @@ class LiveRun(Frozen):
 
     @classmethod
     def of(cls, session: SessionRecord, **more: object) -> Self:
-        """The view of a session's live run."""
+        """Summarise a session's live run."""
         assert session.run
         fields = {
             "session_id": session.id,

@@ -1,4 +1,4 @@
-"""The client."""
+"""The client, from which an application starts and finds sessions."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -98,7 +98,7 @@ class Helix:
             )
 
     def session(self, session_id: str, agent: Agent[OutputT] | None = None) -> Session[OutputT]:
-        """A handle on a session. Its `agent` gives outputs their type, if it is new here."""
+        """A handle on a session. Pass its `agent` to get typed outputs."""
         self._learn(agent)
         return Session(self._dispatcher, session_id)
 

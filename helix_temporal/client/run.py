@@ -33,7 +33,7 @@ class RunResult(Generic[OutputT]):
 
 
 class Run(Generic[OutputT]):
-    """Dropping the handle, or the process, does nothing to the run."""
+    """A handle on a run. The run goes on if the handle is dropped, or the process exits."""
 
     def __init__(self, dispatcher: Dispatcher, session: SessionRecord, run_id: str) -> None:
         self.id = run_id
@@ -92,7 +92,7 @@ class Run(Generic[OutputT]):
                         return session, run
 
     async def _record(self, session: SessionRecord) -> RunRecord | None:
-        """`None` while its message is queued."""
+        """The run's record, or `None` while its message is still queued."""
         run = None
         if all(ids.run_id(session, queued.number) != self.id for queued in session.queue):
             run = await self._dispatcher.store.run_record(session, self.id)

@@ -16,7 +16,7 @@ from helix_temporal.engine.dispatcher import Dispatcher
 
 
 def user_message(prompt: Prompt, limits: InputLimits, message_id: str | None = None) -> Message:
-    """What a caller said, checked."""
+    """Turn a caller's prompt into a message, and check it against the limits."""
     if isinstance(prompt, list | tuple):  # A part takes far more memory than its place in a list.
         limits.check_parts("The message", len(prompt))
     message = message_of(prompt)
@@ -73,7 +73,7 @@ async def send(
 
 
 async def started(dispatcher: Dispatcher, start: Transaction, run_id: str) -> Run:
-    """The handle on the run of a request, which may have been a repeat."""
+    """The handle on a request's run. For a repeat, also make sure that it has a workflow."""
     session = start.session
     if start.is_empty and session.is_executing and session.fence.run_id == run_id:
         await dispatcher.launch(session)  # Its first sender may have died before it could.

@@ -43,7 +43,7 @@ from helix_temporal.stores.queries.views import QueuedMessage, RunInfo, SessionI
 from helix_temporal.stores.usage_report import UsageReport, usage_report
 
 CLAIM_GRACE = timedelta(seconds=1)
-"""How long after a claim its caller counts as alive, and about to start the workflow."""
+"""How long after a claim its caller is assumed to be about to start the workflow."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Answered(Generic[OutputT]):
 
 
 class Session(SessionFiles, Generic[OutputT]):
-    """Making the handle asks nothing of the store. Each method raises if the session is missing."""
+    """A handle on a session. It is not checked: each method raises if the session is missing."""
 
     def __init__(self, dispatcher: Dispatcher, session_id: str) -> None:
         super().__init__(dispatcher.store, session_id)
@@ -66,7 +66,7 @@ class Session(SessionFiles, Generic[OutputT]):
         return f"Session({self.id!r})"
 
     async def info(self) -> SessionInfo:
-        """The session as it stands."""
+        """The session's current status, state and pending calls."""
         return await self._store.get_session(self.id)
 
     async def messages(self, *, offset: int = 0, limit: int | None = None) -> list[Message]:
@@ -82,7 +82,7 @@ class Session(SessionFiles, Generic[OutputT]):
         return await self._store.list_runs(self.id)
 
     async def usage(self, *, last: int | None = 100) -> UsageReport:
-        """Tokens and cost: in all, and of the `last` runs and children. `None` itemises all."""
+        """Total tokens and cost, with the `last` runs and children itemised. `None` is all."""
         return await usage_report(self._store, self.id, last)
 
     async def run(self, run_id: str | None = None) -> Run[OutputT]:

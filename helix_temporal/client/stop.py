@@ -15,7 +15,7 @@ async def stop(
     rule: Callable[[Transaction, str], bool],
     run_id: str | None = None,
 ) -> bool:
-    """Stop the run `run_id`, or the one that is the latest now. It never hits the next."""
+    """Stop the run `run_id`, or else the latest. A run that starts meanwhile is left alone."""
     was_sent = False
 
     def apply(tx: Transaction) -> bool:

@@ -1,7 +1,7 @@
-"""What passes through Temporal: ids and one step's delta, never the transcript.
+"""What passes through the engine: ids and one step's delta, never the transcript.
 
-Payloads travel as plain dicts, so that they suit whatever data converter a user's worker has, and
-so that one which can't be read fails with our code instead of being retried for ever.
+Payloads travel as plain dicts. They then suit any data converter, and one that can't be read fails
+with our error code instead of being retried for ever.
 """
 
 import json
@@ -21,14 +21,14 @@ from helix_temporal.core.session.records import Fence, Launch, Route, RunStatus
 PROTOCOL = 1
 TURN_WORKFLOW = "helix_turn"
 WAKE_SIGNAL = "helix_nudge"
-"""Has a workflow that waits for children look at the store again."""
+"""Tells a workflow that waits for children to check the store again."""
 DEADLINE_WORKFLOW = "helix_deadline"
 
 LOCAL_RETRY_THRESHOLD = 1.0
-"""A local activity that is retried after more seconds than this lets go of its worker meanwhile."""
+"""Seconds. A local activity whose retry is further off frees its worker, and uses a timer."""
 
 Wire: TypeAlias = Any
-"""A payload as Temporal hands it over: not yet known to be anything."""
+"""A payload as the engine delivers it, before validation."""
 
 
 class Activity(StrEnum):
@@ -62,7 +62,7 @@ class Payload(Frozen):
     """A versioned input or result."""
 
     def to_wire(self) -> dict[str, Any]:
-        """The form that Temporal carries."""
+        """The payload as a dict, with the protocol's number."""
         return {"protocol": PROTOCOL, **pack(self)}
 
     @classmethod
@@ -100,7 +100,7 @@ class TurnResult(Payload):
 
 
 class Patches(Frozen):
-    """The changes to the loop that a workflow has. One that is left out is closed."""
+    """Which patches a workflow has. One that a payload leaves out is off."""
 
     late_answers: bool = False
     """Late answers are delivered at step boundaries."""
@@ -115,7 +115,7 @@ class StepInput(Payload):
     step: int
     gates: Patches = Patches()
     task_queue: str | None = None
-    """Where the workflow is, if it can move."""
+    """The workflow's task queue. Older histories leave it out, and can't migrate."""
     skipped: tuple[str, ...] = Field(default=(), exclude_if=lambda call_ids: not call_ids)
     """The calls of the open step that the loop was offered, and left out of its plan."""
 
@@ -133,7 +133,7 @@ class PendingToolCall(Frozen):
 
 
 def lanes_of(calls: Sequence[PendingToolCall]) -> list[list[PendingToolCall]]:
-    """Lanes run side by side. The serial calls share one, and each other call has its own."""
+    """Split calls into lanes that run in parallel: one for all serial calls, one for each other."""
     serial = [call for call in calls if call.placement.serial]
     return [[call] for call in calls if not call.placement.serial] + ([serial] if serial else [])
 
@@ -152,7 +152,7 @@ class StepResult(Payload):
     awaited: tuple[PendingToolCall, ...] = ()
     """The calls that wait for children."""
     moves_to: Route | None = None
-    """No step was made: the run is to continue as new on another version."""
+    """Set if no step was made, because the run is to continue as new on this route."""
     next_step: int
     status: RunStatus
 
@@ -171,7 +171,7 @@ class CallsResult(Payload):
 
     @classmethod
     def of(cls, statuses: Iterable[RunStatus]) -> Self:
-        """The run has ended if any one of the calls saw it end."""
+        """Combine the statuses that several calls saw. Any that isn't `running` wins."""
         ended = (status for status in statuses if status is not RunStatus.RUNNING)
         return cls(status=next(ended, RunStatus.RUNNING))
 
@@ -210,7 +210,7 @@ class AgentResult(Payload):
 
 
 class FailInput(Frozen):
-    """Records a failure. It has no version: it must be readable when nothing else was."""
+    """Asks for a run to be failed. It has no protocol number, so any worker can read it."""
 
     fence: Fence
     failure: Failure

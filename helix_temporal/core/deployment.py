@@ -13,20 +13,20 @@ MAX_UNNAMED_VERSIONS = 50
 MAX_RETIRED_VERSIONS = 20
 
 Stage: TypeAlias = Literal["live", "draining", "migrating", "retired"]
-"""How far a version is on its way out. Past `live`, its runs move on if its workers stop."""
+"""A version's place in its life cycle. Past `live`, its runs move if its workers stop."""
 
 
 class Version(Frozen):
-    """One edition of an app's code."""
+    """One version of an app's code, and the task queue that serves it."""
 
     name: str
     named: bool
     """An operator chose the name. Otherwise it is a hash of the code, and needs no managing."""
     private: bool = False
-    """Its worker is there for its own process, and serves others only if nobody else does."""
+    """Its worker belongs to one process, and serves others only if no other worker does."""
     stage: Stage = "live"
     children: tuple[str, ...] = ()
-    """The agents that work for another."""
+    """The names of its sub-agents and companions."""
     routes: dict[str, Route]
     """By agent name."""
 
@@ -37,7 +37,7 @@ class Version(Frozen):
 
 
 class AgentManifest(Frozen):
-    """What a waiting session needs of its agent."""
+    """What a paused session needs of its agent in order to resume."""
 
     tools: tuple[str, ...]
     state_schema: dict[str, Any] | None = None
@@ -45,14 +45,14 @@ class AgentManifest(Frozen):
 
 
 class Manifest(Frozen):
-    """The code of a named version. It is stored apart, since few readers need it."""
+    """Describes a named version's code. It is stored apart, since few readers need it."""
 
     fingerprints: dict[str, str] = Field(default_factory=dict)
-    """A hash of each part, under words that name it."""
+    """The hash of each part of the code, keyed by a description of the part."""
     agents: dict[str, AgentManifest] = Field(default_factory=dict)
 
     def admit(self, version: str, offered: "Manifest") -> "Manifest":
-        """Keep the first code that is offered under a name, and refuse any other."""
+        """Accept a worker's manifest if it is the first under this name, or the same as that."""
         old, new = self.fingerprints, offered.fingerprints
         if not old:
             return offered
@@ -99,7 +99,7 @@ class Deployment(Frozen):
         )
 
     def version(self, name: str) -> Version:
-        """`find`, for an operator's command."""
+        """The version with this name. Raises if there is none."""
         if found := self.find(name):
             return found
         known = ", ".join(v.name for v in self.versions if v.stage != "retired") or "none"
@@ -116,7 +116,7 @@ class Deployment(Frozen):
         return replace(self._staged(name, "live"), current=name, previous=self.current)
 
     def wind_down(self, name: str, stage: Stage) -> "Deployment":
-        """Put a version on its way out."""
+        """Move a version to a later stage. Refuses the current one."""
         if self.version(name).stage == "retired":
             return self
         if name == self.current:
@@ -124,7 +124,7 @@ class Deployment(Frozen):
         return self._staged(name, stage)
 
     def successor(self, route: Route, agent: str) -> Route | None:
-        """Where a run goes whose version is on its way out."""
+        """The current version's route for a run on `route`, if that version is being left."""
         old, current = self.find(route.version), self.find(self.current)
         if not (current and current.named) or (old and old.named and old.stage == "live"):
             return None

@@ -1,4 +1,4 @@
-"""The ids that Helix makes. Most are derived, so rivals and retries arrive at the same one."""
+"""The ids that Helix makes. Most are derived, so concurrent attempts arrive at the same one."""
 
 import re
 from hashlib import sha256
@@ -17,12 +17,12 @@ _CHECKPOINT = re.compile(r"cp_([0-9a-f]{12})_(0|[1-9][0-9]{0,17})")
 
 
 def short_hash(text: str, length: int = 16) -> str:
-    """A stable stand-in for `text`."""
+    """The start of the SHA-256 of `text`, in hex."""
     return sha256(to_bytes(text)).hexdigest()[:length]
 
 
 def slug(text: str, room: int) -> str:
-    """`text` if it is plain and fits. Otherwise what is plain of it, made unique by a hash."""
+    """`text` if it is short and has only safe characters. Otherwise those, and a hash."""
     if len(text) <= room and _PLAIN.fullmatch(text):
         return text
     return f"{'-'.join(_PLAIN.findall(text))[: room - 17]}~{short_hash(text)}"
@@ -34,13 +34,13 @@ def new_session_id() -> str:
 
 
 def tree_of(session_id: str) -> str:
-    """Names the tree of a session, which is the unit of atomicity."""
+    """The id of a session's tree. One commit can span a tree, and no more."""
     child = _CHILD.fullmatch(session_id)
     return child[1] if child else short_hash(session_id, 8)
 
 
 def is_child_id(session_id: str) -> bool:
-    """Whether an id has the form that is kept for children."""
+    """Whether an id has the form that is reserved for children."""
     return bool(_CHILD.fullmatch(session_id))
 
 
@@ -65,7 +65,7 @@ def task_queue(app: str, name: str) -> str:
 
 
 def _workflow_base(session: SessionRecord) -> str:
-    """Leaves room for what follows within Temporal's 255 bytes."""
+    """The common prefix, short enough that a whole id fits Temporal's 255 bytes."""
     return f"agent__{slug(session.agent, 64)}__{slug(session.id, 128)}__{session.incarnation}"
 
 

@@ -14,7 +14,7 @@ MIB = 1024 * 1024
 
 SizeLimit: TypeAlias = Literal["message_bytes", "state_bytes"]
 Opener: TypeAlias = Callable[[Any], Collection[Any] | None]
-"""Gives what is written inside a value of some other type than JSON's own, if that is known."""
+"""Gives the members of a value that is not plain JSON data, if its type is known."""
 
 _SCALARS = (str, int, float, bytes, type(None))
 
@@ -36,7 +36,7 @@ class InputLimits(Frozen):
     workspace_files: PositiveInt = 50_000
     """Folders and links count too."""
     marker_days: PositiveInt = 90
-    """How long a call that has its result is still known to whoever answers it."""
+    """For how many days a call that has its result still takes answers, as late or repeated."""
 
     def _check(self, what: str, size: int, limit: str) -> None:
         allowed = getattr(self, limit)
@@ -53,7 +53,7 @@ class InputLimits(Frozen):
             self._check(what, len(to_bytes(text)), limit)
 
     def check_id(self, what: str, value: str) -> None:
-        """Any non-empty string of a sane length is an id."""
+        """Check that `value` is a non-empty string within the limit on ids."""
         if not isinstance(value, str) or not value:
             raise InvalidInputError(f"{what} must be a non-empty string, not {value!r}.")
         self._check_text(what, value, "id_bytes")
@@ -63,23 +63,23 @@ class InputLimits(Frozen):
         return 0 < len(to_bytes(value[: self.id_bytes + 1])) <= self.id_bytes
 
     def check_text(self, what: str, text: str) -> None:
-        """A result, or the text of a message."""
+        """Check the size of a result, or of a message's text."""
         self._check_text(what, text, "message_bytes")
 
     def check_size(self, what: str, size: int, limit: SizeLimit = "message_bytes") -> None:
-        """What has been counted so far of something that is not yet read or put together."""
+        """Check a running total, so that input can be refused before all of it is read."""
         self._check(what, size, limit)
 
     def check_parts(self, what: str, count: int) -> None:
-        """The number of a message's parts."""
+        """Check the number of a message's parts."""
         self._check(f"{what}'s number of parts", count, "parts_per_message")
 
     def check_result(self, result: ToolResultPart) -> None:
-        """The size of a result with its attachments."""
+        """Check the size of a result with its attachments."""
         self.check_message(Message.tool(result), "The result")
 
     def check_message(self, message: Message, what: str = "") -> None:
-        """The size of a message with its attachments, and its number of parts and calls."""
+        """Check a message's size with its attachments, and its number of parts and calls."""
         what = what or f"The {message.role} message"
         self._check(f"{what}'s number of calls", len(message.calls), "calls_per_step")
         self.check_parts(what, len(message.parts))
@@ -98,15 +98,15 @@ class InputLimits(Frozen):
         return size
 
     def check_queue(self, length: int) -> None:
-        """The number of messages that wait for a busy session."""
+        """Check the number of messages that wait for a busy session."""
         self._check("The number of queued messages", length, "queued_messages")
 
     def check_state(self, state: Any) -> None:
-        """The size and depth of a session's state."""
+        """Check the size and depth of a session's state."""
         self._check_text("The state", self._json("The state", state, "state_bytes"), "state_bytes")
 
     def check_workspace(self, files: int, size: int) -> None:
-        """What has been counted of a workspace so far."""
+        """Check the running totals of a workspace's files and bytes."""
         self._check("The workspace's number of files", files, "workspace_files")
         self._check("The workspace's size", size, "workspace_bytes")
 
@@ -120,10 +120,10 @@ class InputLimits(Frozen):
     def check_data(
         self, what: str, value: Any, limit: SizeLimit, opener: Opener = lambda _: None
     ) -> int:
-        """The depth of data, and the least size that it would have as JSON, which is returned.
+        """Check the depth of data and a lower bound on its size as JSON, and give that bound.
 
-        Nothing is written out. What is shared is looked at once a level and counted as often as
-        it occurs, so the work is bounded by the limit however far the data would expand.
+        Nothing is serialised. A shared value is visited once a level and counted as often as it
+        occurs, so the work is bounded by the limit however far the data would expand.
         """
         size = depth = walked = 0
         level: list[tuple[Collection[Any], int]] = [([value], 1)]
@@ -156,7 +156,7 @@ class InputLimits(Frozen):
         return LimitExceededError(f"{what}'s depth is far past the limit nesting ({self.nesting}).")
 
     def check_nesting(self, what: str, value: Any) -> None:
-        """The depth of JSON data, found level by level so that no input overflows the stack."""
+        """Check the depth of JSON data, level by level so that no input overflows the stack."""
         level, depth = [value], 0
         while level := [item for item in level if isinstance(item, dict | list | tuple)]:
             depth += 1

@@ -1,4 +1,4 @@
-"""What holds of every stored session, whatever has happened to it."""
+"""The invariants of a stored session, which `verify` checks."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -41,7 +41,7 @@ class StoredSession:
     events: Sequence[Event]
     checkpoints: Sequence[Checkpoint]
     runs: Mapping[str, RunRecord]
-    """The ended ones, as they are filed."""
+    """The runs that have ended, by id."""
     children: Mapping[str, SessionRecord]
 
     @property
@@ -157,7 +157,7 @@ def _status_of(event: Event) -> RunStatus | None:
 
 
 def _message_events(stored: StoredSession) -> Iterator[str]:
-    """Each row has its event, but for those that a branch began with."""
+    """Each row has a `message` event, except the rows that a branch was created with."""
     told = [e.message for _, e in stored.own_events if isinstance(e, events.MessageAdded)]
     copied = len(stored.rows) - len(told)
     if copied < 0 or (copied and not stored.session.is_branch):
@@ -169,7 +169,7 @@ def _message_events(stored: StoredSession) -> Iterator[str]:
 
 
 def _replayed_events(stored: StoredSession) -> Iterator[str]:
-    """A reader that follows the events arrives at the session as it is."""
+    """Replaying the events must give the session's message count and its calls in progress."""
     session = stored.session
     count = len(stored.rows) - sum(event.type == "message" for _, event in stored.own_events)
     begun, at_start = set[str](), (count, set[str]())

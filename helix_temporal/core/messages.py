@@ -28,7 +28,7 @@ class BlobRef(Frozen):
 
 
 class Content(Frozen):
-    """What all parts have."""
+    """The fields that every part of a message has."""
 
     text: str
     provider: dict[str, Any] | None = None
@@ -73,7 +73,7 @@ class AttachmentPart(Content):
 
     @property
     def label(self) -> str:
-        """What stands for it in text."""
+        """A placeholder for it, where only text can be shown."""
         return f"[{self.name or 'attachment'}: {self.media_type}, {self.size:,} bytes]"
 
 
@@ -158,7 +158,7 @@ class ToolResultPart(Output):
     error_code: CallError | None = None
     reason: NotExecuted | None = None
     attachments: tuple[AttachmentPart, ...] = Field(default=(), exclude_if=lambda files: not files)
-    """In a row they are parts of their own, after this one."""
+    """A stored message has these as separate parts, after the result."""
 
     @classmethod
     def of(cls, call_id: str, name: str, value: Any) -> Self:
@@ -192,7 +192,7 @@ class Message(Frozen):
     id: str | None = None
     """On a message of the user's: what their front end calls it. The model doesn't see it."""
     summarises: int | None = None
-    """On a summary: how many of the first messages it stands in for."""
+    """On a summary: how many messages, from the start, it replaces in requests."""
 
     @classmethod
     def user(cls, text: str, *, hidden: bool = False) -> Self:

@@ -52,7 +52,7 @@ class StepPlan:
 
 @dataclass(frozen=True)
 class DeferredCalls:
-    """The calls of the last reply that have no result, and are not for a tool's worker to run."""
+    """The last reply's unanswered calls that wait for its other calls, or for a companion."""
 
     companion: tuple[ToolCallPart, ...] = ()
     finish_tool: ToolCallPart | None = None
@@ -138,7 +138,7 @@ def derive_finish_output(call: ToolCallPart) -> Any:
 def find_deferred_calls(
     messages: Sequence[Message], finish_tools: Collection[str] = ()
 ) -> DeferredCalls:
-    """What a history's last reply has put off until its other calls are answered."""
+    """Find the calls of a history's last reply that are put off until the others are answered."""
     calls, results = _last_step(messages)
     winner, _ = pick_winner(calls, finish_tools)
     if winner and winner.call_id in results:
@@ -153,7 +153,7 @@ def find_deferred_calls(
 
 
 def find_committed_finish(messages: Sequence[Message]) -> Finish | None:
-    """The `__finish__` of a history's last reply, unless it was refused or overtaken."""
+    """The `__finish__` of a history's last reply, unless its result is an error."""
     calls, results = _last_step(messages)
     winner, losers = pick_winner(calls)
     if winner is None or (winner.call_id in results and results[winner.call_id].is_error):

@@ -44,7 +44,7 @@ class Dispatcher:
         self.app = app
         self.router = Router(store.deployments, app, pinned)
         self.agents = dict(agents or {})
-        """The definitions that this process has seen, which give outputs their types."""
+        """The agents whose definitions this process has, so that outputs can be typed."""
         self.observers: list[Callable[[Transaction], None]] = []
         """Each is called with every transaction that is committed through this dispatcher."""
         self._identity = ""
@@ -77,7 +77,7 @@ class Dispatcher:
         return value
 
     async def deadline_queue(self, app: str) -> str:
-        """The task queue that every version serves, so that no deadline holds one back."""
+        """The task queue for deadline timers. Every version serves it, so none delays a drain."""
         self._identity = self._identity or await self.store.deployments.identity()
         return ids.task_queue(app, f"deadlines.{self._identity}")
 

@@ -20,7 +20,7 @@ PRESENCE_TTL = 1.0
 
 
 class Router:
-    """With `pinned`, every run goes to those routes, which are this process's own worker."""
+    """Picks routes. With `pinned`, every run goes to this process's own worker."""
 
     def __init__(
         self, deployments: Deployments, app: str, pinned: Mapping[str, Route] | None = None
@@ -40,7 +40,7 @@ class Router:
         return await self._best(await self._registered(agent))
 
     async def find(self, need: RouteRead) -> Route | None:
-        """`route`, for a run that goes on whether or not a version serves its agent just now."""
+        """Like `route`, but gives `None` at once if no version serves the agent."""
         own = self._pinned.get(need.agent) if self._pinned and need.app == self._app else None
         if own and need.origin in (None, own.origin):
             return own
@@ -52,7 +52,7 @@ class Router:
         return await self._best([r for r in routes if r.origin == need.origin] or routes)
 
     async def warn_if_unserved(self, session: SessionRecord) -> None:
-        """Waiting for a worker is safe, but it shouldn't be silent."""
+        """Log a warning, once, if a live run is waiting on a task queue that has no worker."""
         if not session.is_executing or not session.run:
             return
         queues = {call.placement.task_queue for call in session.head.runnable}

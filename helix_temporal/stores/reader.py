@@ -146,7 +146,7 @@ class Reader:
         batches = defaultdict(list)
         for read in missing:
             if isinstance(read, reads.RecordRead):
-                batches[read.session_id, read.side, read.kind].append(read)
+                batches[read.session_id, read.kind, read.model].append(read)
             else:
                 into[read] = await self._fetch(read)
         for (session_id, kind, model), batch in batches.items():

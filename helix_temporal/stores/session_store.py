@@ -67,7 +67,7 @@ class SessionStore(AnswerStore):
         self.history = History(self.transactor)
         self.deployments = Deployments(self.transactor)
         self.data_folders: set[Path] = set()
-        """Helix's own, which no workspace is seeded with."""
+        """Helix's data folders, which are never copied into a workspace."""
         self._opened = AsyncExitStack()
 
     @property
@@ -122,11 +122,11 @@ class SessionStore(AnswerStore):
         return SessionInfo.of(created.session, state=initial.value if initial else {})
 
     async def get_session(self, session_id: str) -> SessionInfo:
-        """A session as it stands."""
+        """A session's current status, state and pending calls."""
         return await self.describe(await self.transactor.load(session_id))
 
     async def describe(self, session: SessionRecord) -> SessionInfo:
-        """A session as it stood when `session` was read."""
+        """`get_session`, for a record that has already been read."""
         async with self._unless_deleted(session):
             state = await self.transactor.state(session.id, session.head.state)
             pending = await pending_calls(self.transactor, session.head.pending(session.id))
@@ -210,7 +210,7 @@ class SessionStore(AnswerStore):
         return await self.transactor.commit(session_id, append)
 
     async def count_messages(self, session_id: str) -> int:
-        """The live count."""
+        """How many messages are live."""
         return (await self.transactor.load(session_id)).head.message_count
 
     async def get_messages(
@@ -231,7 +231,7 @@ class SessionStore(AnswerStore):
     async def create_checkpoint(
         self, session_id: str, *, fence_run_id: str | None = None
     ) -> Checkpoint:
-        """Keep the present moment. While a run executes, only it may do so."""
+        """Write a checkpoint of the session as it is. While a run executes, only it may do so."""
 
         def keep(tx: Transaction) -> Checkpoint:
             append_messages.check_fence_or_idle(tx, fence_run_id)
@@ -359,7 +359,7 @@ class SessionStore(AnswerStore):
     async def initial_files(
         self, session_id: str, folder: FolderName | None
     ) -> WorkspaceChange | None:
-        """What gives a new session a copy of `folder`, which is not read for one that exists."""
+        """The change that copies `folder` into a new session. `None` if the session exists."""
         if folder is None or await self.transactor.find(session_id):
             return None
         return await read_seed(folder, self.limits, self.data_folders)
@@ -382,7 +382,7 @@ class SessionStore(AnswerStore):
 
     @asynccontextmanager
     async def _unless_deleted(self, session: SessionRecord) -> AsyncIterator[None]:
-        """Data that goes missing during a read is no damage if its session went too."""
+        """If data goes missing during a read because the session was deleted, say that."""
         try:
             yield
         except (InvalidStoredStateError, HistoryIncompleteError) as error:

@@ -231,8 +231,8 @@ def _write_of(tx: Transaction) -> Put | Delete:
         entries=[(log.value, position, encode(entry)) for log, position, entry in tx.entries],
         records=[
             *(
-                (side.value, keys.escape(name), None if record is None else encode(record))
-                for (side, name), record in tx.records.items()
+                (kind.value, keys.escape(name), None if record is None else encode(record))
+                for (kind, name), record in tx.records.items()
             ),
             *((RecordKind.BLOB.value, digest, data) for digest, data in tx.blobs.items()),
         ],

@@ -16,7 +16,7 @@ from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.models import ModelReply, ModelRequest
 
 SHRINKS = 4
-"""How often the window is halved for a provider that finds the request too long all the same."""
+"""How often the window is halved when the provider still finds the request too long."""
 
 PREAMBLE = "This summary stands in for the earlier part of the conversation.\n\n"
 
@@ -32,7 +32,7 @@ class Compactor:
         self._room = settings.max_tokens
 
     async def ask(self, whole: ModelRequest) -> ModelReply:
-        """The reply to `whole`, sent with as much of its history as there is room for."""
+        """Send the request, first summarising as much of its history as it takes to fit."""
         fixed = tokens_in(whole.instructions + to_json([asdict(tool) for tool in whole.tools]))
         if fixed >= self._room:
             raise ProviderError(
@@ -77,7 +77,7 @@ class Compactor:
                 summary = await self._summarise(summary, piece, cut if is_last else None)
 
     async def _summarise(self, earlier: str, record: str, cut: int | None) -> str:
-        """With `cut`, the summary is complete, and stands in for that many messages."""
+        """Fold `record` into the summary. With `cut` it is done, and covers that many messages."""
         worker, attempt = self._worker, self._attempt
         prompt = f"<summary>\n{earlier}\n</summary>\n" if earlier else ""
         request = ModelRequest(

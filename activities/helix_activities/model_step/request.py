@@ -44,7 +44,7 @@ async def prepare(worker: WorkerContext, attempt: Attempt) -> StepAttempt:
 
 
 async def whole_request(worker: WorkerContext, attempt: StepAttempt) -> ModelRequest:
-    """The request that has every message in it."""
+    """Build the request with the whole history in it."""
     agent, session = attempt.agent, attempt.session
     assert session.run
     return ModelRequest(
@@ -58,7 +58,7 @@ async def whole_request(worker: WorkerContext, attempt: StepAttempt) -> ModelReq
 
 
 async def ask(worker: WorkerContext, attempt: StepAttempt, request: ModelRequest) -> ModelReply:
-    """Ask the agent's model, and pass its fragments on to the session's readers."""
+    """Ask the agent's model, and stream its deltas to the session's readers."""
     if attempt.agent.hooks:
         await worker.hooks(attempt.agent).before_model(attempt.session, request)
     async with DeltaWriter(worker.store.transactor, attempt.session, attempt.number) as deltas:

@@ -48,7 +48,7 @@ def unusable(reply: ModelReply, limits: InputLimits) -> HelixError | None:
 async def validated_reply(
     worker: WorkerContext, attempt: StepAttempt, sent: ModelReply, patches: Patches
 ) -> Reply:
-    """`sent`, with a decision on each call but those that a predicate or a hook has a say in."""
+    """`sent` with a decision on each call, except those that need a predicate or a hook."""
     if error := unusable(sent, worker.store.limits):
         return Reply(sent.message, sent.usage, failure=error.failure)
     agent = attempt.agent

@@ -18,7 +18,7 @@ SHORTEST_WAIT = 0.05
 
 
 class StopWatcher:
-    """Open it before the commit that starts the work, so that no stop can fall in between.
+    """Notices when a run is stopped. Enter it before the commit that starts the work.
 
     If that commit is already made, pass the watcher that was open for it as `earlier`.
     """

@@ -37,7 +37,7 @@ LONGEST_REASON = 10_000
 
 
 class HookCaller:
-    """The hooks of one agent, for one piece of work on one session."""
+    """Calls one agent's hooks. Each instance holds the backlog's lease under its own name."""
 
     def __init__(self, dispatcher: Dispatcher, agent: Agent, deps: Any) -> None:
         self._dispatcher = dispatcher
@@ -50,7 +50,7 @@ class HookCaller:
         self._lease = timedelta(seconds=2 * self._patience + 1)
 
     async def before_model(self, session: SessionRecord, request: ModelRequest) -> None:
-        """Show the hooks a request that is about to be made."""
+        """Call the `before_model` hooks with a copy of the request."""
         for hooks in self._having("before_model"):
             copy = dataclasses.replace(
                 request, messages=tuple(request.messages), tools=deepcopy(request.tools)
@@ -60,7 +60,7 @@ class HookCaller:
     async def before_tool(
         self, session: SessionRecord, call: ToolCallPart
     ) -> ToolResultPart | None:
-        """The result of a call that a hook refuses. One that breaks has not allowed it."""
+        """The denial of a call, if a hook refuses it. A hook that raises counts as refusing."""
         for hooks in self._having("before_tool"):
             answer = await self._call(hooks, "before_tool", session, f"c{call.call_id}", call)
             if answer is not None:
@@ -76,11 +76,11 @@ class HookCaller:
         return None
 
     def take_backlog(self, tx: Transaction) -> None:
-        """In the commit that adds to the backlog, which spares a commit of its own."""
+        """Take the backlog's lease in the commit that adds to it, which saves a commit."""
         take_backlog(tx, self._holder, self._lease)
 
     async def clear_backlog(self, session: SessionRecord) -> None:
-        """Show the hooks their events, if the lease was won. What is left goes to a reconciler."""
+        """Deliver the backlog's events, if we hold its lease. A reconciler does what is left."""
         with suppress(HelixError):
             while session.backlog and session.backlog.holder == self._holder:
                 position = await self._show(session, session.backlog.position)

@@ -13,7 +13,7 @@ from helix_temporal.core.transaction.commit import Transaction
 
 OK = "ok"
 OTHER = "other"
-"""Stands for a name that the worker's code doesn't define, so that no input can add a series."""
+"""The label for a name that the worker's code doesn't define, so input can't add a series."""
 
 
 class Meter(Protocol):
@@ -33,7 +33,7 @@ class NoMeter:
 
 
 class Meters:
-    """What one worker has done."""
+    """One worker's counters and histograms."""
 
     def __init__(self, meter: Meter, agents: Mapping[str, Agent]) -> None:
         counter, histogram = meter.create_counter, meter.create_histogram_float
@@ -80,7 +80,7 @@ class Meters:
             self._call_time.record(time.monotonic() - began, {"agent": agent.name, "tool": tool})
 
     def count(self, tx: Transaction) -> None:
-        """Count the calls and the run that a commit has ended. Each lands once, however retried."""
+        """Count the calls and the runs that a committed transaction has ended."""
         agent = tx.session.agent if tx.session.agent in self._tools else OTHER
         for event in tx.events_since(0):
             if isinstance(event, ToolEnd):

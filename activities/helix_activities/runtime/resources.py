@@ -20,7 +20,7 @@ from helix_temporal.maybe_await import maybe_await
 
 
 class Resources:
-    """Agents that name the same function or source share what it opens."""
+    """The open dependencies and tool sources. Agents that name the same one share it."""
 
     def __init__(self) -> None:
         self._open: dict[int, Any] = {}
@@ -43,7 +43,7 @@ class Resources:
         return self._open[id(agent.deps)]
 
     def connections(self, agent: Agent) -> dict[str, Connection]:
-        """The way to each of `agent`'s sources, by its name."""
+        """The connection to each of `agent`'s tool sources, by name."""
         return {name: self._open[id(source)] for name, source in agent.sources.items()}
 
 

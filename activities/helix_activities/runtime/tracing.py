@@ -22,7 +22,7 @@ LONGEST_TEXT = 32_000
 
 
 def model_span(session: SessionRecord, model: Model) -> AbstractContextManager[Span]:
-    """Around one request."""
+    """The span around one model request."""
     provider, _, name = model.name.partition(":") if ":" in model.name else ("", "", model.name)
     attributes = {
         "gen_ai.operation.name": "chat",
@@ -33,7 +33,7 @@ def model_span(session: SessionRecord, model: Model) -> AbstractContextManager[S
 
 
 def note_reply(span: Span, request: ModelRequest, reply: ModelReply) -> None:
-    """Of the input, only what is new is content: the whole history in each span would add up."""
+    """Add a reply's attributes to its span. Of the input, only the new messages are kept."""
     if not span.is_recording():
         return
     usage, about = reply.usage, reply.message.provider or {}
@@ -62,7 +62,7 @@ def note_reply(span: Span, request: ModelRequest, reply: ModelReply) -> None:
 def tool_span(
     session: SessionRecord, tool: Tool[..., Any], call: ToolCallPart
 ) -> AbstractContextManager[Span]:
-    """Around a tool's body, so that the spans which it makes lie within."""
+    """The span around a tool's body. Spans that the tool makes become its children."""
     attributes = {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": tool.name,
@@ -73,7 +73,7 @@ def tool_span(
 
 
 def note_result(span: Span, call: ToolCallPart, result: ToolResultPart) -> None:
-    """Say how a call ended."""
+    """Add a call's outcome to its span."""
     if result.error_code:
         tracing.fail(span, result.error_code)
     if span.is_recording() and tracing.captures_content():

@@ -19,13 +19,13 @@ logger = logging.getLogger("helix.worker")
 
 @dataclass(frozen=True)
 class Raised:
-    """What a body raised, which may be `SystemExit` or a `CancelledError` of its own."""
+    """What the code raised, which may be `SystemExit` or a `CancelledError` of its own."""
 
     error: BaseException
 
 
 async def run_user_code(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any | Raised:
-    """The function's value, or what it raised. Only the caller's own cancellation passes."""
+    """Give the function's value, or `Raised`. A plain function runs in a thread."""
     try:
         if inspect.iscoroutinefunction(function):
             return await function(*args, **kwargs)
@@ -47,7 +47,7 @@ def log_traceback(what: str, error: BaseException) -> None:
 
 
 async def _in_thread(work: Callable[[], Any]) -> Any:
-    """A thread can't be stopped, so each call has its own: no pool fills, and exit won't wait."""
+    """Run `work` in a new daemon thread. Threads can't be stopped, so a pool could fill up."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
     context = contextvars.copy_context()

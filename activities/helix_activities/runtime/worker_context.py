@@ -84,7 +84,7 @@ class WorkerContext:
 
     @property
     def store(self) -> SessionStore:
-        """The store."""
+        """The session store."""
         return self.dispatcher.store
 
     @property
@@ -95,7 +95,7 @@ class WorkerContext:
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
-        """Hold what the agents need, for as long as activities may run."""
+        """Keep the agents' dependencies and tool sources open for the length of the block."""
         try:
             async with self.resources.held_for(self.agents.values()):
                 yield
@@ -134,7 +134,7 @@ class WorkerContext:
         return value
 
     def hooks(self, agent: Agent) -> HookCaller:
-        """The way to an agent's hooks."""
+        """A caller for an agent's hooks."""
         return HookCaller(self.dispatcher, agent, self.resources.deps(agent))
 
     @property
@@ -161,7 +161,7 @@ class WorkerContext:
         return self._models[agent.name]
 
     async def resolve_models(self) -> None:
-        """Find a bad model name or a missing key before any run does."""
+        """Resolve every agent's models, so that a bad name or a missing key fails at start-up."""
         for name, agent in self.agents.items():
             if name not in self._models:
                 self._models[name] = await asyncio.to_thread(

@@ -26,23 +26,23 @@ IDLE_BYTES = 1024**3
 
 
 class Folder:
-    """One workspace on disk. Nothing is assumed of its content: it is looked at before each use."""
+    """One workspace on disk. It is scanned before each use, since anything may change it."""
 
     def __init__(self, path: Path, limits: InputLimits) -> None:
         self.path = path
         self.manifest = Manifest()
-        """What it was last seen to hold."""
+        """What the folder held when it was last scanned."""
         self.size = 0
         self._scanner = Scanner(bytes(path), limits, self._now)
 
     async def bring_to(self, root: str | None, fetch: Fetch) -> None:
-        """Make it hold the workspace at `root`."""
+        """Check out the workspace whose manifest is `root`."""
         self.manifest = await load_manifest(fetch, root, self.manifest)
         present = await asyncio.to_thread(self._present)
         await restore(self.path, present, self.manifest.entries, fetch)
 
     async def capture(self) -> dict[str, bytes]:
-        """Move `manifest` on to what the folder holds now, and give the blobs that this adds."""
+        """Update `manifest` to what the folder holds now, and give the new blobs."""
         listing = await asyncio.to_thread(self.list_entries)
         self.manifest, blobs = await asyncio.to_thread(
             self._scanner.capture, listing, self.manifest
@@ -50,7 +50,7 @@ class Folder:
         return blobs
 
     def list_entries(self) -> Listing:
-        """What it holds. Raises if that can't be a workspace."""
+        """List the folder's entries. Raises if they can't be a workspace."""
         if self.path.is_symlink() or not self.path.is_dir():
             raise InvalidInputError("The workspace's own folder is gone.")
         self.path.chmod(stat.S_IRWXU)
@@ -86,7 +86,7 @@ class Folders:
     def __init__(self) -> None:
         self._home: _Home | None = None
         self._idle: dict[str, Folder] = {}
-        """By session, the least lately used first."""
+        """By session, least recently used first."""
 
     def take(self, session: str, limits: InputLimits) -> Folder:
         """The session's folder, or a new one."""
@@ -97,7 +97,7 @@ class Folders:
         return self._idle.pop(session, None) or Folder(self._home.reserve(), limits)
 
     def keep(self, session: str, folder: Folder) -> None:
-        """Take back a folder that nothing is writing to."""
+        """Return a folder to the cache. Nothing may still be writing to it."""
         if rival := self._idle.pop(session, None):
             self.drop(rival)
         self._idle[session] = folder

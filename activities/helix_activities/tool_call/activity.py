@@ -61,7 +61,7 @@ class _Started(StartedCall):
 
 @dataclass(frozen=True)
 class EagerCalls:
-    """The calls that the commit of a reply has started too, for the same activity to run."""
+    """Calls that were started in their reply's commit, for the same activity to run."""
 
     watcher: StopWatcher
     nonce: str = field(default_factory=lambda: uuid4().hex)
@@ -73,7 +73,7 @@ class EagerCalls:
         return replace(self, started=started)
 
     def found_in(self, head: Head) -> Self:
-        """With the calls that it did start, in a commit whose acknowledgement was lost."""
+        """Recover the calls that it started in a commit whose acknowledgement was lost."""
         return replace(self, started={c.id: None for c in head.calls if c.nonce == self.nonce})
 
 
@@ -97,7 +97,7 @@ async def run_calls(
 
 
 async def check_tool_queue(worker: WorkerContext, request: CallsInput) -> QueueResult:
-    """A call goes on waiting for workers that are busy, but not for workers that aren't there."""
+    """Answer a call `no_worker` if its queue has no workers. If they are busy, it waits on."""
     [call], fence = request.calls, request.fence
     queue = call.placement.task_queue or ""
     is_served = not await worker.store.deployments.is_abandoned(queue)

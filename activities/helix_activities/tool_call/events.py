@@ -16,7 +16,7 @@ from helix_temporal.json_values import to_data
 
 
 class Emitter:
-    """Writes in the background. Whatever is left goes in the commit that holds the result."""
+    """Writes events in the background. What is left goes in the commit of the call's result."""
 
     def __init__(self, store: SessionStore, fence: Fence, call_id: str, nonce: str) -> None:
         self._store = store
@@ -30,7 +30,7 @@ class Emitter:
         self._is_closed = False
 
     def emit(self, name: str, data: Any) -> None:
-        """Take an event. One that can't be stored raises in the tool that sent it."""
+        """Queue an event. One that can't be stored raises in the tool that sent it."""
         limits = self._store.limits
         limits.check_id("An event's name", name)
         data = to_data("The event", data, limits)
@@ -40,13 +40,13 @@ class Emitter:
             self._loop.call_soon_threadsafe(self._wake)
 
     async def close(self) -> None:
-        """Take no more: a thread may outlive its call."""
+        """Ignore any further events, which a thread that outlives its call may send."""
         self._is_closed = True
         if self._writer:
             await asyncio.wait([self._writer])
 
     def drain_into(self, tx: Transaction) -> int:
-        """Add the unwritten events to a draft, and give their number."""
+        """Add the unwritten events to a transaction, and give their number."""
         events = list(self._unwritten.copy())
         if events:
             emit_custom(tx, self._fence, self._call_id, self._nonce, self._written, events)

@@ -1,4 +1,4 @@
-"""Lends a call its session's files as a folder, and takes a snapshot of what it leaves there."""
+"""Checks a session's files out for a call, and captures the changes that the call makes."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -26,22 +26,22 @@ BODY_HAS_ENDED = (CallError.TOOL_ERROR, CallError.INVALID_ARGUMENTS, CallError.L
 async def in_workspace(
     worker: WorkerContext, session: SessionRecord, call: ToolCallPart, perform: Perform
 ) -> Outcome:
-    """Perform a call in a folder with the files of `session`. One that fails changes nothing."""
+    """Run a call in a folder with the session's files. A call that fails changes nothing."""
     try:
         folder = worker.folders.take(session.incarnation, worker.store.limits)
     except OSError as error:
         return _not_run(call, error)
-    loan = _Loan(worker, session, folder)
+    checkout = _Checkout(worker, session, folder)
     try:
-        return await loan.serve(call, perform)
+        return await checkout.serve(call, perform)
     finally:
-        if loan.is_reusable:
+        if checkout.is_reusable:
             worker.folders.keep(session.incarnation, folder)
         else:
             worker.folders.drop(folder)
 
 
-class _Loan:
+class _Checkout:
     def __init__(self, worker: WorkerContext, session: SessionRecord, folder: Folder) -> None:
         self.is_reusable = False
         self._transactor = worker.store.transactor

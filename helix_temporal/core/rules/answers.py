@@ -1,4 +1,4 @@
-"""Answers to client tools and approvals, whenever they come."""
+"""Answers to client tools and approvals, on time or late."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -37,7 +37,7 @@ class Submission:
     error: str | None = None
 
     def result_for(self, call_id: str, name: str) -> ToolResultPart:
-        """It, as the model reads it."""
+        """The answer as a tool result, for the model to read."""
         call = ToolCallPart(call_id=call_id, name=name, text="")
         if self.kind == "client":
             if self.error is None:
@@ -68,7 +68,7 @@ def wait_of(snapshot: SessionSnapshot, call_id: str, submission: Submission) -> 
 
 
 def answer(tx: Transaction, call_id: str, submission: Submission) -> AnswerStatus:
-    """Apply an answer exactly once: as the call's result while that can be, or else as a notice."""
+    """Apply an answer once: as the call's result while its step is open, or as a late answer."""
     if not wait_of(tx, call_id, submission):
         return AnswerStatus.UNKNOWN_TOOL_CALL
     if submission.kind == "approval":
@@ -92,7 +92,7 @@ def answer(tx: Transaction, call_id: str, submission: Submission) -> AnswerStatu
 def replace_timeout(
     tx: Transaction, call_id: str, submission: Submission, submitted_at: datetime
 ) -> bool:
-    """Swap one particular timeout for the real answer."""
+    """Replace the timeout that was recorded at `submitted_at` with the real answer."""
     call = tx.head.call(call_id)
     if not (call and call.answer and call.timed_out and call.answer.submitted_at == submitted_at):
         return False

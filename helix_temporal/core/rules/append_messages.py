@@ -12,7 +12,7 @@ from helix_temporal.core.transaction.commit import Transaction
 
 
 def check_fence_or_idle(tx: Transaction, fence_run_id: str | None) -> None:
-    """A write names the live run, or there is none."""
+    """Refuse a write unless it names the live run, or names none and the session is idle."""
     session = tx.session
     if fence_run_id is None:
         refuse_if_child(session)
@@ -23,7 +23,7 @@ def check_fence_or_idle(tx: Transaction, fence_run_id: str | None) -> None:
 
 
 def append_messages(tx: Transaction, messages: Sequence[Message]) -> list[Row]:
-    """Add messages that leave the history a request that providers accept."""
+    """Append messages, unless the history would no longer be a request that providers accept."""
     if tx.head.step:
         raise InvalidInputError(
             f"Session {tx.session.id!r} has calls without results, so nothing can follow yet."
@@ -37,7 +37,7 @@ def append_messages(tx: Transaction, messages: Sequence[Message]) -> list[Row]:
 
 
 def check_conversation(messages: Sequence[Message], used: Collection[str] = ()) -> None:
-    """Each call has a fresh id, and its result follows it before anything else does."""
+    """Check that each call has an unused id, and that its result comes before anything else."""
     taken, waiting = set(used), set[str]()
     for index, message in enumerate(messages):
         if problem := _problem(message, taken, waiting):

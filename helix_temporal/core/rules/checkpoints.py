@@ -1,4 +1,4 @@
-"""Finds a moment of a session's past: by a checkpoint's id, or by a number of messages."""
+"""Finds an earlier head of a session, by a checkpoint's id or by a number of messages."""
 
 from bisect import bisect_right
 
@@ -45,7 +45,7 @@ def head_at(snapshot: SessionSnapshot, count: int) -> Head:
 
 
 def cut_to(snapshot: SessionSnapshot, head: Head, count: int) -> Head:
-    """`head` with the first `count` live messages, for a moment that nothing has kept."""
+    """`head` cut to the first `count` live messages, for a point that has no checkpoint."""
     last = [row.message for row in snapshot.rows(count - 1, count)]
     turn = Progress(is_complete=all(m.role == "assistant" and not m.partial for m in last))
     rows = ranges.cut(snapshot.head.rows, 0, count)
@@ -66,9 +66,9 @@ def latest_progress(snapshot: SessionSnapshot) -> Checkpoint:
 
 
 def message_after(snapshot: SessionSnapshot, checkpoint: Checkpoint) -> Message | None:
-    """The user's message that came next after a checkpoint, if that is what came next.
+    """The user's message that followed a checkpoint, if one did.
 
-    Where the live history doesn't say, it is the one that was last sent from there.
+    If the live history doesn't have it, it is the last one that was sent from that checkpoint.
     """
     position = ids.checkpoint_position(snapshot.session, checkpoint.id)
     count, is_live = checkpoint.message_count, ranges.covers(snapshot.head.checkpoints, position)
@@ -81,9 +81,9 @@ def message_after(snapshot: SessionSnapshot, checkpoint: Checkpoint) -> Message 
 def _last_sent_from(snapshot: SessionSnapshot, checkpoint: Checkpoint, position: int) -> Row | None:
     since = ((checkpoint.next_row, snapshot.session.lengths[Log.ROWS]),)
     shown = {r.position: r for r in snapshot.read(Log.ROWS, Row, since) if not r.message.hidden}
-    said = [str(at) for at, row in shown.items() if row.message.role == "user"]
-    moments = snapshot.named_records(RecordKind.MOMENT, Head, said)
-    for name in reversed(said):
+    from_user = [str(at) for at, row in shown.items() if row.message.role == "user"]
+    moments = snapshot.named_records(RecordKind.MOMENT, Head, from_user)
+    for name in reversed(from_user):
         if (moment := moments.get(name)) and ranges.covers(moment.checkpoints, position):
             between = ranges.cut(moment.rows, checkpoint.message_count, moment.message_count)
             if not any(at in shown for at in ranges.positions(between)):
@@ -92,7 +92,7 @@ def _last_sent_from(snapshot: SessionSnapshot, checkpoint: Checkpoint, position:
 
 
 def check_boundary(snapshot: SessionSnapshot, count: int) -> None:
-    """The history may be cut after `count` messages if that parts no call from its result."""
+    """Refuse a cut after `count` messages that would separate a call from its result."""
     total = snapshot.head.message_count
     if not isinstance(count, int) or not 0 <= count <= total:
         raise InvalidInputError(

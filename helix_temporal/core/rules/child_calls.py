@@ -24,7 +24,7 @@ from helix_temporal.core.transaction.commit import Transaction
 
 
 class Action(StrEnum):
-    """What a call asks for. Those on companions have their tools' names."""
+    """What a call asks of a child. The values for companions are their tools' names."""
 
     DELEGATE = "subagent"
     SPAWN = "companion__spawnAgent"
@@ -37,7 +37,7 @@ class Action(StrEnum):
 
 @dataclass(frozen=True)
 class ChildCommand:
-    """A call about a child, with valid arguments."""
+    """A validated call to start, message or inspect a child."""
 
     action: Action
     agent: str = ""
@@ -48,7 +48,7 @@ class ChildCommand:
 
 
 class _RefusedError(Exception):
-    """Becomes the call's result."""
+    """Refuses a command. The text becomes the call's error result."""
 
     def __init__(self, text: str, code: CallError = CallError.INVALID_ARGUMENTS) -> None:
         super().__init__(text)
@@ -134,7 +134,7 @@ def _spawn(tx: Transaction, call: Call, command: ChildCommand) -> str:
 
 
 def _check_limits(tx: Transaction) -> int:
-    """Gives the new child's depth."""
+    """Check the limits on nesting and on children, and give the new child's depth."""
     parent, limits, turn = tx.session.parent, tx.limits, tx.head.turn
     depth = parent.depth + 1 if parent else 1
     problem = f"Agents may be nested only {limits.child_depth} deep (the limit child_depth)."

@@ -15,7 +15,7 @@ UNFINISHED = (SessionStatus.ACTIVE, SessionStatus.PAUSED)
 
 
 def refuse_if_child(session: SessionRecord) -> None:
-    """A child's history is part of its parent's, so only the parent may change its course."""
+    """Refuse a command on a child. Its history is part of its parent's, which drives it."""
     if session.parent:
         raise InvalidInputError(
             f"Session {session.id!r} is a child of {session.parent.session_id!r}. Act on the top "
@@ -38,7 +38,7 @@ def blank_child(tx: Transaction, agent: str, incarnation: str, parent: Parent) -
 
 
 def put_child(tx: Transaction, child: Child) -> None:
-    """Write a changed child back."""
+    """Replace a child's entry in its parent's head."""
     others = tx.head.children
     children = tuple(child if other.session_id == child.session_id else other for other in others)
     if children != others:
@@ -46,7 +46,7 @@ def put_child(tx: Transaction, child: Child) -> None:
 
 
 def refresh_children(tx: Transaction) -> None:
-    """Bring the view up to date with what this commit has done to them."""
+    """Copy what this transaction has changed in the children into their parent's head."""
     for child in tx.head.children:
         if member := tx.tree.get(child.session_id):
             now = member.session
@@ -55,7 +55,7 @@ def refresh_children(tx: Transaction) -> None:
 
 
 def resolve_calls(tx: Transaction) -> None:
-    """Give each call whose child has come to rest its result."""
+    """Stage the result of each call whose child is no longer running or paused."""
     at_rest = {c.session_id: c for c in tx.head.awaited if c.status not in UNFINISHED}
     tx.relatives(at_rest)
     for call in tx.head.calls:

@@ -1,4 +1,4 @@
-"""How a turn comes to its end when the model doesn't simply say so: limits, repairs and force."""
+"""Ending a turn that the model doesn't end properly: forced completion and output repairs."""
 
 from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.core.messages import CallError, Message, NotExecuted, ToolResultPart
@@ -15,13 +15,13 @@ ONLY_FINISH = f"Call {FINISH} now with the final output, and call nothing else."
 
 
 def force_completion(tx: Transaction) -> None:
-    """From here on the model may do nothing but finish."""
+    """Tell the model that from now on it may only call `__finish__`."""
     tx.update_head(turn=replace(tx.head.turn, forced=tx.head.turn.forced or 0))
     tx.append(Message.user(ONLY_FINISH, hidden=True))
 
 
 def miss_finish(tx: Transaction) -> None:
-    """The reply had to be a finish, and is prose or has another call. Nothing of it runs."""
+    """Reject a reply that should have been only `__finish__`. Ask again, or fail the run."""
     turn, has_calls = tx.head.turn, bool(tx.head.step)
     misses = 0 if turn.forced is None else turn.forced + 1
     tx.update_head(turn=replace(turn, forced=misses))
@@ -36,7 +36,7 @@ def miss_finish(tx: Transaction) -> None:
 
 
 def refuse_output(tx: Transaction, error: ToolResultPart) -> None:
-    """The step's `__finish__` is not valid. Nothing runs, and the model sees why."""
+    """Reject a step whose `__finish__` is invalid. No call runs, and the model is told why."""
     call, repairs = tx.head.call(error.call_id), tx.head.turn.repairs
     assert call
     stage_result(tx, call, error)
@@ -51,5 +51,5 @@ def refuse_output(tx: Transaction, error: ToolResultPart) -> None:
 
 
 def end_by_force(tx: Transaction, code: ErrorCode, message: str) -> None:
-    """Fail the live run at a checkpoint: all that it did stands."""
+    """Fail the live run with a checkpoint, so that a retry keeps all that it did."""
     fail_run(tx, tx.session.fence, HelixError(message, code).failure, forced=True)

@@ -1,4 +1,4 @@
-"""Hooks follow the event log. One worker at a time has the lease on what they haven't seen."""
+"""The lease on a session's undelivered hook events, which one worker holds at a time."""
 
 from datetime import timedelta
 
@@ -18,7 +18,7 @@ def take_backlog(tx: Transaction, holder: str, lease: timedelta) -> None:
 
 
 def advance_backlog(tx: Transaction, holder: str, position: int, lease: timedelta) -> None:
-    """The hooks have seen the events before `position`. The holder goes on with any that follow."""
+    """Mark the events before `position` delivered. Renew the lease if more are waiting."""
     session = tx.session
     if not session.backlog or session.backlog.holder != holder:
         return
@@ -30,6 +30,6 @@ def advance_backlog(tx: Transaction, holder: str, position: int, lease: timedelt
 
 
 def drop_stale_backlog(tx: Transaction) -> None:
-    """For a worker that lacks the agent. After this long, none that has it is coming back."""
+    """Drop events that have waited for a week, since no worker with their agent is left."""
     if tx.session.backlog and tx.now > tx.session.updated_at + LONGEST_BACKLOG:
         tx.update(backlog=None)

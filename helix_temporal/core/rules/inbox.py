@@ -1,4 +1,4 @@
-"""What becomes of a message that is sent to a session."""
+"""Messages from users: starting a turn, or queueing or steering while the session is busy."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,7 +39,7 @@ IfBusy: TypeAlias = Literal["error", "queue", "steer", "interrupt"]
 
 @dataclass(frozen=True)
 class Turn:
-    """A message for an agent."""
+    """A request to start a turn."""
 
     app: str
     agent: str
@@ -56,12 +56,12 @@ class Turn:
 
     @cached_property
     def digest(self) -> str:
-        """Tells a repeat of this turn from another use of its key."""
+        """A hash of the message, which tells a repeat from another use of the same key."""
         return blob_refs.fingerprint(self.message)
 
 
 def start_turn(tx: Transaction, turn: Turn, route: Route, *, version: int | None = None) -> str:
-    """Start a turn, or have it wait. Gives the id of its run, which a repeat shares."""
+    """Start a turn, or queue it. Gives its run's id, which is the same for a repeat."""
     session = tx.session
     if session.revision == 0:
         tx.update(owner=turn.owner)
@@ -103,7 +103,7 @@ def _deliver(tx: Transaction, turn: Turn, route: Route) -> str:
 
 
 def enqueue(tx: Transaction, message: Message, mode: Literal["queue", "steer"]) -> str:
-    """Keep a message for later. Gives its id."""
+    """Queue a message, and give its id."""
     session = tx.session
     tx.limits.check_queue(len(session.queue) + 1)
     queued = Queued(number=session.run_count, mode=mode, at=tx.now, trace=tx.caller)
@@ -113,7 +113,7 @@ def enqueue(tx: Transaction, message: Message, mode: Literal["queue", "steer"]) 
 
 
 def queued_message(snapshot: SessionSnapshot, queued: Queued) -> Message:
-    """What a queued message says."""
+    """Read a queued message, whole."""
     message = snapshot.record(RecordKind.QUEUED, Message, str(queued.number))
     if message is None:
         raise InvalidStoredStateError(f"Session {snapshot.session.id!r} has lost a queued message.")
@@ -121,14 +121,14 @@ def queued_message(snapshot: SessionSnapshot, queued: Queued) -> Message:
 
 
 def deliver_steers(tx: Transaction) -> None:
-    """Add the messages that are for the live run. They overtake any calls that wait."""
+    """Append the steering messages to the live run. Calls that still wait are abandoned."""
     for queued in tx.session.steers:
         abandon_open_step(tx, tx.head.runs)
         append_user_message(tx, _take(tx, queued), tx.head.runs)
 
 
 def begin_after_steers(tx: Transaction, message: Message, route: Route, kind: ids.RunKind) -> None:
-    """Start a turn with `message`. Steers that a stop left over go ahead of it."""
+    """Start a turn with `message`, after any steering messages that a stop left undelivered."""
     first, *later = [*(_take(tx, queued) for queued in tx.session.steers), message]
     begin_turn(tx, first, route, kind)
     for each in later:
@@ -143,7 +143,7 @@ def start_next(tx: Transaction) -> None:
 
 
 def requeue(tx: Transaction, queue: tuple[Queued, ...]) -> None:
-    """Give a child the queue that it had at an earlier moment."""
+    """Restore a child's queue to what it was at an earlier checkpoint."""
     if queue != tx.session.queue:
         messages = [queued_message(tx, queued) for queued in queue]
         tx.update(queue=())
@@ -152,7 +152,7 @@ def requeue(tx: Transaction, queue: tuple[Queued, ...]) -> None:
 
 
 def start_next_after_turn(tx: Transaction) -> None:
-    """A turn that this commit has ended is followed by the next. After a stop, the queue waits."""
+    """Start the next queued message if this transaction ended a turn. A stop doesn't count."""
     session = tx.session
     ended = tx.ended_runs[-1].status if tx.ended_runs else None
     is_turn_over = ended in (RunStatus.COMPLETED, RunStatus.FAILED)

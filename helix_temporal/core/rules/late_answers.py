@@ -1,6 +1,7 @@
-"""Answers that came after a run had consumed their timeout: each reaches the model once.
+"""Late answers, which came after their call's timeout was in the history.
 
-Whether one is delivered is read off the live history, so a rewind has no record to put right.
+The model is told of each once, in a hidden notice. An answer counts as delivered while its notice
+is in the live history, so a rewind has no record to correct.
 """
 
 from collections.abc import Sequence
@@ -60,7 +61,7 @@ def notice_index(snapshot: SessionSnapshot, record: LateRecord) -> int | None:
 
 
 def deliver_late_answers(tx: Transaction) -> None:
-    """Tell the model of each that it doesn't know. No notice may part a call from its result."""
+    """Append a notice for each undelivered late answer, unless a step is open."""
     if tx.session.late_answers != "unchecked" or tx.head.step:
         return
     for record in late_answers(tx):
@@ -72,7 +73,7 @@ def deliver_late_answers(tx: Transaction) -> None:
 def mark_delivered(
     tx: Transaction, deliveries: Sequence[tuple[str, int]], new_rows: Sequence[Row]
 ) -> None:
-    """Take rows that the caller wrote as the notices of these calls."""
+    """Record rows that the caller has appended as the notices of these calls' late answers."""
     for call_id, offset in deliveries:
         if not isinstance(offset, int) or not 0 <= offset < len(new_rows):
             raise InvalidInputError(

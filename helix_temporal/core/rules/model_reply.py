@@ -33,7 +33,7 @@ from helix_temporal.core.transaction.commit import Transaction
 
 @dataclass(frozen=True)
 class CallPlan:
-    """Where a call will run, and what it waits for first. For `__finish__`, its valid output."""
+    """Where a call will run and what it waits for first, or a `__finish__` call's output."""
 
     placement: Placement = field(default_factory=Placement)
     wait: Wait | None = None
@@ -68,7 +68,7 @@ class Reply:
 
 
 class DecisionsRequiredError(Exception):
-    """These calls would go on, and the reply has no decision for them. Nothing was written."""
+    """The rule needs a decision on these calls. Add them to the reply, and run it again."""
 
     def __init__(self, calls: Mapping[int, ToolCallPart]) -> None:
         super().__init__()
@@ -170,7 +170,9 @@ def _start_step(
     # To an agent without an output, `__finish__` is just an unknown tool.
     rivals = [call for call in calls if options.has_output or call.name != FINISH]
     winner, losers = planner.pick_winner(rivals, options.finish_tools, options.siblings_first)
-    decisions = {calls[n].call_id: _for(calls[n], made) for n, made in reply.decisions.items()}
+    decisions = {
+        calls[n].call_id: _with_id_of(calls[n], made) for n, made in reply.decisions.items()
+    }
     decisions |= {call.call_id: planner.superseded(call) for call in losers}
     of_winner = decisions.get(winner.call_id) if winner else None
     if winner and winner.name == FINISH and isinstance(of_winner, ToolResultPart):
@@ -189,7 +191,7 @@ def _start_step(
     return winner.call_id if winner else None
 
 
-def _for(call: ToolCallPart, decision: CallDecision) -> CallDecision:
+def _with_id_of(call: ToolCallPart, decision: CallDecision) -> CallDecision:
     """An error that was made before the call's id was replaced gets the new id."""
     if isinstance(decision, ToolResultPart):
         return replace(decision, call_id=call.call_id, name=call.name)

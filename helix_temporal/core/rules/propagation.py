@@ -1,4 +1,4 @@
-"""What follows from any commit, whichever rule drafted it: for its queue, and up and down its tree.
+"""The consequences of any transaction, for the session's queue, its parent and its children.
 
 A child's commit writes its ancestors too, so the root's revision orders all changes to a tree.
 """
@@ -22,26 +22,26 @@ SHOWN_TO_PARENTS = (
     SubagentStart,
     SubagentEnd,
 )
-"""A child's other events would read as the parent's own run ending, or its state changing."""
+"""The events of a child that are copied to its parent. Others would read as the parent's own."""
 
 
 def propagate(tx: Transaction) -> None:
-    """Add to a draft, and to those of its relatives, what their changes call for."""
+    """Apply the consequences of the changes so far, deepest session first, until none is left."""
     while changed := [
         member
         for member in tx.tree.values()
         if member.session is not member.reported and not member.deletes
     ]:
         member = max(changed, key=lambda d: d.session.parent.depth if d.session.parent else 0)
-        _dismiss_orphans(member)
+        _stop_orphans(member)
         start_next_after_turn(member)
         if member.session.parent:
-            _report(member, member.session.parent)
+            _report_to_parent(member, member.session.parent)
         member.reported = member.session
 
 
-def _dismiss_orphans(tx: Transaction) -> None:
-    """Stop the children that the head has left behind: their step has closed, or was rewound."""
+def _stop_orphans(tx: Transaction) -> None:
+    """Stop the children that have left the head, because their step closed or was rewound."""
     kept = {child.session_id for child in tx.head.children}
     left = [
         child.session_id
@@ -56,7 +56,7 @@ def _seen_by_parent(session: SessionRecord) -> tuple[object, ...]:
     return session.lengths, session.head, session.usage, session.queue
 
 
-def _report(child: Transaction, spawned_by: Parent) -> None:
+def _report_to_parent(child: Transaction, spawned_by: Parent) -> None:
     now, was = child.session, child.reported
     if _seen_by_parent(now) == _seen_by_parent(was):
         return
@@ -74,9 +74,9 @@ def _report(child: Transaction, spawned_by: Parent) -> None:
             )
     if was.status in UNFINISHED and now.status not in UNFINISHED:
         parent.emit(SubagentEnd(call_id=spawned_by.call_id, child=origin, status=now.status))
-    for side, call_id in child.records:
-        if side is RecordKind.CALL:
-            parent.records[side, call_id] = CallRecord(row=spawned_by.row, child=now.id)
+    for kind, call_id in child.records:
+        if kind is RecordKind.CALL:
+            parent.records[kind, call_id] = CallRecord(row=spawned_by.row, child=now.id)
     parent.spend(now.usage - was.usage)
     refresh_children(parent)
     if now.status != was.status and any(c.session_id == now.id for c in parent.head.awaited):

@@ -1,4 +1,7 @@
-"""Moves the head. Rows stay stored, so every move can be undone."""
+"""Going back: rewind, truncate and branch, and resume, retry and edit, which then start a run.
+
+Going back only moves the head. Rows stay stored, so it can always be undone.
+"""
 
 from helix_temporal.core import ids
 from helix_temporal.core.errors import Failure, InvalidInputError
@@ -61,23 +64,23 @@ def truncate(tx: Transaction, count: int) -> None:
             if child.session.parent and ranges.covers(head.rows, child.session.parent.row)
         }
         children = tuple(child for child in head.children if child.session_id in spawned)
-        restore(tx, replace(head, children=children), alone=True)
+        restore(tx, replace(head, children=children), keep_companions=True)
 
 
 def restore(
-    tx: Transaction, head: Head, checkpoint_id: str | None = None, *, alone: bool = False
+    tx: Transaction, head: Head, checkpoint_id: str | None = None, *, keep_companions: bool = False
 ) -> str:
     """Make `head` the live one, and run nothing. Gives the checkpoint that undoes this.
 
-    With `alone`, the companions that are in both heads stay as they are.
+    With `keep_companions`, the companions that are in both heads stay as they are.
     """
     refuse_if_child(tx.session)
     refuse_if_executing(tx.session)
-    return _restore(tx, head, checkpoint_id, alone=alone)
+    return _restore(tx, head, checkpoint_id, keep_companions=keep_companions)
 
 
 def _restore(
-    tx: Transaction, head: Head, checkpoint_id: str | None = None, *, alone: bool = False
+    tx: Transaction, head: Head, checkpoint_id: str | None = None, *, keep_companions: bool = False
 ) -> str:
     old, undo = tx.head, _checkpoint_present(tx, "undo")
     still_open = {call.id for call in head.waiting}
@@ -99,7 +102,7 @@ def _restore(
             tx.emit(StatePatch(patch=change.patch))
     recheck_late_answers(tx)
     for view, child in zip(head.children, _children(tx), strict=True):
-        if not (alone and view.name):
+        if not (keep_companions and view.name):
             _restore_child(child, view)
     _derive_idle_status(tx, {call.id for call in unended if call.announced})
     return undo
@@ -123,7 +126,7 @@ def _children(tx: Transaction) -> list[Transaction]:
 
 
 def begin_branch(tx: Transaction) -> None:
-    """Bring a copied head to rest."""
+    """Turn a copied session, and its copied children, into an idle branch."""
     tx.update(is_branch=True)
     for call in tx.head.calls:
         record_wait(tx, call)
@@ -133,8 +136,8 @@ def begin_branch(tx: Transaction) -> None:
         requeue(child, view.queue)
         _restore_failure(child, view.error)
     live = {child.session_id for child in tx.head.children}
-    for side, child_id in tx.records:
-        if side is RecordKind.CHILD and child_id not in live:  # Only earlier checkpoints have it.
+    for kind, child_id in tx.records:
+        if kind is RecordKind.CHILD and child_id not in live:  # Only earlier checkpoints have it.
             begin_branch(tx.tree[child_id])
             run_stop.stop_subtree(tx.tree[child_id])
     _derive_idle_status(tx, set())
@@ -148,7 +151,7 @@ def _checkpoint_present(tx: Transaction, kind: CheckpointKind) -> str:
 
 
 def _derive_idle_status(tx: Transaction, announced: set[str]) -> None:
-    """Give a session that has no run the status that its head calls for."""
+    """Set the status of a session with no live run from its head, and reopen its waits."""
     winner = tx.head.step.winner if tx.head.step else None
     for call in tx.head.calls:
         if not call.result:
@@ -169,7 +172,7 @@ def _derive_idle_status(tx: Transaction, announced: set[str]) -> None:
 
 
 def resume_from(tx: Transaction, checkpoint_id: str, message: Message | None) -> None:
-    """Where the checkpoint ends a turn, the message that followed it is sent again by default."""
+    """Rewind and start a run. At a turn's end, the next message is sent again by default."""
     target = find_checkpoint(tx, checkpoint_id)
     if target.head.turn.is_complete or target.kind == "forced_end" or not target.head.rows:
         message = message or message_after(tx, target)
@@ -235,17 +238,17 @@ def retry(tx: Transaction, checkpoint_id: str | None, message: Message | None) -
 
 
 def _back_to_failure(tx: Transaction, latest: Checkpoint) -> Message | None:
-    """Undo no more than the failed attempt. Gives the user's message, if that was undone.
+    """Undo only the failed attempt. Gives the user's message, if that was undone too.
 
-    A failure writes no checkpoint, so since the latest there may be several messages, or results
-    of calls that must not run again.
+    A failure writes no checkpoint. So after the latest one there may be several messages, or the
+    results of calls that must not run again.
     """
     since = tx.rows(latest.message_count, tx.head.message_count)
     said = [(n, row) for n, row in enumerate(since, latest.message_count) if not row.message.hidden]
     if not said:
-        restore(tx, latest.head, latest.id, alone=True)
+        restore(tx, latest.head, latest.id, keep_companions=True)
     elif (last := said[-1][1].message).role == "user":
-        restore(tx, head_at(tx, said[-1][0]), latest.id, alone=True)
+        restore(tx, head_at(tx, said[-1][0]), latest.id, keep_companions=True)
         return tx.whole_message(last)
     return None
 

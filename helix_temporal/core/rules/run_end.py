@@ -1,4 +1,4 @@
-"""How a run ends. Its status and its last event are always one commit."""
+"""Ending a run or deleting a session. A run's final status and last event are one commit."""
 
 from datetime import datetime
 
@@ -16,7 +16,7 @@ from helix_temporal.core.transaction.reads import RecordsRead
 
 
 def complete_run(tx: Transaction, output: Output) -> None:
-    """The turn has its answer."""
+    """Complete the live run with the turn's output."""
     output = blob_refs.shrink_part(output, tx.blobs)
     for_parent = output if tx.session.parent else None
     tx.update_head(turn=replace(tx.head.turn, is_complete=True, output=for_parent))
@@ -26,7 +26,7 @@ def complete_run(tx: Transaction, output: Output) -> None:
 
 
 def fail_run(tx: Transaction, fence: Fence, failure: Failure, *, forced: bool = False) -> None:
-    """The run can't go on. Its steps stay, and only a `forced` ending is a checkpoint."""
+    """Fail the live run. Its steps are kept, and only a `forced` ending writes a checkpoint."""
     tx.check_fence(fence)
     abandon_step(tx, CallError.NOT_EXECUTED, f"The run failed ({failure.code}).")
     if forced:
@@ -37,7 +37,7 @@ def fail_run(tx: Transaction, fence: Fence, failure: Failure, *, forced: bool = 
 
 
 def end_run(tx: Transaction, status: SessionStatus, last_event: Event) -> None:
-    """Release the session, and file the run."""
+    """Write the run's last event and its record, and leave the session idle in `status`."""
     tx.emit(replace(last_event, run_id=tx.run.id), ends_attempt=True)
     tx.update_run(ended_at=tx.now, end_event=tx.session.lengths[Log.EVENTS])
     session = tx.session
@@ -49,7 +49,7 @@ def end_run(tx: Transaction, status: SessionStatus, last_event: Event) -> None:
 
 
 def delete(tx: Transaction) -> None:
-    """Remove the session and all below it. A live run finds its fence gone."""
+    """Delete the session and its descendants. A live run's next write is then refused."""
     refuse_if_child(tx.session)
     level = [tx]
     while level:
@@ -60,7 +60,7 @@ def delete(tx: Transaction) -> None:
 
 
 def expire(tx: Transaction, cutoff: datetime) -> bool:
-    """Remove a tree if it has been idle since before `cutoff`, and waits for nobody."""
+    """Delete a tree that has been idle since before `cutoff`, unless any of it runs or waits."""
     session = tx.session
     statuses = [session.status, *(child.status for child in session.head.descendants)]
     if session.updated_at < cutoff and not session.parent and not set(statuses) & set(UNFINISHED):

@@ -1,4 +1,4 @@
-"""How a session begins, how a run claims it, and how a claim is undone or moved."""
+"""Creating a session and claiming it for a run, and reverting or moving that claim."""
 
 from typing import TypedDict, Unpack
 
@@ -33,17 +33,17 @@ CONTINUE = "Continue."
 
 
 class ClaimOptions(TypedDict, total=False):
-    """What else a claim may be told."""
+    """The optional arguments of `claim`."""
 
     number: int
     """The run's number, if one was reserved."""
     from_checkpoint_id: str | None
     trace: Trace | None
-    """That of the caller who queued its message."""
+    """The trace of the caller who queued the run's message."""
 
 
 def refuse_if_stored(session: SessionRecord) -> None:
-    """A new session needs an id that is free."""
+    """Refuse to create a session whose id is taken."""
     if session.revision:
         raise HelixError(f"Session {session.id!r} already exists.", ErrorCode.STATE_SESSION_EXISTS)
 
@@ -75,7 +75,7 @@ def begin_turn(
 
 
 def abandon_open_step(tx: Transaction, runs: Ranges) -> None:
-    """Close the step that a new message has overtaken. `runs` are those from before it."""
+    """Close the open step because a new message came. `runs` are the runs from before it."""
     if tx.head.step:
         cause = "The user sent a new message first."
         abandon_step(tx, CallError.NOT_EXECUTED, cause, NotExecuted.UNPAIRED)
@@ -85,7 +85,7 @@ def abandon_open_step(tx: Transaction, runs: Ranges) -> None:
 def start_without_message(
     tx: Transaction, kind: ids.RunKind = "resume", **how: Unpack[ClaimOptions]
 ) -> None:
-    """Start a run on the history as it stands."""
+    """Start a run that continues the history as it is."""
     refuse_if_child(tx.session)
     claim(tx, kind, tx.route(), **how)
     deliver_late_answers(tx)
@@ -98,7 +98,7 @@ def start_without_message(
 
 
 def append_user_message(tx: Transaction, message: Message, runs: Ranges) -> None:
-    """Append a user's message, and keep the moment before it, when `runs` were the live ones."""
+    """Append a user's message, and store the head from just before it, which `edit` restores."""
     deliver_late_answers(tx)
     moment = replace(tx.head, runs=runs)
     row = tx.append(message)
@@ -112,7 +112,7 @@ def _reset_turn(tx: Transaction) -> None:
 
 
 def refuse_if_executing(session: SessionRecord) -> None:
-    """A session has one writer at a time."""
+    """Refuse while a run is live, since a session has one writer at a time."""
     if session.is_executing:
         raise AgentAlreadyRunningError(
             f"Session {session.id!r} is already running. Wait for its run to end."
@@ -120,7 +120,7 @@ def refuse_if_executing(session: SessionRecord) -> None:
 
 
 def refuse_if_moved(session: SessionRecord, version: int) -> None:
-    """The caller decided on what it saw at `version`."""
+    """Refuse if the session has changed since the caller saw it at `version`."""
     refuse_if_executing(session)
     if session.version != version:
         raise AgentAlreadyRunningError(
@@ -130,7 +130,7 @@ def refuse_if_moved(session: SessionRecord, version: int) -> None:
 
 
 def claim(tx: Transaction, kind: ids.RunKind, route: Route, **how: Unpack[ClaimOptions]) -> None:
-    """Make a new run the live one. Its workflow is owed from this commit on."""
+    """Make a new run the live one. The caller, or else a reconciler, must start its workflow."""
     session, number = tx.session, how.get("number", tx.session.run_count)
     refuse_if_executing(session)
     is_first_of_branch = session.run is None and session.is_branch
@@ -165,7 +165,7 @@ def _new_trace(tx: Transaction) -> Trace:
 
 
 def revert_claim(tx: Transaction, start: Transaction, failure: Failure) -> bool:
-    """Undo a start that Temporal refused. False if its run has got going all the same."""
+    """Undo a claim whose workflow the engine refused. False if its run has begun anyway."""
     fence, before = start.session.fence, start.before
     if not tx.session.is_live(fence) or tx.session.lengths != start.session.lengths:
         return False

@@ -1,4 +1,4 @@
-"""Stops a run. The stop is the commit: workers find out afterwards, and can write nothing more."""
+"""Stopping a run. The commit is the stop: workers notice later, and their writes are refused."""
 
 from collections.abc import Callable
 

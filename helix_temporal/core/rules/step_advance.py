@@ -1,4 +1,4 @@
-"""What becomes of the open step after a change, decided on the latest facts."""
+"""Moves the open step on after any change to one of its calls."""
 
 from helix_temporal.core.messages import Output
 from helix_temporal.core.planner import acknowledgement
@@ -14,7 +14,7 @@ from helix_temporal.core.transaction.commit import Transaction
 
 
 def advance_step(tx: Transaction) -> None:
-    """Go on, suspend, resume or finish. Every change to the open step ends here."""
+    """Resume, suspend or close the step, or leave it to the calls that are still running."""
     if not tx.head.step:
         return
     head, resumes = tx.head, not tx.session.is_executing

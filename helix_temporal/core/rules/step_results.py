@@ -1,4 +1,4 @@
-"""How every call of the open step comes to exactly one result, and then to its row."""
+"""Gives each call of the open step exactly one result, and turns the results into rows."""
 
 from helix_temporal.core.messages import CallError, NotExecuted, ToolResultPart
 from helix_temporal.core.planner import result_rows
@@ -13,7 +13,7 @@ MAY_HAVE_RUN = "The outcome is unknown: the call may or may not have taken effec
 
 
 def put_call(tx: Transaction, call: Call) -> None:
-    """Write a changed call back to the open step."""
+    """Replace a call in the open step."""
     assert tx.head.step
     calls = tuple(call if other.id == call.id else other for other in tx.head.calls)
     tx.update_head(step=replace(tx.head.step, calls=calls))
@@ -28,7 +28,7 @@ def emit_tool_start(tx: Transaction, call: Call) -> Call:
 
 
 def stage_result(tx: Transaction, call: Call, result: ToolResultPart) -> None:
-    """Give a call its result."""
+    """Give a call its result, which is kept in the head until the step closes."""
     assert call.result is None
     call = emit_tool_start(tx, call)
     result = blob_refs.shrink_part(result, tx.blobs)
@@ -39,7 +39,7 @@ def stage_result(tx: Transaction, call: Call, result: ToolResultPart) -> None:
 def unfinished_result(
     call: Call, code: CallError, cause: str, reason: NotExecuted | None = None
 ) -> ToolResultPart:
-    """The result of a call that won't finish. It never lets the model take a deed as undone."""
+    """The result of a call that won't finish. If its body may have run, the result says so."""
     if call.nonce is None:
         if reason:
             return call.part.not_executed(reason, cause)
@@ -52,7 +52,7 @@ def unfinished_result(
 
 
 def close_step(tx: Transaction) -> None:
-    """Turn the staged results into rows. This is what consumes a timeout."""
+    """Append the staged results as rows. From here on, an answer to a timed-out call is late."""
     for call in tx.head.calls:
         if call.timed_out:
             stage_result(tx, call, _timeout(call))
@@ -84,7 +84,7 @@ def abandon_step(
 
 
 def recheck_late_answers(tx: Transaction) -> None:
-    """After a change to the history that may make a late answer undelivered once more."""
+    """Have the next step check the late answers, since one may be undelivered again."""
     if tx.session.late_answers == "delivered":
         tx.update(late_answers="unchecked")
 

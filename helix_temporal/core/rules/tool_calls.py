@@ -38,7 +38,7 @@ class StartedCall:
 def begin_call(
     tx: Transaction, fence: Fence, call_id: str, nonce: str, policy: Policy
 ) -> StartedCall | None:
-    """`start_call` for a run that has time left. A read that fails starts nothing."""
+    """`start_call` within the run's time limit, with the reads that the body needs."""
     limits = LimitChecker(tx, policy)
     if not (limits.enforce_time() and (call := start_call(tx, fence, call_id, nonce))):
         return None
@@ -47,9 +47,9 @@ def begin_call(
 
 
 def start_call(tx: Transaction, fence: Fence, call_id: str, nonce: str) -> Call | None:
-    """Give the call if the attempt named `nonce` may run its body.
+    """Record that the attempt `nonce` starts a call. Gives the call if its body may run.
 
-    Another nonce means that an earlier attempt got as far as the body and then died or froze.
+    If another nonce is there, an earlier attempt got as far as the body and then died or froze.
     """
     call = _unanswered(tx, fence, call_id)
     if call is None or call.nonce == nonce:

@@ -1,4 +1,4 @@
-"""Holds a run to its agent's limits, and to those of every agent above it."""
+"""Enforces an agent's usage limits on its run, and those of every agent above it."""
 
 import math
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ class _Account:
 
 
 class LimitChecker:
-    """The limits that bind a session."""
+    """Checks a session's usage against its own limits and its ancestors'."""
 
     def __init__(self, tx: Transaction, policy: Policy) -> None:
         self._commit = tx
@@ -59,7 +59,7 @@ class LimitChecker:
         return self.end_for(next(breaches, None))
 
     def breach_by_calls(self, calls: int) -> Breach | None:
-        """Why a reply with this many calls may run none of them, if so."""
+        """The breach that a reply with this many calls would cause, if any."""
         for account in self._accounts:
             made, limit = account.spent.usage.tool_calls, account.limits.tool_calls
             if calls and limit is not None and made + calls > limit:
@@ -68,7 +68,7 @@ class LimitChecker:
         return None
 
     def breach_by_price(self, usage: Usage) -> Breach | None:
-        """A request whose cost is unknown would leave a limit on cost unchecked."""
+        """The breach of a limit on cost by a request whose price is unknown, if any."""
         for account in self._accounts:
             if usage.unpriced_requests and account.limits.cost is not None:
                 remedy = "State it with priced(), or limit tokens instead, and retry."
@@ -76,7 +76,7 @@ class LimitChecker:
         return None
 
     def end_for(self, breach: Breach | None) -> bool:
-        """Fail the run, and those above it up to the limit's owner. True if there is no breach."""
+        """Fail the run, and its ancestors' up to the limit's owner. True if there is no breach."""
         tx: Transaction | None = self._commit
         while breach and tx:
             if tx.before.is_executing and tx.session.is_live(tx.before.fence):

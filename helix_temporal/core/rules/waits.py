@@ -1,4 +1,4 @@
-"""Calls that wait for someone: opening them, and their deadlines."""
+"""Calls that wait for a client's result or an approval, and their deadlines."""
 
 from collections.abc import Collection
 from datetime import timedelta
@@ -13,7 +13,7 @@ from helix_temporal.core.transaction.commit import Transaction
 
 
 def open_wait(tx: Transaction, call: Call) -> None:
-    """Ask for a call's answer, with a deadline that starts now."""
+    """Start waiting for a call's answer, with a deadline that is counted from now."""
     assert call.wait
     opening, timeout = tx.session.opening_count + 1, call.wait.timeout
     deadline = None if timeout is None else tx.now + timedelta(seconds=timeout)
@@ -30,13 +30,13 @@ def open_wait(tx: Transaction, call: Call) -> None:
 
 
 def record_wait(tx: Transaction, call: Call) -> None:
-    """Keep what a call waits for, to judge the answers that come after its step has closed."""
+    """Store what a call waits for, to validate answers that come after its step has closed."""
     if record := tx.record(RecordKind.CALL, CallRecord, call.id):
         tx.records[RecordKind.CALL, call.id] = replace(record, wait=call.wait)
 
 
 def expire(tx: Transaction, openings: Collection[int]) -> None:
-    """Make the timeout the answer of those of these openings that still wait."""
+    """Time out the calls with these openings, if they are still waiting."""
     late = [call for call in tx.head.waiting if call.wait and call.wait.opening in openings]
     for call in late:
         put_call(tx, replace(call, answer=Answer(submitted_at=tx.now, timed_out=True)))
@@ -46,12 +46,12 @@ def expire(tx: Transaction, openings: Collection[int]) -> None:
 
 
 def expire_overdue(tx: Transaction) -> None:
-    """Do the work of timers that were never set, or were lost."""
+    """Time out every call that is past its deadline, in case its timer was lost."""
     expire(tx, [opening for opening, at in tx.head.deadlines.items() if at <= tx.now])
 
 
 def reap_markers(tx: Transaction) -> None:
-    """Forget the calls that got their results longer ago than the retention period."""
+    """Delete the markers that are older than the retention period."""
     oldest = tx.session.oldest_marker
     cutoff = tx.now - timedelta(days=tx.limits.marker_days)
     if oldest is None or oldest > cutoff:

@@ -1,4 +1,4 @@
-"""Large parts: the bulk goes in a blob, and rows, events and Temporal carry a preview."""
+"""Moves large message parts into blobs. Rows, events and payloads carry a short preview."""
 
 from hashlib import sha256
 from typing import Any, TypeVar
@@ -9,7 +9,7 @@ from helix_temporal.core.serialization import Frozen, decode, encode, replace, t
 INLINE_PART_BYTES = 4096
 PREVIEW_CHARACTERS = 512
 INLINE_MESSAGE_BYTES = 32 * 1024
-"""Past this, a message's further parts keep next to nothing, so that many can't add up."""
+"""Past this many inline bytes in a message, its further parts get almost empty previews."""
 INLINE_CROWDED_BYTES = 128
 
 _ATTACHMENT = b"attachment "
@@ -84,7 +84,7 @@ def attachment_in(blob: bytes) -> tuple[str, bytes]:
 
 
 def fingerprint(message: Message) -> str:
-    """Equal for messages with the same text and files, be those whole or previews."""
+    """A hash of a message's text and attachments, the same for whole files and previews."""
     previews = (shrink_part(part, {}) for part in message.attachments)
     files = [(a.name, a.ref and a.ref.digest) for a in previews]
     return digest_of(to_bytes(to_json([message.text, files])))

@@ -1,4 +1,4 @@
-"""What a reader of a session sees happen. All but the two deltas are durable."""
+"""The events that readers of a session get. All are durable except the two deltas."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
@@ -30,7 +30,7 @@ class Origin(Frozen):
 
 
 class Envelope(Frozen):
-    """What all events have. The commit fills it in, and the reader adds the cursor."""
+    """The fields of every event. The transaction fills them in, and the reader adds the cursor."""
 
     session_id: str = ""
     run_id: str | None = None
@@ -48,7 +48,7 @@ class RunStarted(Envelope):
 
 
 class RunResumed(Envelope):
-    """A new run took up a turn that had begun."""
+    """A new run continues a turn that had already begun."""
 
     type: Literal["run_resumed"] = "run_resumed"
     agent: str
@@ -79,17 +79,17 @@ class StepReset(Envelope):
 
 
 class MessageAdded(Envelope):
-    """A row joined the history. Its large parts are previews."""
+    """A message was appended to the history. Its large parts are previews."""
 
     type: Literal["message"] = "message"
     index: int
     message: Message
     usage: Usage | None = None
-    """On a model's reply or summary: what it took."""
+    """On a model's reply or summary: the usage of its request."""
 
 
 class CallShown(Frozen):
-    """A call, for someone to read."""
+    """The fields of an event or a view that shows a call."""
 
     call_id: str
     name: str
@@ -193,7 +193,7 @@ class SubagentEnd(Envelope):
 
 
 class Rewound(Envelope):
-    """The history is another one now, of `message_count` rows. Read it again."""
+    """The history was replaced, and now has `message_count` messages. Read it again."""
 
     type: Literal["rewound"] = "rewound"
     checkpoint_id: str | None = None
@@ -278,7 +278,7 @@ class StoredEvent(Frozen):
 
     event: Event
     after_attempt: int | None = None
-    """The model attempt that this event ends. Its deltas are read out first."""
+    """The model attempt that this event ends. Readers get that attempt's deltas first."""
 
 
 class Delta(Frozen):

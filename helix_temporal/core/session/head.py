@@ -1,4 +1,4 @@
-"""What is live in a session: its rows, its state, its open step and its children."""
+"""The head: which rows, state, open step and children of a session are live."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -42,12 +42,12 @@ class Wait(Frozen):
     result_schema: str | None = None
     """The blob with the JSON schema that a client's result must fit."""
     opening: int = 0
-    """Differs each time a call is opened, so that an earlier timer can't expire it."""
+    """A number that is new each time the wait is opened, so an older timer can't expire it."""
     deadline: datetime | None = None
 
 
 class Answer(Frozen):
-    """That a wait is over. Until the step closes, a real answer may replace a timeout."""
+    """Marks a wait as over. Until the step closes, a real answer may replace a timeout."""
 
     submitted_at: datetime
     timed_out: bool = False
@@ -78,7 +78,7 @@ class Call(Frozen):
     announced: bool = False
     """Its `tool_start` is written."""
     nonce: str | None = None
-    """Names the attempt that may run the body. While it is unset, no body has run."""
+    """Identifies the attempt that may run the body. While it is unset, no body has run."""
     attempts: int = 0
     emitted: int = 0
     """How many custom events that attempt has written."""
@@ -107,7 +107,7 @@ class Call(Frozen):
 
     @property
     def is_runnable(self) -> bool:
-        """Whether a worker is to give it its result."""
+        """Whether it has yet to be run by a worker."""
         return not (self.result or self.is_waiting or self.timed_out or self.child)
 
 
@@ -129,7 +129,7 @@ class Progress(Frozen):
     repairs: int = 0
     """Outputs that were not valid."""
     forced: int | None = None
-    """Once the model may do nothing but finish, how often it has failed to."""
+    """In a forced completion, how many replies have failed to finish. Otherwise `None`."""
     was_cut_short: bool = False
     """The last step was closed before all its calls had ended."""
     too_deep: bool = False
@@ -159,7 +159,7 @@ class Queued(Frozen):
 
 
 class Child(Frozen):
-    """A child as its parent sees it. Every commit of the child's keeps this up to date."""
+    """A parent's copy of a child's status and head. Each commit of the child updates it."""
 
     session_id: str
     agent: str
@@ -180,7 +180,7 @@ class Pending(Frozen):
 
 
 class Head(Frozen):
-    """What is live. All that a rewind takes back is here, so a checkpoint is a copy of it."""
+    """What is live in a session. A checkpoint is a copy of it, and a rewind restores one."""
 
     rows: Ranges = ()
     runs: Ranges = ()
@@ -195,7 +195,7 @@ class Head(Frozen):
 
     @property
     def message_count(self) -> int:
-        """The live count."""
+        """How many messages are live."""
         return ranges.count(self.rows)
 
     @property

@@ -7,34 +7,34 @@ Ranges: TypeAlias = tuple[tuple[int, int], ...]
 """Half-open ranges of log positions. Appending lengthens the last; only a rewind adds one."""
 
 
-def count(spans: Ranges) -> int:
+def count(ranges: Ranges) -> int:
     """How many positions are covered."""
-    return sum(stop - start for start, stop in spans)
+    return sum(stop - start for start, stop in ranges)
 
 
-def positions(spans: Ranges) -> Iterator[int]:
+def positions(ranges: Ranges) -> Iterator[int]:
     """Each covered position, in order."""
-    for start, stop in spans:
+    for start, stop in ranges:
         yield from range(start, stop)
 
 
-def covers(spans: Ranges, position: int) -> bool:
+def covers(ranges: Ranges, position: int) -> bool:
     """Whether `position` is in one of the ranges."""
-    return any(start <= position < stop for start, stop in spans)
+    return any(start <= position < stop for start, stop in ranges)
 
 
-def add(spans: Ranges, position: int) -> Ranges:
-    """`spans`, followed by `position`."""
-    if spans and spans[-1][1] == position:
-        return (*spans[:-1], (spans[-1][0], position + 1))
-    return (*spans, (position, position + 1))
+def add(ranges: Ranges, position: int) -> Ranges:
+    """The ranges, with `position` added at the end."""
+    if ranges and ranges[-1][1] == position:
+        return (*ranges[:-1], (ranges[-1][0], position + 1))
+    return (*ranges, (position, position + 1))
 
 
-def cut(spans: Ranges, first: int, last: int | None = None) -> Ranges:
+def cut(ranges: Ranges, first: int, last: int | None = None) -> Ranges:
     """The covered positions `[first:last]`, counted as a list's would be."""
     kept = []
     seen = 0
-    for start, stop in spans:
+    for start, stop in ranges:
         low = start + max(first - seen, 0)
         high = stop if last is None else min(stop, start + last - seen)
         if low < high:
@@ -43,10 +43,10 @@ def cut(spans: Ranges, first: int, last: int | None = None) -> Ranges:
     return tuple(kept)
 
 
-def index_of(spans: Ranges, position: int) -> int | None:
+def index_of(ranges: Ranges, position: int) -> int | None:
     """How many covered positions come before `position`, if it is covered."""
     seen = 0
-    for start, stop in spans:
+    for start, stop in ranges:
         if start <= position < stop:
             return seen + position - start
         seen += stop - start

@@ -53,7 +53,7 @@ class Log(StrEnum):
 
 
 class RecordKind(StrEnum):
-    """The kinds of keyed side record, which hold what would make the session record grow."""
+    """The kinds of side record. They are keyed, and keep the session record itself small."""
 
     RUN = "run"
     REQUEST = "request"
@@ -62,16 +62,16 @@ class RecordKind(StrEnum):
     MOMENT = "moment"
     """The head as it was just before a user's message, by that row's position."""
     MARKER = "marker"
-    """By the position of the call's result, since a rewind may give a call another."""
+    """Keyed by the position of the call's result, since after a rewind it may get another."""
     LATE = "late"
     QUEUED = "queued"
     CHILD = "child"
-    """Names every child that there has been, for a delete to find."""
+    """One for every child that the session has had, so that a delete finds them all."""
     BLOB = "blob"
 
 
 class Row(Frozen):
-    """A message in the log. It knows its position, so a shifted log can't pass for a whole one."""
+    """A message in the log. It repeats its position, so that a missing row is noticed."""
 
     position: int
     message: Message
@@ -85,7 +85,7 @@ class StateEntry(Frozen):
 
 
 class Parent(Frozen):
-    """Where a child comes from."""
+    """A child's link to its parent."""
 
     session_id: str
     call_id: str
@@ -126,7 +126,7 @@ class Route(Frozen):
     version: str
     task_queue: str
     origin: str = ""
-    """The file that defines the agent, which tells edited code from another program."""
+    """The file that defines the agent. It tells an edit of a program from another program."""
     workflow: str | None = None
     """The type of the application's own workflow, if it has its own loop."""
     local: bool = False
@@ -168,11 +168,11 @@ class RunRecord(Frozen):
     output: Output | None = None
     error: Failure | None = None
     awaits: bool = False
-    """Its workflow may be waiting to hear of children."""
+    """Its workflow may be waiting for a wake signal from its children."""
     pending: tuple[Pending, ...] = ()
     """What it was suspended for."""
     taken_back: bool = False
-    """It never ran: Temporal refused the start, or its message was withdrawn."""
+    """It never ran: the engine refused the start, or its message was withdrawn."""
 
 
 class RequestRecord(Frozen):
@@ -184,7 +184,7 @@ class RequestRecord(Frozen):
 
 
 class Launch(Frozen):
-    """A child's run, whose workflow its parent's is to start."""
+    """A child's run. The parent's workflow starts it, as a child workflow."""
 
     workflow_id: str
     fence: Fence
@@ -192,7 +192,7 @@ class Launch(Frozen):
 
 
 class ChildRecord(Frozen):
-    """Names a child."""
+    """An empty record, whose key is a child's session id."""
 
 
 class StepRecord(Frozen):
@@ -213,17 +213,17 @@ class CallRecord(Frozen):
     """The position of the reply that made the call."""
     wait: Wait | None = None
     child: str | None = None
-    """If a descendant made it, the child that leads there. `row` then is that child's spawn."""
+    """For a descendant's call, the child on the way to it. `row` is then that child's spawn."""
 
 
 class Marker(Frozen):
-    """That a call which waited has its result, kept for a while for answers that still come."""
+    """Left by a call that waited and has its result, to classify answers that still come."""
 
     model_config = ConfigDict(extra="forbid")
 
     at: AwareDatetime
     timed_out: StrictBool
-    """The answer that a run consumed was the timeout."""
+    """The call's result is a timeout."""
 
 
 class LateRecord(Frozen):
@@ -234,11 +234,11 @@ class LateRecord(Frozen):
     result: ToolResultPart
     timeout_row: int | None = None
     notices: tuple[int, ...] = ()
-    """The rows that have told the model. It is delivered while one of them is live."""
+    """The positions of its notices to the model. It is delivered while one of them is live."""
 
 
 class Backlog(Frozen):
-    """The events that the agent's hooks have yet to see, and who is showing them."""
+    """The events that the agent's hooks have yet to get, and who holds the lease on them."""
 
     position: int
     holder: str | None = None
@@ -280,21 +280,21 @@ class SessionRecord(Frozen):
     """The model attempt whose deltas are live."""
     opening_count: int = 0
     late_answers: Literal["none", "delivered", "unchecked"] = "none"
-    """Spares most steps the reading of the late answers."""
+    """Only `unchecked` makes a step read the late answers."""
     oldest_marker: datetime | None = None
     has_summaries: bool = False
-    """Spares most steps the search for them."""
+    """Lets a step skip the search for summaries in the history."""
     usage: Usage = Usage()
     seconds: float = 0.0
     """How long its ended runs took."""
     spent_before_turn: Spent = Spent()
     limits: Limits | None = None
-    """In place of its agent's."""
+    """Limits that replace those of its agent."""
     inherited_hooks: tuple[str, ...] = ()
-    """A branch's, until it has a run."""
+    """A branch's hooks, until it has a run of its own."""
     backlog: Backlog | None = None
     due_at: datetime | None = None
-    """When a reconciler should see that what the session is owed has happened."""
+    """When a reconciler should next check for a lost workflow, timer or hook delivery."""
 
     @property
     def is_executing(self) -> bool:
@@ -318,7 +318,7 @@ class SessionRecord(Frozen):
         return self.run.route.hooks if self.run else self.inherited_hooks
 
     def spent(self, now: datetime) -> Spent:
-        """What it has used in all. Another machine's clock may have started the run."""
+        """Its total usage and running time. Clock skew never makes a run's time negative."""
         running = now - self.run.started_at if self.is_executing and self.run else timedelta()
         return Spent(usage=self.usage, seconds=self.seconds + max(running.total_seconds(), 0))
 

@@ -1,4 +1,4 @@
-"""What a model is sent of a history that has summaries in it, and where the next may cut."""
+"""Compaction's window: what a model is sent of a history with summaries, and where to cut."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ TOKENS_PER_ATTACHMENT = 1500
 
 
 def tokens_in(text: str) -> int:
-    """An estimate. A provider that finds more says so, and the window shrinks."""
+    """Estimate a text's tokens. If the provider counts more and refuses, the window shrinks."""
     return (len(text) if text.isascii() else len(to_bytes(text))) // BYTES_PER_TOKEN
 
 
@@ -25,7 +25,7 @@ def weight(message: Message) -> int:
 
 
 def without_summaries(history: Iterable[Message]) -> list[Message]:
-    """The conversation itself."""
+    """The history without its summary rows."""
     return [message for message in history if message.summarises is None]
 
 
@@ -77,7 +77,7 @@ class Window:
         return [message for _, message in self.recent[:count]], cut
 
     def _first_unseen(self, room: int) -> int:
-        """The model has yet to read the user's latest words, and the last results if they fit."""
+        """Where the messages start that the model hasn't read, which must not be summarised."""
         roles = [message.role for _, message in self.recent]
         said = len(roles) - len(list(takewhile("user".__eq__, reversed(roles))))
         reply = said - len(list(takewhile("tool".__eq__, reversed(roles[:said])))) - 1

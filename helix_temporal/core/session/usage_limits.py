@@ -1,4 +1,4 @@
-"""How much an agent may use, and how much it has."""
+"""Limits on usage, and the totals that count against them."""
 
 import math
 from dataclasses import KW_ONLY, dataclass
@@ -12,7 +12,7 @@ from helix_temporal.core.serialization import Frozen
 
 @dataclass(frozen=True)
 class Limits:
-    """Reaching one fails the run. What an agent's children use counts as its own."""
+    """Usage limits. Reaching one fails the run, and children's usage counts as the parent's."""
 
     _: KW_ONLY
     tokens: int | None = None

@@ -1,4 +1,4 @@
-"""A commit being drafted: the changes that a rule makes, which land together or not at all."""
+"""The changes that a rule makes to a session tree, which are committed together or not at all."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -72,7 +72,7 @@ class WorkspaceChange:
 
 
 class Transaction(SessionSnapshot):
-    """A rule reads the draft, then changes it or raises a refusal."""
+    """The changes to one session. A rule reads it, then changes it or raises a refusal."""
 
     def __init__(
         self,
@@ -84,23 +84,23 @@ class Transaction(SessionSnapshot):
     ) -> None:
         super().__init__(session, now, reads, limits)
         self.tree = {} if tree is None else tree
-        """The drafts that land together with this one, by session id."""
+        """The transactions of the tree's sessions that are committed with this one, by id."""
         self.tree[session.id] = self
         self.deletes = False
         self.rewinds = False
         self.ended_runs: list[RunRecord] = []
-        """The live runs that this commit has ended, but none that was taken back."""
+        """The live runs that it has ended, not counting a claim that was reverted."""
         self.timed_out: set[int] = set()
-        """The openings whose deadlines it has applied."""
+        """The openings of the waits that it has timed out."""
         self.caller: Trace | None = None
         """The span that is making this commit."""
         self.is_launched = False
-        """Its parent's workflow will start that of the run which this commit claims."""
+        """The parent's workflow starts the claimed run, as a child workflow."""
         self.reported = session
-        """The record, as far as its parent has been told."""
+        """The record as it was when its changes were last propagated."""
 
     def relatives(self, session_ids: Iterable[str]) -> list["Transaction"]:
-        """Drafts on other sessions of the tree."""
+        """The transactions of other sessions of the tree, which join this commit."""
         wanted = list(session_ids)
         new = [session_id for session_id in wanted if session_id not in self.tree]
         for session_id, found in zip(new, self.reads.all(map(SessionRead, new)), strict=True):
@@ -112,18 +112,18 @@ class Transaction(SessionSnapshot):
         return [self.tree[session_id] for session_id in wanted]
 
     def adopt(self, session: SessionRecord) -> "Transaction":
-        """Add a draft on `session` to this commit."""
+        """Add `session` to this commit, and give its transaction."""
         return Transaction(session, self.now, self.reads, self.limits, self.tree)
 
     @property
     def parent(self) -> "Transaction | None":
-        """The draft on this session's parent."""
+        """The transaction of this session's parent."""
         parent = self.session.parent
         return self.relatives([parent.session_id])[0] if parent else None
 
     @property
     def root(self) -> "Transaction":
-        """The draft on the top of the tree."""
+        """The transaction of the tree's root session."""
         return parent.root if (parent := self.parent) else self
 
     @property
@@ -136,7 +136,7 @@ class Transaction(SessionSnapshot):
         self.session = replace(self.session, **changes)
 
     def update_head(self, **changes: object) -> None:
-        """Change what is live."""
+        """Change fields of the head."""
         self.update(head=replace(self.head, **changes))
 
     def update_run(self, **changes: object) -> None:
@@ -168,7 +168,7 @@ class Transaction(SessionSnapshot):
         ]
 
     def append(self, message: Message, usage: Usage | None = None) -> Row:
-        """Add a message to the live history. If a model wrote it, that took `usage`."""
+        """Append a message to the live history. `usage` is that of the request that wrote it."""
         if not message.has_content:
             raise InvalidInputError("A message needs content, and this one is empty or blank.")
         if not self.session.title and message.role == "user" and not message.hidden:
@@ -209,13 +209,13 @@ class Transaction(SessionSnapshot):
         if change.patch:
             self.emit(StatePatch(patch=change.patch))
 
-    def change_files(self, snapshot: WorkspaceChange) -> None:
-        """Make `snapshot` the live workspace."""
-        self.blobs.update(snapshot.blobs)
-        self.update_head(workspace=snapshot.root)
+    def change_files(self, change: WorkspaceChange) -> None:
+        """Store the new blobs, and make their manifest the live workspace."""
+        self.blobs.update(change.blobs)
+        self.update_head(workspace=change.root)
 
     def checkpoint(self, kind: CheckpointKind, *, runs: ranges.Ranges | None = None) -> Checkpoint:
-        """Keep the present moment, with `runs` if it comes before the run just claimed."""
+        """Write a checkpoint of the head. Pass `runs` to leave out a run that was just claimed."""
         position = self.session.lengths[Log.CHECKPOINTS]
         self.update_head(checkpoints=ranges.add(self.head.checkpoints, position))
         checkpoint = Checkpoint(
@@ -232,7 +232,7 @@ class Transaction(SessionSnapshot):
         return checkpoint
 
     def seal(self) -> SessionRecord:
-        """Finish the draft, and give the record that it leaves."""
+        """Give the record to store, with its next revision and its next due time."""
         self.update(
             revision=self.before.revision + 1,
             updated_at=self.now if self.entries else self.session.updated_at,

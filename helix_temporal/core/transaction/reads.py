@@ -26,8 +26,8 @@ class RecordRead:
     """A side record, or `None`."""
 
     session_id: str
-    side: RecordKind
-    kind: type[Frozen]
+    kind: RecordKind
+    model: type[Frozen]
     name: str
 
 
@@ -36,8 +36,8 @@ class RecordsRead:
     """All the side records of one kind."""
 
     session_id: str
-    side: RecordKind
-    kind: type[Frozen]
+    kind: RecordKind
+    model: type[Frozen]
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class EntriesRead:
 
     session_id: str
     log: Log
-    kind: type[Frozen]
+    model: type[Frozen]
     start: int
     stop: int
 

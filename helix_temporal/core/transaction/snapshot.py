@@ -1,4 +1,4 @@
-"""A session as a rule sees it: the record and what lies behind it, with the changes so far."""
+"""What a rule can read of a session, including its own changes so far."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -36,7 +36,7 @@ C = TypeVar("C", bound=Content)
 
 
 class SessionSnapshot:
-    """The reading half of a `Commit`."""
+    """The reading half of a `Transaction`."""
 
     def __init__(
         self, session: SessionRecord, now: datetime, reads: Reads, limits: InputLimits
@@ -53,7 +53,7 @@ class SessionSnapshot:
 
     @property
     def head(self) -> Head:
-        """What is live."""
+        """The session's head."""
         return self.session.head
 
     @property
@@ -78,31 +78,31 @@ class SessionSnapshot:
             raise RunSupersededError(f"Run {fence.run_id} is gone, or has another workflow now.")
         return run
 
-    def record(self, side: RecordKind, kind: type[F], name: str) -> F | None:
+    def record(self, kind: RecordKind, model: type[F], name: str) -> F | None:
         """A side record."""
-        return self.named_records(side, kind, [name]).get(name)
+        return self.named_records(kind, model, [name]).get(name)
 
-    def named_records(self, side: RecordKind, kind: type[F], names: Iterable[str]) -> dict[str, F]:
+    def named_records(self, kind: RecordKind, model: type[F], names: Iterable[str]) -> dict[str, F]:
         """Those of the named side records that exist."""
-        found = {name: self.records.get((side, name)) for name in names}
+        found = {name: self.records.get((kind, name)) for name in names}
         if self.before.revision:
-            stored = [name for name in found if (side, name) not in self.records]
-            missing = [RecordRead(self.session.id, side, kind, name) for name in stored]
+            stored = [name for name in found if (kind, name) not in self.records]
+            missing = [RecordRead(self.session.id, kind, model, name) for name in stored]
             found.update(zip(stored, self.reads.all(missing), strict=True))
         return {name: cast(F, record) for name, record in found.items() if record is not None}
 
-    def all_records(self, side: RecordKind, kind: type[F]) -> dict[str, F]:
+    def all_records(self, kind: RecordKind, model: type[F]) -> dict[str, F]:
         """All the side records of one kind, by name."""
-        stored = self.reads.one(RecordsRead(self.session.id, side, kind))
-        found = stored | {name: new for (of, name), new in self.records.items() if of is side}
+        stored = self.reads.one(RecordsRead(self.session.id, kind, model))
+        found = stored | {name: new for (of, name), new in self.records.items() if of is kind}
         return {name: record for name, record in found.items() if record is not None}
 
     def route(self) -> Route:
         """Where a new run goes. If no version serves the agent, it waits where the last one ran."""
         session = self.session
         last = session.run.route if session.run else None
-        need = RouteRead(session.app, session.agent, last.origin if last else None)
-        if route := cast(Route | None, self.reads.one(need)) or last:
+        read = RouteRead(session.app, session.agent, last.origin if last else None)
+        if route := cast(Route | None, self.reads.one(read)) or last:
             return route
         raise no_worker(session.app)
 
@@ -111,11 +111,11 @@ class SessionSnapshot:
         attempt = self.before.streaming
         return (attempt and self.reads.one(StreamedTextRead(self.before.id, self.before))) or ""
 
-    def read(self, log: Log, kind: type[F], wanted: ranges.Ranges) -> list[F]:
+    def read(self, log: Log, model: type[F], wanted: ranges.Ranges) -> list[F]:
         """The entries of a log at these positions."""
         stored = self.before.lengths[log]
         missing = [
-            EntriesRead(self.session.id, log, kind, start, min(stop, stored))
+            EntriesRead(self.session.id, log, model, start, min(stop, stored))
             for start, stop in wanted
             if start < stored
         ]
