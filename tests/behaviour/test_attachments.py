@@ -69,9 +69,11 @@ async def test_a_key_that_is_used_again_must_come_with_the_same_file(serve):
     assert refusal.value.code == "validation_error"
 
     session = helix.session("s")
-    for file in (PHOTO, other):
-        await output(session.edit(0, file, idempotency_key="e"))
+    for key, file in (("e", PHOTO), ("f", other)):
+        await output(session.edit(0, file, idempotency_key=key))
         assert files_in(await session.messages()) == [file]
+    with pytest.raises(HelixError, match="for another message"):
+        await session.edit(0, other, idempotency_key="e")
 
 
 @on("sqlite")
