@@ -105,7 +105,9 @@ async def test_a_missing_program_is_reported_without_waiting(tmp_path):
 
 
 async def test_a_program_that_never_answers_and_ignores_its_input_is_stopped(tmp_path):
-    server = MCPServer.stdio("mute", "sh", ["-c", "echo $$ > pid; exec sleep 600"], cwd=tmp_path)
+    # It waits for the handshake. Stopped while it is being spawned, it would be reaped later.
+    script = "read request; echo $$ > pid; exec sleep 600"
+    server = MCPServer.stdio("mute", "sh", ["-c", script], cwd=tmp_path)
 
     async with server.connect():
         pid = await eventually(lambda: "".join(f.read_text() for f in tmp_path.glob("pid")))
