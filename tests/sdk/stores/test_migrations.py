@@ -1,50 +1,33 @@
 """Bringing a database up to a release's format."""
 
-import asyncio
-import sys
-from asyncio.subprocess import PIPE
+from contextlib import AsyncExitStack
+from pathlib import Path
 
 import pytest
 
 from helix_temporal.core.errors import HelixError
 from helix_temporal.stores import backend_for, migrations
 from helix_temporal.testing.contract.scenarios import said
+from tests.support.commands import ROOT, started
 from tests.support.stores import on
 
 NEXT = "CREATE TABLE helix_notes (note text);\nINSERT INTO helix_notes VALUES ('once');\n"
 
-RIVAL = """
-import asyncio, sys
-from helix_temporal.stores import SessionStore, backend_for, migrations
-
-url, name, *added = sys.argv[1:]
-shipped = migrations.scripts
-migrations.scripts = lambda dialect: [*shipped(dialect), *added]
-
-async def main():
-    backend = backend_for(url)
-    print("ready", flush=True)
-    sys.stdin.read()
-    async with SessionStore(backend) as store:
-        await store.create_session(name, "agent")
-
-asyncio.run(main())
-"""
+RIVAL = Path(__file__).with_name("rival.py")
 
 
 async def start_at_once(url, *added):
     """Four processes open the store at one moment, and each creates a session."""
-    rivals = [
-        await asyncio.create_subprocess_exec(
-            sys.executable, "-c", RIVAL, url, name, *added, stdin=PIPE, stdout=PIPE
-        )
-        for name in "abcd"
-    ]
-    for rival in rivals:
-        await rival.stdout.readline()
-    for rival in rivals:
-        rival.stdin.close()
-    assert [await rival.wait() for rival in rivals] == [0] * 4
+    async with AsyncExitStack() as stack:
+        rivals = [
+            await stack.enter_async_context(started(RIVAL, url, name, *added, cwd=ROOT))
+            for name in "abcd"
+        ]
+        for rival in rivals:
+            await rival.prints("ready")
+        for rival in rivals:
+            rival.process.stdin.close()
+        assert [(await rival.ends()).status for rival in rivals] == [0] * 4, rivals
 
 
 @pytest.fixture

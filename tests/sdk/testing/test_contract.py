@@ -72,7 +72,16 @@ SKIPPED_ROW = """
 def run_contract(folder, body, *options):
     """In a project of its own, with none of this one's pytest settings."""
     (folder / "test_mine.py").write_text(AUTHOR_S_TESTS.format(body=body))
-    command = [sys.executable, "-m", "pytest", "-q", "-x", "--tb=line", *options]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-x",
+        "--tb=line",
+        "-pno:schemathesis",
+        *options,
+    ]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 

@@ -24,6 +24,7 @@ class TestPgBouncer(BackendContract):
         return lambda: backend_for(url)
 
 
+@pytest.mark.full
 async def test_a_whole_turn_runs_and_streams_to_another_client(url, temporal_address):
     def ping() -> str:
         return "pong"

@@ -38,6 +38,7 @@ class TestRedisCluster(BackendContract):
         return lambda: backend_for(url)
 
 
+@pytest.mark.full
 async def test_whole_turns_run_and_their_sessions_spread_over_every_node(
     nodes, url, prefix, temporal_address
 ):
