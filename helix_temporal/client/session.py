@@ -27,11 +27,7 @@ from helix_temporal.core.rules.commands import Command, apply_command, check_res
 from helix_temporal.core.session import blob_refs
 from helix_temporal.core.session.events import Event
 from helix_temporal.core.session.head import SessionStatus
-from helix_temporal.core.session.records import (
-    Checkpoint,
-    Log,
-    SessionRecord,
-)
+from helix_temporal.core.session.records import Checkpoint, Log, SessionRecord
 from helix_temporal.core.session.usage_limits import Limits
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.definitions.agent import OutputT

@@ -7,10 +7,7 @@ from pathlib import Path
 from typing import TypeAlias, TypedDict
 
 from helix_temporal.config.settings import Settings, make_data_folder
-from helix_temporal.core.errors import (
-    InvalidInputError,
-    StoreUnavailableError,
-)
+from helix_temporal.core.errors import InvalidInputError, StoreUnavailableError
 from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.redaction import redact
 from helix_temporal.stores import Backend, SessionStore, Stream, backend_for, stream_for

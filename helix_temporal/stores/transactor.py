@@ -10,11 +10,7 @@ from uuid import uuid4
 from weakref import WeakValueDictionary
 
 from helix_temporal import tracing
-from helix_temporal.core.errors import (
-    ErrorCode,
-    HelixError,
-    StoreUnavailableError,
-)
+from helix_temporal.core.errors import ErrorCode, HelixError, StoreUnavailableError
 from helix_temporal.core.ids import tree_of
 from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.rules.propagation import propagate

@@ -8,15 +8,7 @@ from helix_temporal.core.messages import ToolCallPart
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Worker
 from tests.support.engines import ended
-from tests.support.looking import (
-    events,
-    histories,
-    pause,
-    replay,
-    results,
-    transcript,
-    turn,
-)
+from tests.support.looking import events, histories, pause, replay, results, transcript, turn
 from tests.support.stores import needs_temporal, on
 from tests.support.waiting import Gate, eventually
 

@@ -8,12 +8,7 @@ from typing import Any
 from opentelemetry.trace import Span, SpanKind
 
 from helix_temporal import Message, Tool, tracing
-from helix_temporal.core.messages import (
-    TextPart,
-    ThinkingPart,
-    ToolCallPart,
-    ToolResultPart,
-)
+from helix_temporal.core.messages import TextPart, ThinkingPart, ToolCallPart, ToolResultPart
 from helix_temporal.core.serialization import to_json
 from helix_temporal.core.session.records import SessionRecord
 from helix_temporal.models import Model, ModelReply, ModelRequest

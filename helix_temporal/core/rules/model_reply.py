@@ -21,13 +21,7 @@ from helix_temporal.core.rules.waits import open_wait
 from helix_temporal.core.serialization import replace, to_bytes, to_json
 from helix_temporal.core.session import blob_refs
 from helix_temporal.core.session.head import Call, OpenStep, Placement, Wait
-from helix_temporal.core.session.records import (
-    CallRecord,
-    Fence,
-    Launch,
-    RecordKind,
-    StepRecord,
-)
+from helix_temporal.core.session.records import CallRecord, Fence, Launch, RecordKind, StepRecord
 from helix_temporal.core.transaction.commit import Transaction
 
 

@@ -3,12 +3,7 @@
 from typing import TypedDict, Unpack
 
 from helix_temporal.core import ids
-from helix_temporal.core.errors import (
-    AgentAlreadyRunningError,
-    ErrorCode,
-    Failure,
-    HelixError,
-)
+from helix_temporal.core.errors import AgentAlreadyRunningError, ErrorCode, Failure, HelixError
 from helix_temporal.core.messages import CallError, Message, NotExecuted
 from helix_temporal.core.rules.children import refuse_if_child
 from helix_temporal.core.rules.late_answers import deliver_late_answers

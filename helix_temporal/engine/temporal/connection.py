@@ -14,11 +14,7 @@ from temporalio.service import GrpcCompression, RPCError, RPCStatusCode, TLSConf
 from helix_temporal.codec import AesGcmCodec, converter_with, require_codec
 from helix_temporal.config.settings import Settings
 from helix_temporal.config.temporal_profile import temporal_config
-from helix_temporal.core.errors import (
-    ErrorCode,
-    HelixError,
-    InvalidInputError,
-)
+from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
 from helix_temporal.core.redaction import describe, redact
 from helix_temporal.stores.connection import StoreOptions, embedded_service, settings_of
 

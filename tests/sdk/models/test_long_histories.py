@@ -14,12 +14,7 @@ from pydantic_ai.models.function import FunctionModel
 from starlette.requests import Request
 
 from helix_temporal.core.errors import ProviderError
-from helix_temporal.core.messages import (
-    AttachmentPart,
-    CallError,
-    Message,
-    ToolResultPart,
-)
+from helix_temporal.core.messages import AttachmentPart, CallError, Message, ToolResultPart
 from helix_temporal.models import ModelRequest, ToolSchema, resolve_model
 from helix_temporal.models.adapter import LONG_HISTORY
 from helix_temporal.models.background_loop import run_in_background
