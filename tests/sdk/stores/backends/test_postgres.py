@@ -8,6 +8,7 @@ import pytest
 
 from helix_temporal.core.errors import HelixError
 from helix_temporal.stores import SessionStore, backend_for
+from helix_temporal.stores.backends.postgres.backend import _GET_RECORDS
 from helix_temporal.testing.contract import BackendContract
 from helix_temporal.testing.contract.scenarios import put, soon
 from tests.support.servers import Relay
@@ -56,7 +57,7 @@ async def test_a_record_is_found_by_the_index_however_the_statement_was_planned(
     await backend.commit([put("t:a", records=[("blob", str(n), b"x") for n in range(2000)])])
 
     await admin.execute("SET plan_cache_mode = force_generic_plan")
-    await admin.execute(f"PREPARE cached AS {backend._GET_RECORDS}")
+    await admin.execute(f"PREPARE cached AS {_GET_RECORDS}")
     plan = await admin.fetch("EXPLAIN ANALYZE EXECUTE cached('t:a', 'blob', '{1,2,3}')")
 
     assert [line for [line] in plan if "Index Cond" in line and "name =" in line]
