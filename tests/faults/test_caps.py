@@ -10,7 +10,7 @@ from helix_temporal import Attachment, HelixError
 from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.serialization import to_json
 from helix_temporal.json_values import STATE, to_data
-from helix_workers.server.json_limits import Shape
+from helix_workers.server.json_limits import JsonSize
 from tests.support.commands import ROOT, finished
 
 APP = """\
@@ -86,7 +86,7 @@ def test_brackets_in_a_body_s_strings_do_not_count_wherever_it_is_cut():
     body = json.dumps({'[["\\': ['\\\\"{,', ["\\", "\n[["]], "]": 0}).encode()
 
     for size in range(1, len(body) + 1):
-        shape = Shape()
+        shape = JsonSize()
         for start in range(0, len(body), size):
             shape.add(body[start : start + size])
         assert (shape.deepest, shape.values, shape.size) == (3, 8, len(body))
