@@ -74,38 +74,4 @@ if TYPE_CHECKING:
     )
     from helix_temporal.workspaces.changes import FileChange as FileChange, FileInfo as FileInfo
 else:
-    _HOMES = {
-        "helix_temporal.client": "Answered Helix Run RunResult Session connect",
-        "helix_temporal.client.files": "SessionFiles",
-        "helix_temporal.core.errors": (
-            "AgentAlreadyRunningError CommitStoppedError ErrorCode Failure HelixError "
-            "InvalidStoredStateError LateAnswerDeliveryConflictError RunSupersededError "
-            "SessionNotFoundError"
-        ),
-        "helix_temporal.core.input_limits": "InputLimits",
-        "helix_temporal.core.messages": "AttachmentPart Message Usage",
-        "helix_temporal.core.planner": (
-            "DeferredCalls Finish StepPlan build_finish_phase_rows derive_finish_output "
-            "find_committed_finish find_deferred_calls is_not_executed_tool_result "
-            "plan_step_processing"
-        ),
-        "helix_temporal.core.rules.answers": "AnswerStatus",
-        "helix_temporal.core.session.events": "Event PendingCall",
-        "helix_temporal.core.session.head": "SessionStatus",
-        "helix_temporal.core.session.records": "Checkpoint RunStatus",
-        "helix_temporal.core.session.usage_limits": "Limits",
-        "helix_temporal.definitions.agent": "Agent",
-        "helix_temporal.definitions.attachments": "Attachment",
-        "helix_temporal.definitions.compaction": "Compaction",
-        "helix_temporal.definitions.hooks": "Deny HookContext Hooks",
-        "helix_temporal.definitions.stop_when": "Step",
-        "helix_temporal.definitions.tool_context": "ToolContext",
-        "helix_temporal.definitions.tool_source": "ToolSource",
-        "helix_temporal.definitions.tools": "OutcomeUnknownError Tool ToolError tool",
-        "helix_temporal.mcp": "MCPServer",
-        "helix_temporal.models": "priced",
-        "helix_temporal.stores": "SessionStore",
-        "helix_temporal.stores.usage_report": "RunUsage StepUsage UsageReport",
-        "helix_temporal.workspaces.changes": "FileChange FileInfo",
-    }
-    __all__, __getattr__, __dir__ = lazy_exports(__name__, _HOMES)
+    __all__, __getattr__, __dir__ = lazy_exports(__name__)

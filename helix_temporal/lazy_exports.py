@@ -1,19 +1,23 @@
 """Lets a package import each of its public names only when a program first asks for it."""
 
+import ast
 import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 
 
 def lazy_exports(
-    package: str, homes: dict[str, str]
+    package: str,
 ) -> tuple[list[str], Callable[[str], object], Callable[[], list[str]]]:
-    """A package's `__all__`, `__getattr__` and `__dir__`. `homes` has the names in each module.
+    """A package's `__all__`, `__getattr__` and `__dir__`.
 
-    The package repeats those imports under `TYPE_CHECKING`, for editors and type checkers.
+    Its public names are those that it imports as `name as name` under `if TYPE_CHECKING`. So they
+    are written once, where editors and type checkers read them too.
     """
-    home_of = {name: home for home, names in homes.items() for name in names.split()}
     namespace = vars(sys.modules[package])
+    source = ast.parse(namespace["__spec__"].loader.get_source(package))
+    imports = (node for node in ast.walk(source) if isinstance(node, ast.ImportFrom))
+    home_of = {name.name: node.module for node in imports for name in node.names if name.asname}
 
     def load(name: str) -> object:
         # Temporal's sandbox passes `__import__` through. `importlib` would load a second copy.

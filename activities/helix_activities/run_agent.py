@@ -5,11 +5,12 @@ from contextlib import aclosing, suppress
 
 from helix_activities.runtime.activity_context import ActivityContext, RetryLaterError
 from helix_activities.runtime.worker_context import WorkerContext
-from helix_temporal.client.send import send
+from helix_temporal.client.send import send, user_message
 from helix_temporal.core import ids
 from helix_temporal.core.activity_payloads import AgentInput, AgentResult
 from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.core.input_limits import MIB
+from helix_temporal.core.rules.inbox import Turn
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session import ranges
 from helix_temporal.core.session.records import RunRecord, RunStatus, SessionRecord
@@ -27,11 +28,10 @@ async def run_agent(
     worker: WorkerContext, request: AgentInput, context: ActivityContext
 ) -> AgentResult:
     """Start the turn if need be, and give how it ended. While it goes on, ask to be retried."""
-    dispatcher, session_id = worker.dispatcher, request.session_id
-    first = await send(
-        dispatcher, session_id, request.agent, request.message, key=request.idempotency_key
-    )
-    transactor = worker.store.transactor
+    session_id, transactor = request.session_id, worker.store.transactor
+    message = user_message(request.message, worker.store.limits)
+    turn = Turn(worker.dispatcher.app, request.agent, message, request.idempotency_key)
+    first = await send(worker.dispatcher, session_id, turn)
     session = await transactor.load(session_id)
     with suppress(TimeoutError):
         async with (

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Unpack
+from uuid import uuid4
 
 from opentelemetry.trace import SpanKind
 from pydantic import BaseModel
@@ -10,11 +11,11 @@ from pydantic import BaseModel
 from helix_temporal import tracing
 from helix_temporal.client.deploys import Deploys
 from helix_temporal.client.run import Run
-from helix_temporal.client.send import send
+from helix_temporal.client.send import send, user_message
 from helix_temporal.client.session import Session
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.ids import new_session_id
-from helix_temporal.core.rules.inbox import IfBusy
+from helix_temporal.core.rules.inbox import IfBusy, Turn
 from helix_temporal.core.session.head import SessionStatus
 from helix_temporal.definitions.agent import Agent, OutputT
 from helix_temporal.definitions.attachments import Prompt
@@ -72,30 +73,26 @@ class Helix:
         limits.check_id("An agent's name", name)
         if state is None:
             initial = schema.default(limits) if schema else None
+        elif schema:
+            initial = schema.dump(state, limits)
         else:
-            initial = (
-                schema.dump(state, limits)
-                if schema
-                else to_data(STATE, state, limits, by_alias=False)
-            )
+            initial = to_data(STATE, state, limits, by_alias=False)
         if workspace is not None and isinstance(agent, Agent) and not agent.workspace:
             raise InvalidInputError(f"Agent {name!r} has no workspace. Give it workspace=True.")
         session_id = new_session_id() if session_id is None else session_id
         about = {"gen_ai.agent.name": name, "gen_ai.conversation.id": session_id}
         with tracing.span(f"execute {name}", SpanKind.PRODUCER, about):
-            return await send(
-                self._dispatcher,
-                session_id,
+            turn = Turn(
+                self.app,
                 name,
-                message,
-                key=idempotency_key,
-                message_id=message_id,
-                if_busy=if_busy,
-                owner=owner,
-                expected_version=expected_version,
+                user_message(message, limits, message_id),
+                uuid4().hex if idempotency_key is None else idempotency_key,
                 state=self.store.initial_state(initial),
                 files=await self.store.initial_files(session_id, workspace),
+                if_busy=if_busy,
+                owner=owner,
             )
+            return await send(self._dispatcher, session_id, turn, expected_version)
 
     def session(self, session_id: str, agent: Agent[OutputT] | None = None) -> Session[OutputT]:
         """A handle on a session. Pass its `agent` to get typed outputs."""

@@ -1,16 +1,14 @@
 """Sends a message: one commit that claims the session, then the start of its workflow."""
 
 from typing import get_args
-from uuid import uuid4
 
 from helix_temporal.client.run import Run
 from helix_temporal.core.errors import InvalidInputError
-from helix_temporal.core.ids import RunKind
 from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.messages import Message
 from helix_temporal.core.rules.inbox import IfBusy, Turn, start_turn
 from helix_temporal.core.serialization import replace
-from helix_temporal.core.transaction.commit import StateChange, Transaction, WorkspaceChange
+from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.definitions.attachments import Prompt, message_of
 from helix_temporal.engine.dispatcher import Dispatcher
 
@@ -29,45 +27,26 @@ def user_message(prompt: Prompt, limits: InputLimits, message_id: str | None = N
 
 
 async def send(
-    dispatcher: Dispatcher,
-    session_id: str,
-    agent: str,
-    prompt: Prompt,
-    *,
-    key: str | None = None,
-    message_id: str | None = None,
-    state: StateChange | None = None,
-    kind: RunKind = "turn",
-    if_busy: IfBusy = "error",
-    expected_version: int | None = None,
-    files: WorkspaceChange | None = None,
-    owner: str | None = None,
+    dispatcher: Dispatcher, session_id: str, turn: Turn, expected_version: int | None = None
 ) -> Run:
     """Start a turn, in a new session if there is none."""
-    store = dispatcher.store
-    store.limits.check_id("A session id", session_id)
-    if key is not None:
-        store.limits.check_id("An idempotency key", key)
-    if owner is not None:
-        store.limits.check_id("An owner", owner)
-    if if_busy not in get_args(IfBusy):
-        raise InvalidInputError(
-            f"if_busy is one of {', '.join(get_args(IfBusy))}, not {if_busy!r}."
-        )
-    message = user_message(prompt, store.limits, message_id)
-    turn = Turn(
-        dispatcher.app, agent, message, key or uuid4().hex, state, kind, if_busy, files, owner
-    )
-    route = await dispatcher.router.route(agent)
+    limits = dispatcher.store.limits
+    limits.check_id("A session id", session_id)
+    limits.check_id("An idempotency key", turn.key)
+    if turn.owner is not None:
+        limits.check_id("An owner", turn.owner)
+    if turn.if_busy not in (modes := get_args(IfBusy)):
+        raise InvalidInputError(f"if_busy is one of {', '.join(modes)}, not {turn.if_busy!r}.")
+    route = await dispatcher.router.route(turn.agent)
 
     def claim(tx: Transaction) -> tuple[Transaction, str]:
         nonlocal expected_version
-        if expected_version is None and if_busy == "error" and tx.session.revision:
+        if expected_version is None and turn.if_busy == "error" and tx.session.revision:
             expected_version = tx.session.version
         return tx, start_turn(tx, turn, route, version=expected_version)
 
     start, run_id = await dispatcher.commit(
-        session_id, claim, create=(dispatcher.app, agent), undo=True
+        session_id, claim, create=(turn.app, turn.agent), undo=True
     )
     return await started(dispatcher, start, run_id)
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from typing import Generic
 from uuid import uuid4
 
@@ -164,22 +165,14 @@ class Session(SessionFiles, Generic[OutputT]):
         """
         session = await self._store.transactor.load(self.id)
         version = session.version if expected_version is None else expected_version
-        is_interrupted = session.status is SessionStatus.INTERRUPTED
+        said = self._message(message)
         if from_checkpoint is not None:
-            said = self._message(message)
-            return await self._restart(
-                _at_version(version, lambda tx: rewind.resume_from(tx, from_checkpoint, said))
-            )
-        if message is not None:
-            kind: RunKind = "resume" if is_interrupted else "turn"
-            return await send(
-                self._dispatcher,
-                self.id,
-                session.agent,
-                message,
-                kind=kind,
-                expected_version=version,
-            )
+            rule = partial(rewind.resume_from, checkpoint_id=from_checkpoint, message=said)
+            return await self._restart(_at_version(version, rule))
+        if said:
+            kind: RunKind = "resume" if session.status is SessionStatus.INTERRUPTED else "turn"
+            turn = inbox.Turn(self._dispatcher.app, session.agent, said, uuid4().hex, kind=kind)
+            return await send(self._dispatcher, self.id, turn, version)
         if session.is_executing and await self._start_if_abandoned(session):
             return await self._latest(session)
         _, run = await self._apply(_at_version(version, rewind.resume), undo=True)

@@ -9,9 +9,4 @@ if TYPE_CHECKING:
     from helix_temporal.testing.contract import BackendContract as BackendContract
     from helix_temporal.testing.recording.model import recorded as recorded
 else:
-    _HOMES = {
-        "helix_temporal.models.scripted": "ScriptedModel call",
-        "helix_temporal.testing.contract": "BackendContract",
-        "helix_temporal.testing.recording.model": "recorded",
-    }
-    __all__, __getattr__, __dir__ = lazy_exports(__name__, _HOMES)
+    __all__, __getattr__, __dir__ = lazy_exports(__name__)

@@ -18,10 +18,4 @@ if TYPE_CHECKING:
     )
     from helix_temporal.workspaces.shell_tool import shell as shell
 else:
-    _HOMES = {
-        "helix_temporal.workspaces.file_tools": (
-            "FILE_TOOLS edit_file list_files read_file search_files write_file"
-        ),
-        "helix_temporal.workspaces.shell_tool": "shell",
-    }
-    __all__, __getattr__, __dir__ = lazy_exports(__name__, _HOMES)
+    __all__, __getattr__, __dir__ = lazy_exports(__name__)

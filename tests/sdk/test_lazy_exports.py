@@ -1,8 +1,6 @@
 """Importing the SDK loads only what a program goes on to use."""
 
-import ast
 import asyncio
-import inspect
 import subprocess
 import sys
 from importlib import import_module
@@ -57,14 +55,11 @@ async def test_a_process_that_only_starts_sessions_loads_only_the_client(
 
 
 @pytest.mark.parametrize("name", ["helix_temporal", "helix_workers", "helix_workers.testing"])
-def test_type_checkers_see_the_names_that_programs_get(name):
+def test_each_public_name_is_listed_and_loads(name):
     package = import_module(name)
-    [checked] = [n for n in ast.parse(inspect.getsource(package)).body if isinstance(n, ast.If)]
-    declared = {alias.asname: node.module for node in checked.body for alias in node.names}
 
-    assert sorted(declared) == package.__all__
-    assert set(declared) <= set(dir(package))
-    for public, home in declared.items():
-        assert getattr(package, public) is getattr(import_module(home), public)
+    assert {"TYPE_CHECKING", "lazy_exports"}.isdisjoint(package.__all__)
+    assert set(package.__all__) <= set(dir(package))
+    assert all(getattr(package, public) is not None for public in package.__all__)
     with pytest.raises(AttributeError, match="no attribute 'nothing'"):
         assert package.nothing

@@ -10,10 +10,4 @@ if TYPE_CHECKING:
     from helix_workers.temporal.replay_check import check_replay as check_replay
     from helix_workers.temporal.worker import Worker as Worker, local as local
 else:
-    _HOMES = {
-        "helix_activities": "Timing",
-        "helix_workers.temporal.plugin": "HelixPlugin",
-        "helix_workers.temporal.replay_check": "check_replay",
-        "helix_workers.temporal.worker": "Worker local",
-    }
-    __all__, __getattr__, __dir__ = lazy_exports(__name__, _HOMES)
+    __all__, __getattr__, __dir__ = lazy_exports(__name__)

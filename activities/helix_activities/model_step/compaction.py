@@ -86,9 +86,8 @@ class Compactor:
             attempt=attempt.session.run.attempts if attempt.session.run else 1,
             session_id=attempt.session.id,
         )
-        reply = await send(
-            worker, attempt, worker.summariser(attempt.agent), request, lambda *_: None
-        )
+        model = worker.summarisers.get(attempt.agent.name) or worker.models[attempt.agent.name]
+        reply = await send(worker, attempt, model, request, lambda *_: None)
         text, error = reply.message.text.strip(), unusable(reply, worker.store.limits)
         if not error and not text:
             error = ProviderError("The summary is empty.", ErrorCode.PROVIDER_UNEXPECTED_STOP)

@@ -62,7 +62,7 @@ async def ask(worker: WorkerContext, attempt: StepAttempt, request: ModelRequest
     if attempt.agent.hooks:
         await worker.hooks(attempt.agent).before_model(attempt.session, request)
     async with DeltaWriter(worker.store.transactor, attempt.session, attempt.number) as deltas:
-        return await send(worker, attempt, worker.model(attempt.agent), request, deltas.add)
+        return await send(worker, attempt, worker.models[attempt.agent.name], request, deltas.add)
 
 
 async def send(

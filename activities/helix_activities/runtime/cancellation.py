@@ -2,8 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 
 from helix_activities.runtime.worker_context import WorkerContext
@@ -15,6 +15,25 @@ from helix_temporal.stores.watchers import wait_for_wake
 
 CHECKS_PER_HEARTBEAT_TIMEOUT = 3
 SHORTEST_WAIT = 0.05
+
+
+@asynccontextmanager
+async def cancel_after(trigger: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
+    """Cancel the block once `trigger` returns, and carry on after it."""
+
+    async def expire() -> None:
+        await trigger()
+        limit.reschedule(0)
+
+    waiter = asyncio.create_task(expire())
+    try:
+        async with asyncio.timeout(None) as limit:
+            yield
+    except TimeoutError:
+        if not limit.expired():
+            raise
+    finally:
+        waiter.cancel()
 
 
 class StopWatcher:
@@ -40,21 +59,11 @@ class StopWatcher:
     def __exit__(self, *error: object) -> None:
         self._listening.__exit__(None, None, None)
 
-    @asynccontextmanager
-    async def until_stopped(self, seconds: float = math.inf) -> AsyncIterator[None]:
+    def until_stopped(self, seconds: float = math.inf) -> AbstractAsyncContextManager[None]:
         """Cancel the block if the run ends, and carry on after it. The run has `seconds` left."""
-        try:
-            async with asyncio.timeout(None) as limit:
-                poller = asyncio.create_task(self._poll(limit, seconds))
-                try:
-                    yield
-                finally:
-                    poller.cancel()
-        except TimeoutError:
-            if not limit.expired():
-                raise
+        return cancel_after(partial(self._poll, seconds))
 
-    async def _poll(self, limit: asyncio.Timeout, seconds: float) -> None:
+    async def _poll(self, seconds: float) -> None:
         # Wake-ups can get lost, and an engine's own cancellation would come seconds too late.
         interval = self._worker.timing.heartbeat_timeout / CHECKS_PER_HEARTBEAT_TIMEOUT
         left: float | None = seconds
@@ -62,7 +71,6 @@ class StopWatcher:
             await wait_for_wake(self._wake_up, min(interval, max(left, SHORTEST_WAIT)))
             with suppress(HelixError):
                 left = await self._check()
-        limit.reschedule(0)
 
     async def _check(self) -> float | None:
         """The seconds that the run has left, or `None` if it has ended."""

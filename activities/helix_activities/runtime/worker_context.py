@@ -58,8 +58,9 @@ class WorkerContext:
         self.folders = Folders()
         self.resources = Resources()
         self.agents: dict[str, Agent] = {}
-        self._models: dict[str, Model] = {}
-        self._summarisers: dict[str, Model] = {}
+        self.models: dict[str, Model] = {}
+        """By agent name, once `resolve_models` has run."""
+        self.summarisers: dict[str, Model] = {}
         self.routes: Mapping[str, Route] = {}
         """Where this worker's version runs each agent."""
         self.successors: Mapping[str, Route] = {}
@@ -152,26 +153,16 @@ class WorkerContext:
         }
         return Policy(agents, self.timing.model_attempts, self.successors)
 
-    def summariser(self, agent: Agent) -> Model:
-        """The model that writes an agent's summaries."""
-        return self._summarisers.get(agent.name) or self.model(agent)
-
-    def model(self, agent: Agent) -> Model:
-        """An agent's model, once `resolve_models` has run."""
-        return self._models[agent.name]
-
     async def resolve_models(self) -> None:
         """Resolve every agent's models, so that a bad name or a missing key fails at start-up."""
         for name, agent in self.agents.items():
-            if name not in self._models:
-                self._models[name] = await asyncio.to_thread(
+            if name not in self.models:
+                self.models[name] = await asyncio.to_thread(
                     resolve_model,
                     agent.model,
                     settings=agent.model_settings,
                     fallbacks=agent.fallbacks,
                     prompt_cache=agent.prompt_cache,
                 )
-            if agent.context and agent.context.model and name not in self._summarisers:
-                self._summarisers[name] = await asyncio.to_thread(
-                    resolve_model, agent.context.model
-                )
+            if agent.context and agent.context.model and name not in self.summarisers:
+                self.summarisers[name] = await asyncio.to_thread(resolve_model, agent.context.model)

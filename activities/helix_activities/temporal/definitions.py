@@ -14,6 +14,7 @@ from helix_activities.runtime.activity_context import (
     ActivityFailedError,
     RetryLaterError,
 )
+from helix_activities.runtime.cancellation import cancel_after
 from helix_activities.runtime.worker_context import WorkerContext
 from helix_temporal.core.activity_payloads import LOCAL_RETRY_THRESHOLD, Activity, Wire
 from helix_temporal.core.errors import Failure, HelixError
@@ -49,26 +50,16 @@ async def _until_shutdown(work: Callable[[], Awaitable[Wire]], grace: float) -> 
 
     Left alone, Temporal lets it outlast the grace period, and schedules the next one too.
     """
-    stopping = HelixError("The worker is stopping.", retryable=True).failure
-    handover = RetryLaterError(stopping, 1.1 * LOCAL_RETRY_THRESHOLD)
-    if activity.is_worker_shutdown():
-        raise handover
 
-    async def limit_to_grace() -> None:
+    async def grace_ends() -> None:
         await activity.wait_for_worker_shutdown()
-        limit.reschedule(asyncio.get_running_loop().time() + grace)
+        await asyncio.sleep(grace)
 
-    try:
-        async with asyncio.timeout(None) as limit:
-            watcher = asyncio.create_task(limit_to_grace())
-            try:
-                return await work()
-            finally:
-                watcher.cancel()
-    except TimeoutError:
-        if limit.expired():
-            raise handover from None
-        raise
+    if not activity.is_worker_shutdown():
+        async with cancel_after(grace_ends):
+            return await work()
+    stopping = HelixError("The worker is stopping.", retryable=True).failure
+    raise RetryLaterError(stopping, 1.1 * LOCAL_RETRY_THRESHOLD)
 
 
 async def _heartbeat(timeout: timedelta | None) -> None:

@@ -42,24 +42,13 @@ class SessionSummary(Frozen):
     @classmethod
     def of(cls, session: SessionRecord, **more: Any) -> Self:
         """Build the view of a session's record."""
-        return cls(
-            id=session.id,
-            app=session.app,
-            agent=session.agent,
-            owner=session.owner,
-            title=session.title,
-            parent_id=session.parent.session_id if session.parent else None,
-            name=session.parent.name if session.parent else None,
-            status=session.status,
-            version=session.version,
-            message_count=session.head.message_count,
-            usage=session.usage,
-            error=session.error,
-            created_at=session.created_at,
-            updated_at=session.updated_at,
-            cursor=keys.position(session),
-            **more,
-        )
+        derived = {
+            "parent_id": session.parent.session_id if session.parent else None,
+            "name": session.parent.name if session.parent else None,
+            "message_count": session.head.message_count,
+            "cursor": keys.position(session),
+        }
+        return cls.model_validate(vars(session) | derived | more)
 
 
 class SessionInfo(SessionSummary):
@@ -111,18 +100,8 @@ class RunInfo(Frozen):
     def of(cls, run: RunRecord, session: SessionRecord) -> Self:
         """Build the view of a run's record. A run that a rewind has undone is `rolled_back`."""
         is_live = run.taken_back or ranges.covers(session.head.runs, run.number)
-        return cls(
-            id=run.id,
-            status=run.status if is_live else RunStatus.ROLLED_BACK,
-            workflow_id=run.workflow_id,
-            version=run.route.version,
-            task_queue=run.route.task_queue,
-            started_at=run.started_at,
-            ended_at=run.ended_at,
-            steps=run.steps,
-            usage=run.usage,
-            error=run.error,
-        )
+        status = run.status if is_live else RunStatus.ROLLED_BACK
+        return cls.model_validate(vars(run.route) | vars(run) | {"status": status})
 
 
 class QueuedMessage(Frozen):

@@ -9,9 +9,4 @@ if TYPE_CHECKING:
     from helix_workers.testing.clock import Clock as Clock
     from helix_workers.testing.serving import in_process as in_process
 else:
-    _HOMES = {
-        "helix_workers.in_process.engine": "InProcessEngine",
-        "helix_workers.testing.clock": "Clock",
-        "helix_workers.testing.serving": "in_process",
-    }
-    __all__, __getattr__, __dir__ = lazy_exports(__name__, _HOMES)
+    __all__, __getattr__, __dir__ = lazy_exports(__name__)

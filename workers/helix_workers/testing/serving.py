@@ -21,17 +21,6 @@ from helix_workers.testing.clock import Clock, Follower
 from helix_workers.versions import describe_version, private_queue
 
 
-class _ContextWithModels(WorkerContext):
-    """Some agents have another model than their own, which is then never resolved."""
-
-    def __init__(
-        self, agents: Sequence[Agent], timing: Timing, models: Mapping[str, Model]
-    ) -> None:
-        super().__init__(agents, timing)
-        for name, model in models.items():
-            self._models[self.agent(name).name] = resolve_model(model)
-
-
 @asynccontextmanager
 async def in_process(
     agents: Sequence[Agent],
@@ -55,7 +44,9 @@ async def in_process(
     if options.get("store") is None:
         memory = MemoryBackend()
         options |= {"store": memory, "stream": options.get("stream") or memory}
-    context = _ContextWithModels(agents, timing or Timing(), models or {})
+    context = WorkerContext(agents, timing or Timing())
+    for name, model in (models or {}).items():
+        context.models[context.agent(name).name] = resolve_model(model)
     app, engine = settings_of(options).app, engine or InProcessEngine()
     queue = private_queue(app)
     version = describe_version(context, f"in-process-{short_hash(queue, 6)}", queue, named=False)
