@@ -177,7 +177,7 @@ async def test_a_migrating_drain_ends_within_one_step_of_a_long_run(site, local)
     await site.start("v2", **options)
     await site.deploy.cutover("v2")
     await site.deploy.drain("v1", migrate=True, timeout=0)
-    await eventually(lambda: site.workers["v1"]._host.successors)
+    await eventually(lambda: site.workers["v1"]._context.successors)
 
     site.gate.open()
     assert (await site.deploy.drain("v1", migrate=True)).is_done
