@@ -3,6 +3,7 @@
 import gc
 import os
 import re
+import signal
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, closing
 from datetime import timedelta
@@ -20,6 +21,11 @@ _SETTING = re.compile(
     r"HELIX_(?!TEST_|PROGRAMS_DIR$).*|(TEMPORAL|OPENAI|ANTHROPIC|OTEL)_.*|.*_(API_KEY|BASE_URL)"
     r"|CI|GITHUB_ACTIONS|FORCE_COLOR|NO_COLOR|COLUMNS|PYTHONDONTWRITEBYTECODE"
 )
+
+
+def pytest_configure() -> None:
+    """A shell's background job ignores Ctrl-C, and so would the processes that tests send it to."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish() -> None:

@@ -246,14 +246,16 @@ async def test_workers_reap_markers_and_the_call_is_then_unknown(serve):
 async def test_an_answer_racing_its_deadline_reaches_the_model_exactly_once(serve, client):
     chance, timeout = random.Random(4), 0.3
     agent = desk(
-        call("race"), tools=[tool(ask.function, name="race", client=True, timeout=timeout)]
+        lambda request: call(request.messages[0].text),
+        tools=[tool(ask.function, name="race", client=True, timeout=timeout)],
     )
     helix, other = await serve(agent), await client()
     slots = asyncio.Semaphore(8)
 
     async def race(n, offset):
         async with slots:
-            await turn(helix, "a", session_id=f"s{n}")
+            # However slow the machine, one answer in ten is in time, as one in ten is late.
+            await turn(helix, "a", "ask" if n % 10 == 5 else "race", session_id=f"s{n}")
             session = other.session(f"s{n}")
             [call_id] = await call_ids(session)
             # From well before the deadline to the moment at which the timeout is seen to land.

@@ -257,7 +257,7 @@ async def test_a_migration_ends_the_same_wherever_it_fails(postgres_url, tempora
         await shop.gate.reached(shop.gate.arrivals + len(faults))
         await helix.deploy.cutover(new)
         await helix.deploy.drain(old, migrate=True, timeout=0)
-        await eventually(lambda: workers[old]._host.successors)
+        await eventually(lambda: workers[old]._context.successors)
         shop.gate.open()
         return await tellings
 
