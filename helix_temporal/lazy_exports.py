@@ -1,6 +1,7 @@
 """Lets a package import each of its public names only when a program first asks for it."""
 
 import ast
+import inspect
 import sys
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -15,7 +16,7 @@ def lazy_exports(
     are written once, where editors and type checkers read them too.
     """
     namespace = vars(sys.modules[package])
-    source = ast.parse(namespace["__spec__"].loader.get_source(package))
+    source = ast.parse(inspect.getsource(sys.modules[package]))
     imports = (node for node in ast.walk(source) if isinstance(node, ast.ImportFrom))
     home_of = {name.name: node.module for node in imports for name in node.names if name.asname}
 
