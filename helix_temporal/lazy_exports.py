@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import linecache
 import sys
 from collections.abc import Callable
 from importlib.util import find_spec
