@@ -8,7 +8,7 @@ from helix_activities import Timing, WorkerContext
 from helix_temporal import Agent
 from helix_temporal.core.errors import InvalidInputError
 from helix_workers.cli.load_app import load_module
-from helix_workers.temporal.definitions import is_activity, workflow_name
+from helix_workers.temporal.decorators import is_activity, workflow_name
 from helix_workflows import WORKFLOWS
 
 

@@ -17,7 +17,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from helix_activities import Timing, WorkerContext
 from helix_activities.runtime.metrics import Meters
-from helix_activities.temporal.definitions import temporal_activity
+from helix_activities.temporal.wrapper import temporal_activity
 from helix_temporal import Agent, InputLimits
 from helix_temporal.codec import require_codec
 from helix_temporal.core.activity_payloads import Activity

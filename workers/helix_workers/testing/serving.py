@@ -16,7 +16,7 @@ from helix_workers.health.lease import holding_lease, in_background
 from helix_workers.in_process.engine import InProcessEngine
 from helix_workers.in_process.runner import Runner
 from helix_workers.reconciler import Reconciler
-from helix_workers.temporal.definitions import own_loop
+from helix_workers.temporal.decorators import own_loop
 from helix_workers.testing.clock import Clock, Follower
 from helix_workers.versions import describe_version, private_queue
 

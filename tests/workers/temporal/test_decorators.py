@@ -2,7 +2,7 @@
 
 from temporalio import activity, workflow
 
-from helix_workers.temporal.definitions import is_activity, own_loop, workflow_name
+from helix_workers.temporal.decorators import is_activity, own_loop, workflow_name
 
 
 @workflow.defn(name="Renamed")
