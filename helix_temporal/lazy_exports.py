@@ -2,9 +2,9 @@
 
 import ast
 import inspect
-import linecache
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from importlib.util import find_spec
 
 
@@ -22,13 +22,15 @@ def lazy_exports(
     home_of = {name.name: node.module for node in imports for name in node.names if name.asname}
 
     def load(name: str) -> object:
-        # Temporal's sandbox passes `__import__` through. `importlib` would load a second copy.
-        if home := home_of.get(name):
-            namespace[name] = getattr(__import__(home, fromlist=[name]), name)
-        elif name.isidentifier() and not name.startswith("_") and find_spec(f"{package}.{name}"):
-            namespace[name] = __import__(f"{package}.{name}", fromlist=["__name__"])
-        else:
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        # Inside Temporal's workflow sandbox, a plain import would give us a second copy to keep.
+        sandbox = getattr(sys.modules.get("temporalio.workflow"), "unsafe", None)
+        with sandbox.imports_passed_through() if sandbox else nullcontext():
+            if home := home_of.get(name):
+                namespace[name] = getattr(__import__(home, fromlist=[name]), name)
+            elif name.isidentifier() and name[0] != "_" and find_spec(f"{package}.{name}"):
+                namespace[name] = __import__(f"{package}.{name}", fromlist=["__name__"])
+            else:
+                raise AttributeError(f"module {package!r} has no attribute {name!r}")
         return namespace[name]
 
     return sorted(home_of), load, lambda: sorted({*namespace, *home_of})

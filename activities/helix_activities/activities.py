@@ -90,7 +90,9 @@ async def _for_run(
         outcome = _classify(error)
     if isinstance(outcome, RetryLaterError):
         when = "shortly" if outcome.delay is None else f"in {outcome.delay:.1f} s"
-        logger.warning("Session %r tries again %s: %s", fence.session_id, when, outcome)
+        logger.warning(
+            "Session %r tries again %s: %s", fence.session_id, when, outcome.failure.message
+        )
         raise outcome
     if outcome.code is not ErrorCode.STATE_RUN_SUPERSEDED:
         logger.info("Session %r failed: %s", fence.session_id, outcome.message)

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from operator import attrgetter
 from typing import Any, Unpack
 from uuid import uuid4
 
@@ -22,7 +23,7 @@ from helix_temporal.definitions.attachments import Prompt
 from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.engine.temporal import Client
 from helix_temporal.engine.temporal.connection import ConnectOptions, open_temporal
-from helix_temporal.engine.temporal.engine import TemporalEngine, client_of
+from helix_temporal.engine.temporal.engine import TemporalEngine
 from helix_temporal.json_values import STATE, to_data
 from helix_temporal.stores.connection import check_options, open_store, settings_of
 from helix_temporal.stores.queries.views import SessionSummary
@@ -40,8 +41,9 @@ class Helix:
 
     @property
     def temporal(self) -> Client:
-        """The Temporal client."""
-        return client_of(self._dispatcher.engine)
+        """The Temporal client. An engine that has none raises a `HelixError`."""
+        client: Client = attrgetter("temporal")(self._dispatcher.engine)
+        return client
 
     async def execute(
         self,

@@ -37,6 +37,7 @@ from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.stores.answer_validation import check_result_type, find_violation, submission
 from helix_temporal.stores.queries.event_feed import Cursor, EventFeed
 from helix_temporal.stores.queries.views import QueuedMessage, RunInfo, SessionInfo, SessionSummary
+from helix_temporal.stores.retry import PATIENCE, retry_while_unavailable
 from helix_temporal.stores.usage_report import UsageReport, usage_report
 
 CLAIM_GRACE = timedelta(seconds=1)
@@ -138,7 +139,8 @@ class Session(SessionFiles, Generic[OutputT]):
                 for queued in tx.session.queue
             ]
 
-        return await self._store.transactor.read(self.id, read)
+        query = partial(self._store.transactor.read, self.id, read)
+        return await retry_while_unavailable(query, PATIENCE)
 
     async def withdraw(self, message_id: str) -> bool:
         """Take a message out of the queue. False if it has been delivered."""

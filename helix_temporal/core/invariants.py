@@ -121,7 +121,7 @@ def _live_run(stored: StoredSession) -> Iterator[str]:
     ):
         yield f"The session is {session.status}, and the runs {running} are live."
     if (session.is_executing or head.deadlines or session.backlog) and not session.due_at:
-        yield "It is owed something, and no reconciler will ever look at it."
+        yield "It has a run, a deadline or hooks outstanding, and is not in the due index."
     if session.status is SessionStatus.PAUSED and not (head.waiting or head.awaited):
         yield "It is paused, and nothing waits for an answer."
     if head.step and session.status not in (SessionStatus.ACTIVE, SessionStatus.PAUSED):

@@ -1,7 +1,7 @@
 """All that a client or a reconciler asks of whatever runs the workflows."""
 
 from dataclasses import dataclass
-from typing import NoReturn, Protocol
+from typing import Protocol
 
 from helix_temporal.core.activity_payloads import ExpireInput, TurnInput
 from helix_temporal.core.errors import ErrorCode, HelixError
@@ -18,14 +18,6 @@ class StartRefusedError(HelixError):
     """The engine has definitely not started a workflow."""
 
     default_code = ErrorCode.FRAMEWORK_START_REFUSED
-
-
-def no_temporal_client() -> NoReturn:
-    """Refuse `helix.temporal` on another engine."""
-    raise EngineUnavailableError(
-        "The in-process runner has no Temporal client. Use `local` for a test that needs one.",
-        retryable=False,
-    )
 
 
 @dataclass(frozen=True)

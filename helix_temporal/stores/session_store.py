@@ -183,7 +183,9 @@ class SessionStore(AnswerStore):
 
         def read(tx: Transaction) -> list[SessionSummary]:
             children = tx.relatives(tx.all_records(RecordKind.CHILD, ChildRecord))
-            return sorted((SessionSummary.of(c.session) for c in children), key=lambda c: c.cursor)
+            return sorted(
+                (SessionSummary.of(c.session) for c in children), key=lambda tx: tx.cursor
+            )
 
         return await self.transactor.read(session_id, read)
 
@@ -241,7 +243,7 @@ class SessionStore(AnswerStore):
 
     async def get_checkpoint(self, session_id: str, checkpoint_id: str) -> Checkpoint:
         """A checkpoint, also one that is no longer in the live history."""
-        return await self.transactor.read(session_id, lambda c: find_checkpoint(c, checkpoint_id))
+        return await self.transactor.read(session_id, lambda tx: find_checkpoint(tx, checkpoint_id))
 
     async def clone_session(
         self,
@@ -302,7 +304,7 @@ class SessionStore(AnswerStore):
         async for session in self._scan(query):
             with suppress(SessionNotFoundError):
                 count += await self.transactor.commit(
-                    session.id, lambda c: run_end.expire(c, cutoff)
+                    session.id, lambda tx: run_end.expire(tx, cutoff)
                 )
         return count
 

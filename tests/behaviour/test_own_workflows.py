@@ -14,10 +14,11 @@ from temporalio.client import WorkflowFailureError
 from helix_temporal import Agent, HelixError, plan_step_processing, tool
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Worker
-from helix_workflows import run_agent, run_turn
+from helix_workflows import Steps, run_agent, run_turn
+from tests.histories.scenarios import IgnoresChildren
 from tests.support.looking import results, turn
 from tests.support.stores import on
-from tests.support.waiting import eventually
+from tests.support.waiting import Gate, eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -127,6 +128,22 @@ async def test_a_call_that_a_loop_leaves_out_is_not_executed_and_max_steps_holds
     assert (await turn(helix, "a")).error.code == "framework_max_steps"
     assert [r.error_code for r in await results(helix)] == ["not_executed", None, "not_executed"]
     assert ran == ["ok"]
+
+
+@on("sqlite")
+async def test_a_child_that_a_loop_leaves_out_is_waited_for_without_a_spin(serve, monkeypatch):
+    gate, asked, ask = Gate(), [], Steps.run_llm_step
+    monkeypatch.setattr(Steps, "run_llm_step", lambda steps: asked.append(steps) or ask(steps))
+    child = Agent("x", model=ScriptedModel(gate.then("found")))
+    model = ScriptedModel(call("subagent__x", message="go"), "done")
+    parent = Agent("a", model=model, subagents=[child], workflow="IgnoresChildren")
+    run = await (await serve(parent, workflows=[IgnoresChildren])).execute("a", "go")
+    await gate.reached()
+
+    gate.open()
+
+    assert (await run.result()).output == "done"
+    assert asked.count(asked[0]) == 2
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,7 @@
-"""Records a new set of histories from real runs: `python -m tests.histories.record NAME`."""
+"""Records a new set of histories from real runs: `python -m tests.histories.record NAME`.
+
+After the name come the scenarios to record, if not all of them.
+"""
 
 import asyncio
 import gzip
@@ -23,10 +26,9 @@ async def record(temporal, drive, folder):
     clients = []
     async with AsyncExitStack() as stack:
 
-        async def serve(*agents):
-            running = local(
-                agents, temporal=temporal, store="memory", timing=Timing(queue_timeout=1)
-            )
+        async def serve(*agents, **options):
+            timing = Timing(queue_timeout=1)
+            running = local(agents, temporal=temporal, store="memory", timing=timing, **options)
             clients.append(await stack.enter_async_context(running))
             return clients[-1]
 
@@ -42,14 +44,14 @@ async def record(temporal, drive, folder):
         (folder / f"{drive.__name__}-{number}.json.gz").write_bytes(data)
 
 
-async def main(name):
+async def main(name, *scenarios):
     folder = SETS / name
     folder.mkdir(parents=True)  # A set is never recorded again: it stands for code that is gone.
     with tempfile.TemporaryDirectory() as data_dir:
         async with embedded("temporal", Path(data_dir)) as address:
             temporal = await Client.connect(address, identity="recorder")
-            for drive in SCENARIOS.values():
-                await record(temporal, drive, folder)
+            for scenario in scenarios or SCENARIOS:
+                await record(temporal, SCENARIOS[scenario], folder)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,14 @@
 """The runs whose histories are recorded: one for each way in which a workflow can go."""
 
-from pydantic import BaseModel
+from dataclasses import replace
 
-from helix_temporal import Agent, ToolContext, tool
+from pydantic import BaseModel
+from temporalio import workflow
+
+from helix_temporal import Agent, ToolContext, plan_step_processing, tool
 from helix_temporal.core import ids
 from helix_temporal.testing import ScriptedModel, call
+from helix_workflows import run_turn
 from tests.support.looking import pause, turn
 from tests.support.waiting import Gate
 
@@ -112,6 +116,28 @@ async def children(serve):
     )
     session, [call_id] = await pause(await serve(parent))
     await (await session.approve(call_id)).run.result()
+
+
+@workflow.defn(sandboxed=False)
+class IgnoresChildren:
+    @workflow.run
+    async def run(self, wire):
+        async def loop(steps):
+            while True:
+                plan = plan_step_processing(await steps.run_llm_step())
+                plan = replace(plan, pending_sub_agent_calls=())
+                if (status := plan.status_update or await steps.run_calls(plan)) != "running":
+                    return status
+
+        return await run_turn(wire, loop)
+
+
+@scenario
+async def unplanned_child(serve):
+    child = Agent("x", model=ScriptedModel(call("plain"), call("plain"), "done"), tools=[plain])
+    script = call("subagent__x", message="go"), "done"
+    parent = agent(*script, subagents=[child], workflow="IgnoresChildren")
+    await turn(await serve(parent, workflows=[IgnoresChildren]), "a")
 
 
 @scenario

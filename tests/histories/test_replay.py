@@ -8,6 +8,7 @@ from temporalio.client import WorkflowHistory
 
 from helix_workflows import patches
 from tests.histories.record import SETS
+from tests.histories.scenarios import IgnoresChildren
 from tests.support.looking import replay
 
 RECORDED = sorted(SETS.glob("*/*.json.gz"))
@@ -19,19 +20,20 @@ def load(path):
 
 @pytest.mark.parametrize("path", RECORDED, ids=lambda path: f"{path.parent.name}/{path.name}")
 async def test_a_recorded_history_replays(path):
-    assert (await replay(load(path))).replay_failure is None
+    assert (await replay(load(path), IgnoresChildren)).replay_failure is None
 
 
 @pytest.mark.parametrize(
-    ("gate", "history"),
+    ("patch", "history"),
     [
         (patches.LATE_ANSWERS, "2-late-answers/late_answer-1"),
         (patches.FINISH_SIBLINGS, "4-finish-siblings/finish-1"),
+        (patches.AWAIT_CHILDREN, "8-await-children/unplanned_child-0"),
     ],
 )
-async def test_taking_a_gate_out_fails_the_replay(monkeypatch, gate, history):
+async def test_taking_a_patch_out_fails_the_replay(monkeypatch, patch, history):
     patched = workflow.patched
-    monkeypatch.setattr(workflow, "patched", lambda name: name == gate or patched(name))
+    monkeypatch.setattr(workflow, "patched", lambda name: name == patch or patched(name))
 
-    with pytest.raises(workflow.NondeterminismError, match=gate):
-        await replay(load(SETS / f"{history}.json.gz"))
+    with pytest.raises(workflow.NondeterminismError, match=patch):
+        await replay(load(SETS / f"{history}.json.gz"), IgnoresChildren)

@@ -22,6 +22,37 @@ asyncio.run(main())
 """
 
 
+SANDBOXED = """
+from temporalio import workflow
+
+with workflow.unsafe.imports_passed_through():
+    import helix_temporal
+
+@workflow.defn
+class Flow:
+    @workflow.run
+    async def run(self) -> list:
+        return [helix_temporal.RunStatus.FAILED, id(helix_temporal.HelixError)]
+"""
+
+RUN_IT = """
+sys.path.insert(0, sys.argv[1])
+import asyncio, uuid, flow
+from temporalio.client import Client
+from temporalio.worker import Worker
+
+async def main():
+    client, name = await Client.connect(sys.argv[2]), uuid.uuid4().hex
+    failing = {"workflow_failure_exception_types": [Exception]}
+    async with Worker(client, task_queue=name, workflows=[flow.Flow], **failing):
+        seen = await client.execute_workflow(flow.Flow.run, id=name, task_queue=name)
+    from helix_temporal.core.errors import HelixError
+    assert seen == ["failed", id(HelixError)]
+
+asyncio.run(main())
+"""
+
+
 def loaded_by(code, *arguments):
     program = [sys.executable, "-c", f"import sys\n{code}\nprint(*sys.modules)", *arguments]
     return set(subprocess.check_output(program, text=True).split())
@@ -52,6 +83,12 @@ async def test_a_process_that_only_starts_sessions_loads_only_the_client(
         *("helix_activities", "helix_workflows", "helix_workers", "helix_temporal.mcp"),
         *("helix_temporal.workspaces.file_tools", "helix_temporal.workspaces.shell_tool"),
     }
+
+
+def test_a_name_that_a_sandboxed_workflow_asks_for_first_is_the_host_s(temporal_address, tmp_path):
+    (tmp_path / "flow.py").write_text(SANDBOXED)
+
+    assert "flow" in loaded_by(RUN_IT, str(tmp_path), temporal_address)
 
 
 @pytest.mark.parametrize("name", ["helix_temporal", "helix_workers", "helix_workers.testing"])

@@ -96,5 +96,5 @@ def stored_bytes(history):
     return b"".join(event.SerializeToString() for event in history.events)
 
 
-async def replay(history):
-    return await Replayer(workflows=WORKFLOWS).replay_workflow(history)
+async def replay(history, *own_loops):
+    return await Replayer(workflows=[*WORKFLOWS, *own_loops]).replay_workflow(history)

@@ -113,7 +113,7 @@ class Reconciler:
             await self._transactor.commit(session_id, reap_markers)
         except InvalidStoredStateError as error:
             logger.warning("The markers of session %r can't be reaped: %s", session_id, error)
-            await self._transactor.commit(session_id, lambda c: c.update(oldest_marker=c.now))
+            await self._transactor.commit(session_id, lambda tx: tx.update(oldest_marker=tx.now))
 
     async def _reconcile(self, session: SessionRecord) -> None:
         if not (session.is_executing and session.run):
@@ -160,7 +160,9 @@ class Reconciler:
 
     async def _fail(self, session: SessionRecord, failure: Failure) -> None:
         with suppress(RunSupersededError):  # The run ended in the ordinary way after all.
-            await self._context.commit(session.id, lambda c: fail_run(c, session.fence, failure), 0)
+            await self._context.commit(
+                session.id, lambda tx: fail_run(tx, session.fence, failure), 0
+            )
             logger.warning("Session %r failed: %s", session.id, failure.message)
 
 

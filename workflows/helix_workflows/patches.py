@@ -5,6 +5,8 @@ from helix_workflows.scheduler import Scheduler
 
 FINISH_SIBLINGS = "helix-finish-siblings-v1"
 LATE_ANSWERS = "helix-late-answers-v1"
+AWAIT_CHILDREN = "helix-await-children-v1"
+"""Asked for only where it matters, so that other histories have no marker for it."""
 
 
 def applied_patches(scheduler: Scheduler) -> Patches:

@@ -21,7 +21,7 @@ from helix_temporal.core.activity_payloads import (
 from helix_temporal.core.planner import StepPlan
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session.records import Launch, RunStatus
-from helix_workflows.patches import applied_patches
+from helix_workflows.patches import AWAIT_CHILDREN, applied_patches
 from helix_workflows.scheduler import Job, QueueTimeoutError, Scheduler
 
 UNBOUNDED = timedelta(days=365)
@@ -49,14 +49,18 @@ class Steps:
         self._payload_bytes = 0
         self._is_woken = False
         self._unplanned: tuple[str, ...] = ()
+        self._owes_wait = False
         self._scheduler = scheduler
         self._scheduler.on_wake(self._wake)
 
     async def run_llm_step(self) -> StepResult:
         """Get the next reply. While a step is open, get what is left of its calls instead.
 
-        A call of the last result that no plan had is first answered `not_executed`.
+        A call of the last result that no plan had is answered `not_executed`. A child has started
+        already, so it is waited for all the same.
         """
+        if self._owes_wait and self._scheduler.patched(AWAIT_CHILDREN):
+            await self._await_children()
         self._is_woken = False
         request = StepInput(
             fence=self._fence,
@@ -69,6 +73,7 @@ class Steps:
         step = StepResult.from_wire(wire)
         self._turn = replace(self._turn, step=step.next_step)
         self._unplanned = tuple(call.call_id for call in step.calls)
+        self._owes_wait = bool(step.awaited) and step.status is RunStatus.RUNNING
         if route := step.moves_to:
             self._scheduler.continue_as_new(replace(self._turn, route=route), route)
         if step.launches:
@@ -104,7 +109,8 @@ class Steps:
         await self._scheduler.launch(launch.workflow_id, turn)
 
     async def _await_children(self) -> None:
-        """A child's last commit gives the call its result, and its author sends a wake signal."""
+        """A child's last commit gives the call its result, and is followed by a wake signal."""
+        self._owes_wait = False
         await self._scheduler.wait_until(lambda: self._is_woken, WAKE_TIMEOUT)
 
     async def _together(self, calls: Sequence[PendingToolCall]) -> RunStatus:

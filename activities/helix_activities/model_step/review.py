@@ -23,6 +23,8 @@ async def review_session(worker: WorkerContext, request: ReviewRequest) -> Revie
         history = await store.history.load(session)
         step = Step(session.head.turn.steps, history, state, session.run.usage)
         if isinstance(stops := await run_user_code(agent.stop_when, step), Raised):
+            if isinstance(stops.error, HelixError):
+                raise stops.error
             log_traceback(what := f"The stop_when of agent {agent.name!r} raised", stops.error)
             raise HelixError(f"{what} {describe(stops.error)}")
         final_text = step.reply.text if stops else None

@@ -19,18 +19,16 @@ class ActivityContext:
     is_worker_stopping: Callable[[], bool] = lambda: False
 
 
+@dataclass(eq=False)
 class RetryLaterError(Exception):
     """Has the engine run the activity again, after `delay` seconds if one is given."""
 
-    def __init__(self, failure: Failure, delay: float | None = None) -> None:
-        super().__init__(failure.message)
-        self.failure = failure
-        self.delay = delay
+    failure: Failure
+    delay: float | None = None
 
 
+@dataclass(eq=False)
 class ActivityFailedError(Exception):
     """Fails the activity for good."""
 
-    def __init__(self, failure: Failure) -> None:
-        super().__init__(failure.message)
-        self.failure = failure
+    failure: Failure

@@ -33,8 +33,8 @@ A run is one stay in `active`. It is never restarted: a paused turn goes on in a
     running, suspended cancel                                        cancelled
     any ended one      rewind, to before its start                   rolled_back, until undone
 
-A call lives in the open step, from the commit of its reply until it has a row. These states are
-derived from the fields of `Call`.
+A call lives in the open step, from the commit of its reply until it has a row. Its state is derived
+from `Call`. Activities use `accept_reply` and `begin_call`, which first enforce the usage limits.
 
     from               rule                                          to
     (none)             store_reply: invalid, denied or superseded    staged

@@ -25,7 +25,7 @@ class Command:
     """The caller's idempotency key, or a random one, so that a repeated commit counts once."""
     digest: str = ""
     format_1_key: str | None = None
-    """Where the first release filed this same edit."""
+    """The key that the first release stored this edit under, so a repeat of it is found."""
 
 
 def apply_command(tx: Transaction, command: Command, check: SchemaCheck) -> RequestRecord:

@@ -40,7 +40,7 @@ class LimitChecker:
     """Checks a session's usage against its own limits and its ancestors'."""
 
     def __init__(self, tx: Transaction, policy: Policy) -> None:
-        self._commit = tx
+        self._tx = tx
         self._accounts = list(_accounts(tx, policy))
 
     @property
@@ -77,7 +77,7 @@ class LimitChecker:
 
     def end_for(self, breach: Breach | None) -> bool:
         """Fail the run, and its ancestors' up to the limit's owner. True if there is no breach."""
-        tx: Transaction | None = self._commit
+        tx: Transaction | None = self._tx
         while breach and tx:
             if tx.before.is_executing and tx.session.is_live(tx.before.fence):
                 fail_run(tx, tx.session.fence, breach.failure)

@@ -21,12 +21,10 @@ from helix_temporal.core.activity_payloads import (
     TurnInput,
 )
 from helix_temporal.engine.protocol import (
-    Engine,
     EngineUnavailableError,
     Execution,
     PendingActivity,
     StartRefusedError,
-    no_temporal_client,
 )
 
 START_TIMEOUT = timedelta(seconds=10)
@@ -120,11 +118,6 @@ class TemporalEngine:
         service = self.temporal.workflow_service
         found = await service.describe_task_queue(request, timeout=START_TIMEOUT)
         return found.stats.approximate_backlog_count
-
-
-def client_of(engine: Engine) -> Client:
-    """The Temporal client behind an engine. Raises for any other engine."""
-    return engine.temporal if isinstance(engine, TemporalEngine) else no_temporal_client()
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from typing import NoReturn
 
 from helix_temporal.core.activity_payloads import ExpireInput, TurnInput
-from helix_temporal.engine.protocol import Execution, no_temporal_client
+from helix_temporal.engine.protocol import EngineUnavailableError, Execution
 from helix_workers.in_process.runner import Runner, Workflow
 
 
@@ -18,7 +18,10 @@ class InProcessEngine:
     @property
     def temporal(self) -> NoReturn:
         """There is none, so this raises."""
-        no_temporal_client()
+        raise EngineUnavailableError(
+            "The in-process runner has no Temporal client. Use `local` for a test that needs one.",
+            retryable=False,
+        )
 
     @asynccontextmanager
     async def polled_by(self, runner: Runner, *task_queues: str) -> AsyncIterator[None]:

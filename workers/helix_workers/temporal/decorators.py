@@ -3,11 +3,12 @@
 from collections.abc import Awaitable, Callable
 
 from temporalio import activity, workflow
-from temporalio.exceptions import FailureError, TemporalError
+from temporalio.exceptions import TemporalError
 
 from helix_temporal.core.activity_payloads import Wire
 from helix_temporal.core.errors import ErrorCode, HelixError, InvalidInputError
 from helix_temporal.core.redaction import describe
+from helix_workflows.temporal.scheduler import TemporalScheduler
 
 
 def workflow_name(candidate: type) -> str | None:
@@ -31,9 +32,9 @@ def own_loop(kind: type) -> tuple[str, Callable[[Wire], Awaitable[Wire]]]:
     async def run(wire: Wire) -> Wire:
         try:
             return await definition.run_fn(kind(wire) if takes_input else kind(), wire)
-        except FailureError:
-            raise
         except TemporalError as error:
+            if failure := TemporalScheduler().failure_of(error):
+                raise HelixError(failure.message, failure.code) from None
             raise HelixError(
                 f"The workflow {definition.name!r} calls on Temporal itself, which the in-process "
                 f"runner lacks. Test it with `local`. {describe(error)}",
