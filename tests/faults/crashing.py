@@ -13,10 +13,26 @@ from helix_temporal import HelixError
 from helix_temporal.core.ids import tree_of
 from helix_temporal.stores import backend_for, keys
 from helix_temporal.stores.queries.event_feed import watch_session
+from helix_workers.in_process import activity_retries
 
 HOUSEKEEPING = ("revision", "due_at")
 
 _is_user = ContextVar("is_user", default=False)
+_is_activity = ContextVar("is_activity", default=False)
+
+
+def mark_activities(monkeypatch):
+    """Let a fault tell an activity of the in-process runner, as Temporal's SDK tells its own."""
+    run_activity = activity_retries.run_activity
+
+    async def marked(*arguments):
+        token = _is_activity.set(True)
+        try:
+            return await run_activity(*arguments)
+        finally:
+            _is_activity.reset(token)
+
+    monkeypatch.setattr(activity_retries, "run_activity", marked)
 
 
 @dataclass
@@ -28,6 +44,7 @@ class Fault:
     dies: bool = False
     commits_seen: int = 0
     has_struck: bool = False
+    has_killed_activity: bool = False
 
     @classmethod
     def at_each_of(cls, commits):
@@ -40,8 +57,9 @@ class Fault:
     def strike_if(self, when, commit):
         if (when, commit) == (self.when, self.commit) and not self.has_struck:
             self.has_struck = True
+            self.has_killed_activity = self.dies and (activity.in_activity() or _is_activity.get())
             # A reconciler serves every session of the sweep, so it can't be spared.
-            if self.dies and (activity.in_activity() or _is_user.get()):
+            if self.has_killed_activity or (self.dies and _is_user.get()):
                 raise asyncio.CancelledError
             raise ConnectionResetError(str(self))
 

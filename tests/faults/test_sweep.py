@@ -21,7 +21,7 @@ from helix_temporal.core.session.summaries import without_summaries
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, Worker, local
 from helix_workers.testing import in_process
-from tests.faults.crashing import Crashing, Fault, User
+from tests.faults.crashing import Crashing, Fault, User, mark_activities
 from tests.support.looking import outline
 from tests.support.stores import STORES, in_full
 from tests.support.waiting import Gate, eventually
@@ -223,9 +223,10 @@ def _impatience(monkeypatch):
     ],
     indirect=["store_url"],
 )
-async def test_a_story_ends_the_same_wherever_it_fails(story, store_url, request):
+async def test_a_story_ends_the_same_wherever_it_fails(story, store_url, request, monkeypatch):
     """Postgres has the story on Temporal, and the other stores on the in-process runner."""
     shop, store, (agent, steps) = Shop(), Crashing(store_url), STORIES[story]
+    mark_activities(monkeypatch)
     options = {"store": store, "timing": TIMING}
     if store_url.startswith("postgres"):
         options["temporal"] = request.getfixturevalue("temporal_address")
@@ -236,6 +237,7 @@ async def test_a_story_ends_the_same_wherever_it_fails(story, store_url, request
         endings = await asyncio.gather(*(tell(helix, store, shop, steps, f) for f in faults))
 
     assert (expected.status, expected.unknown) == ("completed", [])
+    assert any(fault.has_killed_activity for fault in faults)
     for fault, ending in zip(faults, endings, strict=True):
         # One local activity runs `charge` and `mail` side by side, and both die with it.
         check(fault, ending, expected, calls_at_once=2 if story == "local tools" else 1)
