@@ -61,12 +61,7 @@ class Deploys:
         """Each version, with its live workers, its runs and its backlog."""
         deployment, runs = await self._records.load(self._dispatcher.app), await self.runs()
         versions = [await self._status(deployment, v, runs) for v in deployment.versions]
-        return DeployStatus(
-            app=deployment.app,
-            current=deployment.current,
-            previous=deployment.previous,
-            versions=tuple(versions),
-        )
+        return DeployStatus.model_validate(vars(deployment) | {"versions": versions})
 
     async def runs(self, version: str | None = None) -> list[LiveRun]:
         """The runs that are executing, on one version or on any."""

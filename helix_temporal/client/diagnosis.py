@@ -30,15 +30,8 @@ class LiveRun(Frozen):
     def of(cls, session: SessionRecord, **more: object) -> Self:
         """Summarise a session's live run."""
         assert session.run
-        fields = {
-            "session_id": session.id,
-            "run_id": session.run.id,
-            "agent": session.agent,
-            "version": session.run.route.version,
-            "workflow_id": session.run.workflow_id,
-            "started_at": session.run.started_at,
-        }
-        return cls.model_validate(fields | more)
+        ids = {"session_id": session.id, "run_id": session.run.id, "agent": session.agent}
+        return cls.model_validate(vars(session.run) | vars(session.run.route) | ids | more)
 
 
 class StuckRun(LiveRun):

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
@@ -243,11 +243,10 @@ class Session(SessionFiles, Generic[OutputT]):
 
     async def delete(self) -> bool:
         """Remove the session with all that it stores, ending its run. False if there was none."""
-        try:
+        with suppress(SessionNotFoundError):
             await self._dispatcher.commit(self.id, run_end.delete)
-        except SessionNotFoundError:
-            return False
-        return True
+            return True
+        return False
 
     def _message(self, text: Prompt | None) -> Message | None:
         return None if text is None else user_message(text, self._store.limits)

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 
-from helix_temporal.core.session.records import RunStatus
+from helix_temporal.core.rules.run_stop import STOPPED
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.engine.dispatcher import Dispatcher
-
-STOPPED = (RunStatus.INTERRUPTED, RunStatus.CANCELLED)
 
 
 async def stop(

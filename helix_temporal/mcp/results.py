@@ -57,10 +57,7 @@ def _piece(block: types.ContentBlock) -> Piece:
 def _file(encoded: str, media_type: str, name: str = "") -> Piece:
     try:
         return Attachment(b64decode(encoded), media_type, name)
-    except (
-        ValueError,
-        InvalidInputError,
-    ) as error:  # The call ran, so keep the rest.
+    except (ValueError, InvalidInputError) as error:  # The call ran, so keep the rest.
         return f"[The server sent a file that can't be read: {error}]"
 
 

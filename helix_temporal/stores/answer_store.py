@@ -4,8 +4,9 @@ from datetime import datetime
 
 from helix_temporal.core.errors import CommitStoppedError, SessionNotFoundError
 from helix_temporal.core.rules import answers, append_messages, late_answers, waits
+from helix_temporal.core.rules.run_stop import STOPPED
 from helix_temporal.core.session.head import Answer
-from helix_temporal.core.session.records import Marker, RecordKind, RunStatus
+from helix_temporal.core.session.records import Marker, RecordKind
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.stores.answer_validation import check_result_type, submission
 from helix_temporal.stores.queries.views import LateAnswer
@@ -39,11 +40,7 @@ class AnswerStore:
 
         def swap(tx: Transaction) -> bool:
             run = tx.session.run
-            if (
-                refuse_if_stopped
-                and run
-                and run.status in (RunStatus.INTERRUPTED, RunStatus.CANCELLED)
-            ):
+            if refuse_if_stopped and run and run.status in STOPPED:
                 raise CommitStoppedError(f"Run {run.id} of session {session_id!r} was stopped.")
             if fence_run_id is not None:
                 append_messages.check_fence_or_idle(tx, fence_run_id)

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import Any, TypeVar
 
 import jsonpatch
@@ -70,6 +71,11 @@ class Reader:
         if latest is None or latest.incarnation != session.incarnation:
             raise SessionNotFoundError(f"Session {session.id!r} was deleted.")
         return latest
+
+    async def due(self, app: str, by: datetime, limit: int) -> list[bytes]:
+        """The unparsed records of an app's sessions that are due by then, longest due first."""
+        due = self.backend.list_due(keys.escape(app), keys.microseconds(by), limit)
+        return await map_backend_errors(due)
 
     async def entries(
         self, session_id: str, log: Log, model: type[F], start: int, stop: int

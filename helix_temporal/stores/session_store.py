@@ -287,11 +287,10 @@ class SessionStore(AnswerStore):
 
     async def delete_session(self, session_id: str) -> bool:
         """Remove a session with all that it stores, ending its run. False if there was none."""
-        try:
+        with suppress(SessionNotFoundError):
             await self.transactor.commit(session_id, run_end.delete)
-        except SessionNotFoundError:
-            return False
-        return True
+            return True
+        return False
 
     async def delete_sessions(self, *, older_than: timedelta, app: str | None = None) -> int:
         """Remove the sessions that nothing has changed for so long, unless they run or wait."""
@@ -325,9 +324,7 @@ class SessionStore(AnswerStore):
         """Every run, oldest first."""
         session = await self.transactor.load(session_id)
         ended = await self.transactor.records(session_id, RecordKind.RUN, RunRecord)
-        runs = {run.number: run for run in ended.values()}
-        if session.run:
-            runs[session.run.number] = session.run
+        runs = {run.number: run for run in (*ended.values(), session.run) if run}
         in_order = sorted(runs.values(), key=lambda run: run.first_event)
         return [
             RunInfo.of(run, session)

@@ -104,14 +104,8 @@ def _run_usage(run: RunInfo, records: dict[str, StepRecord]) -> RunUsage:
         for step in range(run.steps)
         if (record := records.get(step_key(run.id, step)))
     ]
-    return RunUsage(
-        id=run.id,
-        status=run.status,
-        started_at=run.started_at,
-        total=run.usage,
-        steps=steps,
-        other=run.usage - sum((step.usage for step in steps), Usage()),
-    )
+    other = run.usage - sum((step.usage for step in steps), Usage())
+    return RunUsage.model_validate(vars(run) | {"total": run.usage, "steps": steps, "other": other})
 
 
 def _latest(items: list[T], count: int | None) -> list[T]:

@@ -9,7 +9,7 @@ from functools import partial
 
 from helix_activities import WorkerContext
 from helix_activities.runtime.activity_context import working_on
-from helix_temporal.core.deployment import Version
+from helix_temporal.core.deployment import Deployment, Version
 from helix_temporal.core.errors import (
     ErrorCode,
     Failure,
@@ -23,8 +23,7 @@ from helix_temporal.core.rules.run_end import fail_run
 from helix_temporal.core.rules.waits import reap_markers
 from helix_temporal.core.session.records import Route, SessionRecord
 from helix_temporal.engine.protocol import EngineUnavailableError, Execution, StartRefusedError
-from helix_temporal.stores import keys
-from helix_temporal.stores.reader import map_backend_errors, parse_session
+from helix_temporal.stores.reader import parse_session
 
 logger = logging.getLogger("helix.worker")
 
@@ -75,17 +74,16 @@ class Reconciler:
         """Look once at each session that is due."""
         await asyncio.gather(*map(self._visit, await self._due()))
 
-    async def _due(self) -> list[bytes]:
-        now = keys.microseconds(self._transactor.clock())
-        return await map_backend_errors(
-            self._transactor.backend.list_due(keys.escape(self._dispatcher.app), now, BATCH)
-        )
+    def _due(self) -> Awaitable[list[bytes]]:
+        return self._transactor.due(self._dispatcher.app, self._transactor.clock(), BATCH)
+
+    def _deployment(self) -> Awaitable[Deployment]:
+        return self._dispatcher.store.deployments.load(self._dispatcher.app)
 
     async def _follow_deploys(self) -> None:
         """Tell this worker's steps whether their runs are to move on."""
         if self._version.named:
-            deployment = await self._dispatcher.store.deployments.load(self._dispatcher.app)
-            self._context.successors = deployment.migrations(self._version.name)
+            self._context.successors = (await self._deployment()).migrations(self._version.name)
 
     async def _visit(self, record: bytes) -> None:
         async with self._slots:
@@ -119,7 +117,7 @@ class Reconciler:
         if not (session.is_executing and session.run):
             return
         working_on.set(session.fence)
-        workflow_id, deployments = session.run.workflow_id, self._dispatcher.store.deployments
+        workflow_id = session.run.workflow_id
         workflow = await self._engine.describe(workflow_id)
         queue = workflow.task_queue if workflow else session.run.route.task_queue
         if workflow and workflow.ended:
@@ -134,16 +132,14 @@ class Reconciler:
         elif failure := await self._why_unreadable(workflow_id, workflow):
             await self._fail(session, failure)
             await self._engine.terminate(workflow_id, "Its workers lack its key.")
-        elif session.run.awaits and may_have_missed_wake(
-            session, await deployments.load(session.app)
-        ):
+        elif session.run.awaits and may_have_missed_wake(session, await self._deployment()):
             await self._engine.wake(workflow_id)
 
     async def _rescue(self, session: SessionRecord, queue: str) -> Route | Failure | None:
         deployments = self._dispatcher.store.deployments
         if queue == self._version.task_queue or not await deployments.is_abandoned(queue):
             return None
-        return rescue(session, queue, await deployments.load(session.app), self._version)
+        return rescue(session, queue, await self._deployment(), self._version)
 
     async def _why_unreadable(self, workflow_id: str, workflow: Execution) -> Failure | None:
         fails_here = workflow.task_attempt > 1 and workflow.task_queue == self._version.task_queue

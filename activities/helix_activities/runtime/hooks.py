@@ -63,15 +63,12 @@ class HookCaller:
         """The denial of a call, if a hook refuses it. A hook that raises counts as refusing."""
         for hooks in self._having("before_tool"):
             answer = await self._call(hooks, "before_tool", session, f"c{call.call_id}", call)
+            if not isinstance(answer, Deny | Raised | None):
+                problem = TypeError(f"It must return Deny or None, not {type(answer).__name__}.")
+                log_traceback(f"Hook before_tool of agent {self._agent.name!r} failed", problem)
             if answer is not None:
-                is_denial = isinstance(answer, Deny)
-                reason = str(answer.reason) if is_denial else "The check on it failed."
-                text = f"The call was denied, so it did not run. {reason[:LONGEST_REASON]}"
-                if not is_denial and not isinstance(answer, Raised):
-                    problem = TypeError(
-                        f"It must return Deny or None, not {type(answer).__name__}."
-                    )
-                    log_traceback(f"Hook before_tool of agent {self._agent.name!r} failed", problem)
+                why = str(answer.reason) if isinstance(answer, Deny) else "The check on it failed."
+                text = f"The call was denied, so it did not run. {why[:LONGEST_REASON]}"
                 return call.error(CallError.DENIED, text)
         return None
 

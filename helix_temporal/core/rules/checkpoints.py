@@ -95,10 +95,8 @@ def check_boundary(snapshot: SessionSnapshot, count: int) -> None:
     """Refuse a cut after `count` messages that would separate a call from its result."""
     total = snapshot.head.message_count
     if not isinstance(count, int) or not 0 <= count <= total:
-        raise InvalidInputError(
-            f"Session {snapshot.session.id!r} has {total} messages, so it can't be cut at "
-            f"{count!r}."
-        )
+        name = f"Session {snapshot.session.id!r}"
+        raise InvalidInputError(f"{name} has {total} messages, so it can't be cut at {count!r}.")
     if _is_result(snapshot, count):
         before = after = count
         while _is_result(snapshot, before):

@@ -46,11 +46,8 @@ def late_answers(snapshot: SessionSnapshot) -> list[LateRecord]:
     """The records whose calls are in the live history, by time and then call id."""
     if snapshot.session.late_answers == "none":
         return []
-    records = [
-        r
-        for r in snapshot.all_records(RecordKind.LATE, LateRecord).values()
-        if _applies(snapshot, r)
-    ]
+    stored = snapshot.all_records(RecordKind.LATE, LateRecord).values()
+    records = [record for record in stored if _applies(snapshot, record)]
     return sorted(records, key=lambda record: (record.at, record.result.call_id))
 
 

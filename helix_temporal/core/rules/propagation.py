@@ -8,30 +8,18 @@ from helix_temporal.core.rules.children import UNFINISHED, refresh_children, res
 from helix_temporal.core.rules.inbox import start_next_after_turn
 from helix_temporal.core.rules.step_advance import advance_step
 from helix_temporal.core.serialization import replace
-from helix_temporal.core.session import events
 from helix_temporal.core.session.events import Origin, StoredEvent, SubagentEnd, SubagentStart
 from helix_temporal.core.session.records import CallRecord, Log, Parent, RecordKind, SessionRecord
 from helix_temporal.core.transaction.commit import Transaction
 
-SHOWN_TO_PARENTS = (
-    events.MessageAdded,
-    events.ToolStart,
-    events.ToolApprovalRequest,
-    events.ToolEnd,
-    events.Custom,
-    SubagentStart,
-    SubagentEnd,
-)
-"""The events of a child that are copied to its parent. Others would read as the parent's own."""
+SHOWN_TO_PARENTS = ("message", "custom", "tool_", "subagent_")
+"""The types of a child's events that its parent gets, by prefix. Others would read as its own."""
 
 
 def propagate(tx: Transaction) -> None:
     """Apply the consequences of the changes so far, deepest session first, until none is left."""
-    while changed := [
-        member
-        for member in tx.tree.values()
-        if member.session is not member.reported and not member.deletes
-    ]:
+    members = tx.tree.values()
+    while changed := [m for m in members if m.session is not m.reported and not m.deletes]:
         member = max(changed, key=lambda d: d.session.parent.depth if d.session.parent else 0)
         _stop_orphans(member)
         start_next_after_turn(member)
@@ -68,7 +56,7 @@ def _report_to_parent(child: Transaction, spawned_by: Parent) -> None:
     if now.status in UNFINISHED and was.status not in UNFINISHED:
         parent.emit(SubagentStart(call_id=spawned_by.call_id, child=origin))
     for event in child.events_since(was.lengths[Log.EVENTS]):
-        if isinstance(event, SHOWN_TO_PARENTS):
+        if event.type.startswith(SHOWN_TO_PARENTS):
             parent.write(
                 Log.EVENTS, StoredEvent(event=replace(event, origin=event.origin or origin))
             )

@@ -14,6 +14,8 @@ from helix_temporal.core.session.head import SessionStatus
 from helix_temporal.core.session.records import RunStatus
 from helix_temporal.core.transaction.commit import Transaction
 
+STOPPED = (RunStatus.INTERRUPTED, RunStatus.CANCELLED)
+
 CANCELLED = Failure(
     code=ErrorCode.FRAMEWORK_CANCELLED,
     message="The turn was cancelled. Retry it, or send a new message.",

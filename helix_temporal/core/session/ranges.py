@@ -14,8 +14,7 @@ def count(ranges: Ranges) -> int:
 
 def positions(ranges: Ranges) -> Iterator[int]:
     """Each covered position, in order."""
-    for start, stop in ranges:
-        yield from range(start, stop)
+    return (position for start, stop in ranges for position in range(start, stop))
 
 
 def covers(ranges: Ranges, position: int) -> bool:

@@ -48,34 +48,33 @@ class TemporalEngine:
         self.temporal = temporal
 
     async def start_turn(self, workflow_id: str, turn: TurnInput) -> bool:
+        name, task_queue = turn.route.workflow or TURN_WORKFLOW, turn.route.task_queue
         try:
-            await self.temporal.start_workflow(
-                turn.route.workflow or TURN_WORKFLOW,
-                turn.to_wire(),
-                id=workflow_id,
-                task_queue=turn.route.task_queue,
-                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-                request_eager_start=True,
-                rpc_timeout=START_TIMEOUT,
-            )
-        except WorkflowAlreadyStartedError:
-            return False
+            return await self._start(name, workflow_id, task_queue, turn.to_wire(), eager=True)
         except RPCError as error:
             raise (_refused(turn, error) if error.status in REFUSALS else _down(error)) from None
-        return True
 
     async def start_timer(
         self, workflow_id: str, task_queue: str, at: float, expire: ExpireInput
     ) -> None:
-        with map_rpc_errors(), suppress(WorkflowAlreadyStartedError):
+        with map_rpc_errors():
+            await self._start(DEADLINE_WORKFLOW, workflow_id, task_queue, at, expire.to_wire())
+
+    async def _start(
+        self, name: str, workflow_id: str, task_queue: str, *args: object, eager: bool = False
+    ) -> bool:
+        with suppress(WorkflowAlreadyStartedError):
             await self.temporal.start_workflow(
-                DEADLINE_WORKFLOW,
-                args=[at, expire.to_wire()],
+                name,
+                args=args,
                 id=workflow_id,
                 task_queue=task_queue,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                request_eager_start=eager,
                 rpc_timeout=START_TIMEOUT,
             )
+            return True
+        return False
 
     async def wake(self, workflow_id: str) -> None:
         with suppress(RPCError):

@@ -85,11 +85,8 @@ async def _read(reader: Reader, session_id: str) -> StoredSession:
 
 async def _has_more(reader: Reader, session: SessionRecord, log: Log) -> bool:
     end = session.lengths[log]
-    return bool(
-        await map_backend_errors(
-            reader.backend.read_log(keys.session_key(session.id), log, end, end + 1)
-        )
-    )
+    extra = reader.backend.read_log(keys.session_key(session.id), log, end, end + 1)
+    return bool(await map_backend_errors(extra))
 
 
 async def _log(reader: Reader, session: SessionRecord, log: Log, kind: type[F]) -> list[F]:
@@ -110,9 +107,8 @@ async def _check_states(reader: Reader, stored: StoredSession) -> None:
     patches = [StateEntry(patch=e.patch) for e in stored.events if isinstance(e, StatePatch)]
     replayed = rebuild_state(session.id, [StateEntry(value={}), *patches])
     state = await reader.state(session.id, session.head.state)
-    if json.dumps(replayed, sort_keys=True) != json.dumps(
-        state, sort_keys=True
-    ):  # NaN equals itself.
+    # As text, since NaN is not equal to itself.
+    if json.dumps(replayed, sort_keys=True) != json.dumps(state, sort_keys=True):
         raise InvalidStoredStateError("Its state_patch events lead to another state than its own.")
 
 

@@ -64,8 +64,7 @@ async def _attempt(store: SessionStore, fence: Fence) -> DeltaWriter:
 async def _reply(store: SessionStore, fence: Fence, attempt: int = 1) -> None:
     reply = Message.assistant("Hello")
     await store.transactor.commit(
-        "s",
-        lambda c: model_reply.store_reply(c, fence, attempt, model_reply.Reply(reply)),
+        "s", lambda c: model_reply.store_reply(c, fence, attempt, model_reply.Reply(reply))
     )
 
 

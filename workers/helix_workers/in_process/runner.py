@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from typing import Any, NoReturn, TypeAlias, TypeVar
@@ -73,13 +74,11 @@ class Runner:
             task.exception()  # An activity's workflow may have ended without waiting for it.
 
 
-class _WorkflowFailedError(Exception):
-    pass
+@dataclass(eq=False)
+class _Exit(BaseException):
+    """Leaves a workflow's code: to continue as new with `turn`, or else as failed."""
 
-
-class _ContinueAsNew(BaseException):
-    def __init__(self, turn: TurnInput) -> None:
-        self.turn = turn
+    turn: TurnInput | None = None
 
 
 class Workflow:
@@ -144,10 +143,10 @@ class Workflow:
         return False
 
     def continue_as_new(self, turn: TurnInput, moves_to: Route | None = None) -> NoReturn:
-        raise _ContinueAsNew(turn)
+        raise _Exit(turn)
 
     def fail(self, failure: Failure) -> NoReturn:
-        raise _WorkflowFailedError(failure.message)
+        raise _Exit
 
     async def _run_turn(self, turn: TurnInput) -> None:
         current_scheduler.set(self)
@@ -157,12 +156,10 @@ class Workflow:
             try:
                 await body(through_json(turn.to_wire()))
                 self.ended = "completed"
-            except _ContinueAsNew as fresh:
-                turn = fresh.turn
+            except _Exit as left:
+                turn, self.ended = left.turn or turn, None if left.turn else "failed"
             except asyncio.CancelledError:
                 raise
-            except _WorkflowFailedError:
-                self.ended = "failed"
             except BaseException as error:  # Such as `pytest.fail` in a script.
                 # A durable engine would retry until the code was mended. A test has to end.
                 log_traceback(what := f"The workflow {name or TURN_WORKFLOW!r} raised", error)

@@ -20,9 +20,7 @@ EVENT_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-s
 
 
 @router.get(
-    "/sessions/{session_id}/events",
-    response_class=EventSourceResponse,
-    responses=EVENT_STREAM,
+    "/sessions/{session_id}/events", response_class=EventSourceResponse, responses=EVENT_STREAM
 )
 async def stream_events(
     record: RecordDep,

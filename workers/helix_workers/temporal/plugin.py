@@ -62,11 +62,9 @@ class HelixPlugin(SimplePlugin):
         **options: Unpack[StoreOptions],
     ) -> None:
         super().__init__("helix-temporal")
-        self.context = (
-            agents
-            if isinstance(agents, WorkerContext)
-            else WorkerContext(agents, timing or Timing())
-        )
+        if not isinstance(agents, WorkerContext):
+            agents = WorkerContext(agents, timing or Timing())
+        self.context = agents
         self.ready = asyncio.Event()
         """Set once clients can start runs on the worker."""
         self.served: Version | None = None

@@ -10,8 +10,7 @@ from helix_activities import WorkerContext
 from helix_temporal.core.errors import InvalidInputError, SessionNotFoundError
 from helix_temporal.core.rules.waits import expire_overdue
 from helix_temporal.core.session.records import SessionRecord
-from helix_temporal.stores import keys
-from helix_temporal.stores.reader import map_backend_errors, parse_session
+from helix_temporal.stores.reader import parse_session
 from helix_workers.health.lease import Renew
 from helix_workers.reconciler import Reconciler
 
@@ -30,11 +29,8 @@ class Follower:
 
     async def unsettled(self) -> list[SessionRecord]:
         """The sessions that will ever be due. A deadline is in here before its timer is set."""
-        dispatcher, horizon = self.context.dispatcher, keys.microseconds(HORIZON)
-        due = dispatcher.store.transactor.backend.list_due(
-            keys.escape(dispatcher.app), horizon, MOST_SESSIONS
-        )
-        return list(map(parse_session, await map_backend_errors(due)))
+        transactor, app = self.context.store.transactor, self.context.dispatcher.app
+        return list(map(parse_session, await transactor.due(app, HORIZON, MOST_SESSIONS)))
 
     async def catch_up(self, now: datetime) -> None:
         """Do what would have been done by `now`."""

@@ -6,12 +6,11 @@ from typing import Unpack
 
 from helix_activities import Timing, WorkerContext
 from helix_temporal import Agent, Helix, HelixError
-from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.ids import short_hash
 from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.models import Model, resolve_model
 from helix_temporal.stores.backends.memory import MemoryBackend
-from helix_temporal.stores.connection import StoreOptions, open_store, settings_of
+from helix_temporal.stores.connection import StoreOptions, check_options, open_store, settings_of
 from helix_workers.health.lease import holding_lease, in_background
 from helix_workers.in_process.engine import InProcessEngine
 from helix_workers.in_process.runner import Runner
@@ -37,10 +36,7 @@ async def in_process(
     `models` stand in for those of the agents with these names. Without `store`, sessions are kept
     in memory, whatever the environment says. `workflows` are your own turn loops.
     """
-    if unknown := set(options) - set(StoreOptions.__annotations__):
-        raise InvalidInputError(
-            f"in_process has no option {min(unknown)!r}. For Temporal's options, use `local`."
-        )
+    check_options(options, StoreOptions)
     if options.get("store") is None:
         memory = MemoryBackend()
         options |= {"store": memory, "stream": options.get("stream") or memory}

@@ -27,12 +27,7 @@ class AgUiWriter(Writer):
     """Opens with a snapshot of the rows before `since`, which replaces the client's messages."""
 
     def __init__(
-        self,
-        transcript: Transcript,
-        links: Links,
-        since: int,
-        run_id: str,
-        client_ids: list[str],
+        self, transcript: Transcript, links: Links, since: int, run_id: str, client_ids: list[str]
     ) -> None:
         earlier = [row for row in transcript.rows if row.index < since]
         self._run = {"threadId": transcript.record.id, "runId": run_id}

@@ -66,11 +66,7 @@ class AiSdkWriter(Writer):
     last_frame = "[DONE]"
 
     def __init__(
-        self,
-        transcript: Transcript,
-        links: Links,
-        message_id: str,
-        client_calls: set[str],
+        self, transcript: Transcript, links: Links, message_id: str, client_calls: set[str]
     ) -> None:
         self._session_id = transcript.record.id
         self._state = transcript.state
