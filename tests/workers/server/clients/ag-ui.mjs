@@ -1,4 +1,4 @@
-// Drives the conversation of test_clients.py with AG-UI's own client.
+// Drives the conversation of test_npm_clients.py with AG-UI's own client.
 import assert from "node:assert/strict";
 import { HttpAgent } from "@ag-ui/client";
 

@@ -1,4 +1,4 @@
-// Drives the conversation of test_clients.py with the chat class that `useChat` wraps.
+// Drives the conversation of test_npm_clients.py with the chat class that `useChat` wraps.
 import assert from "node:assert/strict";
 import {
   AbstractChat,
