@@ -30,8 +30,8 @@ async def run_attempts(worker: WorkerContext, job: Job, is_wanted: Callable[[], 
     """Try until an attempt succeeds, fails for good, or has no workflow left to report to."""
     for attempt in count(1):
         try:
-            wire, context = through_json(job.wire), ActivityContext(attempt)
-            return through_json(await run_activity(worker, job.name, wire, context))
+            work = run_activity(worker, job.name, through_json(job.wire), ActivityContext(attempt))
+            return through_json(await asyncio.create_task(work))
         except RetryLaterError:
             pass
         except ActivityFailedError:
