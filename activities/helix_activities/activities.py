@@ -16,7 +16,8 @@ from helix_activities.runtime.activity_context import (
 )
 from helix_activities.runtime.user_code import log_traceback
 from helix_activities.runtime.worker_context import WorkerContext
-from helix_activities.tool_call.activity import check_tool_queue, expire_call, run_calls
+from helix_activities.tool_call.activity import expire_call, run_calls
+from helix_activities.tool_call.queue import check_tool_queue, watch_tool_queue
 from helix_temporal.core.activity_payloads import (
     Activity,
     AgentInput,
@@ -60,6 +61,8 @@ async def run_activity(
                 return await _for_run(worker, CallsInput.from_wire(wire), run_calls)
             case Activity.CHECK_TOOL_QUEUE:
                 return await _for_run(worker, CallsInput.from_wire(wire), check_tool_queue)
+            case Activity.WATCH_TOOL_QUEUE:
+                return await _for_run(worker, CallsInput.from_wire(wire), watch_tool_queue)
             case Activity.RUN_AGENT:
                 return (await run_agent(worker, AgentInput.from_wire(wire), context)).to_wire()
             case Activity.FAIL_RUN:
@@ -90,9 +93,9 @@ async def _for_run(
         outcome = _classify(error)
     if isinstance(outcome, RetryLaterError):
         when = "shortly" if outcome.delay is None else f"in {outcome.delay:.1f} s"
-        logger.warning(
-            "Session %r tries again %s: %s", fence.session_id, when, outcome.failure.message
-        )
+        level = logging.DEBUG if outcome.is_routine else logging.WARNING
+        said = outcome.failure.message
+        logger.log(level, "Session %r tries again %s: %s", fence.session_id, when, said)
         raise outcome
     if outcome.code is not ErrorCode.STATE_RUN_SUPERSEDED:
         logger.info("Session %r failed: %s", fence.session_id, outcome.message)

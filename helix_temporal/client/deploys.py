@@ -56,6 +56,7 @@ class Deploys:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self._records = dispatcher.store.deployments
+        self._leases = dispatcher.store.leases
 
     async def status(self) -> DeployStatus:
         """Each version, with its live workers, its runs and its backlog."""
@@ -74,7 +75,7 @@ class Deploys:
         while True:
             deployment = await self._records.load(self._dispatcher.app)
             target = deployment.find(version)
-            if target and await self._records.is_served(target.task_queue):
+            if target and await self._leases.is_served(target.task_queue):
                 break
             if time.monotonic() >= deadline:
                 name = deployment.version(version).name
@@ -141,7 +142,7 @@ class Deploys:
                 f"Session {session_id!r} has no live run in app {dispatcher.app!r}."
             )
         route = await dispatcher.router.route(session.agent)
-        if not await self._records.is_served(route.task_queue):
+        if not await self._leases.is_served(route.task_queue):
             raise deploy_refused(f"Version {route.version!r} has no live worker. Start one first.")
         return LiveRun.of(await dispatcher.move(session, route))
 
@@ -155,7 +156,7 @@ class Deploys:
             stage=version.stage,
             task_queue=version.task_queue,
             agents=tuple(version.routes),
-            workers=await self._records.workers(version.task_queue),
+            workers=await self._leases.count(version.task_queue),
             runs=sum(run.version == version.name for run in runs),
             backlog=await self._dispatcher.engine.backlog(version.task_queue),
         )

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Literal, Self
 
+from helix_temporal.core.activity_payloads import Activity
 from helix_temporal.core.redaction import redact
 from helix_temporal.core.serialization import Frozen
 from helix_temporal.core.session.records import SessionRecord
@@ -58,7 +59,7 @@ async def _cause(dispatcher: Dispatcher, session: SessionRecord) -> tuple[Cause,
     queues = [workflow.task_queue if workflow else session.run.route.task_queue]
     queues += filter(None, (call.placement.task_queue for call in session.head.runnable))
     for queue in dict.fromkeys(queues):
-        if not await dispatcher.store.deployments.is_served(queue):
+        if not await dispatcher.store.leases.is_served(queue):
             return "no_worker", f"No worker serves the task queue {queue}."
     if workflow is None:
         is_overdue = dispatcher.store.transactor.clock() > session.run.started_at + QUIET_PERIOD
@@ -66,7 +67,7 @@ async def _cause(dispatcher: Dispatcher, session: SessionRecord) -> tuple[Cause,
     if workflow.task_attempt > 1:
         return "workflow_task_failing", f"Its workflow task is on attempt {workflow.task_attempt}."
     for activity in workflow.activities:
-        if activity.attempt >= FAILING_ATTEMPTS:
+        if activity.attempt >= FAILING_ATTEMPTS and activity.name != Activity.WATCH_TOOL_QUEUE:
             said = redact(activity.last_error[:300])
             return "activity_failing", f"{activity.name} is on attempt {activity.attempt}: {said}"
     return None

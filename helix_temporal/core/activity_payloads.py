@@ -38,6 +38,7 @@ class Activity(StrEnum):
     RUN_TOOL_CALL = "run_tool_call"
     RUN_LOCAL_TOOL_CALLS = "run_local_tool_calls"
     CHECK_TOOL_QUEUE = "check_tool_queue"
+    WATCH_TOOL_QUEUE = "watch_tool_queue"
     FAIL_RUN = "fail_run"
     RUN_AGENT = "run_agent"
     EXPIRE_CALL = "expire_call"

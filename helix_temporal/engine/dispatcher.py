@@ -42,7 +42,7 @@ class Dispatcher:
         self.engine = engine
         self.store = store
         self.app = app
-        self.router = Router(store.deployments, app, pinned)
+        self.router = Router(store, app, pinned)
         self.agents = dict(agents or {})
         """The agents whose definitions this process has, so that outputs can be typed."""
         self.observers: list[Callable[[Transaction], None]] = []

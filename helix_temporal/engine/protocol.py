@@ -24,9 +24,12 @@ class StartRefusedError(HelixError):
 class PendingActivity:
     """An activity that a workflow is waiting for."""
 
+    id: str
     name: str
     attempt: int
     last_error: str
+    worker: str | None = None
+    """The id of the worker that has its present attempt, if one has."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,9 @@ class Engine(Protocol):
 
     async def describe(self, workflow_id: str) -> Execution | None:
         """The latest execution under an id, if there is one."""
+
+    async def retry_activity(self, workflow_id: str, activity_id: str) -> None:
+        """Give up on an activity's present attempt, and make another now. Best effort."""
 
     async def backlog(self, task_queue: str) -> int:
         """About how many tasks wait for a worker."""

@@ -10,7 +10,7 @@ from helix_temporal.core.deployment import unknown_agent
 from helix_temporal.core.errors import ErrorCode, HelixError, StoreUnavailableError
 from helix_temporal.core.session.records import Route, SessionRecord
 from helix_temporal.core.transaction.reads import RouteRead
-from helix_temporal.stores.deployments import Deployments
+from helix_temporal.stores import SessionStore
 
 logger = logging.getLogger("helix.client")
 
@@ -23,9 +23,9 @@ class Router:
     """Picks routes. With `pinned`, every run goes to this process's own worker."""
 
     def __init__(
-        self, deployments: Deployments, app: str, pinned: Mapping[str, Route] | None = None
+        self, store: SessionStore, app: str, pinned: Mapping[str, Route] | None = None
     ) -> None:
-        self._deployments = deployments
+        self._deployments, self._leases = store.deployments, store.leases
         self._app = app
         self._pinned = pinned
         self._seen: dict[str, tuple[bool, float]] = {}
@@ -88,6 +88,6 @@ class Router:
     async def _is_served(self, queue: str) -> bool:
         served, until = self._seen.get(queue, (False, 0.0))
         if time.monotonic() >= until:
-            served = await self._deployments.is_served(queue)
+            served = await self._leases.is_served(queue)
             self._seen[queue] = served, time.monotonic() + PRESENCE_TTL
         return served

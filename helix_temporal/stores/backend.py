@@ -112,6 +112,9 @@ class Backend(Stream, Protocol):
 
     A key is `<tree>:<session>`, and one commit only ever names keys of one tree. Any exception
     counts as the store being unavailable, and the call is safe to repeat.
+
+    A store on another machine should also have `async def now(self) -> float`, its server's time in
+    seconds since the epoch. Without it, each worker goes by its own machine's clock.
     """
 
     async def load(self, key: str) -> Stored | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TypeAlias, TypedDict
@@ -12,6 +13,7 @@ from helix_temporal.core.input_limits import InputLimits
 from helix_temporal.core.redaction import redact
 from helix_temporal.stores import Backend, SessionStore, Stream, backend_for, stream_for
 from helix_temporal.stores.backend import require_methods
+from helix_temporal.stores.backends.memory import MemoryBackend
 
 StoreSource: TypeAlias = str | Backend | SessionStore
 
@@ -66,6 +68,8 @@ async def open_store(options: StoreOptions) -> AsyncIterator[SessionStore]:
             require_methods(stream, Stream)
         store = SessionStore(backend, stream=stream, limits=settings.limits)
         store.data_folders.add(settings.data_dir.absolute())
+        if backend is not given and not isinstance(backend, MemoryBackend):
+            store.new_backend = partial(backend_for, where)
         try:
             await stack.enter_async_context(store)
         except StoreUnavailableError as error:

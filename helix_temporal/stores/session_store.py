@@ -1,7 +1,7 @@
 """The named operations on stored sessions, the same on every backend."""
 
 import dataclasses
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -38,6 +38,7 @@ from helix_temporal.stores.answer_store import AnswerStore
 from helix_temporal.stores.backend import Backend, Query, Stream, require_methods
 from helix_temporal.stores.clone import SessionCopy
 from helix_temporal.stores.deployments import Deployments
+from helix_temporal.stores.leases import Leases
 from helix_temporal.stores.queries.history import History
 from helix_temporal.stores.queries.verify import verify
 from helix_temporal.stores.queries.views import RunInfo, SessionInfo, SessionSummary, pending_calls
@@ -65,7 +66,10 @@ class SessionStore(AnswerStore):
         self.limits = limits or InputLimits()
         self.transactor = Transactor(backend, stream or backend, self.limits)
         self.history = History(self.transactor)
-        self.deployments = Deployments(self.transactor)
+        self.deployments = Deployments(backend)
+        self.leases = Leases(self.transactor)
+        self.new_backend: Callable[[], Backend] | None = None
+        """Makes another connection to the same store, if it was opened from a URL."""
         self.data_folders: set[Path] = set()
         """Helix's data folders, which are never copied into a workspace."""
         self._opened = AsyncExitStack()
@@ -81,6 +85,7 @@ class SessionStore(AnswerStore):
             for service in [backend] if stream is backend else [backend, stream]:
                 await map_backend_errors(service.open())
                 opened.push_async_callback(service.close)
+            await self.transactor.store_clock.synchronise(backend)
             self._opened = opened.pop_all()
         self.transactor.is_closed = False
         return self

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 from collections.abc import Awaitable, Callable, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import TypeAlias, TypeVar
 from uuid import uuid4
 from weakref import WeakValueDictionary
@@ -20,6 +20,7 @@ from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.core.transaction.reads import AppRead, ReadRequired, Reads
 from helix_temporal.stores import keys
 from helix_temporal.stores.backend import Backend, Delete, Index, Put, Stored, Stream
+from helix_temporal.stores.clock import StoreClock
 from helix_temporal.stores.reader import Reader, check_session_id, map_backend_errors
 
 logger = logging.getLogger("helix.store")
@@ -44,7 +45,9 @@ class Transactor(Reader):
         super().__init__(backend)
         self.stream = stream
         self.limits = limits
-        self.clock: Callable[[], datetime] = lambda: datetime.now(UTC)
+        self.store_clock = StoreClock()
+        self.clock: Callable[[], datetime] = self.store_clock.now
+        """The time that rules see. A test may replace it."""
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._cache: dict[str, SessionRecord] = {}
         """The last record seen of each session with a live run, least recently used first."""

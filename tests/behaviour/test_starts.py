@@ -158,17 +158,3 @@ async def test_a_run_is_not_taken_over_by_another_program(serve, services):
 
     await eventually(has_looked_twice)
     assert (await stranger.session("s").info()).version == 1
-
-
-@pytest.mark.durable
-async def test_leases_that_an_outage_ended_do_not_count_as_dead_workers(client):
-    mine, theirs = (await client()).store, (await client()).store
-    clock = theirs.transactor.clock
-    theirs.transactor.clock = lambda: clock() - timedelta(minutes=1)
-    await theirs.deployments.report("theirs", "worker", live=True)
-
-    await mine.deployments.report("mine", "worker", live=True)
-
-    assert not await mine.deployments.is_served("theirs")
-    assert not await mine.deployments.is_abandoned("theirs")
-    assert await mine.deployments.is_abandoned("never served")

@@ -24,6 +24,7 @@ from helix_temporal.core.rules.waits import reap_markers
 from helix_temporal.core.session.records import Route, SessionRecord
 from helix_temporal.engine.protocol import EngineUnavailableError, Execution, StartRefusedError
 from helix_temporal.stores.reader import parse_session
+from helix_workers.lost_activities import retry_lost_activities
 
 logger = logging.getLogger("helix.worker")
 
@@ -51,8 +52,8 @@ class Reconciler:
         self._version = version
         self._slots = asyncio.Semaphore(CONCURRENCY)
 
-    async def run(self) -> None:
-        """Reconcile until cancelled.
+    async def run(self, found_dead: asyncio.Event | None = None) -> None:
+        """Reconcile until cancelled. When `found_dead` is set, look at every live run.
 
         No round waits for the visits of the last. One can hang, on a row that a frozen worker has
         locked for instance, and must hold up neither the other sessions nor a migration.
@@ -63,6 +64,10 @@ class Reconciler:
                 visits = {record: visit for record, visit in visits.items() if not visit.done()}
                 try:
                     await self._follow_deploys()
+                    if found_dead and found_dead.is_set():
+                        found_dead.clear()
+                        for session in await self._dispatcher.store.executing(self._dispatcher.app):
+                            tasks.create_task(self._attempt(partial(self._reconcile, session)))
                     for record in await self._due():
                         if record not in visits and len(visits) < BATCH:
                             visits[record] = tasks.create_task(self._visit(record))
@@ -86,12 +91,18 @@ class Reconciler:
             self._context.successors = (await self._deployment()).migrations(self._version.name)
 
     async def _visit(self, record: bytes) -> None:
+        async def visit() -> None:
+            if session := await self._take(parse_session(record)):
+                if session.oldest_marker:
+                    await self._reap(session.id)
+                await self._reconcile(session)
+
+        await self._attempt(visit)
+
+    async def _attempt(self, work: Callable[[], Awaitable[None]]) -> None:
         async with self._slots:
             try:
-                if session := await self._take(parse_session(record)):
-                    if session.oldest_marker:
-                        await self._reap(session.id)
-                    await self._reconcile(session)
+                await work()
             except Exception as error:
                 is_engine = isinstance(error, EngineUnavailableError | StartRefusedError)
                 if isinstance(error, HelixError) and not is_engine:
@@ -134,10 +145,12 @@ class Reconciler:
             await self._engine.terminate(workflow_id, "Its workers lack its key.")
         elif session.run.awaits and may_have_missed_wake(session, await self._deployment()):
             await self._engine.wake(workflow_id)
+        if workflow and not workflow.ended:
+            await retry_lost_activities(self._context, session, workflow)
 
     async def _rescue(self, session: SessionRecord, queue: str) -> Route | Failure | None:
-        deployments = self._dispatcher.store.deployments
-        if queue == self._version.task_queue or not await deployments.is_abandoned(queue):
+        store = self._dispatcher.store
+        if queue == self._version.task_queue or not await store.leases.is_abandoned(queue):
             return None
         return rescue(session, queue, await self._deployment(), self._version)
 

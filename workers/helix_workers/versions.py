@@ -20,6 +20,9 @@ from helix_temporal.definitions.agent import name_of
 
 PRIVATE = "@local"
 
+BACKSTOP = 90.0
+"""The engine's own heartbeat timeout. Leases find a dead worker, and heartbeats are billed."""
+
 
 def manifest_of(agents: Iterable[Agent]) -> Manifest:
     """The agents' definitions and their tools' source files, each part under its own hash."""
@@ -63,7 +66,7 @@ def describe_version(context: WorkerContext, name: str, task_queue: str, *, name
             origin=agent.origin,
             workflow=agent.workflow,
             local=agent.local,
-            heartbeat_timeout=context.timing.heartbeat_timeout,
+            heartbeat_timeout=max(BACKSTOP, context.timing.heartbeat_timeout),
             queue_timeout=context.timing.queue_timeout,
             hooks=tuple(sorted({name for hooks in agent.all_hooks for name in hooks.names})),
         )

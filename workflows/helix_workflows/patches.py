@@ -5,8 +5,10 @@ from helix_workflows.scheduler import Scheduler
 
 FINISH_SIBLINGS = "helix-finish-siblings-v1"
 LATE_ANSWERS = "helix-late-answers-v1"
+
+# These are asked for only where they matter, since Temporal Cloud bills each marker.
 AWAIT_CHILDREN = "helix-await-children-v1"
-"""Asked for only where it matters, so that other histories have no marker for it."""
+QUEUE_WAIT = "helix-queue-wait-v1"
 
 
 def applied_patches(scheduler: Scheduler) -> Patches:

@@ -21,11 +21,11 @@ from helix_temporal.core.activity_payloads import (
 from helix_temporal.core.planner import StepPlan
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session.records import Launch, RunStatus
-from helix_workflows.patches import AWAIT_CHILDREN, applied_patches
+from helix_workflows.patches import AWAIT_CHILDREN, QUEUE_WAIT, applied_patches
 from helix_workflows.scheduler import Job, QueueTimeoutError, Scheduler
 
 UNBOUNDED = timedelta(days=365)
-"""Heartbeats find a dead worker, and an activity enforces its tool's timeout itself."""
+"""Leases find a dead worker, and an activity enforces its tool's timeout itself."""
 
 BACKOFF = (timedelta(milliseconds=100), timedelta(seconds=5))
 """Retries are unlimited here. The store counts them, since only it knows which got anywhere."""
@@ -143,6 +143,20 @@ class Steps:
             queue = QueueResult.from_wire(wire)
             if not queue.keep_waiting:
                 return queue.status
+            if self._scheduler.patched(QUEUE_WAIT):
+                return await self._await_busy_queue(request, call.placement.task_queue)
+
+    async def _await_busy_queue(self, request: CallsInput, task_queue: str | None) -> RunStatus:
+        """Queue the call with no timeout, beside an activity that ends if the workers all leave."""
+        run = asyncio.create_task(
+            self._execute(Activity.RUN_TOOL_CALL, request, task_queue=task_queue, times_out=False)
+        )
+        watch = asyncio.create_task(self._execute(Activity.WATCH_TOOL_QUEUE, request))
+        await asyncio.wait([run, watch], return_when=asyncio.FIRST_COMPLETED)
+        first, other = (run, watch) if run.done() else (watch, run)
+        other.cancel()
+        await asyncio.gather(other, return_exceptions=True)
+        return CallsResult.from_wire(first.result()).status
 
     async def _execute(
         self,
@@ -151,6 +165,7 @@ class Steps:
         *,
         local: bool = False,
         task_queue: str | None = None,
+        times_out: bool = True,
     ) -> Wire:
         wire, route = request.to_wire(), self._turn.route
         job = Job(
@@ -160,7 +175,9 @@ class Steps:
             backoff=BACKOFF,
             local=local,
             task_queue=task_queue,
-            queue_timeout=timedelta(seconds=route.queue_timeout) if task_queue else None,
+            queue_timeout=timedelta(seconds=route.queue_timeout)
+            if task_queue and times_out
+            else None,
             heartbeat_timeout=timedelta(seconds=route.heartbeat_timeout),
         )
         result = await self._scheduler.execute(job)

@@ -1,5 +1,6 @@
 """The model step: commit a request, stream the reply, commit that, and report the outcome."""
 
+import math
 import random
 import time
 from contextlib import suppress
@@ -36,8 +37,8 @@ async def run_llm_step(
     worker: WorkerContext, step: StepInput, context: ActivityContext
 ) -> StepResult:
     """Make the step's model request, unless the store already has its outcome."""
-    with StopWatcher(worker, step.fence) as watcher:
-        outcome, reply, eager = None, None, EagerCalls(watcher)
+    with StopWatcher(worker, step.fence) as watcher, worker.call_attempt() as call_attempt:
+        outcome, reply, eager = None, None, EagerCalls(watcher, call_attempt)
         with suppress(RunSupersededError):
             if begun := await _begin(worker, step, watcher):
                 async with watcher.until_stopped(begun.seconds_left):
@@ -46,9 +47,9 @@ async def run_llm_step(
             if reply:
                 outcome, eager = await _commit_reply(worker, step, context, attempt, reply, eager)
         if not outcome:
-            outcome, eager = await worker.commit(
-                step.fence.session_id, partial(_catch_up, step, eager), patience=0
-            )
+            # After a reply, this may be how we learn that its commit has started calls.
+            catch_up, patience = partial(_catch_up, step, eager), math.inf if reply else 0
+            outcome, eager = await worker.commit(step.fence.session_id, catch_up, patience)
         if not outcome:
             raise RetryLaterError(RunSupersededError("A rival attempt has the step.").failure)
         if isinstance(outcome, Failure):

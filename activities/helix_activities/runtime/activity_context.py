@@ -25,6 +25,8 @@ class RetryLaterError(Exception):
 
     failure: Failure
     delay: float | None = None
+    is_routine: bool = False
+    """Nothing is wrong, so it is not worth a warning."""
 
 
 @dataclass(eq=False)

@@ -2,11 +2,13 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, fields
 from typing import TypeVar
+from uuid import uuid4
 
+from helix_activities.runtime.background import BackgroundTasks
 from helix_activities.runtime.hooks import HookCaller
 from helix_activities.runtime.metrics import Meters, NoMeter
 from helix_activities.runtime.resources import Resources
@@ -15,6 +17,7 @@ from helix_temporal import Agent, SessionStore
 from helix_temporal.core.deployment import unknown_agent
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.policy import AgentPolicy, Policy
+from helix_temporal.core.rules.tool_calls import CallAttempt
 from helix_temporal.core.session.records import Route
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.definitions.agent import name_of
@@ -29,7 +32,7 @@ class Timing:
     """How long a worker waits, in seconds, and how often it tries."""
 
     heartbeat_timeout: float = 6.0
-    """After this much silence a worker counts as dead, and its work goes to another."""
+    """The length of a worker's lease. After this much silence its work goes to another."""
     queue_timeout: float = 30.0
     """How long a call waits for a tool's task queue that has no worker."""
     model_attempts: int = 8
@@ -55,6 +58,14 @@ class WorkerContext:
         if not isinstance(agents, list | tuple) or not agents:
             raise InvalidInputError("A worker needs a list of the agents to serve.")
         self.timing = timing
+        self.id = ""
+        """The id of its lease, once its task queue is known."""
+        self.live_nonces: set[str] = set()
+        """The attempts at calls that are running here."""
+        self.activities = BackgroundTasks()
+        """The work of activities, which a stopping worker waits for."""
+        self.background = BackgroundTasks()
+        """Other work, which it cancels."""
         self.folders = Folders()
         self.resources = Resources()
         self.agents: dict[str, Agent] = {}
@@ -101,7 +112,17 @@ class WorkerContext:
             async with self.resources.held_for(self.agents.values()):
                 yield
         finally:
+            await self.background.close(0)
             await self.folders.close()
+
+    @contextmanager
+    def call_attempt(self) -> Iterator[CallAttempt]:
+        """A new attempt at running calls, which counts as alive for the length of the block."""
+        self.live_nonces.add(nonce := uuid4().hex)
+        try:
+            yield CallAttempt(nonce, self.id)
+        finally:
+            self.live_nonces.remove(nonce)
 
     def agent(self, name: str) -> Agent:
         """The agent with this name."""

@@ -1,6 +1,7 @@
 """Wraps an activity for Temporal: heartbeats, shutdown, and errors in the form that it carries."""
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from functools import partial
@@ -19,7 +20,7 @@ from helix_activities.runtime.worker_context import WorkerContext
 from helix_temporal.core.activity_payloads import LOCAL_RETRY_THRESHOLD, Activity, Wire
 from helix_temporal.core.errors import Failure, HelixError
 
-HEARTBEATS_PER_TIMEOUT = 6
+HEARTBEATS_PER_TIMEOUT = 3
 
 
 def temporal_activity(worker: WorkerContext, name: Activity) -> Callable[[Wire], Awaitable[Wire]]:
@@ -30,11 +31,11 @@ def temporal_activity(worker: WorkerContext, name: Activity) -> Callable[[Wire],
         info = activity.info()
         context = ActivityContext(info.attempt, activity.is_worker_shutdown)
         work = partial(run_activity, worker, name, wire, context)
+        if info.is_local and name is not Activity.FAIL_RUN:
+            work = partial(_until_shutdown, work, worker.timing.grace)
         heartbeats = asyncio.create_task(_heartbeat(info.heartbeat_timeout))
         try:
-            if info.is_local and name is not Activity.FAIL_RUN:
-                return await _until_shutdown(work, worker.timing.grace)
-            return await work()
+            return await _attend(worker.activities.start((name, json.dumps(wire)), work))
         except RetryLaterError as error:
             raise _application_error(error.failure, retry=True, delay=error.delay) from None
         except ActivityFailedError as error:
@@ -43,6 +44,20 @@ def temporal_activity(worker: WorkerContext, name: Activity) -> Callable[[Wire],
             heartbeats.cancel()
 
     return run
+
+
+async def _attend(task: asyncio.Task[Wire]) -> Wire:
+    """Wait for an activity's work, and cancel it only if the worker is stopping.
+
+    Temporal also cancels an attempt that it has lost touch with, after an outage of its own for
+    instance. The work then goes on, and the next attempt finds its outcome.
+    """
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        if (why := activity.cancellation_details()) and why.worker_shutdown:
+            task.cancel()
+        raise
 
 
 async def _until_shutdown(work: Callable[[], Awaitable[Wire]], grace: float) -> Wire:

@@ -1,4 +1,4 @@
-"""Late answers, which came after their call's timeout was in the history.
+"""Late answers: those that came after their call had timed out, or its outcome was called unknown.
 
 The model is told of each once, in a hidden notice. An answer counts as delivered while its notice
 is in the live history, so a rewind has no record to correct.
@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 from helix_temporal.core.errors import InvalidInputError, LateAnswerDeliveryConflictError
 from helix_temporal.core.messages import CallError, Message, ToolResultPart
+from helix_temporal.core.rules.step_results import is_outcome_unknown
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session import blob_refs, ranges
-from helix_temporal.core.session.head import WaitKind
+from helix_temporal.core.session.head import LateKind
 from helix_temporal.core.session.records import CallRecord, LateRecord, RecordKind, Row
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.core.transaction.snapshot import SessionSnapshot
@@ -27,7 +28,7 @@ def result_row(snapshot: SessionSnapshot, call_id: str) -> Row | None:
     return next((r for r in rows if r.message.result and r.message.result.call_id == call_id), None)
 
 
-def record_late_answer(tx: Transaction, kind: WaitKind, result: ToolResultPart) -> bool:
+def record_late_answer(tx: Transaction, kind: LateKind, result: ToolResultPart) -> bool:
     """Keep a call's first late answer. False if it has one."""
     if tx.record(RecordKind.LATE, LateRecord, result.call_id):
         return False
@@ -40,6 +41,15 @@ def record_late_answer(tx: Transaction, kind: WaitKind, result: ToolResultPart) 
     )
     tx.update(late_answers="unchecked")
     return True
+
+
+def record_late_result(tx: Transaction, result: ToolResultPart) -> None:
+    """Keep a tool's real result, if the model has been told that its outcome is unknown."""
+    call = tx.head.call(result.call_id)
+    row = None if call else result_row(tx, result.call_id)
+    told = call.result if call else row.message.result if row else None
+    if told and is_outcome_unknown(tx.whole(told)) and not is_outcome_unknown(result):
+        record_late_answer(tx, "tool", result)
 
 
 def late_answers(snapshot: SessionSnapshot) -> list[LateRecord]:
@@ -94,6 +104,8 @@ def _applies(snapshot: SessionSnapshot, record: LateRecord) -> bool:
     # After a rewind the call is gone, open again, answered in time, or has timed out once more.
     row = result_row(snapshot, call_id)
     if row and row.message.result:
+        if record.kind == "tool":
+            return is_outcome_unknown(snapshot.whole(row.message.result))
         return row.message.result.error_code is CallError.TIMEOUT
     return snapshot.record(RecordKind.CALL, CallRecord, call_id) is None
 
@@ -101,11 +113,18 @@ def _applies(snapshot: SessionSnapshot, record: LateRecord) -> bool:
 def _notice(snapshot: SessionSnapshot, record: LateRecord) -> Message:
     result = snapshot.whole(record.result)
     text = f"Notice: the call {result.call_id} to {result.name} timed out, and "
-    if record.kind == "approval":
+    if record.kind == "tool":
+        text = (
+            f"Notice: the outcome of the call {result.call_id} to {result.name} is now known. It "
+            "ran, but any change that it made to the session's state or files was not kept. "
+            f"Its {'error' if result.is_error else 'result'}:\n{result.text}"
+        )
+    elif record.kind == "approval":
         text += f"its answer came later. The call did not run. {result.text}"
     else:
         text += f"its {'error' if result.is_error else 'result'} came later:\n{result.text}"
-    return Message.user(text, hidden=True)
+    notice = Message.user(text, hidden=True)
+    return replace(notice, parts=(*notice.parts, *map(snapshot.whole, result.attachments)))
 
 
 def _note_delivery(tx: Transaction, record: LateRecord, row: Row) -> None:

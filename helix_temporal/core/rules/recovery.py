@@ -42,6 +42,13 @@ def rescue(
     return unknown_agent(session.agent, list(current.routes if current else ())).failure
 
 
+def work_under_way(session: SessionRecord) -> int:
+    """How many activities the store knows to be at work: a request, started calls, or hooks."""
+    calls = sum(bool(call.nonce and not call.result) for call in session.head.runnable)
+    has_hooks = bool(session.backlog and session.backlog.holder)
+    return calls + (session.streaming is not None) + has_hooks
+
+
 def needs_wake(before: SessionRecord, after: SessionRecord | None) -> bool:
     """Whether a commit gives a workflow that waits for children something to do.
 

@@ -51,6 +51,13 @@ def unfinished_result(
     return call.part.error(code, f"{cause} {MAY_HAVE_RUN}")
 
 
+def is_outcome_unknown(result: ToolResultPart) -> bool:
+    """Whether a result tells the model that nobody knows what became of the call."""
+    is_cut_off = result.error_code in (CallError.TIMEOUT, CallError.RUN_STOPPED)
+    has_doubt = is_cut_off and result.text.endswith(MAY_HAVE_RUN)
+    return has_doubt or result.error_code is CallError.OUTCOME_UNKNOWN
+
+
 def close_step(tx: Transaction) -> None:
     """Append the staged results as rows. From here on, an answer to a timed-out call is late."""
     for call in tx.head.calls:

@@ -19,6 +19,7 @@ from helix_temporal.core.session.events import Custom
 from helix_temporal.core.session.head import Call
 from helix_temporal.core.session.records import Fence, SessionRecord
 from helix_temporal.core.transaction.commit import StateChange, Transaction, WorkspaceChange
+from helix_temporal.core.transaction.snapshot import SessionSnapshot
 
 IDEMPOTENT_ATTEMPTS = 3
 
@@ -35,24 +36,52 @@ class StartedCall:
     seconds_left: float
 
 
+@dataclass(frozen=True)
+class CallAttempt:
+    """One attempt at running calls, and the worker that makes it."""
+
+    nonce: str
+    worker: str | None = None
+
+
 def begin_call(
-    tx: Transaction, fence: Fence, call_id: str, nonce: str, policy: Policy
-) -> StartedCall | None:
-    """`start_call` within the run's time limit, with the reads that the body needs."""
+    tx: Transaction,
+    fence: Fence,
+    call_id: str,
+    attempt: CallAttempt,
+    policy: Policy,
+    dead: CallAttempt | None = None,
+) -> StartedCall | CallAttempt | None:
+    """`start_call` within the run's time limit, with the reads that the body needs.
+
+    If a rival attempt is running the call, this gives that instead, unless it is `dead`.
+    """
     limits = LimitChecker(tx, policy)
-    if not (limits.enforce_time() and (call := start_call(tx, fence, call_id, nonce))):
+    if not limits.enforce_time():
+        return None
+    if (rival := running_attempt(tx, call_id)) and rival not in (attempt, dead):
+        return rival
+    if not (call := start_call(tx, fence, call_id, attempt)):
         return None
     state = tx.state(tx.head.state) if call.placement.serial else {}
     return StartedCall(call, tx.whole(call.part), state, tx.session, limits.seconds_left)
 
 
-def start_call(tx: Transaction, fence: Fence, call_id: str, nonce: str) -> Call | None:
-    """Record that the attempt `nonce` starts a call. Gives the call if its body may run.
+def running_attempt(snapshot: SessionSnapshot, call_id: str) -> CallAttempt | None:
+    """The attempt that has started a call, and has neither finished nor released it."""
+    call = snapshot.head.call(call_id)
+    if call and call.nonce and call.worker and not call.result:
+        return CallAttempt(call.nonce, call.worker)
+    return None
+
+
+def start_call(tx: Transaction, fence: Fence, call_id: str, attempt: CallAttempt) -> Call | None:
+    """Record that `attempt` starts a call. Gives the call if its body may run.
 
     If another nonce is there, an earlier attempt got as far as the body and then died or froze.
     """
     call = _unanswered(tx, fence, call_id)
-    if call is None or call.nonce == nonce:
+    if call is None or call.nonce == attempt.nonce:
         return call
     if call.attempts >= (IDEMPOTENT_ATTEMPTS if call.placement.idempotent else 1):
         lost = unfinished_result(
@@ -61,7 +90,8 @@ def start_call(tx: Transaction, fence: Fence, call_id: str, nonce: str) -> Call 
         stage_result(tx, call, lost)
         advance_step(tx)
         return None
-    call = replace(emit_tool_start(tx, call), nonce=nonce, attempts=call.attempts + 1, emitted=0)
+    call = replace(emit_tool_start(tx, call), nonce=attempt.nonce, worker=attempt.worker)
+    call = replace(call, attempts=call.attempts + 1, emitted=0)
     put_call(tx, call)
     return call
 
@@ -86,11 +116,18 @@ def finish_call(
     advance_step(tx)
 
 
-def undo_start(tx: Transaction, fence: Fence, call_id: str, nonce: str) -> None:
-    """Record that a call's first attempt never reached its body."""
+def release_call(
+    tx: Transaction, fence: Fence, call_id: str, nonce: str, *, reached_body: bool
+) -> None:
+    """Record that an attempt has ended with no result, on a worker that lives to say so.
+
+    That is no crash, so it doesn't use up one of an idempotent call's attempts.
+    """
     call = _unanswered(tx, fence, call_id)
-    if call and call.nonce == nonce and call.attempts == 1:
-        put_call(tx, replace(call, nonce=None, attempts=0))
+    if call and call.nonce == nonce and call.worker:
+        attempts = call.attempts - (call.placement.idempotent or not reached_body)
+        kept = nonce if attempts or reached_body else None
+        put_call(tx, replace(call, nonce=kept, worker=None, attempts=attempts))
 
 
 def skip_calls(tx: Transaction, call_ids: Collection[str]) -> None:

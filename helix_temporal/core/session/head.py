@@ -33,6 +33,9 @@ class StateRef(Frozen):
 
 WaitKind: TypeAlias = Literal["client", "approval"]
 
+LateKind: TypeAlias = Literal["client", "approval", "tool"]
+"""What a late answer is. `tool` is a worker's result for a call whose outcome was unknown."""
+
 
 class Wait(Frozen):
     """What a call needs from outside before it has a result, or may run."""
@@ -79,6 +82,8 @@ class Call(Frozen):
     """Its `tool_start` is written."""
     nonce: str | None = None
     """Identifies the attempt that may run the body. While it is unset, no body has run."""
+    worker: str | None = None
+    """The worker on which that attempt is running. While it lives, no rival takes over."""
     attempts: int = 0
     emitted: int = 0
     """How many custom events that attempt has written."""

@@ -11,12 +11,12 @@ from helix_temporal.core.messages import Message, Output, ToolResultPart, Usage
 from helix_temporal.core.serialization import Frozen
 from helix_temporal.core.session.head import (
     Head,
+    LateKind,
     Pending,
     Queued,
     SessionStatus,
     Trace,
     Wait,
-    WaitKind,
 )
 from helix_temporal.core.session.usage_limits import Limits, Spent
 
@@ -131,6 +131,7 @@ class Route(Frozen):
     """The type of the application's own workflow, if it has its own loop."""
     local: bool = False
     heartbeat_timeout: float = 6.0
+    """The engine's own timeout for a silent activity."""
     queue_timeout: float = 30.0
     hooks: tuple[str, ...] = ()
     """The agent's hooks that follow events."""
@@ -230,7 +231,7 @@ class LateRecord(Frozen):
     """An answer that came after a run had consumed its call's timeout."""
 
     at: datetime
-    kind: WaitKind
+    kind: LateKind
     result: ToolResultPart
     timeout_row: int | None = None
     notices: tuple[int, ...] = ()

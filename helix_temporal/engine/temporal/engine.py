@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.enums.v1 import PendingActivityState, TaskQueueType
 from temporalio.api.errordetails.v1 import NamespaceNotActiveFailure
 from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflow.v1 import PendingActivityInfo
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.common import WorkflowIDReusePolicy
-from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from helix_temporal.core.activity_payloads import (
@@ -26,6 +27,9 @@ from helix_temporal.engine.protocol import (
     PendingActivity,
     StartRefusedError,
 )
+
+WORKER_TAG = " helix:"
+"""In a Temporal worker's identity, this comes before the id of its lease."""
 
 START_TIMEOUT = timedelta(seconds=10)
 
@@ -96,11 +100,16 @@ class TemporalEngine:
             return None
         ended = found.status.name.lower() if found.status and found.status not in _OPEN else None
         raw = found.raw_description
-        activities = tuple(
-            PendingActivity(each.activity_type.name, each.attempt, each.last_failure.message)
-            for each in raw.pending_activities
-        )
+        activities = tuple(map(_pending_activity, raw.pending_activities))
         return Execution(found.task_queue, ended, raw.pending_workflow_task.attempt, activities)
+
+    async def retry_activity(self, workflow_id: str, activity_id: str) -> None:
+        handle = self.temporal.get_async_activity_handle(
+            workflow_id=workflow_id, run_id=None, activity_id=activity_id
+        )
+        with suppress(RPCError):
+            error = ApplicationError("No worker is running this attempt.")
+            await handle.fail(error, rpc_timeout=START_TIMEOUT)
 
     async def backlog(self, task_queue: str) -> int:
         kinds = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW, TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
@@ -126,6 +135,13 @@ def map_rpc_errors() -> Iterator[None]:
         yield
     except RPCError as error:
         raise _down(error) from None
+
+
+def _pending_activity(info: PendingActivityInfo) -> PendingActivity:
+    is_started = info.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
+    worker = info.last_worker_identity.partition(WORKER_TAG)[2] if is_started else ""
+    name, said = info.activity_type.name, info.last_failure.message
+    return PendingActivity(info.activity_id, name, info.attempt, said, worker or None)
 
 
 def _down(error: RPCError) -> EngineUnavailableError:

@@ -12,7 +12,7 @@ from helix_temporal.core.messages import ToolResultPart, Usage
 from helix_temporal.core.serialization import Frozen, replace
 from helix_temporal.core.session import ranges
 from helix_temporal.core.session.events import PendingCall
-from helix_temporal.core.session.head import Pending, SessionStatus, WaitKind
+from helix_temporal.core.session.head import LateKind, Pending, SessionStatus
 from helix_temporal.core.session.records import RunRecord, RunStatus, SessionRecord
 from helix_temporal.stores import keys
 from helix_temporal.stores.reader import Reader
@@ -75,7 +75,7 @@ class LateAnswer(Frozen):
     """An answer that came after the model had been told that its call timed out."""
 
     call_id: str
-    kind: WaitKind
+    kind: LateKind
     at: datetime
     result: ToolResultPart
     notice_index: int | None

@@ -4,9 +4,8 @@ import asyncio
 
 from helix_temporal.core.deployment import Version
 from helix_temporal.stores import SessionStore
-from helix_temporal.stores.deployments import LEASE
 from helix_temporal.testing.contract.fixtures import Connect, Fixtures
-from helix_temporal.testing.contract.scenarios import ROUTE, set_clock
+from helix_temporal.testing.contract.scenarios import ROUTE
 
 
 class DeployContract(Fixtures):
@@ -30,15 +29,14 @@ class DeployContract(Fixtures):
     async def test_a_queue_is_served_until_its_last_worker_leaves_or_falls_silent(
         self, store: SessionStore
     ) -> None:
-        deployments, now = store.deployments, set_clock(store)
-        for queue, worker in ("left", "a"), ("left", "b"), ("silent", "a"):
-            await deployments.report(queue, worker, live=True)
+        for worker in "a@left", "b@left", "a@silent":
+            await store.leases.renew(worker, 3600)
 
-        await deployments.report("left", "a", live=False)
-        assert await deployments.is_served("left")
-        await deployments.report("left", "b", live=False)
-        assert not await deployments.is_served("left")
+        await store.leases.release("a@left")
+        assert await store.leases.is_served("left")
+        await store.leases.release("b@left")
+        assert not await store.leases.is_served("left")
 
-        assert await deployments.is_served("silent")
-        set_clock(store, now + LEASE)
-        assert not await deployments.is_served("silent")
+        assert await store.leases.is_served("silent")
+        await store.leases.renew("a@silent", 0)
+        assert not await store.leases.is_served("silent")

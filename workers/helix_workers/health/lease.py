@@ -1,49 +1,55 @@
-"""Keeps a worker's lease in the store, which tells others that its task queue is being polled."""
+"""Keeps a worker's lease in the store, which is how other workers know that it is alive."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager, suppress
-from functools import partial
-from typing import Any, TypeAlias
-from uuid import uuid4
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
+from helix_temporal import SessionStore
 from helix_temporal.core.errors import HelixError
-from helix_temporal.stores.deployments import LEASE, Deployments
+from helix_temporal.stores.leases import RECONNECT_TIME
+from helix_temporal.stores.reader import map_backend_errors
+from helix_workers.background import in_background, in_own_thread
+from helix_workers.health.watchdog import Watchdog
 
 RENEWALS_PER_LEASE = 4
 RELEASE_TIMEOUT = 2.0
 
-Renew: TypeAlias = Callable[[], Awaitable[None]]
-"""Renews the lease at once."""
+LONGEST_BLOCK = 90.0
+"""Seconds after which a worker whose event loop is blocked lets its lease expire."""
 
 
 @asynccontextmanager
-async def holding_lease(deployments: Deployments, task_queue: str) -> AsyncIterator[Renew]:
-    """Hold a lease on `task_queue` for the length of the block."""
-    report = partial(deployments.report, task_queue, uuid4().hex[:12])
-    renew = partial(report, live=True)
+async def holding_lease(
+    store: SessionStore, worker: str, seconds: float, watchdog: Watchdog | None = None
+) -> AsyncIterator[asyncio.Event]:
+    """Hold a lease for the length of the block. The event is set on finding a peer dead.
+
+    With a `watchdog`, it is renewed from a thread with a connection of its own, so a tool that
+    blocks the event loop doesn't make the worker look dead. That takes a store opened from a URL.
+    """
+    loop, found_dead = asyncio.get_running_loop(), asyncio.Event()
+    interval = min(seconds, RECONNECT_TIME.total_seconds()) / RENEWALS_PER_LEASE
+    new_backend = store.new_backend if watchdog else None
 
     async def keep_renewing() -> None:
-        while True:
-            await asyncio.sleep(LEASE.total_seconds() / RENEWALS_PER_LEASE)
-            with suppress(HelixError):
-                await renew()
+        async with AsyncExitStack() as stack:
+            backend = None
+            while True:
+                await asyncio.sleep(interval)
+                if watchdog and watchdog.silence > LONGEST_BLOCK:
+                    continue
+                with suppress(HelixError, TimeoutError):
+                    async with asyncio.timeout(interval * RENEWALS_PER_LEASE):
+                        if new_backend and not backend:
+                            await map_backend_errors((opened := new_backend()).open())
+                            stack.push_async_callback((backend := opened).close)
+                        if await store.leases.renew(worker, seconds, backend):
+                            loop.call_soon_threadsafe(found_dead.set)
 
-    await renew()
+    await store.leases.renew(worker, seconds)
     try:
-        async with in_background(keep_renewing()):
-            yield renew
+        async with (in_own_thread if new_backend else in_background)(keep_renewing()):
+            yield found_dead
     finally:
         with suppress(HelixError, TimeoutError):
-            await asyncio.wait_for(report(live=False), RELEASE_TIMEOUT)
-
-
-@asynccontextmanager
-async def in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """Run `work` until the block ends."""
-    task = asyncio.create_task(work)
-    try:
-        yield
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
+            await asyncio.wait_for(store.leases.release(worker), RELEASE_TIMEOUT)

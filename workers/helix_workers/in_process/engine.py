@@ -59,6 +59,9 @@ class InProcessEngine:
         workflow = self._find(workflow_id)
         return Execution(workflow.task_queue, workflow.ended) if workflow else None
 
+    async def retry_activity(self, workflow_id: str, activity_id: str) -> None:
+        """An attempt can't be lost here, so none is ever listed to be retried."""
+
     async def backlog(self, task_queue: str) -> int:
         return 0
 

@@ -25,9 +25,12 @@ from helix_temporal.core.deployment import Version
 from helix_temporal.core.ids import short_hash
 from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.engine.temporal.connection import ConnectOptions
-from helix_temporal.engine.temporal.engine import TemporalEngine
+from helix_temporal.engine.temporal.engine import WORKER_TAG, TemporalEngine
 from helix_temporal.stores.connection import StoreOptions, check_options, open_store, settings_of
-from helix_workers.health.lease import holding_lease, in_background
+from helix_temporal.stores.leases import new_worker_id
+from helix_workers.background import in_background, in_own_thread
+from helix_workers.health.lease import holding_lease
+from helix_workers.health.watchdog import Watchdog
 from helix_workers.reconciler import Reconciler
 from helix_workers.temporal.codec_check import why_unreadable
 from helix_workers.versions import code_version, describe_version, manifest_of
@@ -36,7 +39,6 @@ from helix_workflows import DeadlineWorkflow, TurnWorkflow
 logger = logging.getLogger("helix.worker")
 
 PASSED_THROUGH = ("helix_temporal", "helix_workflows", "helix_workers", "pydantic", "pydantic_core")
-HEARTBEAT_THROTTLE = timedelta(seconds=1)
 STICKY_TIMEOUT = timedelta(seconds=2)
 """How long a workflow waits for the worker that has it cached, which may be dead."""
 
@@ -84,11 +86,10 @@ class HelixPlugin(SimplePlugin):
             config["workflows"] = [*config.get("workflows", ()), TurnWorkflow]
         activities = (temporal_activity(self.context, name) for name in names)
         config["activities"] = [*config.get("activities", ()), *activities]
-        config["max_heartbeat_throttle_interval"] = min(
-            config["max_heartbeat_throttle_interval"],
-            HEARTBEAT_THROTTLE,
-            timedelta(seconds=self.context.timing.heartbeat_timeout / 4),
-        )
+        # From its identity, a reconciler can tell whether an activity's worker is alive.
+        self.context.id = new_worker_id(config["task_queue"])
+        identity = config.get("identity") or config["client"].identity
+        config["identity"] = f"{identity}{WORKER_TAG}{self.context.id}"
         config["sticky_queue_schedule_to_start_timeout"] = min(
             config["sticky_queue_schedule_to_start_timeout"], STICKY_TIMEOUT
         )
@@ -113,7 +114,11 @@ class HelixPlugin(SimplePlugin):
                 await store.deployments.admit(
                     self._app, served.name, manifest_of(context.agents.values())
                 )
-            await stack.enter_async_context(holding_lease(store.deployments, queue))
+            watchdog, seconds = Watchdog(), context.timing.heartbeat_timeout
+            await stack.enter_async_context(in_own_thread(watchdog.run()))
+            lease = holding_lease(store, context.id, seconds, watchdog)
+            found_dead = await stack.enter_async_context(lease)
+            stack.push_async_callback(context.activities.close, context.timing.grace)
             if served:
                 current = (await store.deployments.register(self._app, served)).current
                 if current != served.name and not served.private:
@@ -121,7 +126,7 @@ class HelixPlugin(SimplePlugin):
                     logger.log(level, "New runs go to version %r, not to this worker.", current)
                 await stack.enter_async_context(self._serving_deadlines(worker.client))
                 reconciler = Reconciler(context, served, partial(why_unreadable, worker.client))
-                await stack.enter_async_context(in_background(reconciler.run()))
+                await stack.enter_async_context(in_background(reconciler.run(found_dead)))
             self.served = served
             self.ready.set()
             await next(worker)

@@ -18,7 +18,7 @@ from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.engine.temporal.connection import ConnectOptions, open_temporal
 from helix_temporal.engine.temporal.engine import TemporalEngine
 from helix_temporal.stores.connection import check_options, open_store, settings_of
-from helix_workers.health.lease import in_background
+from helix_workers.background import in_background
 from helix_workers.temporal.plugin import HelixPlugin
 from helix_workers.temporal.slots import ActivitySlots
 from helix_workers.versions import code_version, private_queue

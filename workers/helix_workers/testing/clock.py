@@ -1,7 +1,7 @@
 """A clock that a test moves, so that a deadline of a month takes no time."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -11,7 +11,6 @@ from helix_temporal.core.errors import InvalidInputError, SessionNotFoundError
 from helix_temporal.core.rules.waits import expire_overdue
 from helix_temporal.core.session.records import SessionRecord
 from helix_temporal.stores.reader import parse_session
-from helix_workers.health.lease import Renew
 from helix_workers.reconciler import Reconciler
 
 HORIZON = datetime(3000, 1, 1, tzinfo=UTC)
@@ -25,7 +24,6 @@ class Follower:
 
     context: WorkerContext
     reconciler: Reconciler
-    leases: Sequence[Renew]
 
     async def unsettled(self) -> list[SessionRecord]:
         """The sessions that will ever be due. A deadline is in here before its timer is set."""
@@ -65,7 +63,6 @@ class Clock:
                 f"and not by {by!r}."
             )
         self._ahead += timedelta(seconds=seconds)
-        await asyncio.gather(*(renew() for each in self._followers for renew in each.leases))
         for follower in list(self._followers):
             await follower.catch_up(self.now())
 

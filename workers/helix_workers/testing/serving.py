@@ -11,7 +11,9 @@ from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.models import Model, resolve_model
 from helix_temporal.stores.backends.memory import MemoryBackend
 from helix_temporal.stores.connection import StoreOptions, check_options, open_store, settings_of
-from helix_workers.health.lease import holding_lease, in_background
+from helix_temporal.stores.leases import new_worker_id
+from helix_workers.background import in_background
+from helix_workers.health.lease import holding_lease
 from helix_workers.in_process.engine import InProcessEngine
 from helix_workers.in_process.runner import Runner
 from helix_workers.reconciler import Reconciler
@@ -55,10 +57,10 @@ async def in_process(
         context.dispatcher = Dispatcher(engine, store, app, version.routes)
         await context.resolve_models()
         await stack.enter_async_context(context.opened())
-        leases = [
-            await stack.enter_async_context(holding_lease(store.deployments, served))
-            for served in (queue, *context.tool_queues)
-        ]
+        context.id = new_worker_id(queue)
+        for worker in (context.id, *map(new_worker_id, context.tool_queues)):
+            lease = holding_lease(store, worker, context.timing.heartbeat_timeout)
+            await stack.enter_async_context(lease)
         deadlines = await context.dispatcher.deadline_queue(app)
         await stack.enter_async_context(
             engine.polled_by(Runner(context, dict(map(own_loop, workflows))), queue, deadlines)
@@ -67,7 +69,7 @@ async def in_process(
         reconciler = Reconciler(context, version)
         await stack.enter_async_context(in_background(reconciler.run()))
         if clock:
-            stack.enter_context(clock.followed_by(Follower(context, reconciler, leases)))
+            stack.enter_context(clock.followed_by(Follower(context, reconciler)))
         try:
             yield Helix(Dispatcher(engine, store, app, version.routes, context.agents))
         finally:

@@ -140,6 +140,11 @@ class PostgresBackend(SqlBackend):
         given = [data for data in (expected, value) if data is not None]
         return bool(await self._column(f"{sql} RETURNING name", name, *given))
 
+    async def now(self) -> float:
+        """The server's time, in seconds since the epoch."""
+        [[seconds]] = await self._pool.fetch("SELECT extract(epoch FROM clock_timestamp())::float8")
+        return float(seconds)
+
     async def wake(self, topic: str) -> None:
         self._listener.watchers.wake(topic)
         self._wake_sender.send(topic)

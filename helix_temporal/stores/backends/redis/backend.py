@@ -198,6 +198,11 @@ class RedisBackend(RedisStream):
         old, new = b"" if expected is None else b"=" + expected, [] if value is None else [value]
         return bool(await self._connection.run(_SWAP, [self._value(name)], old, *new))
 
+    async def now(self) -> float:
+        """The server's time, in seconds since the epoch. The key picks one node of a cluster."""
+        seconds, micro = await self._connection.run("return redis.call('TIME')", [self._format_key])
+        return int(seconds) + int(micro) / 1e6
+
     async def _still_matching(self, sessions: Sequence[Listed], query: Query) -> list[bytes]:
         """The records of `sessions`, less those that stopped matching since the index was read."""
         found = await self._connection.call_all(

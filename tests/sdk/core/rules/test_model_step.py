@@ -45,7 +45,9 @@ class Run(Offline):
         self.apply(accept_reply, self.session.fence, self.session.streaming, reply, self.policy)
 
     def finish(self, name):
-        call = self.apply(tool_calls.start_call, self.session.fence, name, "nonce")
+        call = self.apply(
+            tool_calls.start_call, self.session.fence, name, tool_calls.CallAttempt("nonce")
+        )
         self.apply(tool_calls.finish_call, self.session.fence, "nonce", call.part.answer(1), None)
 
     def whole_step(self, name="look"):

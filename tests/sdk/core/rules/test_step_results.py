@@ -45,7 +45,12 @@ def advance(world, draw, ran):
     match draw(st.sampled_from(moves)):
         case "work" if head.runnable:
             call = draw(st.sampled_from(head.runnable))
-            if world.apply(tool_calls.start_call, fence, call.id, nonce := f"{len(ran)}"):
+            if world.apply(
+                tool_calls.start_call,
+                fence,
+                call.id,
+                tool_calls.CallAttempt(nonce := f"{len(ran)}"),
+            ):
                 ran.append(call.id)
                 outcomes = [call.part.answer("ok"), call.part.error(CallError.TOOL_ERROR, "no")]
                 if result := draw(st.sampled_from([*outcomes, None])):

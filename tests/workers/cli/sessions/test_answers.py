@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from datetime import timedelta
 
 import pytest
 
@@ -88,8 +87,7 @@ def test_a_result_or_an_error_answers_a_client_call(sessions, on_store, monkeypa
 
     sessions("answer", "s", "a", "-5")
     sessions("answer", "s", "b", "-")
-    monkeypatch.setattr("helix_temporal.stores.deployments.LEASE", timedelta(hours=1))
-    on_store(lambda store: store.deployments.report(ROUTE.task_queue, "worker", live=True))
+    on_store(lambda store: store.leases.renew(f"worker@{ROUTE.task_queue}", 3600))
     last = sessions("answer", "s", "c", "--error", "No screen.")
 
     assert last == (0, "The answer is accepted. The session has resumed.\n", "")

@@ -15,7 +15,6 @@ from helix_temporal.engine.temporal.connection import ConnectOptions, open_tempo
 from helix_temporal.stores import SessionStore, backend_for, stream_for
 from helix_temporal.stores.backends.health_checks import Finding, HealthCheckable, HealthReport
 from helix_temporal.stores.connection import settings_of, store_url, stream_url
-from helix_temporal.stores.deployments import Deployments
 from helix_temporal.stores.migrations import refuse_newer
 from helix_temporal.stores.reader import map_backend_errors
 from helix_workers.cli.exit_codes import FAILED, OK
@@ -82,7 +81,7 @@ async def _store(settings: Settings) -> AsyncIterator[Finding]:
         # Opening the store at any other format would migrate it, or be refused.
         if health.found == health.known:
             async with SessionStore(backend) as store:
-                yield await _workers(store.deployments, settings.app)
+                yield await _workers(store, settings.app)
         else:
             yield Finding("workers", "warning", "not checked, since the store's format differs.")
 
@@ -115,12 +114,12 @@ def _migrations(health: HealthReport) -> Finding:
     return Finding("migrations", "ok", f"format {found}")
 
 
-async def _workers(deployments: Deployments, app: str) -> Finding:
-    deployment = await deployments.load(app)
+async def _workers(store: SessionStore, app: str) -> Finding:
+    deployment = await store.deployments.load(app)
     live = []
     for version in deployment.versions:
         queues = {route.task_queue for route in version.routes.values()}
-        if any([await deployments.is_served(queue) for queue in queues]):
+        if any([await store.leases.is_served(queue) for queue in queues]):
             live.append(version)
     current = deployment.find(deployment.current)
     if current and current.named and current not in live:

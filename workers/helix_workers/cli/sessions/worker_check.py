@@ -11,7 +11,7 @@ async def no_worker_warning(store: SessionStore, run: Run, connection: Connectio
     """A warning that says how to start a worker, or None if `run` has one or has ended."""
     session = await store.transactor.load(run.session_id)
     record = await store.run_record(session, run.id)
-    if record.ended_at or await store.deployments.is_served(record.route.task_queue):
+    if record.ended_at or await store.leases.is_served(record.route.task_queue):
         return None
     version = (await store.deployments.load(session.app)).find(record.route.version)
     worker = ["helix", "worker", "APP", *connection.flags]

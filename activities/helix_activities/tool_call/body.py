@@ -1,0 +1,146 @@
+"""Runs a started call's tool, and turns what it returns or raises into the call's result."""
+
+import asyncio
+import inspect
+from concurrent.futures import Future
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from helix_activities.runtime import tracing
+from helix_activities.runtime.cancellation import cancel_after
+from helix_activities.runtime.user_code import Raised, call_user_code, log_traceback, running
+from helix_activities.runtime.worker_context import WorkerContext
+from helix_activities.tool_call.arguments import bind_call
+from helix_activities.tool_call.events import Emitter
+from helix_activities.tool_call.workspace import Outcome, in_workspace
+from helix_temporal import OutcomeUnknownError, Tool, ToolContext, ToolError
+from helix_temporal.core.errors import HelixError, InvalidInputError, LimitExceededError
+from helix_temporal.core.ids import short_hash
+from helix_temporal.core.messages import CallError, ToolResultPart
+from helix_temporal.core.redaction import redact
+from helix_temporal.core.rules.step_results import unfinished_result
+from helix_temporal.core.rules.tool_calls import StartedCall
+from helix_temporal.core.transaction.commit import StateChange
+from helix_temporal.definitions.attachments import result_of
+from helix_temporal.json_values import to_data
+
+MAX_ERROR_LENGTH = 10_000
+
+LAST_CHANCE = 0.05
+"""Seconds past a timeout for a result that is ready, but was held up by a blocked event loop."""
+
+
+class Body:
+    """One run of a tool. Making it runs the application's state model, which may raise."""
+
+    def __init__(self, worker: WorkerContext, started: StartedCall, emitter: Emitter) -> None:
+        self._worker, self._started, self._emitter = worker, started, emitter
+        agent, placement = worker.agent(started.session.agent), started.call.placement
+        if source := worker.resources.connections(agent).get(placement.source or ""):
+            agent = agent.with_tools({placement.source or "": [source.tool(started.part.name)]})
+        self._agent, self._state = agent, None
+        tool = agent.toolbox.get(started.part.name)
+        if placement.serial and agent.state_schema and tool and tool.signature.wants_state:
+            self._state = agent.state_schema.load(started.state)
+        self._returned: Future[Any] = Future()
+        self.has_straggler = False
+        """The tool's thread was given up on, by a timeout or a stop, and may yet return."""
+
+    async def run(self) -> Outcome:
+        """Run the tool, in the session's workspace if it takes that."""
+        started = self._started
+        if self._agent.workspace and started.call.placement.serial:
+            return await in_workspace(self._worker, started.session, started.part, self._perform)
+        return *await self._perform(None), None
+
+    async def straggler_result(self) -> ToolResultPart:
+        """Wait for the thread that was given up on."""
+        return self._outcome(await asyncio.wrap_future(self._returned), None)[0]
+
+    async def _perform(self, folder: Path | None) -> tuple[ToolResultPart, StateChange | None]:
+        session, part, agent = self._started.session, self._started.part, self._agent
+        bound = bind_call(agent, self._worker.store.limits, part)
+        if isinstance(bound, ToolResultPart):
+            return bound, None
+        tool, arguments = bound
+        key = short_hash(f"{session.incarnation}:{part.call_id}", 32)
+        deps = self._worker.resources.deps(agent)
+        context = ToolContext(
+            session.id, part.call_id, key, self._state, self._emitter.emit, folder, deps
+        )
+        if tool.signature.context:
+            arguments[tool.signature.context] = context
+        with tracing.tool_span(session, tool, part) as span:
+            try:
+                value = await self._call(tool, arguments)
+                result, change = self._outcome(value, context)
+            except TimeoutError:
+                cause = f"The call timed out after {tool.seconds:g} s."
+                result, change = (
+                    unfinished_result(self._started.call, CallError.TIMEOUT, cause),
+                    None,
+                )
+            tracing.note_result(span, part, result)
+        return result, change
+
+    async def _call(self, tool: Tool[..., Any], arguments: dict[str, Any]) -> object:
+        async def time_out() -> None:
+            await asyncio.sleep(tool.seconds or 0)
+            await asyncio.sleep(LAST_CHANCE)
+
+        has_timeout = tool.seconds and not self._started.call.wait
+        async with cancel_after(time_out) if has_timeout else nullcontext():
+            with (
+                self._worker.meters.tool_body(self._agent, tool.name),
+                running(f"tool {tool.name!r}"),
+            ):
+                self.has_straggler = not inspect.iscoroutinefunction(tool.function)
+                value = await call_user_code(partial(tool.function, **arguments), self._returned)
+                self.has_straggler = False
+                return value
+        raise TimeoutError
+
+    def _outcome(
+        self, value: object, context: ToolContext | None
+    ) -> tuple[ToolResultPart, StateChange | None]:
+        if isinstance(value, Raised):
+            return self._failure(value.error), None
+        try:
+            return self._result(value), self._change(context.state) if context else None
+        except HelixError as error:
+            too_large = isinstance(error, LimitExceededError)
+            code = CallError.LIMIT_EXCEEDED if too_large else CallError.TOOL_ERROR
+            text = f"The call ran, but its outcome can't be kept. {error}"
+            return self._started.part.error(code, text), None
+
+    def _failure(self, error: BaseException) -> ToolResultPart:
+        started, said = self._started, redact(str(error)[:MAX_ERROR_LENGTH])
+        if isinstance(error, OutcomeUnknownError):
+            return unfinished_result(started.call, CallError.OUTCOME_UNKNOWN, said)
+        if isinstance(error, ToolError) and said:
+            return started.part.error(CallError.TOOL_ERROR, said)
+        log_traceback(f"Tool {started.part.name!r} raised in session {started.session.id!r}", error)
+        name = type(error).__name__
+        return started.part.error(CallError.TOOL_ERROR, f"{name}: {said}" if said else name)
+
+    def _result(self, value: object) -> ToolResultPart:
+        part, limits, output = (
+            self._started.part,
+            self._worker.store.limits,
+            self._agent.output_schema,
+        )
+        if output and self._agent.toolbox[part.name].finish:
+            try:
+                value = output.check(to_data("The result", value, limits), limits)
+            except ValueError as error:
+                raise InvalidInputError(f"It is not the agent's output type: {error}") from None
+        return result_of(part, value, limits)
+
+    def _change(self, state: object) -> StateChange | None:
+        if self._state is None or not self._agent.state_schema:
+            return None
+        data = self._agent.state_schema.dump(state, self._worker.store.limits)
+        change = StateChange.between(self._started.state, data)
+        return change if change.patch else None
