@@ -110,7 +110,7 @@ def _classify(error: Exception) -> RetryLaterError | Failure:
         case SessionNotFoundError():
             advice = "Unless it was deleted, this worker has another store than the client."
             return SessionNotFoundError(f"{error} {advice}").failure
-        # A provider's error gets here only once its attempts are used up.
+        # The model step retries a provider itself, so such an error is final here.
         case HelixError(retryable=True) if not isinstance(error, ProviderError):
             return RetryLaterError(error.failure)
         case HelixError() | ActivityFailedError():

@@ -6,14 +6,19 @@ from typing import Literal, Self
 from helix_temporal.core.activity_payloads import Activity
 from helix_temporal.core.redaction import redact
 from helix_temporal.core.serialization import Frozen
-from helix_temporal.core.session.records import SessionRecord
+from helix_temporal.core.session.records import Backoff, SessionRecord
 from helix_temporal.core.transaction.commit import QUIET_PERIOD
 from helix_temporal.engine.dispatcher import Dispatcher
 
 FAILING_ATTEMPTS = 3
 
 Cause = Literal[
-    "no_worker", "workflow_missing", "workflow_closed", "workflow_task_failing", "activity_failing"
+    "no_worker",
+    "workflow_missing",
+    "workflow_closed",
+    "workflow_task_failing",
+    "activity_failing",
+    "provider_failing",
 ]
 
 
@@ -66,8 +71,18 @@ async def _cause(dispatcher: Dispatcher, session: SessionRecord) -> tuple[Cause,
         return ("workflow_missing", "Temporal has no workflow for it.") if is_overdue else None
     if workflow.task_attempt > 1:
         return "workflow_task_failing", f"Its workflow task is on attempt {workflow.task_attempt}."
+    if backoff := session.run.backoff:
+        is_lasting = backoff.retry_at - backoff.since > QUIET_PERIOD
+        if is_lasting or backoff.failures >= FAILING_ATTEMPTS:
+            return "provider_failing", _describe(backoff, is_asking=not session.backoff)
     for activity in workflow.activities:
         if activity.attempt >= FAILING_ATTEMPTS and activity.name != Activity.WATCH_TOOL_QUEUE:
             said = redact(activity.last_error[:300])
             return "activity_failing", f"{activity.name} is on attempt {activity.attempt}: {said}"
     return None
+
+
+def _describe(backoff: Backoff, *, is_asking: bool) -> str:
+    when = "now" if is_asking else f"at {backoff.retry_at:%Y-%m-%d %H:%M:%S %Z}"
+    end = f", and gives up at {at:%Y-%m-%d %H:%M:%S %Z}" if (at := backoff.gives_up_at) else ""
+    return f"{redact(backoff.error.message[:300])} It tries again {when}{end}."

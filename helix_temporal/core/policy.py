@@ -24,9 +24,13 @@ class Policy:
     """A worker's agents by name, and its settings."""
 
     agents: Mapping[str, AgentPolicy]
-    model_attempts: int
+    model_attempts: int | None
     successors: Mapping[str, Route] = field(default_factory=dict)
     """While the worker's version is migrating, where each agent's runs move to."""
+    retry_timeout: float | None = None
+    retry_delay: float = 0.5
+    skips_backoff: bool = False
+    """The engine retries at once, as the test kit's does."""
 
     def agent(self, name: str) -> AgentPolicy:
         """Raises if the worker doesn't serve the agent."""

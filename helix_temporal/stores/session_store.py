@@ -41,7 +41,13 @@ from helix_temporal.stores.deployments import Deployments
 from helix_temporal.stores.leases import Leases
 from helix_temporal.stores.queries.history import History
 from helix_temporal.stores.queries.verify import verify
-from helix_temporal.stores.queries.views import RunInfo, SessionInfo, SessionSummary, pending_calls
+from helix_temporal.stores.queries.views import (
+    RunInfo,
+    SessionInfo,
+    SessionSummary,
+    backoff_in_tree,
+    pending_calls,
+)
 from helix_temporal.stores.reader import map_backend_errors, parse_session
 from helix_temporal.stores.retry import PATIENCE, retry_while_unavailable
 from helix_temporal.stores.transactor import Transactor
@@ -135,7 +141,8 @@ class SessionStore(AnswerStore):
         async with self._unless_deleted(session):
             state = await self.transactor.state(session.id, session.head.state)
             pending = await pending_calls(self.transactor, session.head.pending(session.id))
-        return SessionInfo.of(session, state=state, pending=pending)
+        backoff = await backoff_in_tree(self.transactor, session)
+        return SessionInfo.of(session, state=state, pending=pending, backoff=backoff)
 
     async def list_sessions(
         self,

@@ -20,11 +20,12 @@ class Offline:
         self.logs = defaultdict(list)
         self.records = {}
         self.manifest = None
+        self.now = NOW
 
     def apply(self, rule, *arguments):
         known = reads.Reads()
         while True:
-            tx = Transaction(self.session, NOW, known, InputLimits())
+            tx = Transaction(self.session, self.now, known, InputLimits())
             try:
                 value = rule(tx, *arguments)
                 break

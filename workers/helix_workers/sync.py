@@ -14,7 +14,7 @@ from helix_workers.temporal import worker
 def local(
     agents: Sequence[Agent],
     *,
-    timing: Timing = worker.LOCAL_TIMING,
+    timing: Timing | None = None,
     workflows: Sequence[type] = (),
     activities: Sequence[Callable[..., Any]] = (),
     **options: Unpack[ConnectOptions],

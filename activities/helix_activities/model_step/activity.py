@@ -1,13 +1,13 @@
 """The model step: commit a request, stream the reply, commit that, and report the outcome."""
 
+import asyncio
 import math
-import random
-import time
 from contextlib import suppress
 from functools import partial
 
 from helix_activities.model_step.compaction import Compactor
 from helix_activities.model_step.request import StepAttempt, ask, prepare, whole_request
+from helix_activities.model_step.retries import back_off_or_fail, release_if_stopping, retry_after
 from helix_activities.model_step.review import review_session
 from helix_activities.model_step.validate_calls import decide_call, validated_reply
 from helix_activities.runtime.activity_context import (
@@ -16,19 +16,17 @@ from helix_activities.runtime.activity_context import (
     RetryLaterError,
 )
 from helix_activities.runtime.cancellation import StopWatcher
-from helix_activities.runtime.worker_context import Timing, WorkerContext
+from helix_activities.runtime.worker_context import WorkerContext
 from helix_activities.tool_call.activity import EagerCalls, run_calls
 from helix_temporal.core.activity_payloads import CallsInput, StepInput, StepResult
 from helix_temporal.core.errors import Failure, ProviderError, RunSupersededError
 from helix_temporal.core.rules.model_reply import DecisionsRequiredError, accept_reply
 from helix_temporal.core.rules.model_request import Attempt, Review, ReviewRequest, begin_step
+from helix_temporal.core.rules.model_retry import Sleep
 from helix_temporal.core.rules.step_outcome import eager_call_ids, step_outcome
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.models import ModelReply
-
-LONGEST_BACKOFF = 60.0
-LONGEST_RETRY_AFTER = 3600.0
 
 _Outcome = tuple[StepResult | Failure | None, EagerCalls]
 
@@ -41,11 +39,9 @@ async def run_llm_step(
         outcome, reply, eager = None, None, EagerCalls(watcher, call_attempt)
         with suppress(RunSupersededError):
             if begun := await _begin(worker, step, watcher):
-                async with watcher.until_stopped(begun.seconds_left):
-                    attempt = await prepare(worker, begun)
-                    reply = await _ask(worker, attempt)
+                reply = await _request(worker, begun, watcher)
             if reply:
-                outcome, eager = await _commit_reply(worker, step, context, attempt, reply, eager)
+                outcome, eager = await _commit_reply(worker, step, context, *reply, eager)
         if not outcome:
             # After a reply, this may be how we learn that its commit has started calls.
             catch_up, patience = partial(_catch_up, step, eager), math.inf if reply else 0
@@ -66,33 +62,31 @@ async def _begin(worker: WorkerContext, step: StepInput, watcher: StopWatcher) -
     while True:
         begin = partial(begin_step, step=step, policy=worker.policy, review=review)
         begun = await worker.commit(step.fence.session_id, begin, patience=0)
+        if isinstance(begun, Sleep):
+            raise retry_after(begun)
         if not isinstance(begun, ReviewRequest):
             return begun
         async with watcher.until_stopped():
             review = await review_session(worker, begun)
 
 
-async def _ask(worker: WorkerContext, attempt: StepAttempt) -> ModelReply:
-    agent, session, began = attempt.agent, attempt.session, time.monotonic()
-    assert session.run
-    request = await whole_request(worker, attempt)
+async def _request(
+    worker: WorkerContext, begun: Attempt, watcher: StopWatcher
+) -> tuple[StepAttempt, ModelReply] | None:
+    """Make the request. `None` if the run has ended, by this request's failure or otherwise."""
     try:
-        if agent.context:
-            return await Compactor(worker, attempt, agent.context).ask(request)
-        return await ask(worker, attempt, request)
+        async with watcher.until_stopped(begun.seconds_left):
+            attempt = await prepare(worker, begun)
+            request = await whole_request(worker, attempt)
+            if settings := attempt.agent.context:
+                return attempt, await Compactor(worker, attempt, settings).ask(request)
+            return attempt, await ask(worker, attempt, request)
     except ProviderError as error:
-        if error.retryable and session.run.attempts < worker.timing.model_attempts:
-            delay = _backoff(error, session.run.attempts, worker.timing)
-            delay = max(min(delay, attempt.seconds_left - (time.monotonic() - began)), 0.001)
-            raise RetryLaterError(error.failure, delay) from None
+        await back_off_or_fail(worker, begun, error)
+    except asyncio.CancelledError:
+        await release_if_stopping(worker, begun)
         raise
-
-
-def _backoff(error: ProviderError, attempts: int, timing: Timing) -> float:
-    if error.retry_after:
-        return min(error.retry_after, LONGEST_RETRY_AFTER)
-    delay: float = min(timing.retry_delay * 2 ** min(attempts - 1, 32), LONGEST_BACKOFF)
-    return delay * random.uniform(0.75, 1.25)
+    return None
 
 
 async def _commit_reply(

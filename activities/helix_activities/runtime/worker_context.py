@@ -4,7 +4,6 @@ import asyncio
 import math
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass, fields
 from typing import TypeVar
 from uuid import uuid4
 
@@ -12,6 +11,7 @@ from helix_activities.runtime.background import BackgroundTasks
 from helix_activities.runtime.hooks import HookCaller
 from helix_activities.runtime.metrics import Meters, NoMeter
 from helix_activities.runtime.resources import Resources
+from helix_activities.runtime.timing import Timing
 from helix_activities.runtime.workspace_cache import Folders
 from helix_temporal import Agent, SessionStore
 from helix_temporal.core.deployment import unknown_agent
@@ -27,28 +27,6 @@ from helix_temporal.models import Model, resolve_model
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Timing:
-    """How long a worker waits, in seconds, and how often it tries."""
-
-    heartbeat_timeout: float = 6.0
-    """The length of a worker's lease. After this much silence its work goes to another."""
-    queue_timeout: float = 30.0
-    """How long a call waits for a tool's task queue that has no worker."""
-    model_attempts: int = 8
-    """Requests for one reply, the first included."""
-    retry_delay: float = 0.5
-    """The wait before the second request. It doubles, unless the provider names its own."""
-    grace: float = 30.0
-    """How long a worker that is stopping lets its activities finish."""
-
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if not isinstance(value, int | float) or not (value > 0 or field.name == "grace"):
-                raise InvalidInputError(f"{field.name} must be above zero, not {value!r}.")
-
-
 class WorkerContext:
     """Everything that a worker's activities share. `dispatcher` is set when the worker starts."""
 
@@ -58,6 +36,8 @@ class WorkerContext:
         if not isinstance(agents, list | tuple) or not agents:
             raise InvalidInputError("A worker needs a list of the agents to serve.")
         self.timing = timing
+        self.skips_backoff = False
+        """Set for an engine that retries at once."""
         self.id = ""
         """The id of its lease, once its task queue is known."""
         self.live_nonces: set[str] = set()
@@ -172,7 +152,14 @@ class WorkerContext:
             )
             for name, agent in self.agents.items()
         }
-        return Policy(agents, self.timing.model_attempts, self.successors)
+        return Policy(
+            agents,
+            self.timing.model_attempts,
+            self.successors,
+            retry_timeout=self.timing.retry_timeout,
+            retry_delay=self.timing.retry_delay,
+            skips_backoff=self.skips_backoff,
+        )
 
     async def resolve_models(self) -> None:
         """Resolve every agent's models, so that a bad name or a missing key fails at start-up."""

@@ -103,7 +103,7 @@ def store_reply(
     base = tx.head.message_count
     row = tx.append(message, usage) if message.has_content else None
     key = step_key(fence.run_id, tx.run.steps)
-    tx.update_run(steps=tx.run.steps + 1, attempts=0)
+    tx.update_run(steps=tx.run.steps + 1, attempts=0, crashes=0, backoff=None)
     turn = tx.head.turn
     tx.update_head(turn=replace(turn, steps=turn.steps + admits_calls, was_cut_short=False))
     winner = None

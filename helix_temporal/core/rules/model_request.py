@@ -7,17 +7,24 @@ finds its attempt superseded.
 from dataclasses import dataclass, field
 
 from helix_temporal.core.activity_payloads import StepInput
-from helix_temporal.core.errors import ErrorCode, HelixError, RunSupersededError
+from helix_temporal.core.errors import ErrorCode, RunSupersededError
 from helix_temporal.core.messages import Message, Output, Usage
 from helix_temporal.core.policy import AgentPolicy, Policy
 from helix_temporal.core.rules.forced_finish import end_by_force, force_completion
 from helix_temporal.core.rules.inbox import deliver_steers
 from helix_temporal.core.rules.late_answers import deliver_late_answers
+from helix_temporal.core.rules.model_retry import (
+    Sleep,
+    check_attempt,
+    count_attempt,
+    refuse_if_out_of_attempts,
+    sleep_if_early,
+)
 from helix_temporal.core.rules.run_end import complete_run
+from helix_temporal.core.rules.run_start import reroute
 from helix_temporal.core.rules.step_advance import advance_step
 from helix_temporal.core.rules.tool_calls import skip_calls
 from helix_temporal.core.rules.usage_limits import LimitChecker
-from helix_temporal.core.session.events import StepReset
 from helix_temporal.core.session.head import StateRef
 from helix_temporal.core.session.ranges import Ranges
 from helix_temporal.core.session.records import Fence, SessionRecord
@@ -60,27 +67,26 @@ class Review:
 
 def begin_step(
     tx: Transaction, step: StepInput, policy: Policy, review: Review
-) -> Attempt | ReviewRequest | None:
+) -> Attempt | ReviewRequest | Sleep | None:
     """Commit the step's model request. `None` if no request is to be made.
 
-    A `ReviewRequest` says to call this again, with the answer as `review`.
+    A `ReviewRequest` says to call this again, with the answer as `review`. A `Sleep` says to call
+    it later.
     """
     fence = step.fence
     if not tx.session.is_live(fence) or tx.run.steps != step.step or step.has_moved(tx.run.route):
         return None
     if step.task_queue and (successor := policy.successors.get(tx.session.agent)):
-        tx.update_run(route=successor)
+        reroute(tx, successor)
         return None
     agent = policy.agent(tx.session.agent)
     skip_calls(tx, step.skipped)
     advance_step(tx)
     if tx.head.step or not tx.session.is_live(fence):
         return None
-    if tx.run.attempts >= policy.model_attempts:
-        raise HelixError(
-            f"The worker stopped during the last of {tx.run.attempts} requests for one reply. "
-            "See whether it runs out of memory."
-        )
+    if sleep := sleep_if_early(tx, policy):
+        return sleep
+    refuse_if_out_of_attempts(tx, policy)
     if not (request := _review_request(tx, agent)):
         review = Review()
     elif request != review.request:
@@ -103,19 +109,16 @@ def begin_attempt(tx: Transaction, fence: Fence, step: int, state: StateChange |
         raise RunSupersededError(f"Step {step} of run {fence.run_id} already has its reply.")
     if state:
         tx.change_state(state)
-    if (failed := tx.session.streaming) is not None:
-        tx.emit(StepReset(attempt=failed), ends_attempt=True)
+    count_attempt(tx)
     attempt = tx.session.attempt_count + 1
     tx.update(attempt_count=attempt, streaming=attempt)
-    tx.update_run(attempts=tx.run.attempts + 1, awaits=False)
+    tx.update_run(awaits=False)
     return attempt
 
 
 def record_usage(tx: Transaction, fence: Fence, attempt: int, usage: Usage) -> None:
     """Count what a request has used. Raises unless `attempt` is the latest."""
-    tx.check_fence(fence)
-    if tx.session.streaming != attempt:
-        raise RunSupersededError(f"Model attempt {attempt} of run {fence.run_id} was superseded.")
+    check_attempt(tx, fence, attempt)
     tx.spend(usage)
 
 

@@ -12,7 +12,7 @@ from helix_temporal.core.session.events import Origin, StoredEvent, SubagentEnd,
 from helix_temporal.core.session.records import CallRecord, Log, Parent, RecordKind, SessionRecord
 from helix_temporal.core.transaction.commit import Transaction
 
-SHOWN_TO_PARENTS = ("message", "custom", "tool_", "subagent_")
+SHOWN_TO_PARENTS = ("message", "model_backoff", "custom", "tool_", "subagent_")
 """The types of a child's events that its parent gets, by prefix. Others would read as its own."""
 
 

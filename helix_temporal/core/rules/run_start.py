@@ -186,10 +186,13 @@ def revert_claim(tx: Transaction, start: Transaction, failure: Failure) -> bool:
 def move_run(tx: Transaction, fence: Fence, route: Route) -> None:
     """Hand a live run to a new workflow. The old one's writes are fenced out."""
     tx.check_fence(fence)
-    run = replace(
-        tx.run,
-        epoch=fence.epoch + 1,
-        workflow_id=ids.workflow_id(tx.session, "resume"),
-        route=route,
-    )
-    tx.update(run=run, version=tx.session.version + 1)
+    reroute(tx, route)
+    tx.update_run(epoch=fence.epoch + 1, workflow_id=ids.workflow_id(tx.session, "resume"))
+    tx.update(version=tx.session.version + 1)
+
+
+def reroute(tx: Transaction, route: Route) -> None:
+    """Put the live run on `route`. Other code may have another model, so that asks it at once."""
+    if (backoff := tx.run.backoff) and route.task_queue != tx.run.route.task_queue:
+        tx.update_run(backoff=replace(backoff, retry_at=min(backoff.retry_at, tx.now)))
+    tx.update_run(route=route)

@@ -16,7 +16,7 @@ from helix_temporal.core.messages import (
 )
 from helix_temporal.core.serialization import Frozen
 from helix_temporal.core.session.head import Pending, SessionStatus, WaitKind
-from helix_temporal.core.session.records import RunStatus
+from helix_temporal.core.session.records import Backoff, RunStatus
 
 
 class Origin(Frozen):
@@ -76,6 +76,12 @@ class StepReset(Envelope):
 
     type: Literal["step_reset"] = "step_reset"
     attempt: int
+
+
+class ModelBackoff(Envelope, Backoff):
+    """A model request failed, and the run waits until `retry_at` to ask again."""
+
+    type: Literal["model_backoff"] = "model_backoff"
 
 
 class MessageAdded(Envelope):
@@ -238,6 +244,7 @@ Event = Annotated[
     | TextDelta
     | ThinkingDelta
     | StepReset
+    | ModelBackoff
     | MessageAdded
     | ToolStart
     | ToolApprovalRequest

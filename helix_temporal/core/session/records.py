@@ -146,6 +146,20 @@ class Fence(Frozen):
     """Rises when the run moves to another workflow."""
 
 
+class Backoff(Frozen):
+    """Why a run waits to ask its model again, and until when."""
+
+    error: Failure
+    """How the latest request failed."""
+    failures: int
+    """How many requests for this reply have failed."""
+    since: datetime
+    """When the first of them did."""
+    retry_at: datetime
+    gives_up_at: datetime | None = None
+    """A failure from then on fails the run. `None` if only a number of attempts bounds it."""
+
+
 class RunRecord(Frozen):
     """One execution: from a start until the turn ends, stops or has to wait."""
 
@@ -165,6 +179,10 @@ class RunRecord(Frozen):
     """Replies committed."""
     attempts: int = 0
     """Model requests begun for the step under way."""
+    crashes: int = 0
+    """How many of them in a row were lost with their worker."""
+    backoff: Backoff | None = None
+    """Set from the first of them that fails, until the step has its reply."""
     usage: Usage = Usage()
     output: Output | None = None
     error: Failure | None = None
@@ -307,6 +325,12 @@ class SessionRecord(Frozen):
         """The fence of the latest run."""
         assert self.run
         return Fence(session_id=self.id, run_id=self.run.id, epoch=self.run.epoch)
+
+    @property
+    def backoff(self) -> Backoff | None:
+        """The live run's backoff, while no request is under way."""
+        is_between_requests = self.is_executing and self.streaming is None
+        return self.run.backoff if self.run and is_between_requests else None
 
     @property
     def steers(self) -> list[Queued]:

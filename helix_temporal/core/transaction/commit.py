@@ -39,6 +39,9 @@ from helix_temporal.core.transaction.snapshot import SessionSnapshot
 QUIET_PERIOD = timedelta(seconds=5)
 """How long a live run may go without a commit before a reconciler looks at its workflow."""
 
+BACKOFF_QUIET_PERIOD = timedelta(seconds=30)
+"""The same for a run that waits to ask its model again, unless its wait ends sooner."""
+
 TIMER_GRACE = timedelta(seconds=2)
 """How late a deadline's timer may be before a reconciler does its work."""
 
@@ -241,7 +244,9 @@ class Transaction(SessionSnapshot):
         return self.session
 
     def _due_times(self) -> Iterator[datetime]:
-        if self.session.is_executing:
+        if (backoff := self.session.backoff) and backoff.retry_at > self.now:
+            yield min(backoff.retry_at + QUIET_PERIOD, self.now + BACKOFF_QUIET_PERIOD)
+        elif self.session.is_executing:
             # A time that is nearly right is kept, so that a busy run seldom rewrites the index.
             due, last = self.now + QUIET_PERIOD, self.before.due_at
             yield last if last and due - QUIET_PERIOD / 10 < last < due else due

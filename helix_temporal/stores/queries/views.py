@@ -1,8 +1,10 @@
 """The public, read-only views of stored records: sessions, runs, late answers and the queue."""
 
+import asyncio
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import islice
 from typing import Any, Literal, Self
 
 from pydantic import Field
@@ -12,10 +14,13 @@ from helix_temporal.core.messages import ToolResultPart, Usage
 from helix_temporal.core.serialization import Frozen, replace
 from helix_temporal.core.session import ranges
 from helix_temporal.core.session.events import PendingCall
-from helix_temporal.core.session.head import LateKind, Pending, SessionStatus
-from helix_temporal.core.session.records import RunRecord, RunStatus, SessionRecord
+from helix_temporal.core.session.head import Head, LateKind, Pending, SessionStatus
+from helix_temporal.core.session.records import Backoff, RunRecord, RunStatus, SessionRecord
 from helix_temporal.stores import keys
 from helix_temporal.stores.reader import Reader
+
+CHILDREN_CHECKED = 10
+"""How many of a session's children are read to find one that waits for its model."""
 
 
 class SessionSummary(Frozen):
@@ -34,6 +39,8 @@ class SessionSummary(Frozen):
     message_count: int
     usage: Usage
     error: Failure | None
+    backoff: Backoff | None = None
+    """Set while its run waits to ask the model again."""
     created_at: datetime
     updated_at: datetime
     cursor: str
@@ -46,17 +53,32 @@ class SessionSummary(Frozen):
             "parent_id": session.parent.session_id if session.parent else None,
             "name": session.parent.name if session.parent else None,
             "message_count": session.head.message_count,
+            "backoff": session.backoff,
             "cursor": keys.position(session),
         }
         return cls.model_validate(vars(session) | derived | more)
 
 
 class SessionInfo(SessionSummary):
-    """A session with its current state and its waiting calls."""
+    """A session with its state and its waiting calls. `backoff` may be an awaited child's."""
 
     state: dict[str, Any]
     pending: list[PendingCall] = Field(default_factory=list)
     """The calls that wait for an answer."""
+
+
+async def backoff_in_tree(reader: Reader, session: SessionRecord) -> Backoff | None:
+    """The session's backoff, or else that of a descendant whose result it waits for."""
+    asking = islice(_awaited_between_steps(session.head), CHILDREN_CHECKED)
+    members = [session, *await asyncio.gather(*map(reader.find, asking))]
+    return next((each.backoff for each in members if each and each.backoff), None)
+
+
+def _awaited_between_steps(head: Head) -> Iterator[str]:
+    for child in head.awaited:
+        if child.status is SessionStatus.ACTIVE and not child.head.step:
+            yield child.session_id
+        yield from _awaited_between_steps(child.head)
 
 
 async def pending_calls(reader: Reader, waiting: Iterable[Pending]) -> list[PendingCall]:

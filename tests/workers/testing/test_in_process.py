@@ -11,6 +11,7 @@ from temporalio import workflow
 from helix_temporal import Agent, HelixError, tool
 from helix_temporal.core.errors import ErrorCode, ProviderError
 from helix_temporal.testing import ScriptedModel, call
+from helix_workers import Timing
 from helix_workers.testing import in_process
 from helix_workflows import run_turn, turn_loop
 from tests.support.commands import finished
@@ -217,3 +218,14 @@ async def test_leaving_ends_the_tools_before_their_deps_and_leaves_no_task():
 
     assert cancelled_at_close == [1]
     await eventually(lambda: asyncio.all_tasks() == tasks)
+
+
+async def test_an_hour_of_retries_takes_no_time(helix_serve):
+    def overloaded(request):
+        raise ProviderError("Busy.", ErrorCode.PROVIDER_OVERLOADED, retryable=True)
+
+    agent = Agent("a", model=ScriptedModel(overloaded))
+    helix = await helix_serve(agent, timing=Timing(retry_timeout=3600))
+
+    assert (await turn(helix, "a")).error.code == "provider_overloaded"
+    assert 50 < len(agent.model.requests) < 90

@@ -13,7 +13,7 @@ from helix_activities.runtime.activity_context import (
     RetryLaterError,
 )
 from helix_activities.runtime.user_code import log_traceback
-from helix_temporal.core.activity_payloads import Wire
+from helix_temporal.core.activity_payloads import Activity, Wire
 from helix_workflows.scheduler import Job
 
 QUICK_ATTEMPTS = 20
@@ -29,18 +29,20 @@ def through_json(wire: Wire) -> Wire:
 async def run_attempts(worker: WorkerContext, job: Job, is_wanted: Callable[[], bool]) -> Wire:
     """Try until an attempt succeeds, fails for good, or has no workflow left to report to."""
     for attempt in count(1):
+        pause = 0 if attempt < QUICK_ATTEMPTS else PAUSE
         try:
-            work = run_activity(worker, job.name, through_json(job.wire), ActivityContext(attempt))
-            return through_json(await asyncio.create_task(work))
-        except RetryLaterError:
-            pass
+            wire, context = through_json(job.wire), ActivityContext(attempt)
+            return through_json(await run_activity(worker, job.name, wire, context))
+        except RetryLaterError as error:
+            if error.delay and job.name is Activity.RUN_LLM_STEP:  # The rules bound a backoff.
+                pause = 0
         except ActivityFailedError:
             raise
         except (Exception, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             log_traceback(f"The activity {job.name} failed", error)
-        await asyncio.sleep(0 if attempt < QUICK_ATTEMPTS else PAUSE)
+        await asyncio.sleep(pause)
         if not is_wanted():
             break
     raise asyncio.CancelledError

@@ -17,6 +17,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from helix_activities import Timing, WorkerContext
 from helix_activities.runtime.metrics import Meters
+from helix_activities.runtime.timing import timing_from_environment
 from helix_activities.temporal.wrapper import temporal_activity
 from helix_temporal import Agent, InputLimits
 from helix_temporal.codec import require_codec
@@ -65,7 +66,7 @@ class HelixPlugin(SimplePlugin):
     ) -> None:
         super().__init__("helix-temporal")
         if not isinstance(agents, WorkerContext):
-            agents = WorkerContext(agents, timing or Timing())
+            agents = WorkerContext(agents, timing or timing_from_environment())
         self.context = agents
         self.ready = asyncio.Event()
         """Set once clients can start runs on the worker."""

@@ -10,6 +10,7 @@ import temporalio.worker
 from temporalio.worker import FixedSizeSlotSupplier, WorkerTuner
 
 from helix_activities import Timing, WorkerContext
+from helix_activities.runtime.timing import timing_from_environment
 from helix_temporal import Agent, Helix, HelixError
 from helix_temporal.core import ids
 from helix_temporal.core.errors import ErrorCode
@@ -26,7 +27,7 @@ from helix_workers.versions import code_version, private_queue
 DEFAULT_CONCURRENCY = 1000
 """Activities mostly wait, for a model or for a tool's I/O."""
 
-LOCAL_TIMING = Timing(grace=5.0)
+LOCAL_GRACE = 5.0
 
 
 class Worker:
@@ -52,7 +53,7 @@ class Worker:
         self.app = settings_of(options).app
         self.task_queue = task_queue or ""
         """Known once the worker has started, unless it was given."""
-        self._context = WorkerContext(agents, timing or Timing())
+        self._context = WorkerContext(agents, timing or timing_from_environment())
         self._version = version
         self._concurrency = max_concurrent_activities
         self._workflows = workflows
@@ -155,7 +156,7 @@ class Worker:
 async def local(
     agents: Sequence[Agent],
     *,
-    timing: Timing = LOCAL_TIMING,
+    timing: Timing | None = None,
     workflows: Sequence[type] = (),
     activities: Sequence[Callable[..., Any]] = (),
     **options: Unpack[ConnectOptions],
@@ -169,7 +170,7 @@ async def local(
     async with Worker(
         agents,
         task_queue=queue,
-        timing=timing,
+        timing=timing or timing_from_environment(grace=LOCAL_GRACE),
         workflows=workflows,
         activities=activities,
         **options,

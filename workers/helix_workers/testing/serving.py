@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from typing import Unpack
 
 from helix_activities import Timing, WorkerContext
@@ -20,6 +21,9 @@ from helix_workers.reconciler import Reconciler
 from helix_workers.temporal.decorators import own_loop
 from helix_workers.testing.clock import Clock, Follower
 from helix_workers.versions import describe_version, private_queue
+
+MODEL_ATTEMPTS = 8
+"""The default, in place of an hour of retries, so that a model that fails ends a test quickly."""
 
 
 @asynccontextmanager
@@ -42,7 +46,11 @@ async def in_process(
     if options.get("store") is None:
         memory = MemoryBackend()
         options |= {"store": memory, "stream": options.get("stream") or memory}
-    context = WorkerContext(agents, timing or Timing())
+    timing = timing or Timing()
+    if timing.model_attempts is None and timing.retry_timeout is None:
+        timing = replace(timing, model_attempts=MODEL_ATTEMPTS)
+    context = WorkerContext(agents, timing)
+    context.skips_backoff = True
     for name, model in (models or {}).items():
         context.models[context.agent(name).name] = resolve_model(model)
     app, engine = settings_of(options).app, engine or InProcessEngine()

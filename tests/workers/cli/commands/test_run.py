@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import signal
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -217,3 +219,26 @@ async def test_a_reader_that_has_gone_ends_the_command_quietly(project):
     os.close(writer)
 
     assert (run.status, run.err) == (141, "session s\n")
+
+
+async def test_a_wait_for_the_provider_is_explained_once_and_ctrl_c_ends_it(project, wire):
+    wire.script(HttpError(429, "Slow down.", headers={"retry-after": "600"}))
+    options = "--model", CHAT, "--session", "s", "--retry-timeout", "7200"
+
+    async with project.start("run", "app.py", "go", *options) as run:
+        await run.prints("gives up at", on="err")
+        listed, shown, stuck = [
+            await project.helix(*command)
+            for command in [("sessions", "list"), ("sessions", "show", "s"), ("deploy", "stuck")]
+        ]
+        run.process.send_signal(signal.SIGINT)
+        await run.ends()
+
+    [said] = [line for line in run.err.splitlines() if "Slow down." in line]
+    times = re.search(
+        r"\(provider_rate_limited\) The run tries again at (.+), and .* at (.+)\.", said
+    )
+    retry_at, gives_up_at = map(datetime.fromisoformat, times.groups())
+    assert (run.status, gives_up_at - retry_at) == (130, timedelta(seconds=6600))
+    assert (f"s is waiting: {said}" in listed.err, f"waiting   {said}" in shown.out) == (True, True)
+    assert re.search(r"Slow down.*tries again at .* \(provider_failing\)", stuck.out)

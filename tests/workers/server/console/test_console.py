@@ -20,7 +20,7 @@ from helix_workers import Timing, Worker
 from helix_workers.server import create_app
 from tests.support.apps import priced
 from tests.support.waiting import Gate
-from tests.support.wire import CHAT, Hold, Reply, StreamError, Wire
+from tests.support.wire import CHAT, Hold, HttpError, Reply, StreamError, Wire
 
 pytestmark = [pytest.mark.browser, pytest.mark.asyncio(loop_scope="module")]
 
@@ -359,3 +359,29 @@ async def test_ten_thousand_messages_open_at_their_end_and_page_backwards(serve,
     await expect(page.locator("article")).to_have_count(200)
     await expect(page.get_by_text("line 9900")).to_be_in_viewport()
     await expect(page.locator("article").first).to_contain_text("line 9800")
+
+
+async def test_a_wait_for_the_model_is_explained_until_it_answers_or_is_stopped(
+    serve, visit, provider
+):
+    long, short = (HttpError(429, "Slow down.", headers={"retry-after": s}) for s in ("600", "2"))
+    provider(long, short, Reply("Back", hold := Hold(), "."))
+    page = await visit(await serve(Agent("a", model=CHAT)))
+    notice = page.locator(".notice", has_text="Waiting for the model")
+    why = re.compile(r"Slow down.*provider_rate_limited.*tries again at \d.*gives up at \d")
+    await say(page, "go")
+    await expect(notice).to_have_text(why)
+
+    await page.reload()
+    await expect(notice).to_have_text(why)
+    await expect(page.locator(".sessions .badge")).to_have_text("retrying")
+    await picture(page, "backoff")
+    await button(page, "Stop").click()
+    await is_now(page, "interrupted")
+    await expect(notice).to_have_count(0)
+
+    await button(page, "Resume").click()
+    await reads(page, "go", "Back")
+    await expect(notice).to_have_count(0)
+    hold.release()
+    await is_now(page, "completed")

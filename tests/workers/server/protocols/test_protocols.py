@@ -9,6 +9,7 @@ from ag_ui.core import Event
 from pydantic import BaseModel, TypeAdapter
 
 from helix_temporal import Agent, tool
+from helix_temporal.core.errors import ProviderError
 from helix_temporal.testing import ScriptedModel, call
 from tests.support.waiting import Gate
 
@@ -264,3 +265,21 @@ async def test_a_result_that_comes_with_a_new_message_is_kept(serve, site):
 
     assert speak.prose(await stream(http, speak, body)) == "re And?"
     assert (await stored(helix))[2] == "Ada"
+
+
+async def test_a_stream_goes_on_across_a_wait_for_the_model(serve, site, speak):
+    gate = Gate()
+
+    async def busy_at_first(request):
+        await gate.pass_through()
+        if request.attempt < 3:
+            raise ProviderError("Busy.", retryable=True)
+        return "Back."
+
+    http = await site(await serve(Agent("a", model=ScriptedModel(busy_at_first))))
+    async with http.stream("POST", speak.path, json=speak.body(speak.text("user", "1", "Hi"))) as r:
+        gate.open()
+        lines = [line async for line in r.aiter_lines()]
+
+    chunks = [json.loads(line[6:]) for line in lines if line.startswith("data: {")]
+    assert (speak.prose(chunks), chunks[-1]["type"]) == ("Back.", speak.last)

@@ -16,6 +16,7 @@ from helix_workers.cli.options import (
 )
 from helix_workers.cli.output.terminal import reserve_stdout
 from helix_workers.cli.signals import until_signalled
+from helix_workers.cli.timing_flags import NO_TIMING_FLAGS, TimingFlags
 
 
 def chat(
@@ -25,10 +26,12 @@ def chat(
     options: ConversationOptions = NEW_CONVERSATION,
     verbose: Verbose = False,
     connection: Connection = FROM_ENVIRONMENT,
+    timing: TimingFlags = NO_TIMING_FLAGS,
 ) -> None:
     """Send each line as a message or an answer, until the input ends or says `/exit`."""
     with reserve_stdout() as terminal:
-        until_signalled(_chat(Conversation(source, options, connection, terminal), verbose))
+        conversation = Conversation(source, options, connection, timing, terminal)
+        until_signalled(_chat(conversation, verbose))
 
 
 async def _chat(conversation: Conversation, verbose: bool) -> None:

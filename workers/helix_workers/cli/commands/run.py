@@ -27,6 +27,7 @@ from helix_workers.cli.output.pending_calls import describe_call
 from helix_workers.cli.output.run_result import Outcome
 from helix_workers.cli.output.terminal import reserve_stdout
 from helix_workers.cli.signals import status_of, until_signalled
+from helix_workers.cli.timing_flags import NO_TIMING_FLAGS, TimingFlags
 
 Prompt = Annotated[
     str, Parameter(help="The message, or `-` to read it from stdin.", allow_leading_hyphen=True)
@@ -47,12 +48,13 @@ def run(
     json: AsJson = False,
     verbose: Verbose = False,
     connection: Connection = FROM_ENVIRONMENT,
+    timing: TimingFlags = NO_TIMING_FLAGS,
 ) -> int:
     """Run one turn. The answer streams to stdout, and all else goes to stderr."""
     message: list[str | Attachment] = [*_files(attach), _message(prompt)]
     with reserve_stdout() as terminal:
         display = terminal.notes_only() if json else terminal
-        conversation = Conversation(source, options, connection, display)
+        conversation = Conversation(source, options, connection, timing, display)
 
         async def turn() -> int:
             async with conversation.serving(verbose=verbose) as helix:

@@ -23,6 +23,7 @@ from helix_workers.cli.options import FROM_ENVIRONMENT, AppSpec, Connection, Ver
 from helix_workers.cli.output.logging import show_log
 from helix_workers.cli.output.terminal import standard_terminal
 from helix_workers.cli.signals import SignalledError, until_signalled
+from helix_workers.cli.timing_flags import NO_TIMING_FLAGS, TimingFlags, timing_of
 from helix_workers.embedded import temporal_ui
 from helix_workers.server import Authenticate, create_app
 from helix_workers.server.middleware import LOOPBACK_HOSTS
@@ -100,6 +101,7 @@ def serve(
     verbose: Verbose = False,
     serving: ServerOptions = DEFAULTS,
     connection: Connection = FROM_ENVIRONMENT,
+    timing: TimingFlags = NO_TIMING_FLAGS,
 ) -> None:
     """Serve until SIGTERM or SIGINT. APP's `authenticate(request)`, if any, says who is asking."""
     agents = load_agents(source)
@@ -115,7 +117,8 @@ def serve(
             if worker:
                 options = connection.options
                 options["store"] = helix.store
-                own_worker = Worker(agents, **load_workflows(source, agents), **options)
+                workflows = load_workflows(source, agents)
+                own_worker = Worker(agents, timing=timing_of(timing), **workflows, **options)
                 await stack.enter_async_context(own_worker)
             elif not (await helix.store.deployments.load(helix.app)).serving:
                 terminal.warn(

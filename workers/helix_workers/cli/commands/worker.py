@@ -10,7 +10,7 @@ from cyclopts import Group, Parameter
 from cyclopts.validators import Number
 
 from helix_temporal import HelixError
-from helix_workers import Timing, Worker
+from helix_workers import Worker
 from helix_workers.cli.exit_codes import FAILED, OK
 from helix_workers.cli.load_app import load_agents
 from helix_workers.cli.load_workflows import load_workflows
@@ -18,6 +18,7 @@ from helix_workers.cli.options import FROM_ENVIRONMENT, AppSpec, Connection, Mod
 from helix_workers.cli.output.logging import JsonLines, show_whole_log
 from helix_workers.cli.output.terminal import Terminal, standard_terminal
 from helix_workers.cli.signals import SignalledError, until_signalled
+from helix_workers.cli.timing_flags import NO_TIMING_FLAGS, TimingFlags, timing_of
 from helix_workers.health.readiness import Readiness
 from helix_workers.temporal.telemetry import ping, set_up_runtime
 from helix_workers.temporal.worker import DEFAULT_CONCURRENCY
@@ -25,13 +26,12 @@ from helix_workers.temporal.worker import DEFAULT_CONCURRENCY
 logger = logging.getLogger("helix.worker")
 
 READY = "Worker ready"
-DAY = 24 * 60 * 60
 
 
 @Parameter(name="*", group=Group("Operation", sort_key=2))
 @dataclass(frozen=True, kw_only=True)
 class Operation:
-    """The options for a worker's capacity, shutdown, probes and logs."""
+    """The options for a worker's capacity, probes and logs."""
 
     port: Annotated[
         int | None, Parameter(env_var="HELIX_PORT", validator=Number(gte=0, lte=65535))
@@ -43,10 +43,6 @@ class Operation:
         int, Parameter(env_var="HELIX_CONCURRENCY", validator=Number(gte=1, lte=1_000_000))
     ] = DEFAULT_CONCURRENCY
     """Model requests and tool calls at once. Default: 1000."""
-    grace: Annotated[float, Parameter(env_var="HELIX_GRACE", validator=Number(gte=0, lte=DAY))] = (
-        Timing.grace
-    )
-    """Seconds that running work gets to finish after a signal. Default: 30."""
     log_format: Annotated[Literal["text", "json"], Parameter(env_var="HELIX_LOG_FORMAT")] = "text"
     """Default: `text`."""
     log_level: Annotated[
@@ -79,6 +75,7 @@ def worker(
     verbose: Annotated[Verbose, Parameter(env_var="HELIX_VERBOSE")] = False,
     connection: Connection = FROM_ENVIRONMENT,
     operation: Operation = BY_DEFAULT,
+    timing: TimingFlags = NO_TIMING_FLAGS,
 ) -> int:
     """Serve until SIGTERM or SIGINT, then finish the running activities and exit 0."""
     terminal = standard_terminal()
@@ -94,7 +91,7 @@ def worker(
             version=version,
             task_queue=task_queue,
             max_concurrent_activities=operation.concurrency,
-            timing=Timing(grace=operation.grace),
+            timing=timing_of(timing),
             **load_workflows(source, agents),
             **connection.options,
         )

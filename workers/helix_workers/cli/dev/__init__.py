@@ -18,6 +18,7 @@ from helix_workers.cli.options import FROM_ENVIRONMENT, AppSpec, Connection, Mod
 from helix_workers.cli.output.logging import show_log
 from helix_workers.cli.output.terminal import standard_terminal
 from helix_workers.cli.signals import SignalledError, until_signalled
+from helix_workers.cli.timing_flags import NO_TIMING_FLAGS, TimingFlags, timing_of
 from helix_workers.embedded import temporal_ui
 
 
@@ -29,6 +30,7 @@ def dev(
     verbose: Verbose = False,
     serving: ServerOptions = DEFAULTS,
     connection: Connection = FROM_ENVIRONMENT,
+    timing: TimingFlags = NO_TIMING_FLAGS,
 ) -> None:
     """Serve until SIGINT or SIGTERM, reloading when a Python file in the app's folder changes."""
     settings = settings_of(connection.options)
@@ -48,7 +50,7 @@ def dev(
             # Every reloaded worker polls the same queue, so live runs need no migration.
             store = await helix.store.deployments.identity()
             queue = ids.task_queue(helix.app, f"dev.{ids.short_hash(source, 8)}.{store}")
-            config = WorkerConfig(source, model, verbose, queue, absolute)
+            config = WorkerConfig(source, model, verbose, queue, absolute, timing_of(timing))
             async with (
                 serving.serve(helix, connection, any_port=True) as url,
                 Reloader(config, terminal) as workers,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
+from helix_activities import Timing
 from helix_workers.cli.options import Connection
 
 STOP = b"."
@@ -18,6 +19,7 @@ class WorkerConfig:
     verbose: bool
     task_queue: str
     connection: Connection
+    timing: Timing
 
 
 CONFIG_JSON = TypeAdapter(WorkerConfig)

@@ -7,8 +7,9 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 
-from helix_workers import Timing, Worker
+from helix_workers import Worker
 from helix_workers.cli.dev.worker_messages import CONFIG_JSON, STOP
 from helix_workers.cli.exit_codes import OK, exit_status
 from helix_workers.cli.load_app import load_agents
@@ -19,7 +20,8 @@ from helix_workers.cli.signals import until_signalled
 
 logger = logging.getLogger("helix.worker")
 
-STOP_TIMEOUT = Timing.grace + 10
+STOP_TIMEOUT = 10
+"""Seconds that stopping may take after the grace period."""
 
 
 def serve(channel: socket.socket) -> int:
@@ -27,7 +29,8 @@ def serve(channel: socket.socket) -> int:
     channel.set_inheritable(False)
     with channel.makefile("rb", buffering=0) as unbuffered:
         config = CONFIG_JSON.validate_json(unbuffered.readline())
-    threading.Thread(target=_watch_parent, args=[channel], name="helix-dev", daemon=True).start()
+    watch = partial(_watch_parent, channel, config.timing.grace)
+    threading.Thread(target=watch, name="helix-dev", daemon=True).start()
     agents = load_agents(config.source, model=config.model)
     workflows = load_workflows(config.source, agents)
     level = logging.DEBUG if config.verbose else logging.INFO
@@ -35,7 +38,9 @@ def serve(channel: socket.socket) -> int:
 
     async def work() -> None:
         options = config.connection.options
-        async with Worker(agents, task_queue=config.task_queue, **workflows, **options) as worker:
+        async with Worker(
+            agents, task_queue=config.task_queue, timing=config.timing, **workflows, **options
+        ) as worker:
             channel.sendall(", ".join(agent.name for agent in agents).encode(errors="replace"))
             try:
                 await worker.wait()
@@ -46,12 +51,12 @@ def serve(channel: socket.socket) -> int:
     return OK
 
 
-def _watch_parent(channel: socket.socket) -> None:
+def _watch_parent(channel: socket.socket, grace: float) -> None:
     """Stop gracefully on `STOP`. Kill the process group if the parent dies or stopping hangs."""
     with suppress(OSError):
         if channel.recv(1) == STOP:
             os.kill(os.getpid(), signal.SIGTERM)
-            channel.settimeout(STOP_TIMEOUT)
+            channel.settimeout(grace + STOP_TIMEOUT)
             channel.recv(1)
     os.killpg(os.getpid(), signal.SIGKILL)
 

@@ -29,6 +29,8 @@ from helix_workers.cli.output.logging import muted, show_log, show_warnings
 from helix_workers.cli.output.terminal import Terminal
 from helix_workers.cli.output.transcript import TranscriptPrinter
 from helix_workers.cli.signals import catch_ctrl_c
+from helix_workers.cli.timing_flags import TimingFlags, timing_of
+from helix_workers.temporal.worker import LOCAL_GRACE
 
 
 class Conversation:
@@ -38,7 +40,12 @@ class Conversation:
     """Set by `serving`."""
 
     def __init__(
-        self, source: str, options: ConversationOptions, connection: Connection, terminal: Terminal
+        self,
+        source: str,
+        options: ConversationOptions,
+        connection: Connection,
+        timing: TimingFlags,
+        terminal: Terminal,
     ) -> None:
         """Import APP. Call this outside the event loop, since APP may run a loop of its own."""
         self.agent = load_agent(source, name=options.agent, model=options.model)
@@ -47,6 +54,7 @@ class Conversation:
         self.has_interrupted = False
         """Whether Ctrl-C has stopped a turn."""
         self._workflows = load_workflows(source, [self.agent])
+        self._timing = timing_of(timing, grace=LOCAL_GRACE)
         self._session_id = options.session
         self._workspace = options.workspace
         self.terminal = terminal
@@ -66,7 +74,8 @@ class Conversation:
             show_log(terminal, verbose=True)
         else:
             show_warnings(terminal)
-        async with local([agent], **self._workflows, **self.connection.options) as self._helix:
+        options = self.connection.options
+        async with local([agent], timing=self._timing, **self._workflows, **options) as self._helix:
             find = self._helix.store.transactor.find
             if self._workspace and session_id is not None and await find(session_id):
                 terminal.warn(

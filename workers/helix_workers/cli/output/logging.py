@@ -81,8 +81,10 @@ class _LogLines(logging.Handler):
 
 class _Warnings(_LogLines):
     def show(self, record: logging.LogRecord) -> None:
-        # An exception is shown once, as its call's result or its run's error.
-        if _TRACEBACK not in (message := record.getMessage()):
+        # An exception is shown once, as its call's result or its run's error, and so is
+        # whatever the transcript has an event for.
+        message = record.getMessage()
+        if _TRACEBACK not in message and not getattr(record, "has_event", False):
             self.terminal.warn(f"warning: {one_line(message)}")
 
 

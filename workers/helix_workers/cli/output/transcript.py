@@ -10,6 +10,7 @@ from helix_temporal.core.serialization import to_json
 from helix_temporal.core.session.events import (
     Custom,
     MessageAdded,
+    ModelBackoff,
     RunCompleted,
     RunFailed,
     RunStopped,
@@ -18,6 +19,7 @@ from helix_temporal.core.session.events import (
     ToolEnd,
     ToolStart,
 )
+from helix_workers.cli.output.backoff import describe_backoff
 from helix_workers.cli.output.terminal import Terminal, as_json, one_line
 
 EXCERPT_LENGTH = 200
@@ -61,10 +63,11 @@ class TranscriptPrinter:
                 self._finish_reply(await self._whole_text(event))
             case MessageAdded(message=message) if message.role == "user":
                 self._show_files(child, message.attachments)
-            case StepReset():
-                dropped = " The unfinished reply above is dropped." if self.streamed else ""
+            case StepReset() if self.streamed:
                 self._end_reply()
-                terminal.warn(f"Asking the model again.{dropped}")
+                terminal.warn("Asking the model again. The unfinished reply above is dropped.")
+            case ModelBackoff():
+                terminal.warn(f"{child}{describe_backoff(event)}")
             case RunCompleted():
                 await self._show_output(event)
             case ToolStart(name=name) | ToolEnd(name=name) if name == FINISH:

@@ -11,6 +11,7 @@ from helix_temporal import SessionNotFoundError, SessionStatus, SessionStore
 from helix_temporal.stores.connection import open_store, settings_of
 from helix_temporal.stores.queries.views import SessionInfo
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
+from helix_workers.cli.output.backoff import describe_backoff
 from helix_workers.cli.output.costs import cost_of
 from helix_workers.cli.output.pending_calls import call_as_data, describe_call
 from helix_workers.cli.output.reports import local_time, note, report
@@ -43,6 +44,9 @@ async def list_(
         {"sessions": [each.model_dump(exclude={"cursor"}) for each in page], "next": cursor},
         table(("SESSION", "AGENT", "STATUS", "MESSAGES", "COST", "UPDATED"), rows),
     )
+    for each in page:
+        if each.backoff and not json:
+            note(visible(f"{each.id} is waiting: {describe_backoff(each.backoff)}"))
     if not (json or page):
         note(f"App {app!r} has no {'such ' if agent or status or after else ''}sessions.")
     elif cursor and not json:

@@ -12,6 +12,7 @@ from helix_temporal.core.serialization import to_json
 from helix_temporal.core.session.records import Checkpoint
 from helix_temporal.stores.queries.views import RunInfo, SessionInfo
 from helix_workers.cli.options import FROM_ENVIRONMENT, AsJson, Connection
+from helix_workers.cli.output.backoff import describe_backoff
 from helix_workers.cli.output.costs import cost_of, describe_usage
 from helix_workers.cli.output.pending_calls import call_as_data, describe_call
 from helix_workers.cli.output.reports import local_time, report
@@ -94,6 +95,7 @@ def _describe(info: SessionInfo, runs: Sequence[RunInfo], messages: dict[int, Me
         "agent": info.agent,
         "status": info.status,
         "error": info.error and f"{one_line(info.error.message)} ({info.error.code})",
+        "waiting": info.backoff and describe_backoff(info.backoff),
         "updated": local_time(info.updated_at),
         "messages": str(info.message_count),
         "usage": describe_usage(info.usage),

@@ -9,6 +9,8 @@ export const size = (bytes) => `${Math.ceil(bytes / 1024).toLocaleString("en")} 
 export const moment = (at) =>
   new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
+export const clockTime = (at) => new Date(at).toLocaleTimeString([], { timeStyle: "medium" });
+
 const dollars = (amount) => amount > 0 && amount < 0.0001
   ? "<$0.0001"
   : amount.toLocaleString("en", { style: "currency", currency: "USD", minimumFractionDigits: amount > 0 && amount < 1 ? 4 : 2 });

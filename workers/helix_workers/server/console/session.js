@@ -3,7 +3,7 @@
 import { announceChange, get, post, remove, sessionLink } from "./api.js";
 import { composer } from "./composer.js";
 import { fill, h, redraw } from "./dom.js";
-import { cost, count, tokens } from "./format.js";
+import { clockTime, cost, count, tokens } from "./format.js";
 import { inspector } from "./inspector.js";
 import { coalesced, pause } from "./polling.js";
 import { follow } from "./stream.js";
@@ -61,7 +61,7 @@ export function sessionView({ path, about, signal }) {
     ]);
     waitingCalls(waiting, session.pending, session.id);
     transcript.markWaiting(session.pending);
-    redraw(notices, [session.status, session.error, queue, undo], () => noticesOf(session, queue, undo, actions));
+    redraw(notices, [session.status, session.error, session.backoff, queue, undo], () => noticesOf(session, queue, undo, actions));
     writing.update(session);
     side.update(session);
   }
@@ -85,7 +85,8 @@ export function sessionView({ path, about, signal }) {
     show(snapshot.session);
     for await (const event of follow(path, snapshot.cursor, signal, onConnected)) {
       if (!event.origin && event.type === "rewound") undo = event.undo_checkpoint_id;
-      if (!event.type.endsWith("_delta")) refresh();
+      // A delta changes nothing in the snapshot, unless it is the first sign that a backoff is over.
+      if (!event.type.endsWith("_delta") || session.backoff) refresh();
       if (!transcript.apply(event)) return;
     }
   }
@@ -107,11 +108,11 @@ export function sessionView({ path, about, signal }) {
   return root;
 }
 
-function noticesOf({ status, error, parent_id }, queue, undo, { act, withdraw }) {
+function noticesOf({ status, error, backoff, parent_id }, queue, undo, { act, withdraw }) {
   const notice = (text, ...buttons) => h("div.notice", {}, h("span.grow", {}, text), buttons);
   const isOwn = parent_id == null;
   return [
-    status === "active" && h("p.working", {}, "Working"),
+    status === "active" && (backoff ? backoffNotice(backoff) : h("p.working", {}, "Working")),
     status === "failed" && problem(error ?? { message: "The turn failed." }, isOwn && button("Retry", () => act("retry"))),
     status === "interrupted" && notice("This turn is stopped.", isOwn && button("Resume", () => act("resume"))),
     status === "paused" && h("div.actions", {}, button("Cancel the turn", () => act("cancel"), ".quiet")),
@@ -121,4 +122,11 @@ function noticesOf({ status, error, parent_id }, queue, undo, { act, withdraw })
       [badge("queued", queued.mode === "steer" ? "steering" : "queued"), " ", queued.text.slice(0, 300)],
       button("Withdraw", () => withdraw(queued.id), ".quiet"))),
   ];
+}
+
+function backoffNotice({ error, retry_at, gives_up_at }) {
+  const end = gives_up_at ? `, and gives up at ${clockTime(gives_up_at)}` : "";
+  return h("div.notice", { role: "status" }, h("span.grow", {},
+    h("strong", {}, "Waiting for the model. "), error.message, " ", h("code", {}, error.code), h("br"),
+    `The run tries again at ${clockTime(retry_at)}${end}.`));
 }

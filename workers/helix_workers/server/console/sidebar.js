@@ -26,7 +26,7 @@ export function sidebar(about) {
   const refresh = poll(async () => {
     const sessions = await get("sessions", { search: search.value, status: status.value, limit });
     const focused = list.contains(document.activeElement) && document.activeElement.hash;
-    keyed(list, sessions, (s) => JSON.stringify([s.id, s.title, s.status, ago(s.updated_at)]), entry);
+    keyed(list, sessions, (s) => JSON.stringify([s.id, s.title, s.status, !s.backoff, ago(s.updated_at)]), entry);
     if (focused) [...list.children].find((link) => link.hash === focused)?.focus();
     more.hidden = sessions.length < limit || limit >= MOST;
     fill(notice, !sessions.length && (search.value || status.value
@@ -58,4 +58,5 @@ export function sidebar(about) {
 
 const entry = (session) => h("a", { href: sessionLink(session.id) },
   h("span.title", {}, session.title || session.id),
-  h("span.line", {}, h("small.muted", {}, `${session.agent} · ${ago(session.updated_at)}`), badge(session.status)));
+  h("span.line", {}, h("small.muted", {}, `${session.agent} · ${ago(session.updated_at)}`),
+    session.backoff ? badge("paused", "retrying") : badge(session.status)));

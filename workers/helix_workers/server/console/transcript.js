@@ -100,6 +100,7 @@ export class Transcript {
     const card = this.#children.get(event.origin.session_id);
     if (event.type === "subagent_start") this.#children.set(event.child.session_id, card);
     if (event.type === "tool_start") card?.noteChild(event.origin, `calls ${event.name}`);
+    if (event.type === "model_backoff") card?.noteChild(event.origin, "waits for its model");
   }
 
   #append({ index, message }) {

@@ -1,0 +1,61 @@
+"""Records a model request that gave no reply. The engine does any waiting, with no slot held."""
+
+import asyncio
+import logging
+import random
+from contextlib import suppress
+from functools import partial
+
+from helix_activities.runtime.activity_context import RetryLaterError
+from helix_activities.runtime.worker_context import WorkerContext
+from helix_temporal.core.errors import HelixError, ProviderError
+from helix_temporal.core.rules.model_request import Attempt
+from helix_temporal.core.rules.model_retry import JITTER, Sleep, record_failure, release_attempt
+
+logger = logging.getLogger("helix.worker")
+
+SHORTEST_SLEEP = 0.001
+"""To Temporal, a delay of zero means its default one."""
+RELEASE_PATIENCE = 1.0
+"""Seconds that a stopping worker spends on telling the store. Otherwise it counts as a crash."""
+
+
+def retry_after(sleep: Sleep) -> RetryLaterError:
+    """The error that has the engine run the step again after `sleep`."""
+    return RetryLaterError(sleep.failure, max(sleep.seconds, SHORTEST_SLEEP), is_routine=True)
+
+
+async def back_off_or_fail(worker: WorkerContext, attempt: Attempt, error: ProviderError) -> None:
+    """Record a provider's error. Raises `RetryLaterError` unless it has failed the run."""
+    session = attempt.session
+    record = partial(
+        record_failure,
+        fence=session.fence,
+        attempt=attempt.number,
+        error=error,
+        policy=worker.policy,
+        jitter=random.uniform(*JITTER),
+    )
+    if sleep := await worker.commit(session.id, record):
+        logger.warning(
+            "Session %r waits for its model: %s",
+            *(session.id, error.message),
+            extra={"code": error.code, "has_event": True},
+        )
+        raise retry_after(sleep) from None
+
+
+async def release_if_stopping(worker: WorkerContext, attempt: Attempt) -> None:
+    """After a `CancelledError`, end the attempt, unless the model raised that by itself."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        releasing = asyncio.create_task(_release(worker, attempt))
+        while not releasing.done():  # Both the engine and the worker cancel an activity.
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([releasing])
+
+
+async def _release(worker: WorkerContext, attempt: Attempt) -> None:
+    release = partial(release_attempt, fence=attempt.session.fence, attempt=attempt.number)
+    with suppress(HelixError, TimeoutError):
+        async with asyncio.timeout(RELEASE_PATIENCE):
+            await worker.dispatcher.commit(attempt.session.id, release, patience=0)
