@@ -1,5 +1,6 @@
 """The runs whose histories are recorded: one for each way in which a workflow can go."""
 
+import asyncio
 from dataclasses import replace
 
 from pydantic import BaseModel
@@ -138,6 +139,16 @@ async def unplanned_child(serve):
     script = call("subagent__x", message="go"), "done"
     parent = agent(*script, subagents=[child], workflow="IgnoresChildren")
     await turn(await serve(parent, workflows=[IgnoresChildren]), "a")
+
+
+@scenario
+async def busy_queue(serve):
+    helix = await serve(agent(call("far"), "done"))
+    await helix.store.leases.renew("busy@nowhere", 3600)
+    run = await helix.execute("a", "go")
+    await asyncio.sleep(3.5)  # Long enough for the call to be checked on more than once.
+    await helix.store.leases.release("busy@nowhere")
+    await run.result()
 
 
 @scenario

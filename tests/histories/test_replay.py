@@ -29,6 +29,7 @@ async def test_a_recorded_history_replays(path):
         (patches.LATE_ANSWERS, "2-late-answers/late_answer-1"),
         (patches.FINISH_SIBLINGS, "4-finish-siblings/finish-1"),
         (patches.AWAIT_CHILDREN, "8-await-children/unplanned_child-0"),
+        (patches.QUEUE_WAIT, "10-queue-wait/busy_queue-0"),
     ],
 )
 async def test_taking_a_patch_out_fails_the_replay(monkeypatch, patch, history):

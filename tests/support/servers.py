@@ -4,18 +4,23 @@ import asyncio
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
 import time
+from collections import Counter
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
+import httpx2
+from prometheus_client.parser import text_string_to_metric_families
 from redis import Redis
 
 from helix_workers.embedded import program
 from helix_workers.embedded.ports import HOST, free_ports
+from helix_workers.embedded.temporal import _DYNAMIC_CONFIG
 
 PASSWORD = "hunter2"
 SLOTS = 16384
@@ -66,6 +71,40 @@ class Process:
         assert self._process.poll() is None, self._log.read_text()
         with socket.socket() as probe:
             return probe.connect_ex((HOST, self.port)) == 0
+
+
+class TemporalServer(Process):
+    """A development server in memory, with these `key=value` settings, that can be frozen."""
+
+    def __init__(self, folder, *settings):
+        port, self._metrics_port = free_ports(2)
+        usual = f"server start-dev --headless --disable-config-file --ip {HOST} --port {port}"
+        settings = [f"--dynamic-config-value={each}" for each in (*_DYNAMIC_CONFIG, *settings)]
+        options = [*usual.split(), f"--metrics-port={self._metrics_port}", *settings]
+        super().__init__([program("temporal"), *options], port, folder)
+        self.address = f"{HOST}:{port}"
+
+    def start(self):
+        super().start()
+        wait_until(lambda: "Metrics:" in self._log.read_text())
+
+    @contextmanager
+    def frozen(self):
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
+    def actions(self):
+        """The billable Actions so far, by type."""
+        text = httpx2.get(f"http://{HOST}:{self._metrics_port}/metrics", trust_env=False).text
+        counts = Counter()
+        for family in text_string_to_metric_families(text):
+            for sample in family.samples if family.name == "action" else ():
+                if sample.labels["namespace"] == "default":
+                    counts[sample.labels["action_type"]] += int(sample.value)
+        return counts
 
 
 class RedisServer(Process):

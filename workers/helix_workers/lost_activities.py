@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 
 from helix_activities import WorkerContext
+from helix_temporal.core.activity_payloads import Activity
 from helix_temporal.core.errors import HelixError
 from helix_temporal.core.rules.recovery import work_under_way
 from helix_temporal.core.session.records import SessionRecord
@@ -18,24 +19,58 @@ from helix_temporal.engine.protocol import Execution, PendingActivity
 
 logger = logging.getLogger("helix.worker")
 
+OURS = set(Activity) - {Activity.RUN_AGENT}
+"""The activities of a run's steps. Those of an application's own loop have their own timeouts."""
+
 RECHECK_DELAY = 3.0
 """Seconds in which an attempt that has only just begun, or just ended, shows it."""
+
+FOLLOW_UPS = 10
+FOLLOW_UP_DELAY = 0.5
 
 
 async def retry_lost_activities(
     context: WorkerContext, session: SessionRecord, workflow: Execution
 ) -> None:
     """Retry those of dead workers now, and those that the store knows nothing of in a moment."""
+    started = _started(workflow)
+    if await _retry_those_of_dead(context, session, started):
+        context.background.start((session.fence, "dead"), partial(_follow_up, context, session))
+    elif len(started) > work_under_way(session):
+        context.background.start(session.fence, partial(_retry_if_idle, context, session, started))
+
+
+def _started(workflow: Execution | None) -> set[PendingActivity]:
+    return {a for a in workflow.activities if a.worker and a.name in OURS} if workflow else set()
+
+
+def _is_queued(workflow: Execution | None) -> bool:
+    return bool(workflow and any(not activity.worker for activity in workflow.activities))
+
+
+async def _retry_those_of_dead(
+    context: WorkerContext, session: SessionRecord, started: set[PendingActivity]
+) -> bool:
     assert session.run
-    started = {activity for activity in workflow.activities if activity.worker}
     workers = {activity.worker for activity in started if activity.worker}
     dead = {worker for worker in workers if await context.store.leases.is_dead(worker)}
     for activity in started:
         if activity.worker in dead:
             logger.info("Session %r goes on without the worker %s.", session.id, activity.worker)
             await context.dispatcher.engine.retry_activity(session.run.workflow_id, activity.id)
-    if not dead and len(started) > work_under_way(session):
-        context.background.start(session.fence, partial(_retry_if_idle, context, session, started))
+    return bool(dead)
+
+
+async def _follow_up(context: WorkerContext, session: SessionRecord) -> None:
+    """A frozen worker's open polls can take a retry too, so check until a live worker has it."""
+    assert session.run
+    with suppress(HelixError):  # The next visit tries again.
+        for _ in range(FOLLOW_UPS):
+            await asyncio.sleep(FOLLOW_UP_DELAY)
+            workflow = await context.dispatcher.engine.describe(session.run.workflow_id)
+            started = _started(workflow)
+            if not (await _retry_those_of_dead(context, session, started) or _is_queued(workflow)):
+                return
 
 
 async def _retry_if_idle(
@@ -44,9 +79,9 @@ async def _retry_if_idle(
     assert session.run
     engine, workflow_id = context.dispatcher.engine, session.run.workflow_id
     await asyncio.sleep(RECHECK_DELAY)
-    with suppress(HelixError):  # The next visit tries again.
-        workflow = await engine.describe(workflow_id)
+    with suppress(HelixError):
+        still = started & _started(await engine.describe(workflow_id))
         latest = await context.store.transactor.load(session.id)
-        is_idle = latest.lengths == session.lengths and len(started) > work_under_way(latest)
-        for activity in started & set(workflow.activities if workflow and is_idle else ()):
-            await engine.retry_activity(workflow_id, activity.id)
+        if latest.lengths == session.lengths and len(started) > work_under_way(latest):
+            for activity in still:
+                await engine.retry_activity(workflow_id, activity.id)

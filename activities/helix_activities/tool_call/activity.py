@@ -69,12 +69,12 @@ async def run_calls(
 
     if len(lanes := lanes_of(request.calls)) == 1:
         return CallsResult.of(await in_order(lanes[0]))
-    tasks = [asyncio.create_task(in_order(lane)) for lane in lanes]
-    try:
-        statuses = [status for lane in await asyncio.gather(*tasks) for status in lane]
-    finally:
-        for task in tasks:
-            task.cancel()
+    # No lane is cut short by another's error: that could leave a call's outcome unknown.
+    statuses: list[RunStatus] = []
+    for ended in await asyncio.gather(*map(in_order, lanes), return_exceptions=True):
+        if isinstance(ended, BaseException):
+            raise ended
+        statuses += ended
     return CallsResult.of(statuses)
 
 
@@ -186,7 +186,7 @@ async def _record_straggler(worker: WorkerContext, started: StartedCall, body: B
     result = await body.straggler_result()
 
     def record(tx: Transaction) -> None:
-        if tx.session.incarnation == started.session.incarnation:
+        if result and tx.session.incarnation == started.session.incarnation:
             record_late_result(tx, result)
 
     with suppress(HelixError):

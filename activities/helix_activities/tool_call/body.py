@@ -55,9 +55,10 @@ class Body:
             return await in_workspace(self._worker, started.session, started.part, self._perform)
         return *await self._perform(None), None
 
-    async def straggler_result(self) -> ToolResultPart:
-        """Wait for the thread that was given up on."""
-        return self._outcome(await asyncio.wrap_future(self._returned), None)[0]
+    async def straggler_result(self) -> ToolResultPart | None:
+        """Wait for the thread that was given up on. One that only made an awaitable has none."""
+        value = await asyncio.wrap_future(self._returned)
+        return None if inspect.isawaitable(value) else self._outcome(value, None)[0]
 
     async def _perform(self, folder: Path | None) -> tuple[ToolResultPart, StateChange | None]:
         session, part, agent = self._started.session, self._started.part, self._agent

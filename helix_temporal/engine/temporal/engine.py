@@ -31,6 +31,7 @@ from helix_temporal.engine.protocol import (
 WORKER_TAG = " helix:"
 """In a Temporal worker's identity, this comes before the id of its lease."""
 
+RETRY_DELAY = timedelta(milliseconds=100)
 START_TIMEOUT = timedelta(seconds=10)
 
 REFUSALS = {
@@ -108,7 +109,7 @@ class TemporalEngine:
             workflow_id=workflow_id, run_id=None, activity_id=activity_id
         )
         with suppress(RPCError):
-            error = ApplicationError("No worker is running this attempt.")
+            error = ApplicationError("No worker has this attempt.", next_retry_delay=RETRY_DELAY)
             await handle.fail(error, rpc_timeout=START_TIMEOUT)
 
     async def backlog(self, task_queue: str) -> int:

@@ -25,8 +25,8 @@ class _Slot(SlotPermit):
 class ActivitySlots(CustomSlotSupplier):
     """The SDK's own supplier fills every slot at once, and queues the activities in the process.
 
-    Nothing heartbeats for those. On a busy worker each would time out just after it started, and
-    again on every retry. This way the backlog stays with Temporal, where other workers can have it.
+    On a busy worker those would wait, and look lost to a reconciler, which would have them retried
+    again and again. This way the backlog stays with Temporal, where other workers can have it.
     """
 
     def __init__(self, limit: int) -> None:

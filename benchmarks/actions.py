@@ -1,0 +1,58 @@
+"""What a turn costs in Temporal's billable Actions, as the development server counts them."""
+
+import asyncio
+import tempfile
+from pathlib import Path
+
+from helix_temporal import Agent, tool
+from helix_temporal.testing import ScriptedModel, call
+from helix_workers import local
+from tests.support.looking import closed
+from tests.support.servers import TemporalServer
+
+
+def slow_reply(seconds):
+    async def reply(request):
+        await asyncio.sleep(seconds)
+        return "done"
+
+    return reply
+
+
+TOOLS = [tool(lambda: "ok", name="look")]
+TURNS = {
+    "a reply": ["done"],
+    "a reply that takes 20 s": [slow_reply(20)],
+    "a reply that takes 100 s": [slow_reply(100)],
+    "one call, then a reply": [call("look"), "done"],
+    "five steps of one call, then a reply": [*[call("look")] * 5, "done"],
+}
+
+
+async def measure(folder, script, is_local):
+    folder.mkdir()
+    agent = Agent("a", model=ScriptedModel(*script), tools=TOOLS, local=is_local)
+    server = TemporalServer(folder)
+    await asyncio.to_thread(server.start)
+    try:
+        async with local([agent], temporal=server.address, store="memory") as helix:
+            run = await helix.execute(agent, "go")
+            assert (await run.result()).output == "done"
+            await closed(helix, run.workflow_id)
+        return server.actions()
+    finally:
+        server.kill()
+
+
+async def main():
+    with tempfile.TemporaryDirectory() as name:
+        for turn, script in TURNS.items():
+            both = (measure(Path(name, f"{turn} {each}"), script, each) for each in (False, True))
+            for placement, counts in zip(
+                ("default", "local"), await asyncio.gather(*both), strict=True
+            ):
+                print(f"{turn}, {placement}: {counts.total()} {dict(counts)}", flush=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
