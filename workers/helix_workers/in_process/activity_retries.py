@@ -31,8 +31,8 @@ async def run_attempts(worker: WorkerContext, job: Job, is_wanted: Callable[[], 
     for attempt in count(1):
         pause = 0 if attempt < QUICK_ATTEMPTS else PAUSE
         try:
-            wire, context = through_json(job.wire), ActivityContext(attempt)
-            return through_json(await run_activity(worker, job.name, wire, context))
+            work = run_activity(worker, job.name, through_json(job.wire), ActivityContext(attempt))
+            return through_json(await asyncio.create_task(work))
         except RetryLaterError as error:
             if error.delay and job.name is Activity.RUN_LLM_STEP:  # The rules bound a backoff.
                 pause = 0
