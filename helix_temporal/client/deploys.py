@@ -1,4 +1,4 @@
-"""An operator's commands: see the versions, cut over, drain, roll back, retire, and mend."""
+"""An operator's commands: see the versions, cut over, drain, roll back, retire, mend, resend."""
 
 import asyncio
 import time
@@ -6,8 +6,12 @@ from collections.abc import Callable
 
 from helix_temporal.client.diagnosis import LiveRun, StuckRun, diagnose
 from helix_temporal.core.deployment import Deployment, Stage, Version, deploy_refused
+from helix_temporal.core.rules import hook_lease
 from helix_temporal.core.serialization import Frozen
+from helix_temporal.core.session.records import DeadLetterRecord
+from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.engine.dispatcher import Dispatcher
+from helix_temporal.stores.dead_letters import DeadLetter, list_dead_letters
 
 POLL_INTERVAL = 0.25
 
@@ -145,6 +149,31 @@ class Deploys:
         if not await self._leases.is_served(route.task_queue):
             raise deploy_refused(f"Version {route.version!r} has no live worker. Start one first.")
         return LiveRun.of(await dispatcher.move(session, route))
+
+    async def dead_letters(self) -> list[DeadLetter]:
+        """The events that were set aside because their hook kept stopping workers, oldest first."""
+        return await list_dead_letters(self._dispatcher.store.transactor, self._dispatcher.app)
+
+    async def resend(self, session_id: str, position: int | None = None) -> list[DeadLetter]:
+        """Send a session's dead letters, or the one at `position`, to their hooks again."""
+        return await self._change_letters(session_id, position, hook_lease.resend)
+
+    async def discard(self, session_id: str, position: int | None = None) -> list[DeadLetter]:
+        """Remove a session's dead letters, or the one at `position`, without delivering them."""
+        return await self._change_letters(session_id, position, hook_lease.discard)
+
+    async def _change_letters(
+        self,
+        session_id: str,
+        position: int | None,
+        rule: Callable[[Transaction, int | None], list[DeadLetterRecord]],
+    ) -> list[DeadLetter]:
+        def change(tx: Transaction) -> list[DeadLetter]:
+            if tx.session.app != (app := self._dispatcher.app):
+                raise deploy_refused(f"Session {session_id!r} is not in app {app!r}.")
+            return [DeadLetter.of(letter, tx.session) for letter in rule(tx, position)]
+
+        return await self._dispatcher.commit(session_id, change)
 
     async def _status(
         self, deployment: Deployment, version: Version, runs: list[LiveRun]

@@ -54,6 +54,7 @@ class ErrorCode(StrEnum):
     FRAMEWORK_MAX_STEPS = "framework_max_steps"
     FRAMEWORK_NO_WORKER = "framework_no_worker"
     FRAMEWORK_PAYLOAD_VERSION = "framework_payload_version"
+    FRAMEWORK_SERVER_BUSY = "framework_server_busy"
     FRAMEWORK_START_REFUSED = "framework_start_refused"
     FRAMEWORK_TEMPORAL_UNAVAILABLE = "framework_temporal_unavailable"
     FRAMEWORK_TOOL_SOURCE = "framework_tool_source"

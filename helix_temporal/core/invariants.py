@@ -14,6 +14,7 @@ from helix_temporal.core.session.events import Event
 from helix_temporal.core.session.head import Head, SessionStatus
 from helix_temporal.core.session.records import (
     Checkpoint,
+    DeadLetterRecord,
     Log,
     Row,
     RunRecord,
@@ -43,6 +44,7 @@ class StoredSession:
     runs: Mapping[str, RunRecord]
     """The runs that have ended, by id."""
     children: Mapping[str, SessionRecord]
+    dead_letters: Sequence[DeadLetterRecord] = ()
 
     @property
     def live(self) -> list[Message]:
@@ -65,6 +67,7 @@ def violations(stored: StoredSession) -> list[Violation]:
         ("runs", _ended_runs),
         ("events", _message_events),
         ("events", _replayed_events),
+        ("events", _dead_letters),
         ("tree", _tree),
     ]
     return [
@@ -203,6 +206,20 @@ def _replayed_events(stored: StoredSession) -> Iterator[str]:
 
 def _under_way(head: Head) -> set[str]:
     return {call.id for call in head.calls if call.announced and not call.result}
+
+
+def _dead_letters(stored: StoredSession) -> Iterator[str]:
+    backlog = stored.session.backlog
+    for letter in stored.dead_letters:
+        event = stored.events[letter.position : letter.position + 1]
+        if list(map(events.hook_for, event)) != [letter.hook]:
+            yield f"The dead letter at {letter.position} names no event for {letter.hook}."
+        if backlog and backlog.position <= letter.position:
+            yield f"Event {letter.position} is a dead letter, and is also yet to be delivered."
+    kept = {letter.position for letter in stored.dead_letters}
+    for position in backlog.resent if backlog else ():
+        if position not in kept:
+            yield f"Event {position} is being resent, and is no dead letter."
 
 
 def _tree(stored: StoredSession) -> Iterator[str]:

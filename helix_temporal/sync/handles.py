@@ -203,3 +203,6 @@ class Deploys(Handle):
     retire = blocking(deploys.Deploys.retire)
     stuck = blocking(deploys.Deploys.stuck)
     mend = blocking(deploys.Deploys.mend)
+    dead_letters = blocking(deploys.Deploys.dead_letters)
+    resend = blocking(deploys.Deploys.resend)
+    discard = blocking(deploys.Deploys.discard)

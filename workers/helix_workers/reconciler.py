@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
+from typing import TypeVar
 
 from helix_activities import WorkerContext
 from helix_activities.runtime.activity_context import working_on
@@ -22,11 +23,14 @@ from helix_temporal.core.rules.recovery import may_have_missed_wake, rescue, tak
 from helix_temporal.core.rules.run_end import fail_run
 from helix_temporal.core.rules.waits import reap_markers
 from helix_temporal.core.session.records import Route, SessionRecord
+from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.engine.protocol import EngineUnavailableError, Execution, StartRefusedError
 from helix_temporal.stores.reader import parse_session
 from helix_workers.lost_activities import retry_lost_activities
 
 logger = logging.getLogger("helix.worker")
+
+T = TypeVar("T")
 
 INTERVAL = 0.5
 BATCH = 200
@@ -76,8 +80,11 @@ class Reconciler:
                 await asyncio.sleep(INTERVAL)
 
     async def sweep(self) -> None:
-        """Look once at each session that is due."""
+        """Look once at each session that is due, and wait for the hooks that this starts."""
+        earlier = self._context.deliveries.running
         await asyncio.gather(*map(self._visit, await self._due()))
+        if started := self._context.deliveries.running - earlier:
+            await asyncio.wait(started)
 
     def _due(self) -> Awaitable[list[bytes]]:
         return self._transactor.due(self._dispatcher.app, self._transactor.clock(), BATCH)
@@ -115,7 +122,15 @@ class Reconciler:
         if not is_ours and listed.due_at and self._transactor.clock() < listed.due_at + HEAD_START:
             return None
         take = partial(take_due, serves_agent=is_ours)
-        return await self._context.commit(listed.id, take, patience=0)
+        return await self._commit(listed.id, take)
+
+    async def _commit(self, session_id: str, rule: Callable[[Transaction], T]) -> T:
+        """Apply `rule`. Hooks are the application's code, so they get none of our slots."""
+        tx, value = await self._dispatcher.commit(
+            session_id, lambda tx: (tx, rule(tx)), patience=0, use_cache=True
+        )
+        self._context.deliver_later(tx.session)
+        return value
 
     async def _reap(self, session_id: str) -> None:
         try:
@@ -169,9 +184,7 @@ class Reconciler:
 
     async def _fail(self, session: SessionRecord, failure: Failure) -> None:
         with suppress(RunSupersededError):  # The run ended in the ordinary way after all.
-            await self._context.commit(
-                session.id, lambda tx: fail_run(tx, session.fence, failure), 0
-            )
+            await self._commit(session.id, lambda tx: fail_run(tx, session.fence, failure))
             logger.warning("Session %r failed: %s", session.id, failure.message)
 
 

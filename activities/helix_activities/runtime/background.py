@@ -1,10 +1,24 @@
 """Tasks that outlive the activity which started them."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Callable, Collection, Coroutine, Hashable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+async def clean_up(work: Coroutine[Any, Any, object], seconds: float) -> None:
+    """Give `work` so long, on the way out of a task that is cancelled. Its errors are dropped.
+
+    It outlasts further cancellations: both the engine and the worker cancel an activity at a stop.
+    """
+    task = asyncio.create_task(asyncio.wait_for(work, seconds))
+    while not task.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([task])
+    if not task.cancelled():
+        task.exception()
 
 
 class BackgroundTasks:
@@ -12,6 +26,11 @@ class BackgroundTasks:
 
     def __init__(self) -> None:
         self._tasks: dict[Hashable, asyncio.Task[Any]] = {}
+
+    @property
+    def running(self) -> Collection[asyncio.Task[Any]]:
+        """The tasks that have yet to end."""
+        return self._tasks.values()
 
     def start(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> asyncio.Task[T]:
         """The task that is running under `key`, or else a new one for `work`."""

@@ -3,19 +3,26 @@
 import asyncio
 import dataclasses
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from copy import deepcopy
 from datetime import timedelta
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 from uuid import uuid4
 
-from helix_activities.runtime.user_code import Raised, log_traceback, run_user_code
+from helix_activities.runtime.background import clean_up
+from helix_activities.runtime.user_code import Raised, log_traceback, run_user_code, running
 from helix_temporal import Agent, Deny, HookContext, Hooks
-from helix_temporal.core.errors import HelixError
+from helix_temporal.core.errors import HelixError, SessionNotFoundError
 from helix_temporal.core.ids import short_hash
 from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
-from helix_temporal.core.rules.hook_lease import advance_backlog, take_backlog
+from helix_temporal.core.rules.hook_lease import (
+    advance_backlog,
+    is_unattended,
+    release_backlog,
+    take_backlog,
+)
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session import blob_refs
 from helix_temporal.core.session.events import (
@@ -32,15 +39,19 @@ from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.engine.dispatcher import Dispatcher
 from helix_temporal.models import ModelRequest
 
+T = TypeVar("T")
+
 PAGE = 200
 LONGEST_REASON = 10_000
+RELEASE_PATIENCE = 2.0
 
 
 class HookCaller:
     """Calls one agent's hooks. Each instance holds the backlog's lease under its own name."""
 
     def __init__(self, dispatcher: Dispatcher, agent: Agent, deps: Any) -> None:
-        self._dispatcher = dispatcher
+        self.dispatcher = dispatcher
+        self.names = {name for hooks in agent.all_hooks for name in hooks.names}
         self._transactor = dispatcher.store.transactor
         self._agent = agent
         self._deps = deps
@@ -72,6 +83,11 @@ class HookCaller:
                 return call.error(CallError.DENIED, text)
         return None
 
+    def is_needed_by(self, session: SessionRecord) -> bool:
+        """Whether the session has a backlog that nobody is delivering."""
+        now = self._transactor.clock()
+        return bool(session.backlog and is_unattended(session.backlog, now))
+
     def take_backlog(self, tx: Transaction) -> None:
         """Take the backlog's lease in the commit that adds to it, which saves a commit."""
         take_backlog(tx, self._holder, self._lease)
@@ -79,28 +95,70 @@ class HookCaller:
     async def clear_backlog(self, session: SessionRecord) -> None:
         """Deliver the backlog's events, if we hold its lease. A reconciler does what is left."""
         with suppress(HelixError):
-            while session.backlog and session.backlog.holder == self._holder:
-                position = await self._show(session, session.backlog.position)
+            while self._holds(session):
+                session = await self._deliver(session, renew=True)
 
-                def advance(tx: Transaction, position: int = position) -> SessionRecord:
-                    advance_backlog(tx, self._holder, position, self._lease)
-                    return tx.session
+    async def deliver_batch(self, session: SessionRecord, crashes: int) -> SessionRecord:
+        """Deliver one batch under a lease of its own, unless there are more `crashes` by now."""
 
-                session = await self._dispatcher.commit(session.id, advance)
+        def take(tx: Transaction) -> SessionRecord:
+            take_backlog(tx, self._holder, self._lease, crashes)
+            return tx.session
 
-    async def _show(self, session: SessionRecord, position: int) -> int:
-        stop, began = min(session.lengths[Log.EVENTS], position + PAGE), time.monotonic()
-        for stored in await self._transactor.entries(
-            session.id, Log.EVENTS, StoredEvent, position, stop
-        ):
+        try:
+            session = await self.commit(session, take)
+            return await self._deliver(session, renew=False) if self._holds(session) else session
+        except (HelixError, asyncio.CancelledError):  # Neither is a crash.
+            await self.release(session.id)
+            raise
+
+    async def release(self, session_id: str) -> None:
+        """Give up the lease if the store answers. Otherwise it runs out, as after a crash."""
+        release = partial(release_backlog, holder=self._holder)
+        await clean_up(self.dispatcher.commit(session_id, release), RELEASE_PATIENCE)
+
+    async def commit(self, session: SessionRecord, rule: Callable[[Transaction], T]) -> T:
+        """Apply `rule` to `session`, and not to a later one with the same id."""
+
+        def apply(tx: Transaction) -> T:
+            if tx.session.incarnation != session.incarnation:
+                raise SessionNotFoundError(f"Session {session.id!r} was deleted.")
+            return rule(tx)
+
+        return await self.dispatcher.commit(session.id, apply)
+
+    def _holds(self, session: SessionRecord) -> bool:
+        return bool(session.backlog and session.backlog.holder == self._holder)
+
+    async def _deliver(self, session: SessionRecord, *, renew: bool) -> SessionRecord:
+        done = await self._show(session)
+
+        def advance(tx: Transaction) -> SessionRecord:
+            advance_backlog(tx, done)
+            release_backlog(tx, self._holder)
+            if renew:
+                self.take_backlog(tx)
+            return tx.session
+
+        return await self.commit(session, advance)
+
+    async def _show(self, session: SessionRecord) -> range:
+        """Call the hooks of the next events, or after a crash of one. Gives the positions done."""
+        assert session.backlog
+        batch = session.backlog.next_positions(session.lengths[Log.EVENTS])[:PAGE]
+        began = time.monotonic()
+        entries = await self._transactor.entries(
+            session.id, Log.EVENTS, StoredEvent, batch.start, batch.stop
+        )
+        for position, stored in zip(batch, entries, strict=True):
             name = hook_for(stored.event) or ""
             for hooks in self._having(name):
                 event = await self._whole(session, stored.event)
                 await self._call(hooks, name, session, f"e{position}", event)
-            position += 1
-            if time.monotonic() - began > self._patience:
-                break
-        return position
+            is_suspect = session.backlog.crashes and name in self.names
+            if is_suspect or time.monotonic() - began > self._patience:
+                return range(batch.start, position + 1)
+        return batch
 
     def _having(self, name: str) -> Iterable[Hooks]:
         return (hooks for hooks in self._agent.all_hooks if getattr(hooks, name, None))
@@ -114,7 +172,8 @@ class HookCaller:
         context = HookContext(session.agent, session.id, run_id, key, state, self._deps)
         try:
             async with asyncio.timeout(hooks.timeout):
-                answer = await run_user_code(getattr(hooks, name), context, subject)
+                with running(f"the hook {name} of session {session.id!r}"):
+                    answer = await run_user_code(getattr(hooks, name), context, subject)
         except TimeoutError:
             answer = Raised(TimeoutError(f"It took more than {hooks.timeout:g} s."))
         if isinstance(answer, Raised):

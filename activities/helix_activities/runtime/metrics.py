@@ -45,6 +45,7 @@ class Meters:
         self._call_time = histogram("helix_tool_call_seconds", "Time in a tool's own code")
         self._runs = counter("helix_runs", "Runs that ended")
         self._run_time = histogram("helix_run_seconds", "Time from a run's start to its end")
+        self._dead_letters = counter("helix_dead_letters", "Hook events that were set aside")
 
     @contextmanager
     def model_request(self, agent: Agent) -> Iterator[None]:
@@ -78,6 +79,10 @@ class Meters:
             yield
         finally:
             self._call_time.record(time.monotonic() - began, {"agent": agent.name, "tool": tool})
+
+    def dead_letter(self, agent: str, hook: str) -> None:
+        """Count an event that was set aside."""
+        self._dead_letters.add(1, {"agent": agent, "hook": hook})
 
     def count(self, tx: Transaction) -> None:
         """Count the calls and the runs that a committed transaction has ended."""

@@ -8,6 +8,7 @@ from typing import TypeVar
 from uuid import uuid4
 
 from helix_activities.runtime.background import BackgroundTasks
+from helix_activities.runtime.hook_deliveries import HookDeliveries
 from helix_activities.runtime.hooks import HookCaller
 from helix_activities.runtime.metrics import Meters, NoMeter
 from helix_activities.runtime.resources import Resources
@@ -18,7 +19,7 @@ from helix_temporal.core.deployment import unknown_agent
 from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.policy import AgentPolicy, Policy
 from helix_temporal.core.rules.tool_calls import CallAttempt
-from helix_temporal.core.session.records import Route
+from helix_temporal.core.session.records import Route, SessionRecord
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.definitions.agent import name_of
 from helix_temporal.engine.dispatcher import Dispatcher
@@ -46,6 +47,7 @@ class WorkerContext:
         """The work of activities, which a stopping worker waits for."""
         self.background = BackgroundTasks()
         """Other work, which it cancels."""
+        self.deliveries = HookDeliveries()
         self.folders = Folders()
         self.resources = Resources()
         self.agents: dict[str, Agent] = {}
@@ -89,7 +91,7 @@ class WorkerContext:
     async def opened(self) -> AsyncIterator[None]:
         """Keep the agents' dependencies and tool sources open for the length of the block."""
         try:
-            async with self.resources.held_for(self.agents.values()):
+            async with self.resources.held_for(self.agents.values()), self.deliveries:
                 yield
         finally:
             await self.background.close(0)
@@ -128,12 +130,24 @@ class WorkerContext:
                 hooks.take_backlog(tx)
             return value, tx
 
-        value, landed = await self.dispatcher.commit(
-            session_id, apply, patience=patience, use_cache=True
-        )
-        if hooks:
-            await hooks.clear_backlog(landed.session)
+        try:
+            value, landed = await self.dispatcher.commit(
+                session_id, apply, patience=patience, use_cache=True
+            )
+            if hooks:
+                self.deliver_later(landed.session)  # After a crash, the lease isn't ours.
+                await hooks.clear_backlog(landed.session)
+        except asyncio.CancelledError:
+            if hooks:
+                await hooks.release(session_id)
+            raise
         return value
+
+    def deliver_later(self, session: SessionRecord) -> None:
+        """Have a session's hooks called in the background, if nobody is calling them."""
+        agent = self.agents.get(session.agent)
+        if session.backlog and agent and (hooks := self.hooks(agent)).is_needed_by(session):
+            self.deliveries.start(session, hooks, self.meters)
 
     def hooks(self, agent: Agent) -> HookCaller:
         """A caller for an agent's hooks."""

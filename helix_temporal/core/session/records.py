@@ -68,6 +68,8 @@ class RecordKind(StrEnum):
     CHILD = "child"
     """One for every child that the session has had, so that a delete finds them all."""
     BLOB = "blob"
+    DEAD_LETTER = "dead_letter"
+    """Keyed by the position of its event."""
 
 
 class Row(Frozen):
@@ -262,6 +264,27 @@ class Backlog(Frozen):
     position: int
     holder: str | None = None
     until: datetime | None = None
+    crashes: int = 0
+    """How many leases have run out with the next event undelivered."""
+    resent: tuple[int, ...] = ()
+    """The positions of dead letters that go to the hooks again, before the other events."""
+
+    def next_positions(self, event_count: int) -> range:
+        """The consecutive events that are next."""
+        if self.resent:
+            return range(self.resent[0], self.resent[0] + 1)
+        return range(self.position, event_count)
+
+
+class DeadLetterRecord(Frozen):
+    """An event whose hook kept stopping workers. Like the event, it outlasts a rewind."""
+
+    position: int
+    """The event's position in its session's log."""
+    hook: str
+    run_id: str | None = None
+    at: datetime
+    """When it was set aside."""
 
 
 class SessionRecord(Frozen):

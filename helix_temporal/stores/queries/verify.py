@@ -12,6 +12,7 @@ from helix_temporal.core.session.events import StatePatch, StoredEvent
 from helix_temporal.core.session.records import (
     Checkpoint,
     ChildRecord,
+    DeadLetterRecord,
     LateRecord,
     Log,
     RecordKind,
@@ -57,6 +58,7 @@ async def _read(reader: Reader, session_id: str) -> StoredSession:
         session = await reader.load(session_id)
         runs = await reader.records(session_id, RecordKind.RUN, RunRecord)
         names = await reader.records(session_id, RecordKind.CHILD, ChildRecord)
+        letters = await reader.records(session_id, RecordKind.DEAD_LETTER, DeadLetterRecord)
         children = {name: child for name in names if (child := await reader.find(name))}
         excess = [log for log in Log if await _has_more(reader, session, log)]
         if keys.revision(await reader.load(session_id)) == keys.revision(session):
@@ -80,6 +82,7 @@ async def _read(reader: Reader, session_id: str) -> StoredSession:
         checkpoints=await _log(reader, session, Log.CHECKPOINTS, Checkpoint),
         runs=runs,
         children=children,
+        dead_letters=list(letters.values()),
     )
 
 

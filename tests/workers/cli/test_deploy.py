@@ -11,6 +11,7 @@ from helix_temporal import Agent, connect, tool
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, Worker
 from tests.support.commands import until
+from tests.support.dead_letters import dead_letter
 from tests.support.waiting import Gate
 
 OWN_LOOP = """
@@ -127,6 +128,24 @@ def test_a_stuck_run_is_listed_and_mended_once_there_is_a_worker_for_it(site, as
     assert (status, [run["version"] for run in outcome["mended"]]) == (0, ["v2"])
     assert as_json("stuck") == (0, {"stuck": []})
     assert site.run(site.end_turn()) == "v2"
+
+
+def test_a_dead_letter_is_listed_resent_and_discarded(site, in_process, as_json):
+    async def set_aside():
+        async with connect() as helix:
+            await dead_letter(helix.store, "s", "on_start")
+
+    site.run(site.start("v1"))
+    site.run(site.begin_turn())
+    site.run(site.stop("v1"))
+    site.run(set_aside())
+
+    status, out, _ = in_process("deploy", "dead-letters")
+    assert (status, out.partition(", set")[0]) == (5, "on_start of session s (agent a, position 0")
+    assert as_json("resend", "s", "--position", "0")[1]["resent"][0]["is_resent"]
+    assert in_process("deploy", "discard", "s")[1].startswith("Discarded on_start of session s")
+    assert as_json("dead-letters") == (0, {"dead_letters": []})
+    assert in_process("deploy", "resend", "s")[:2] == (1, "")
 
 
 @pytest.mark.parametrize(

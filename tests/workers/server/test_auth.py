@@ -4,6 +4,7 @@ import pytest
 
 from helix_temporal import Agent, tool
 from helix_temporal.testing import ScriptedModel, call
+from tests.support.dead_letters import dead_letter
 from tests.support.looking import turn
 
 
@@ -76,6 +77,25 @@ async def test_the_token_is_the_operator_s_and_an_owner_is_no_operator(helix, si
     assert (await http.get("/api/about", headers=ada)).json()["agents"] == ["a"]
     assert (await http.get("/api/deploy", headers=operator)).json()["versions"][0]["workers"] == 1
     assert (await http.get("/api/sessions/s", headers=operator)).json()["session"]["owner"] == "ada"
+
+
+async def test_only_the_operator_sees_resends_and_discards_dead_letters(helix, site):
+    http = await site(helix, token="secret", authenticate=lambda request: "ada")
+    await turn(helix, "a")
+    [child] = await helix.session("s").children()
+    await dead_letter(helix.store, child.id, "on_start")
+    named = {"session_id": child.id}
+
+    assert (await http.get("/api/deploy/dead-letters")).status_code == 403
+    for verb in ("resend", "discard"):
+        assert (await http.post(f"/api/deploy/{verb}", json=named)).status_code == 403
+
+    http.headers["authorization"] = "Bearer secret"
+    [letter] = (await http.get("/api/deploy/dead-letters")).json()
+    assert (letter["session_id"], letter["agent"], letter["hook"]) == (child.id, "x", "on_start")
+    assert (await http.post("/api/deploy/resend", json=named)).json()[0]["is_resent"]
+    assert (await http.post("/api/deploy/discard", json=named)).is_success
+    assert code(await http.post("/api/deploy/resend", json=named)) == (409, "state_deploy_refused")
 
 
 async def test_hosts_and_origins_are_checked(helix, site):

@@ -12,6 +12,7 @@ from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.input_limits import MIB
 from helix_workers.server import sse
 from helix_workers.server.auth import Authenticate, ServerConfig
+from helix_workers.server.body_budget import BodyBudget
 from helix_workers.server.middleware import LOOPBACK_HOSTS, RequestGuard
 from helix_workers.server.protocols import ag_ui, ai_sdk
 from helix_workers.server.responses import Problem, handle_errors
@@ -68,6 +69,7 @@ def create_app(
     if console:
         app.include_router(console_router)
     handle_errors(app)
+    app.add_middleware(BodyBudget, size=max(max_body_bytes, MAX_BODY_BYTES))
     app.add_middleware(GZipMiddleware, minimum_size=1024, compresslevel=6)
     app.add_middleware(
         CORSMiddleware,

@@ -1,12 +1,15 @@
 """Authenticates requests, and limits each caller to their own sessions."""
 
 import hmac
-from collections.abc import Awaitable, Callable, Collection
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from dataclasses import dataclass
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 from urllib.parse import unquote
 
-from fastapi import Depends, Request
+from fastapi import Depends, Request, Response
+from fastapi.routing import APIRoute
+from starlette.types import Message
 
 from helix_temporal import Helix, Session
 from helix_temporal.core import ids
@@ -30,6 +33,7 @@ class Caller:
 
 
 OPERATOR = Caller(None)
+_CALLER = "helix.caller"
 
 Identity: TypeAlias = Caller | str | None
 Authenticate: TypeAlias = Callable[[Request], Awaitable[Identity] | Identity]
@@ -60,6 +64,30 @@ class ServerConfig:
         if isinstance(found, str) and found:
             return Caller(found)
         raise HelixError("This request needs credentials.", ErrorCode.VALIDATION_UNAUTHENTICATED)
+
+
+class AuthenticatedRoute(APIRoute):
+    """Identifies the caller first. FastAPI would read and parse the body before any dependency."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def authenticated(request: Request) -> Response:
+            # `authenticate` may read the body, to check a signature. The route then reads it again.
+            seen: deque[Message] = deque()
+
+            async def record() -> Message:
+                seen.append(await request.receive())
+                return seen[-1]
+
+            async def replay() -> Message:
+                return seen.popleft() if seen else await request.receive()
+
+            config: ServerConfig = request.app.state.config
+            request.scope[_CALLER] = await config.caller(Request(request.scope, record))
+            return await handle(Request(request.scope, replay))
+
+        return authenticated
 
 
 @dataclass(frozen=True)
@@ -119,7 +147,7 @@ def _not_found(session_id: str) -> HelixError:
 
 async def _access(request: Request) -> Access:
     config: ServerConfig = request.app.state.config
-    return Access(config.helix(), (await config.caller(request)).owner, config)
+    return Access(config.helix(), request.scope[_CALLER].owner, config)
 
 
 AccessDep = Annotated[Access, Depends(_access)]

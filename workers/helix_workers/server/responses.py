@@ -39,6 +39,14 @@ class Problem(BaseModel):
     error: Failure
 
 
+class BodyRefusedError(HTTPException):
+    """Raised while a body is being read, where FastAPI lets only an `HTTPException` through."""
+
+    def __init__(self, status: int, error: HelixError, **headers: str) -> None:
+        super().__init__(status, error.message, headers)
+        self.error = error
+
+
 def dumps(value: Any) -> str:
     """Compact JSON that any parser reads, whatever strings and numbers `value` holds."""
     options: dict[str, Any] = {"separators": (",", ":"), "default": _to_json_value}
@@ -82,7 +90,8 @@ def _error_response(request: Request, error: Exception) -> Json:
             return problem(HelixError(f"{where}: {first['msg']}.", ErrorCode.VALIDATION_ERROR))
         case HTTPException(status_code=status):
             code = _CODES.get(status, ErrorCode.VALIDATION_ERROR)
-            response = problem(HelixError(str(error.detail), code), status)
+            cause = error.error if isinstance(error, BodyRefusedError) else None
+            response = problem(cause or HelixError(str(error.detail), code), status)
             response.headers.update(error.headers or {})
             return response
     logger.error("A request failed: %s", describe(error))

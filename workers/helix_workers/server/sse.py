@@ -9,10 +9,10 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from helix_temporal import HelixError
 from helix_temporal.stores.queries.event_feed import Cursor
-from helix_workers.server.auth import RecordDep, SessionDep
+from helix_workers.server.auth import AuthenticatedRoute, RecordDep, SessionDep
 from helix_workers.server.responses import Problem, dumps
 
-router = APIRouter(tags=["events"])
+router = APIRouter(tags=["events"], route_class=AuthenticatedRoute)
 
 PING_SECONDS = 15
 EVENT_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}

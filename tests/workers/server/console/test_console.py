@@ -19,6 +19,7 @@ from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, Worker
 from helix_workers.server import create_app
 from tests.support.apps import priced
+from tests.support.dead_letters import dead_letter
 from tests.support.waiting import Gate
 from tests.support.wire import CHAT, Hold, HttpError, Reply, StreamError, Wire
 
@@ -325,6 +326,21 @@ async def test_a_drain_is_begun_and_followed_to_its_end(services, stack, visit):
     await picture(page, "versions")
     gate.open()
     await expect(old).to_contain_text("Drained")
+
+
+async def test_a_dead_letter_is_shown_and_resent(serve, visit):
+    helix = await serve(Agent("a", model=ScriptedModel("done")))
+    await (await helix.execute("a", "go", session_id="s")).result()
+    await dead_letter(helix.store, "s")
+    page = await visit(helix, "/#/versions")
+    letter = page.get_by_role("region", name="on_complete of s")
+    await expect(letter).to_contain_text("set aside")
+    await picture(page, "dead-letters")
+
+    await button(letter, "Resend").click()
+    await button(page.get_by_role("dialog"), "Resend").click()
+
+    await expect(letter).to_have_count(0)
 
 
 async def test_hostile_text_stays_text(serve, visit):

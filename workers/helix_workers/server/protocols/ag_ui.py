@@ -19,14 +19,14 @@ from sse_starlette import EventSourceResponse
 from helix_temporal import Attachment
 from helix_temporal.core.errors import InvalidInputError
 from helix_workers.server.attachments import Links, from_base64, from_url
-from helix_workers.server.auth import Access, AccessDep, RecordDep, unescape
+from helix_workers.server.auth import Access, AccessDep, AuthenticatedRoute, RecordDep, unescape
 from helix_workers.server.protocols import requests, turn_stream
 from helix_workers.server.protocols.ag_ui_writer import AgUiWriter, history
 from helix_workers.server.protocols.requests import Answer, ChatCommand, UserInput
 from helix_workers.server.responses import Json
 from helix_workers.server.sse import EVENT_STREAM
 
-router = APIRouter(prefix="/ag-ui", tags=["AG-UI"])
+router = APIRouter(prefix="/ag-ui", tags=["AG-UI"], route_class=AuthenticatedRoute)
 
 
 class Thread(BaseModel):

@@ -12,7 +12,7 @@ from sse_starlette import EventSourceResponse
 from helix_temporal import Attachment, Helix
 from helix_temporal.core.errors import InvalidInputError
 from helix_workers.server.attachments import Links, from_url
-from helix_workers.server.auth import Access, AccessDep, RecordDep, unescape
+from helix_workers.server.auth import Access, AccessDep, AuthenticatedRoute, RecordDep, unescape
 from helix_workers.server.protocols import requests, turn_stream
 from helix_workers.server.protocols.ai_sdk_writer import AiSdkWriter, history, reply_id
 from helix_workers.server.protocols.requests import Answer, ChatCommand, UserInput
@@ -20,7 +20,7 @@ from helix_workers.server.protocols.transcripts import ChatRow, Transcript
 from helix_workers.server.responses import Json
 from helix_workers.server.sse import EVENT_STREAM
 
-router = APIRouter(prefix="/ai-sdk", tags=["AI SDK"])
+router = APIRouter(prefix="/ai-sdk", tags=["AI SDK"], route_class=AuthenticatedRoute)
 
 
 class ClientModel(BaseModel):

@@ -1,14 +1,15 @@
-"""The operator's routes: versions, and stuck runs."""
+"""The operator's routes: versions, stuck runs and dead letters."""
 
 from fastapi import APIRouter
 
 from helix_temporal.client.deploys import DeployStatus, Drain
 from helix_temporal.client.diagnosis import LiveRun, StuckRun
-from helix_workers.server.auth import OperatorDep
+from helix_temporal.stores.dead_letters import DeadLetter
+from helix_workers.server.auth import AuthenticatedRoute, OperatorDep
 from helix_workers.server.responses import Json
 from helix_workers.server.schemas import Body
 
-router = APIRouter(prefix="/deploy", tags=["operating"])
+router = APIRouter(prefix="/deploy", tags=["operating"], route_class=AuthenticatedRoute)
 
 
 class Named(Body):
@@ -21,6 +22,11 @@ class Draining(Named):
 
 class Mending(Body):
     session_id: str
+
+
+class Letters(Body):
+    session_id: str
+    position: int | None = None
 
 
 @router.get("", response_model=DeployStatus)
@@ -66,3 +72,21 @@ async def stuck(helix: OperatorDep) -> Json:
 async def mend(body: Mending, helix: OperatorDep) -> Json:
     """Carry a live run on in a new workflow."""
     return Json(await helix.deploy.mend(body.session_id))
+
+
+@router.get("/dead-letters", response_model=list[DeadLetter])
+async def dead_letters(helix: OperatorDep) -> Json:
+    """The events that were set aside because their hook kept stopping workers."""
+    return Json(await helix.deploy.dead_letters())
+
+
+@router.post("/resend", response_model=list[DeadLetter])
+async def resend(body: Letters, helix: OperatorDep) -> Json:
+    """Send a session's dead letters, or the one at `position`, to their hooks again."""
+    return Json(await helix.deploy.resend(**dict(body)))
+
+
+@router.post("/discard", response_model=list[DeadLetter])
+async def discard(body: Letters, helix: OperatorDep) -> Json:
+    """Remove a session's dead letters, or the one at `position`, without delivering them."""
+    return Json(await helix.deploy.discard(**dict(body)))

@@ -6,11 +6,11 @@ from helix_temporal import Answered as Outcome
 from helix_temporal.core.errors import ErrorCode, HelixError
 from helix_temporal.stores.queries.views import SessionInfo
 from helix_workers.server import schemas
-from helix_workers.server.auth import AccessDep, RecordDep, SessionDep
+from helix_workers.server.auth import AccessDep, AuthenticatedRoute, RecordDep, SessionDep
 from helix_workers.server.responses import Json
 from helix_workers.server.schemas import Answered, Changed, Started, Undo
 
-router = APIRouter(prefix="/sessions", tags=["acting"])
+router = APIRouter(prefix="/sessions", tags=["acting"], route_class=AuthenticatedRoute)
 
 
 @router.post("", response_model=Started, status_code=202)

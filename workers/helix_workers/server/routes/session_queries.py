@@ -21,11 +21,11 @@ from helix_temporal.stores.queries.views import (
 from helix_temporal.stores.usage_report import UsageReport
 from helix_temporal.workspaces.changes import FileChange, FileInfo
 from helix_workers.server.attachments import read_attachment
-from helix_workers.server.auth import AccessDep, RecordDep, SessionDep
+from helix_workers.server.auth import AccessDep, AuthenticatedRoute, RecordDep, SessionDep
 from helix_workers.server.responses import Json
 from helix_workers.server.schemas import About, Mark, Page, Result, Snapshot
 
-router = APIRouter(tags=["reading"])
+router = APIRouter(tags=["reading"], route_class=AuthenticatedRoute)
 
 Count = Annotated[int, Query(ge=1, le=1000)]
 Index = Annotated[int, Query(ge=0, le=2**31)]
