@@ -190,6 +190,8 @@ class ExpireInput(Payload):
     session_id: str
     incarnation: str
     opening: int
+    deadline: float | None = None
+    """In seconds since 1970. After a restore from a backup, the opening may be another wait's."""
 
 
 class AgentInput(Payload):

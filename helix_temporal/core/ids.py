@@ -1,6 +1,11 @@
-"""The ids that Helix makes. Most are derived, so concurrent attempts arrive at the same one."""
+"""The ids that Helix makes. Most are derived, so concurrent attempts arrive at the same one.
+
+Counters and log positions come round again when a store is restored from a backup. So an id that
+the outside world remembers also has a *stamp*: the time of the commit that made its subject.
+"""
 
 import re
+from datetime import datetime
 from hashlib import sha256
 from typing import Literal, TypeAlias
 from uuid import uuid4
@@ -19,6 +24,16 @@ _CHECKPOINT = re.compile(r"cp_([0-9a-f]{12})_(0|[1-9][0-9]{0,17})")
 def short_hash(text: str, length: int = 16) -> str:
     """The start of the SHA-256 of `text`, in hex."""
     return sha256(to_bytes(text)).hexdigest()[:length]
+
+
+def stamp(moment: datetime) -> int:
+    """The stamp of a commit at `moment`, in milliseconds since 1970."""
+    return int(moment.timestamp() * 1000)
+
+
+def derive(session: SessionRecord, subject: str, stamp: int | None, length: int = 32) -> str:
+    """A hash that names something of a session. What the first release stored has no stamp."""
+    return short_hash(f"{session.incarnation}:{subject}{f':{stamp}' if stamp else ''}", length)
 
 
 def slug(text: str, room: int) -> str:
@@ -49,14 +64,15 @@ def child_id(parent_id: str, incarnation: str) -> str:
     return f"child_{tree_of(parent_id)}_{incarnation}"
 
 
-def workflow_id(session: SessionRecord, kind: RunKind) -> str:
+def workflow_id(session: SessionRecord, kind: RunKind, stamp: int | None = None) -> str:
     """The id of the workflow that takes over `session` at its present version."""
-    return f"{_workflow_base(session)}__{kind}-{session.version + 1}"
+    unique = derive(session, "workflow", stamp, 12) if stamp else session.incarnation
+    return f"{_workflow_prefix(session)}__{unique}__{kind}-{session.version + 1}"
 
 
 def deadline_id(session: SessionRecord, opening: int) -> str:
     """The id of the workflow that times one opening of a call."""
-    return f"{_workflow_base(session)}__deadline-{opening}"
+    return f"{_workflow_prefix(session)}__{session.incarnation}__deadline-{opening}"
 
 
 def task_queue(app: str, name: str) -> str:
@@ -64,9 +80,9 @@ def task_queue(app: str, name: str) -> str:
     return f"helix.{slug(app, 100)}.{slug(name, 100)}"
 
 
-def _workflow_base(session: SessionRecord) -> str:
+def _workflow_prefix(session: SessionRecord) -> str:
     """The common prefix, short enough that a whole id fits Temporal's 255 bytes."""
-    return f"agent__{slug(session.agent, 64)}__{slug(session.id, 128)}__{session.incarnation}"
+    return f"agent__{slug(session.agent, 64)}__{slug(session.id, 128)}"
 
 
 def run_id(session: SessionRecord, number: int) -> str:

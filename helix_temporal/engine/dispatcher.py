@@ -146,10 +146,10 @@ class Dispatcher:
             )
 
     async def _set_timer(self, session: SessionRecord, opening: int) -> None:
-        expire = ExpireInput(
-            session_id=session.id, incarnation=session.incarnation, opening=opening
-        )
         at = session.head.deadlines[opening].timestamp()
+        expire = ExpireInput(
+            session_id=session.id, incarnation=session.incarnation, opening=opening, deadline=at
+        )
         try:
             queue = await self.deadline_queue(session.app)
             await self.engine.start_timer(ids.deadline_id(session, opening), queue, at, expire)

@@ -14,8 +14,8 @@ from uuid import uuid4
 from helix_activities.runtime.background import clean_up
 from helix_activities.runtime.user_code import Raised, log_traceback, run_user_code, running
 from helix_temporal import Agent, Deny, HookContext, Hooks
+from helix_temporal.core import ids
 from helix_temporal.core.errors import HelixError, SessionNotFoundError
-from helix_temporal.core.ids import short_hash
 from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
 from helix_temporal.core.rules.hook_lease import (
     advance_backlog,
@@ -62,18 +62,22 @@ class HookCaller:
 
     async def before_model(self, session: SessionRecord, request: ModelRequest) -> None:
         """Call the `before_model` hooks with a copy of the request."""
+        key = uuid4().hex  # No request is repeated: a retry is another one.
         for hooks in self._having("before_model"):
             copy = dataclasses.replace(
                 request, messages=tuple(request.messages), tools=deepcopy(request.tools)
             )
-            await self._call(hooks, "before_model", session, f"r{session.streaming}", copy)
+            await self._call(hooks, "before_model", session, key, copy)
 
     async def before_tool(
         self, session: SessionRecord, call: ToolCallPart
     ) -> ToolResultPart | None:
         """The denial of a call, if a hook refuses it. A hook that raises counts as refusing."""
+        assert session.run
+        subject = f"hook:c{call.call_id}:{call.name}:{call.text}"  # Its reply has no stamp yet.
+        key = ids.derive(session, subject, ids.stamp(session.run.started_at))
         for hooks in self._having("before_tool"):
-            answer = await self._call(hooks, "before_tool", session, f"c{call.call_id}", call)
+            answer = await self._call(hooks, "before_tool", session, key, call)
             if not isinstance(answer, Deny | Raised | None):
                 problem = TypeError(f"It must return Deny or None, not {type(answer).__name__}.")
                 log_traceback(f"Hook before_tool of agent {self._agent.name!r} failed", problem)
@@ -154,7 +158,8 @@ class HookCaller:
             name = hook_for(stored.event) or ""
             for hooks in self._having(name):
                 event = await self._whole(session, stored.event)
-                await self._call(hooks, name, session, f"e{position}", event)
+                key = ids.derive(session, f"hook:e{position}", stored.stamp)
+                await self._call(hooks, name, session, key, event)
             is_suspect = session.backlog.crashes and name in self.names
             if is_suspect or time.monotonic() - began > self._patience:
                 return range(batch.start, position + 1)
@@ -164,10 +169,9 @@ class HookCaller:
         return (hooks for hooks in self._agent.all_hooks if getattr(hooks, name, None))
 
     async def _call(
-        self, hooks: Hooks, name: str, session: SessionRecord, occasion: str, subject: object
+        self, hooks: Hooks, name: str, session: SessionRecord, key: str, subject: object
     ) -> Any:
         run_id = subject.run_id if isinstance(subject, Envelope) else session.fence.run_id
-        key = short_hash(f"{session.incarnation}:hook:{occasion}", 32)
         state = await self._state(session)
         context = HookContext(session.agent, session.id, run_id, key, state, self._deps)
         try:

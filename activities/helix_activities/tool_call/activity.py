@@ -82,7 +82,9 @@ async def expire_call(worker: WorkerContext, request: ExpireInput) -> None:
     """Time a call out, if this opening of it is still waiting."""
 
     def expire(tx: Transaction) -> None:
-        if tx.session.incarnation == request.incarnation:
+        deadline = tx.head.deadlines.get(request.opening)
+        is_same_wait = deadline and request.deadline in (None, deadline.timestamp())
+        if is_same_wait and tx.session.incarnation == request.incarnation:
             waits.expire(tx, [request.opening])
 
     with suppress(SessionNotFoundError):

@@ -17,7 +17,6 @@ from helix_activities.tool_call.events import Emitter
 from helix_activities.tool_call.workspace import Outcome, in_workspace
 from helix_temporal import OutcomeUnknownError, Tool, ToolContext, ToolError
 from helix_temporal.core.errors import HelixError, InvalidInputError, LimitExceededError
-from helix_temporal.core.ids import short_hash
 from helix_temporal.core.messages import CallError, ToolResultPart
 from helix_temporal.core.redaction import redact
 from helix_temporal.core.rules.step_results import unfinished_result
@@ -66,7 +65,7 @@ class Body:
         if isinstance(bound, ToolResultPart):
             return bound, None
         tool, arguments = bound
-        key = short_hash(f"{session.incarnation}:{part.call_id}", 32)
+        key = self._started.idempotency_key
         deps = self._worker.resources.deps(agent)
         context = ToolContext(
             session.id, part.call_id, key, self._state, self._emitter.emit, folder, deps

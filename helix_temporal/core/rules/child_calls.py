@@ -120,7 +120,7 @@ def _spawn(tx: Transaction, call: Call, command: ChildCommand) -> str:
     assert command.route
     session, name = tx.session, command.name or None
     depth = _check_limits(tx)
-    incarnation = ids.short_hash(f"{session.incarnation}:{call.id}", 12)
+    incarnation = ids.derive(session, call.id, tx.stamp, 12)
     row = session.lengths[Log.ROWS] - 1
     parent = Parent(session_id=session.id, call_id=call.id, row=row, name=name, depth=depth)
     child = tx.adopt(blank_child(tx, command.agent, incarnation, parent))

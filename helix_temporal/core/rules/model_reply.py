@@ -108,7 +108,7 @@ def store_reply(
     tx.update_head(turn=replace(turn, steps=turn.steps + admits_calls, was_cut_short=False))
     winner = None
     if row and message.calls:
-        step = OpenStep(calls=tuple(Call(part=part) for part in row.message.calls))
+        step = OpenStep(calls=tuple(Call(part=part) for part in row.message.calls), stamp=tx.stamp)
         tx.update_head(step=step)
         winner = _start_step(tx, step, message.calls, reply) if admits_calls else None
     elif tx.session.steers:
@@ -136,7 +136,7 @@ def _with_usable_call_ids(tx: Transaction, reply: Message) -> Message:
     limits = tx.limits
     call_ids = [call.call_id for call in reply.calls if limits.fits_id(call.call_id)]
     taken = set(tx.root.named_records(RecordKind.CALL, CallRecord, call_ids))
-    seed = step_key(tx.run.id, tx.run.steps)
+    seed = f"{step_key(tx.run.id, tx.run.steps)}.{ids.stamp(tx.run.started_at)}"
     parts = []
     for index, part in enumerate(reply.parts):
         if isinstance(part, ToolCallPart):

@@ -133,7 +133,8 @@ def claim(tx: Transaction, kind: ids.RunKind, route: Route, **how: Unpack[ClaimO
     run = RunRecord(
         id=ids.run_id(session, number),
         number=number,
-        workflow_id=ids.workflow_id(session, "branch" if is_first_of_branch else kind),
+        epoch=tx.stamp,
+        workflow_id=ids.workflow_id(session, "branch" if is_first_of_branch else kind, tx.stamp),
         route=route,
         trace=how.get("trace") or same_turn or _new_trace(tx),
         started_at=tx.now,
@@ -156,7 +157,7 @@ def _new_trace(tx: Transaction) -> Trace:
     session, parent = tx.session, tx.parent
     if parent and (above := parent.session.run) and above.trace:
         return replace(above.trace, parent=ids.span_id(above.id))
-    return tx.caller or Trace(id=ids.short_hash(f"{session.incarnation}:{session.version}", 32))
+    return tx.caller or Trace(id=ids.derive(session, str(session.version), tx.stamp))
 
 
 def revert_claim(tx: Transaction, start: Transaction, failure: Failure) -> bool:
@@ -187,7 +188,8 @@ def move_run(tx: Transaction, fence: Fence, route: Route) -> None:
     """Hand a live run to a new workflow. The old one's writes are fenced out."""
     tx.check_fence(fence)
     reroute(tx, route)
-    tx.update_run(epoch=fence.epoch + 1, workflow_id=ids.workflow_id(tx.session, "resume"))
+    workflow_id = ids.workflow_id(tx.session, "resume", tx.stamp)
+    tx.update_run(epoch=fence.epoch + 1, workflow_id=workflow_id)
     tx.update(version=tx.session.version + 1)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from helix_temporal.core import ids
 from helix_temporal.core.messages import CallError, ToolCallPart, ToolResultPart
 from helix_temporal.core.policy import Policy
 from helix_temporal.core.rules.step_advance import advance_step
@@ -17,7 +18,7 @@ from helix_temporal.core.rules.usage_limits import LimitChecker
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session.events import Custom
 from helix_temporal.core.session.head import Call
-from helix_temporal.core.session.records import Fence, SessionRecord
+from helix_temporal.core.session.records import Fence, KeyRecord, RecordKind, SessionRecord
 from helix_temporal.core.transaction.commit import StateChange, Transaction, WorkspaceChange
 from helix_temporal.core.transaction.snapshot import SessionSnapshot
 
@@ -34,6 +35,7 @@ class StartedCall:
     state: dict[str, Any]
     session: SessionRecord
     seconds_left: float
+    idempotency_key: str
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,28 @@ def begin_call(
         return None
     if (rival := running_attempt(tx, call_id)) and rival not in (attempt, dead):
         return rival
+    is_retry = any(call.nonce for call in tx.head.calls if call.id == call_id)
     if not (call := start_call(tx, fence, call_id, attempt)):
         return None
+    key = _idempotency_key(tx, call, is_retry=is_retry)
     state = tx.state(tx.head.state) if call.placement.serial else {}
-    return StartedCall(call, tx.whole(call.part), state, tx.session, limits.seconds_left)
+    return StartedCall(call, tx.whole(call.part), state, tx.session, limits.seconds_left, key)
+
+
+def _idempotency_key(tx: Transaction, call: Call, *, is_retry: bool) -> str:
+    """The key of a call that is starting. One that may run again keeps it in a side record.
+
+    The step can't be relied on for that: during a rollout, a process of the first release drops the
+    stamp from any session that it writes, and starts calls without one.
+    """
+    assert tx.head.step
+    if is_retry and call.placement.idempotent:
+        kept = tx.record(RecordKind.KEY, KeyRecord, call.id)
+        return kept.key if kept else ids.derive(tx.session, call.id, None)
+    key = ids.derive(tx.session, call.id, tx.head.step.stamp)
+    if call.placement.idempotent:
+        tx.records[RecordKind.KEY, call.id] = KeyRecord(key=key)
+    return key
 
 
 def running_attempt(snapshot: SessionSnapshot, call_id: str) -> CallAttempt | None:

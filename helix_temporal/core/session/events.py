@@ -286,6 +286,8 @@ class StoredEvent(Frozen):
     event: Event
     after_attempt: int | None = None
     """The model attempt that this event ends. Readers get that attempt's deltas first."""
+    stamp: int | None = None
+    """Of its commit, if a hook may get it. It goes into the hook's idempotency key."""
 
 
 class Delta(Frozen):

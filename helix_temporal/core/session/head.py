@@ -120,6 +120,8 @@ class OpenStep(Frozen):
     """A reply whose calls don't all have their rows yet."""
 
     calls: tuple[Call, ...]
+    stamp: int | None = None
+    """Of the commit that stored the reply. It goes into the calls' idempotency keys."""
     winner: str | None = None
     """The call that completes the run, once its siblings have their results."""
     output: Output | None = None

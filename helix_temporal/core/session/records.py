@@ -59,6 +59,7 @@ class RecordKind(StrEnum):
     REQUEST = "request"
     STEP = "step"
     CALL = "call"
+    KEY = "key"
     MOMENT = "moment"
     """The head as it was just before a user's message, by that row's position."""
     MARKER = "marker"
@@ -145,7 +146,7 @@ class Fence(Frozen):
     session_id: str
     run_id: str
     epoch: int = 0
-    """Rises when the run moves to another workflow."""
+    """Starts as the claim's stamp, and rises when the run moves to another workflow."""
 
 
 class Backoff(Frozen):
@@ -235,6 +236,12 @@ class CallRecord(Frozen):
     wait: Wait | None = None
     child: str | None = None
     """For a descendant's call, the child on the way to it. `row` is then that child's spawn."""
+
+
+class KeyRecord(Frozen):
+    """The idempotency key that an idempotent call started with, by call id."""
+
+    key: str
 
 
 class Marker(Frozen):

@@ -130,6 +130,11 @@ class Transaction(SessionSnapshot):
         return parent.root if (parent := self.parent) else self
 
     @property
+    def stamp(self) -> int:
+        """Tells this commit's work from the work that a restore from a backup has lost."""
+        return ids.stamp(self.now)
+
+    @property
     def is_empty(self) -> bool:
         """Whether there is nothing to write."""
         return self.session is self.before and not (self.records or self.blobs or self.deletes)
@@ -160,7 +165,8 @@ class Transaction(SessionSnapshot):
         if not session.backlog and hook_for(event) in session.hooks:
             self.update(backlog=Backlog(position=session.lengths[Log.EVENTS]))
         attempt = session.streaming if ends_attempt else None
-        self.write(Log.EVENTS, StoredEvent(event=event, after_attempt=attempt))
+        stamp = self.stamp if self.session.backlog and hook_for(event) else None
+        self.write(Log.EVENTS, StoredEvent(event=event, after_attempt=attempt, stamp=stamp))
         if ends_attempt:
             self.update(streaming=None)
 
