@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from helix_temporal.client.diagnosis import LiveRun, StuckRun, diagnose
+from helix_temporal.client.diagnosis import LiveRun, StuckRun, find_stuck
 from helix_temporal.core.deployment import Deployment, Stage, Version, deploy_refused
 from helix_temporal.core.rules import hook_lease
 from helix_temporal.core.serialization import Frozen
@@ -134,8 +134,7 @@ class Deploys:
 
     async def stuck(self) -> list[StuckRun]:
         """The live runs that aren't moving, each with its cause."""
-        sessions = await self._dispatcher.store.executing(self._dispatcher.app)
-        return [run for session in sessions if (run := await diagnose(self._dispatcher, session))]
+        return await find_stuck(self._dispatcher)
 
     async def mend(self, session_id: str) -> LiveRun:
         """Carry a live run on in a new workflow, on the current version. Its steps are kept."""

@@ -1,16 +1,20 @@
 """Says why a live run isn't moving, from what the store and the engine know."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal, Self
 
 from helix_temporal.core.activity_payloads import Activity
+from helix_temporal.core.ids import tree_of
 from helix_temporal.core.redaction import redact
 from helix_temporal.core.serialization import Frozen
 from helix_temporal.core.session.records import Backoff, SessionRecord
 from helix_temporal.core.transaction.commit import QUIET_PERIOD
 from helix_temporal.engine.dispatcher import Dispatcher
+from helix_temporal.stores import SessionStore
 
 FAILING_ATTEMPTS = 3
+OVERDUE = timedelta(seconds=3)
+"""By this long after a session is due, some reconciler should have written to it."""
 
 Cause = Literal[
     "no_worker",
@@ -19,6 +23,7 @@ Cause = Literal[
     "workflow_task_failing",
     "activity_failing",
     "provider_failing",
+    "store_failing",
 ]
 
 
@@ -47,13 +52,36 @@ class StuckRun(LiveRun):
     detail: str
 
 
-async def diagnose(dispatcher: Dispatcher, session: SessionRecord) -> StuckRun | None:
-    """Why a session's live run is stuck, if it is."""
-    found = await _cause(dispatcher, session)
-    latest = await dispatcher.store.transactor.find(session.id) if found else None
-    if not (found and latest and latest.is_live(session.fence)):
-        return None
-    return StuckRun.of(session, cause=found[0], detail=found[1])
+async def find_stuck(dispatcher: Dispatcher) -> list[StuckRun]:
+    """The app's live runs that aren't moving, each with its cause."""
+    store, stuck = dispatcher.store, []
+    sessions = await store.executing(dispatcher.app)
+    reported = await store.write_health.reported()
+    refusal = await _probe_if_suspect(store, sessions)
+    for session in sessions:
+        found: tuple[Cause, str] | None
+        if error := reported.get(tree_of(session.id), refusal):
+            found = "store_failing", f"Writes to the store are failing: {error}"
+        else:
+            found = await _cause(dispatcher, session)
+        latest = await store.transactor.find(session.id) if found else None
+        if found and latest and latest.is_live(session.fence):
+            stuck.append(StuckRun.of(session, cause=found[0], detail=found[1]))
+    return stuck
+
+
+async def _probe_if_suspect(store: SessionStore, sessions: list[SessionRecord]) -> str | None:
+    """The store's error, if it takes no write. Workers then can't say so, and only look absent.
+
+    Nothing is written while all is well, so that a role which may only read gets no false alarm.
+    """
+    long_due = store.transactor.clock() - OVERDUE
+    queues = {session.run.route.task_queue for session in sessions if session.run}
+    queues |= {q for s in sessions for c in s.head.runnable if (q := c.placement.task_queue)}
+    is_neglected = any(session.due_at and session.due_at < long_due for session in sessions)
+    if is_neglected or not all([await store.leases.is_served(queue) for queue in queues]):
+        return await store.write_health.probe()
+    return None
 
 
 async def _cause(dispatcher: Dispatcher, session: SessionRecord) -> tuple[Cause, str] | None:

@@ -47,19 +47,26 @@ class AgentManifest(Frozen):
 class Manifest(Frozen):
     """Describes a named version's code. It is stored apart, since few readers need it."""
 
-    fingerprints: dict[str, str] = Field(default_factory=dict)
+    parts: dict[str, str] = Field(default_factory=dict)
     """The hash of each part of the code, keyed by a description of the part."""
+    fingerprints: dict[str, str] = Field(default_factory=dict)
+    """The same for the fewer parts that the first release knew, which stored only these."""
+    from_helix: frozenset[str] = Field(default=frozenset(), exclude=True)
+    """The `fingerprints` that an upgrade of Helix may change, and so are not compared."""
     agents: dict[str, AgentManifest] = Field(default_factory=dict)
 
     def admit(self, version: str, offered: "Manifest") -> "Manifest":
         """Accept a worker's manifest if it is the first under this name, or the same as that."""
-        old, new = self.fingerprints, offered.fingerprints
+        if self.parts:
+            old, new = self.parts, offered.parts
+        else:
+            old, new = self.fingerprints, offered.fingerprints
         if not old:
             return offered
         differences = [
             f"{part} {'is new' if part not in old else 'is gone' if part not in new else 'differs'}"
             for part in {**old, **new}
-            if old.get(part) != new.get(part)
+            if old.get(part) != new.get(part) and (self.parts or part not in offered.from_helix)
         ]
         if differences:
             raise HelixError(
@@ -67,7 +74,7 @@ class Manifest(Frozen):
                 f"--version: {'; '.join(differences)}.",
                 ErrorCode.FRAMEWORK_VERSION_MISMATCH,
             )
-        return self
+        return replace(self, parts=offered.parts)
 
 
 class Deployment(Frozen):

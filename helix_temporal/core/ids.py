@@ -65,7 +65,10 @@ def child_id(parent_id: str, incarnation: str) -> str:
 
 
 def workflow_id(session: SessionRecord, kind: RunKind, stamp: int | None = None) -> str:
-    """The id of the workflow that takes over `session` at its present version."""
+    """The id of the workflow that takes over `session` at its present version.
+
+    Only a run that moves has a stamp here, in place of the incarnation.
+    """
     unique = derive(session, "workflow", stamp, 12) if stamp else session.incarnation
     return f"{_workflow_prefix(session)}__{unique}__{kind}-{session.version + 1}"
 

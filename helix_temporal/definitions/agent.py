@@ -2,6 +2,7 @@
 
 import inspect
 import traceback
+import typing
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, field
@@ -31,6 +32,9 @@ from helix_temporal.models import ModelChoice, ToolSchema
 OutputT = TypeVar("OutputT", default=Any)
 
 RESERVED = (FINISH, SUBAGENT, COMPANION)
+
+_NOT_CALLERS = (__file__, typing.__file__)
+"""`Agent[Output](...)` is called through `typing`."""
 
 
 @dataclass(eq=False)
@@ -80,8 +84,10 @@ class Agent(Generic[OutputT]):
     """The name of your own workflow, to run in place of the turn loop."""
     local: bool = False
     """Run every step as a local activity, for the lowest latency."""
-    origin: str = field(default_factory=lambda: _calling_file(), repr=False)
+    origin: str = field(default_factory=lambda: Path(_calling_file()).name, repr=False)
     """The name of the file that defines it."""
+    _file: str = field(default_factory=lambda: _calling_file(), repr=False)
+    """That file's path, from which a worker finds the application's modules."""
     toolbox: dict[str, Tool[..., Any]] = field(init=False, repr=False)
     sources: dict[str, ToolSource] = field(init=False, repr=False)
     state_schema: StateSchema | None = field(init=False, repr=False)
@@ -212,7 +218,7 @@ def _described(agents: Sequence[Agent | str]) -> AgentDescriptions:
 
 def _calling_file() -> str:
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    return Path(next((f for f in files if f != __file__ and not f.startswith("<")), "")).name
+    return next((f for f in files if f not in _NOT_CALLERS and not f.startswith("<")), "")
 
 
 def _is_model(kind: object) -> bool:

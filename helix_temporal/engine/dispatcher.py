@@ -11,7 +11,7 @@ from helix_temporal.core import ids
 from helix_temporal.core.activity_payloads import ExpireInput, TurnInput
 from helix_temporal.core.redaction import describe
 from helix_temporal.core.rules.recovery import needs_wake
-from helix_temporal.core.rules.run_start import move_run, revert_claim
+from helix_temporal.core.rules.run_start import leave_taken_workflow_id, move_run, revert_claim
 from helix_temporal.core.session.records import Route, SessionRecord
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.core.transaction.reads import AppRead, RouteRead, StreamedTextRead
@@ -90,7 +90,8 @@ class Dispatcher:
     async def launch(self, session: SessionRecord, undo: Transaction | None = None) -> None:
         """`start_workflow`, leaving a failure to the reconciler. A refusal reverts `undo`."""
         try:
-            await self.start_workflow(session)
+            if not await self.start_workflow(session):
+                await self.commit(session.id, partial(leave_taken_workflow_id, claimed=session))
         except Exception as error:
             if undo and isinstance(error, StartRefusedError):
                 revert = partial(revert_claim, start=undo, failure=error.failure)

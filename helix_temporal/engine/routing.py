@@ -26,6 +26,7 @@ class Router:
         self, store: SessionStore, app: str, pinned: Mapping[str, Route] | None = None
     ) -> None:
         self._deployments, self._leases = store.deployments, store.leases
+        self._write_health = store.write_health
         self._app = app
         self._pinned = pinned
         self._seen: dict[str, tuple[bool, float]] = {}
@@ -62,11 +63,20 @@ class Router:
                     self._warned.discard(queue)
                 elif queue not in self._warned:
                     self._warned.add(queue)
-                    logger.warning(
-                        "No worker serves task queue %r, so session %r is waiting. Start one with "
-                        "`helix worker`, and its --version if it has one. (%s)",
-                        *(queue, session.id, ErrorCode.FRAMEWORK_NO_WORKER),
-                    )
+                    await self._warn(session, queue)
+
+    async def _warn(self, session: SessionRecord, queue: str) -> None:
+        if error := await self._write_health.probe():  # Then no worker can renew its lease.
+            logger.warning(
+                "Writes to the store are failing, so session %r is waiting: %s (%s)",
+                *(session.id, error, ErrorCode.STATE_STORE_UNAVAILABLE),
+            )
+        else:
+            logger.warning(
+                "No worker serves task queue %r, so session %r is waiting. Start one with "
+                "`helix worker`, and its --version if it has one. (%s)",
+                *(queue, session.id, ErrorCode.FRAMEWORK_NO_WORKER),
+            )
 
     async def _best(self, routes: list[Route]) -> Route:
         for route in routes if len(routes) > 1 else ():

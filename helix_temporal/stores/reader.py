@@ -33,6 +33,8 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Frozen)
 C = TypeVar("C", bound=Content)
 
+NO_ANSWER = "The store did not answer: "
+
 
 async def map_backend_errors(call: Awaitable[T]) -> T:
     """Await a backend call, turning any driver error into the retryable `StoreUnavailableError`."""
@@ -41,7 +43,7 @@ async def map_backend_errors(call: Awaitable[T]) -> T:
     except HelixError:
         raise
     except Exception as error:
-        raise StoreUnavailableError(f"The store did not answer: {describe(error)}") from None
+        raise StoreUnavailableError(NO_ANSWER + describe(error)) from None
 
 
 class Reader:

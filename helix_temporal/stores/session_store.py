@@ -51,6 +51,7 @@ from helix_temporal.stores.queries.views import (
 from helix_temporal.stores.reader import map_backend_errors, parse_session
 from helix_temporal.stores.retry import PATIENCE, retry_while_unavailable
 from helix_temporal.stores.transactor import Transactor
+from helix_temporal.stores.write_health import WriteHealth
 from helix_temporal.workspaces.import_export import FolderName, read_seed
 
 _PAGE = 200
@@ -74,6 +75,7 @@ class SessionStore(AnswerStore):
         self.history = History(self.transactor)
         self.deployments = Deployments(backend)
         self.leases = Leases(self.transactor)
+        self.write_health = WriteHealth(self.transactor)
         self.new_backend: Callable[[], Backend] | None = None
         """Makes another connection to the same store, if it was opened from a URL."""
         self.data_folders: set[Path] = set()

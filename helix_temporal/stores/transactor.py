@@ -21,6 +21,7 @@ from helix_temporal.core.transaction.reads import AppRead, ReadRequired, Reads
 from helix_temporal.stores import keys
 from helix_temporal.stores.backend import Backend, Delete, Index, Put, Stored, Stream
 from helix_temporal.stores.clock import StoreClock
+from helix_temporal.stores.failing_commits import FailingCommits
 from helix_temporal.stores.reader import Reader, check_session_id, map_backend_errors
 
 logger = logging.getLogger("helix.store")
@@ -45,6 +46,7 @@ class Transactor(Reader):
         super().__init__(backend)
         self.stream = stream
         self.limits = limits
+        self.failing_commits = FailingCommits()
         self.store_clock = StoreClock()
         self.clock: Callable[[], datetime] = self.store_clock.now
         """The time that rules see. A test may replace it."""
@@ -170,9 +172,14 @@ class Transactor(Reader):
     async def apply(self, transactions: Sequence[Transaction]) -> bool:
         """Write the transactions of one tree atomically. False if any session has changed since."""
         writes = [_write_of(tx) for tx in transactions]
-        if not await map_backend_errors(self.backend.commit(writes)):
-            return False
+        try:
+            if not await map_backend_errors(self.backend.commit(writes)):
+                return False
+        except StoreUnavailableError as error:
+            self.failing_commits.failed(transactions[0].session.id, writes, error.message)
+            raise
         for tx, write in zip(transactions, writes, strict=True):
+            self.failing_commits.landed(tx.session.id, writes)
             self._remember(tx.session)
             for run in tx.ended_runs:
                 tracing.send_run(tx.session, run)

@@ -146,7 +146,10 @@ class Reconciler:
         workflow_id = session.run.workflow_id
         workflow = await self._engine.describe(workflow_id)
         queue = workflow.task_queue if workflow else session.run.route.task_queue
-        if workflow and workflow.ended:
+        if workflow and workflow.ended == "completed" and not session.run.route.workflow:
+            # Our loop completes only after its run. So the store has been restored from a backup.
+            await self._dispatcher.move(session, session.run.route)
+        elif workflow and workflow.ended:
             await self._fail(session, _lost(workflow.ended))
         elif isinstance(route := await self._rescue(session, queue), Failure):
             await self._fail(session, route)

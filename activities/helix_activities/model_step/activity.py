@@ -1,7 +1,6 @@
 """The model step: commit a request, stream the reply, commit that, and report the outcome."""
 
 import asyncio
-import math
 from contextlib import suppress
 from functools import partial
 
@@ -44,8 +43,8 @@ async def run_llm_step(
                 outcome, eager = await _commit_reply(worker, step, context, *reply, eager)
         if not outcome:
             # After a reply, this may be how we learn that its commit has started calls.
-            catch_up, patience = partial(_catch_up, step, eager), math.inf if reply else 0
-            outcome, eager = await worker.commit(step.fence.session_id, catch_up, patience)
+            catch_up = partial(_catch_up, step, eager)
+            outcome, eager = await worker.commit(step.fence.session_id, catch_up)
         if not outcome:
             raise RetryLaterError(RunSupersededError("A rival attempt has the step.").failure)
         if isinstance(outcome, Failure):
@@ -61,7 +60,7 @@ async def _begin(worker: WorkerContext, step: StepInput, watcher: StopWatcher) -
     review = Review()
     while True:
         begin = partial(begin_step, step=step, policy=worker.policy, review=review)
-        begun = await worker.commit(step.fence.session_id, begin, patience=0)
+        begun = await worker.commit(step.fence.session_id, begin)
         if isinstance(begun, Sleep):
             raise retry_after(begun)
         if not isinstance(begun, ReviewRequest):

@@ -134,7 +134,7 @@ def claim(tx: Transaction, kind: ids.RunKind, route: Route, **how: Unpack[ClaimO
         id=ids.run_id(session, number),
         number=number,
         epoch=tx.stamp,
-        workflow_id=ids.workflow_id(session, "branch" if is_first_of_branch else kind, tx.stamp),
+        workflow_id=ids.workflow_id(session, "branch" if is_first_of_branch else kind),
         route=route,
         trace=how.get("trace") or same_turn or _new_trace(tx),
         started_at=tx.now,
@@ -191,6 +191,20 @@ def move_run(tx: Transaction, fence: Fence, route: Route) -> None:
     workflow_id = ids.workflow_id(tx.session, "resume", tx.stamp)
     tx.update_run(epoch=fence.epoch + 1, workflow_id=workflow_id)
     tx.update(version=tx.session.version + 1)
+
+
+def leave_taken_workflow_id(tx: Transaction, claimed: SessionRecord) -> bool:
+    """Move a run that was just claimed, since the engine already has a workflow with its id.
+
+    After a restore from a backup, that is the workflow of a lost run. False if this run has begun,
+    and so the workflow is its own.
+    """
+    session, fence = tx.session, claimed.fence
+    has_begun = (session.lengths, session.attempt_count) != (claimed.lengths, claimed.attempt_count)
+    if has_begun or not session.is_live(fence) or session.incarnation not in tx.run.workflow_id:
+        return False
+    move_run(tx, fence, tx.run.route)
+    return True
 
 
 def reroute(tx: Transaction, route: Route) -> None:

@@ -12,6 +12,7 @@ def step_outcome(snapshot: SessionSnapshot, step: StepInput) -> StepResult | Fai
     """The step's reply, or the run's failure. `None` while another attempt is at work on it.
 
     The calls and the next step's number are the latest, so a workflow that is behind catches up.
+    One that is ahead, since the store was restored from a backup, goes back.
     """
     run, head = snapshot.run_for_fence(step.fence), snapshot.head
     if run.error and run.status is RunStatus.FAILED:
@@ -19,7 +20,8 @@ def step_outcome(snapshot: SessionSnapshot, step: StepInput) -> StepResult | Fai
     is_live = run.status is RunStatus.RUNNING
     done = snapshot.record(RecordKind.STEP, StepRecord, step_key(run.id, step.step))
     moves_to = run.route if is_live and step.has_moved(run.route) else None
-    if is_live and not (done or head.step or moves_to):
+    is_ahead = step.step > run.steps
+    if is_live and not (done or head.step or moves_to or is_ahead):
         return None
     replied = ((done.row, done.row + 1),) if done and done.row is not None else ()
     return StepResult(

@@ -38,13 +38,16 @@ async def holding_lease(
                 await asyncio.sleep(interval)
                 if watchdog and watchdog.silence > LONGEST_BLOCK:
                     continue
-                with suppress(HelixError, TimeoutError):
+                try:
                     async with asyncio.timeout(interval * RENEWALS_PER_LEASE):
                         if new_backend and not backend:
                             await map_backend_errors((opened := new_backend()).open())
                             stack.push_async_callback((backend := opened).close)
                         if await store.leases.renew(worker, seconds, backend):
                             loop.call_soon_threadsafe(found_dead.set)
+                    store.write_health.lease_error = None
+                except (HelixError, TimeoutError) as error:
+                    store.write_health.lease_error = getattr(error, "message", "It timed out.")
 
     await store.leases.renew(worker, seconds)
     try:

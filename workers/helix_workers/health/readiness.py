@@ -4,10 +4,15 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
+from helix_temporal import SessionStore
 from helix_temporal.core.errors import HelixError
 
 OK = "ok"
 CHECK_TIMEOUT = 2.0
+
+
+class NotReadyError(Exception):
+    """A service answers, but is of no use. The message is its state, in one word."""
 
 
 @dataclass
@@ -17,7 +22,7 @@ class Readiness:
     worker: str = "starting"
     """Then `ok` while it polls, and then `stopping`."""
     services: dict[str, Callable[[], Awaitable[object]]] = field(default_factory=dict)
-    """By name, a request to each service that the worker needs."""
+    """By name, a request to each service that the worker needs. It may raise `NotReadyError`."""
 
     async def checks(self) -> dict[str, str]:
         """The state of the worker and, while it polls, of each service."""
@@ -26,9 +31,18 @@ class Readiness:
         return {"worker": self.worker, **dict(zip(services, states, strict=True))}
 
 
+async def check_store(store: SessionStore, app: str) -> None:
+    """Raise unless the store answers a read, and is taking this process's writes."""
+    await store.deployments.load(app)
+    if store.write_health.error:
+        raise NotReadyError("unwritable")
+
+
 async def _reach(request: Awaitable[object]) -> str:
     try:
         await asyncio.wait_for(request, CHECK_TIMEOUT)
+    except NotReadyError as state:
+        return str(state)
     except (HelixError, ConnectionError, TimeoutError):
         return "unreachable"
     return OK

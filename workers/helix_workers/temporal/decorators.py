@@ -1,6 +1,6 @@
 """Reads what Temporal's decorators record, for which it has no public API. Tests pin the names."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 from temporalio import activity, workflow
 from temporalio.exceptions import TemporalError
@@ -15,6 +15,11 @@ def workflow_name(candidate: type) -> str | None:
     """The name of a `@workflow.defn` class, or None for any other class."""
     definition = workflow._Definition.from_class(candidate)
     return definition.name if definition else None
+
+
+def by_workflow_name(classes: Iterable[type]) -> dict[str, type]:
+    """The `@workflow.defn` classes among `classes`, by name."""
+    return {name: kind for kind in classes if (name := workflow_name(kind))}
 
 
 def is_activity(function: Callable[..., object]) -> bool:

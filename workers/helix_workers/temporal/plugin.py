@@ -31,9 +31,11 @@ from helix_temporal.stores.connection import StoreOptions, check_options, open_s
 from helix_temporal.stores.leases import new_worker_id
 from helix_workers.background import in_background, in_own_thread
 from helix_workers.health.lease import holding_lease
+from helix_workers.health.store_watch import watch_store
 from helix_workers.health.watchdog import Watchdog
 from helix_workers.reconciler import Reconciler
 from helix_workers.temporal.codec_check import why_unreadable
+from helix_workers.temporal.decorators import by_workflow_name
 from helix_workers.versions import code_version, describe_version, manifest_of
 from helix_workflows import DeadlineWorkflow, TurnWorkflow
 
@@ -76,11 +78,13 @@ class HelixPlugin(SimplePlugin):
         self._app = settings_of(options).app
         self._version_name = version
         self._options = options
+        self._workflows: dict[str, type] = {}
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         require_codec(config["client"])
         runtime = config["client"].service_client.config.runtime or Runtime.default()
         self.context.meters = Meters(runtime.metric_meter, self.context.agents)
+        self._workflows = by_workflow_name(config.get("workflows", ()))
         names = [Activity.RUN_TOOL_CALL]
         if config["task_queue"] not in self.context.tool_queues:
             names = [name for name in Activity if name is not Activity.EXPIRE_CALL]
@@ -112,13 +116,15 @@ class HelixPlugin(SimplePlugin):
                 context.routes = served.routes
                 await context.resolve_models()
             if served and served.named:
-                await store.deployments.admit(
-                    self._app, served.name, manifest_of(context.agents.values())
-                )
+                manifest = manifest_of(context.agents.values(), self._workflows)
+                await store.deployments.admit(self._app, served.name, manifest)
             watchdog, seconds = Watchdog(), context.timing.heartbeat_timeout
             await stack.enter_async_context(in_own_thread(watchdog.run()))
             lease = holding_lease(store, context.id, seconds, watchdog)
             found_dead = await stack.enter_async_context(lease)
+            await stack.enter_async_context(
+                in_background(watch_store(store.write_health, context.id))
+            )
             stack.push_async_callback(context.activities.close, context.timing.grace)
             if served:
                 current = (await store.deployments.register(self._app, served)).current
@@ -151,5 +157,6 @@ class HelixPlugin(SimplePlugin):
         if self._version_name is not None:
             limits.check_id("A version", self._version_name)
             return describe_version(self.context, self._version_name, queue, named=True)
-        name = f"{code_version(self.context.agents.values())}-{short_hash(queue, 6)}"
+        code = code_version(self.context.agents.values(), self._workflows)
+        name = f"{code}-{short_hash(queue, 6)}"
         return describe_version(self.context, name, queue, named=False)

@@ -20,6 +20,7 @@ from helix_temporal.engine.temporal.connection import ConnectOptions, open_tempo
 from helix_temporal.engine.temporal.engine import TemporalEngine
 from helix_temporal.stores.connection import check_options, open_store, settings_of
 from helix_workers.background import in_background
+from helix_workers.temporal.decorators import by_workflow_name
 from helix_workers.temporal.plugin import HelixPlugin
 from helix_workers.temporal.slots import ActivitySlots
 from helix_workers.versions import code_version, private_queue
@@ -107,7 +108,8 @@ class Worker:
             return ids.task_queue(self.app, self._version)
         # The same code on another store must not share the queue.
         store = await self.store.deployments.identity()
-        return ids.task_queue(self.app, f"{code_version(self._context.agents.values())}.{store}")
+        code = code_version(self._context.agents.values(), by_workflow_name(self._workflows))
+        return ids.task_queue(self.app, f"{code}.{store}")
 
     @asynccontextmanager
     async def _polling(self, task_queue: str) -> AsyncIterator[None]:

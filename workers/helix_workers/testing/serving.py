@@ -15,6 +15,7 @@ from helix_temporal.stores.connection import StoreOptions, check_options, open_s
 from helix_temporal.stores.leases import new_worker_id
 from helix_workers.background import in_background
 from helix_workers.health.lease import holding_lease
+from helix_workers.health.store_watch import watch_store
 from helix_workers.in_process.engine import InProcessEngine
 from helix_workers.in_process.runner import Runner
 from helix_workers.reconciler import Reconciler
@@ -69,6 +70,7 @@ async def in_process(
         for worker in (context.id, *map(new_worker_id, context.tool_queues)):
             lease = holding_lease(store, worker, context.timing.heartbeat_timeout)
             await stack.enter_async_context(lease)
+        await stack.enter_async_context(in_background(watch_store(store.write_health, context.id)))
         deadlines = await context.dispatcher.deadline_queue(app)
         await stack.enter_async_context(
             engine.polled_by(Runner(context, dict(map(own_loop, workflows))), queue, deadlines)

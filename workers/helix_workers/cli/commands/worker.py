@@ -19,7 +19,7 @@ from helix_workers.cli.output.logging import JsonLines, show_whole_log
 from helix_workers.cli.output.terminal import Terminal, standard_terminal
 from helix_workers.cli.signals import SignalledError, until_signalled
 from helix_workers.cli.timing_flags import NO_TIMING_FLAGS, TimingFlags, timing_of
-from helix_workers.health.readiness import Readiness
+from helix_workers.health.readiness import Readiness, check_store
 from helix_workers.temporal.telemetry import ping, set_up_runtime
 from helix_workers.temporal.worker import DEFAULT_CONCURRENCY
 
@@ -110,7 +110,7 @@ async def _serve(
     worker: Worker, names: str, operation: Operation, terminal: Terminal, lines: JsonLines | None
 ) -> None:
     readiness = Readiness()
-    readiness.services["store"] = lambda: worker.store.deployments.load(worker.app)
+    readiness.services["store"] = lambda: check_store(worker.store, worker.app)
     readiness.services["temporal"] = lambda: ping(worker.temporal)
     async with _probes(operation, readiness) as url, worker:
         gc.freeze()  # Keeps imported code out of full collections, which stall every session.

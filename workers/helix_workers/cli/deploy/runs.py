@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from helix_temporal import Failure, HelixError
+from helix_temporal.core.errors import StoreUnavailableError
 from helix_workers.cli.deploy.operating import describe_run, open_client, report
 from helix_workers.cli.exit_codes import NEEDS_ATTENTION, OK, UsageError
 from helix_workers.cli.load_workflows import workflows_in
@@ -43,6 +44,10 @@ async def mend(
         else:
             for run in await helix.deploy.stuck():
                 try:
+                    if (
+                        run.cause == "store_failing"
+                    ):  # Moving it would discard what it waits to store.
+                        raise StoreUnavailableError(run.detail)
                     mended.append(await helix.deploy.mend(run.session_id))
                 except HelixError as error:
                     refused[run.session_id] = error.failure
