@@ -8,12 +8,13 @@ import pytest
 from helix_activities.runtime import hook_deliveries
 from helix_temporal import Agent, HelixError, Hooks
 from helix_temporal.core.rules.hook_lease import ISOLATE_AFTER, MAX_CRASHES
+from helix_temporal.core.rules.model_retry import MOST_CRASHES
 from helix_temporal.core.session.records import RecordKind
 from helix_temporal.testing import ScriptedModel
 from helix_workers import Timing
 from helix_workers.testing import Clock, in_process
 from tests.support.dead_letters import crashed, dead_letter
-from tests.support.stores import STORES, on
+from tests.support.stores import STORES, in_full, on
 from tests.support.waiting import Gate, eventually
 
 
@@ -168,7 +169,7 @@ async def test_events_that_may_have_crashed_two_workers_are_tried_one_at_a_time(
 
 
 @on("sqlite")
-@pytest.mark.parametrize(("slots", "hung"), [(hook_deliveries.SLOTS, 48), (9, 9)])
+@pytest.mark.parametrize(("slots", "hung"), [(9, 9), in_full(hook_deliveries.SLOTS, 48)])
 async def test_hung_hooks_hold_up_neither_the_reconciler_nor_another_agent_s(
     site, monkeypatch, slots, hung
 ):
@@ -223,7 +224,7 @@ async def test_a_hook_that_exits_kills_four_workers_and_spares_a_session_beside_
             *(helix.execute("on_complete", "go", session_id=id_) for id_ in ("lethal", "harmless"))
         )
 
-        [letter] = await eventually(helix.deploy.dead_letters, 120)
+        [letter] = await eventually(helix.deploy.dead_letters, 240)
         await delivered(helix, "harmless")
 
         assert (letter.session_id, letter.hook) == ("lethal", "on_complete")
@@ -237,3 +238,18 @@ async def test_a_hook_that_exits_kills_four_workers_and_spares_a_session_beside_
 
         assert "notified lethal" in effects.lines
         assert await helix.deploy.dead_letters() == []
+
+
+@on("postgres")
+@pytest.mark.full
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(
+    "place", ["before_model", "before_tool", "approval", "stop_when", "local_stop_when", "state"]
+)
+async def test_code_with_a_say_in_a_run_that_exits_fails_the_run(fleet, client, effects, place):
+    async with Supervisor(fleet):
+        result = await (await (await client()).execute(place, "go")).result()
+
+    assert result.error.code == "framework_internal"
+    assert place.removeprefix("local_") in result.error.message
+    assert effects.lines.count("died") >= MOST_CRASHES

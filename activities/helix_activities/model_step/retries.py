@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import random
-from contextlib import suppress
 from functools import partial
 
 from helix_activities.runtime.activity_context import RetryLaterError
+from helix_activities.runtime.background import clean_up
 from helix_activities.runtime.worker_context import WorkerContext
-from helix_temporal.core.errors import HelixError, ProviderError
+from helix_temporal.core.errors import ProviderError
 from helix_temporal.core.rules.model_request import Attempt
 from helix_temporal.core.rules.model_retry import JITTER, Sleep, record_failure, release_attempt
 
@@ -48,14 +48,6 @@ async def back_off_or_fail(worker: WorkerContext, attempt: Attempt, error: Provi
 async def release_if_stopping(worker: WorkerContext, attempt: Attempt) -> None:
     """After a `CancelledError`, end the attempt, unless the model raised that by itself."""
     if (task := asyncio.current_task()) and task.cancelling():
-        releasing = asyncio.create_task(_release(worker, attempt))
-        while not releasing.done():  # Both the engine and the worker cancel an activity.
-            with suppress(asyncio.CancelledError):
-                await asyncio.wait([releasing])
-
-
-async def _release(worker: WorkerContext, attempt: Attempt) -> None:
-    release = partial(release_attempt, fence=attempt.session.fence, attempt=attempt.number)
-    with suppress(HelixError, TimeoutError):
-        async with asyncio.timeout(RELEASE_PATIENCE):
-            await worker.dispatcher.commit(attempt.session.id, release, patience=0)
+        session = attempt.session
+        release = partial(release_attempt, fence=session.fence, attempt=attempt.number)
+        await clean_up(worker.dispatcher.commit(session.id, release, patience=0), RELEASE_PATIENCE)

@@ -17,6 +17,7 @@ from helix_temporal.core.rules.model_retry import (
     Sleep,
     check_attempt,
     count_attempt,
+    count_review,
     refuse_if_out_of_attempts,
     sleep_if_early,
 )
@@ -90,6 +91,8 @@ def begin_step(
     if not (request := _review_request(tx, agent)):
         review = Review()
     elif request != review.request:
+        if not review.request:
+            count_review(tx)
         return request
     deliver_steers(tx)
     _end_long_turn(tx, agent, review.final_text)

@@ -18,7 +18,7 @@ from helix_temporal.core.rules.usage_limits import LimitChecker
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session.events import ModelBackoff, StepReset
 from helix_temporal.core.session.records import Backoff, Fence
-from helix_temporal.core.transaction.commit import Transaction
+from helix_temporal.core.transaction.commit import QUIET_PERIOD, Transaction
 
 MOST_CRASHES = 8
 DEFAULT_RETRY_TIMEOUT = 3600.0
@@ -92,8 +92,23 @@ def refuse_if_out_of_attempts(tx: Transaction, policy: Policy) -> None:
         raise ProviderError(backoff.error.message, backoff.error.code, retryable=True)
     raise HelixError(
         f"The worker stopped during the last of {made} requests for one reply. "
-        "See whether it runs out of memory."
+        "See whether it runs out of memory, or whether the agent's instructions, a before_model or "
+        "before_tool hook, or a tool's validator or approval predicate ends the process."
     )
+
+
+def count_review(tx: Transaction) -> None:
+    """Count a call of the state model and `stop_when`, or raise if too many never returned.
+
+    That costs a commit, so only a run that has stood still pays. One whose worker died has.
+    """
+    if tx.run.reviews >= MOST_CRASHES:
+        raise HelixError(
+            f"The worker stopped {tx.run.reviews} times in the stop_when, the upgrade_state or the "
+            f"state model of agent {tx.session.agent!r}. See whether one of them ends the process."
+        )
+    if tx.now - tx.session.updated_at > QUIET_PERIOD:
+        tx.update_run(reviews=tx.run.reviews + 1)
 
 
 def count_attempt(tx: Transaction) -> None:
@@ -105,7 +120,7 @@ def count_attempt(tx: Transaction) -> None:
         # A wait that is skipped counts as spent, so the test kit gets to the timeout too.
         since = backoff.since - (backoff.retry_at - tx.now)
         tx.update_run(backoff=replace(backoff, since=since, retry_at=tx.now))
-    tx.update_run(attempts=tx.run.attempts + 1)
+    tx.update_run(attempts=tx.run.attempts + 1, reviews=0)
 
 
 def _next_backoff(

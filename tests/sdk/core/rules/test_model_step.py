@@ -1,6 +1,7 @@
 """The rules before and after a model request, with no store and no event loop."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
@@ -17,6 +18,7 @@ from helix_temporal.core.rules.model_reply import (
     accept_reply,
 )
 from helix_temporal.core.rules.model_request import Attempt, Review, ReviewRequest, begin_step
+from helix_temporal.core.rules.model_retry import MOST_CRASHES
 from helix_temporal.core.rules.step_outcome import eager_call_ids, step_outcome
 from helix_temporal.core.session.head import Placement, Wait
 from helix_temporal.core.transaction.commit import StateChange
@@ -109,6 +111,33 @@ def test_stop_when_s_answer_decides_whether_the_turn_goes_on(text, status):
     run.begin(Review(run.begin(), final_text=text))
 
     assert run.session.status == status
+
+
+def test_a_review_that_follows_its_step_at_once_writes_nothing():
+    run = Run(has_stop_when=True).whole_step()
+
+    def begin(tx):
+        return begin_step(tx, run.step(), run.policy, Review()), tx.is_empty
+
+    request, is_empty = run.apply(begin)
+
+    assert request.asks_stop_when
+    assert is_empty
+
+
+@pytest.mark.parametrize("options", [{"has_stop_when": True}, {"has_state": True}])
+def test_reviews_that_never_return_fail_the_run_and_one_that_does_resets_the_count(options):
+    run = Run(**options) if "has_state" in options else Run(**options).whole_step()
+
+    def lose_reviews():
+        run.now += timedelta(minutes=1)
+        return [run.begin() for _ in range(MOST_CRASHES)][-1]
+
+    assert isinstance(run.begin(Review(lose_reviews())), Attempt)
+    lose_reviews()
+
+    with pytest.raises(HelixError, match="stopped 8 times in the stop_when"):
+        run.begin()
 
 
 def test_an_answer_about_an_older_history_is_asked_for_again():
