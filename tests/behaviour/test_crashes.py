@@ -4,10 +4,11 @@ import signal
 
 import pytest
 
+from helix_temporal.core.rules.model_retry import CLOCK_ERROR
 from tests.support.looking import events, results, transcript, turn
 from tests.support.stores import on
 from tests.support.waiting import eventually, first_event
-from tests.support.wire import Call, Hold, Reply, Thinking
+from tests.support.wire import Call, Hold, HttpError, Reply, Thinking
 
 QUICK = {"heartbeat_timeout": 2}
 
@@ -106,3 +107,20 @@ async def test_a_frozen_worker_s_reply_is_dropped_when_it_wakes(wire, fleet, cli
         *("user: hi", "assistant: Fresh reply."),
         *("user: more", "assistant: Next."),
     ]
+
+
+@pytest.mark.full
+@both_placements
+async def test_a_kill_during_a_wait_for_the_provider_neither_ends_it_nor_loses_the_run(
+    wire, fleet, client, agent
+):
+    wire.script(HttpError(429, headers={"retry-after": "10"}), "Back.")
+    worker, helix = await fleet.start("shop", timing=QUICK), await client()
+    run = await helix.execute(agent, "buy", session_id="s")
+    await first_event(run, "model_backoff")
+
+    await fleet.kill(worker)
+    await fleet.start("shop", timing=QUICK)
+
+    assert (await run.result()).output == "Back."
+    assert wire.requests[1].time - wire.requests[0].time >= 10 - CLOCK_ERROR

@@ -12,11 +12,11 @@ from helix_temporal.core.transaction import commit
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, Worker
 from tests.support.looking import closed, events, transcript, turn
-from tests.support.stores import needs_temporal, on
+from tests.support.stores import in_full, needs_temporal, on
 from tests.support.waiting import Gate, eventually, first_event
 from tests.support.wire import CHAT, HttpError
 
-both_placements = pytest.mark.parametrize("local", [False, True])
+both_placements = pytest.mark.parametrize("local", [False, in_full(True)])
 QUICK = {"retry_delay": 1e-9, "retry_timeout": 3600}
 
 
@@ -101,7 +101,7 @@ async def test_a_run_waits_for_its_summariser(serve):
 
 
 @on("sqlite")
-@both_placements
+@pytest.mark.parametrize("local", [False, True])
 async def test_a_waiting_run_says_why_holds_no_slot_and_can_be_stopped(
     services, stack, short_sleeps, local
 ):

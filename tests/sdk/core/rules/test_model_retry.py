@@ -149,3 +149,12 @@ def test_a_new_workflow_keeps_to_the_wait_unless_it_has_other_code(route, begun)
     run.apply(move_run, run.session.fence, route)
 
     assert isinstance(run.begin(), begun)
+
+
+def test_a_worker_with_fewer_attempts_ends_the_run_with_the_provider_s_error():
+    run = Outage(skips_backoff=True)
+    run.fail()
+    run.policy = replace(run.policy, model_attempts=1)
+
+    with pytest.raises(ProviderError, match="Busy"):
+        run.begin()
