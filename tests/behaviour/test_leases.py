@@ -223,6 +223,22 @@ async def test_a_tool_that_blocks_the_event_loop_is_named_and_costs_no_result(
     assert [(await run.result()).output for run in runs] == ["paid", "hogged"]
 
 
+@pytest.mark.parametrize("store_url", ["postgres", in_full("redis")], indirect=True)
+async def test_a_worker_whose_clock_is_ahead_cuts_off_no_tool_in_a_drain(fleet, client, effects):
+    await fleet.start("held", version="v1", timing=QUICK)
+    helix = await client()
+    run = await helix.execute("a", "pay", session_id="s")
+    await eventually(lambda: "pay" in effects.lines)
+    await fleet.start("held", version="v2", timing=QUICK, skew=7)
+    await helix.deploy.cutover("v2")
+
+    held = await helix.deploy.drain("v1", timeout=7)  # The reconciler makes a round in this time.
+    effects.add("go")
+
+    assert [each.run_id for each in held.runs] == [run.id]
+    assert (await run.result()).output == "paid"
+
+
 @on("sqlite")
 async def test_graceful_restarts_use_up_none_of_an_idempotent_tool_s_attempts(services, client):
     gate, options = Gate(), services | {"timing": Timing(grace=0), "app": uuid4().hex}

@@ -6,8 +6,11 @@ import json
 import os
 import signal
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
+
+import time_machine
 
 from helix_workers import Timing, Worker
 from tests.support.forks import start_script
@@ -22,8 +25,9 @@ class Fleet:
         self.env = env
         self._processes = []
 
-    async def start(self, module, *, timing=None, **options):
-        return await self._spawn(__file__, module, json.dumps([timing or {}, options]))
+    async def start(self, module, *, timing=None, skew=0, **options):
+        """Start a worker whose clock is `skew` seconds ahead."""
+        return await self._spawn(__file__, module, json.dumps([timing or {}, skew, options]))
 
     async def answer_at_once(self, session_id, shares):
         """Have a process for each list of call ids answer them. Gives each status and run id."""
@@ -56,7 +60,9 @@ class Fleet:
             process.stdin.close()
 
 
-async def _serve(app, timing, options):
+async def _serve(app, timing, skew, options):
+    if skew:
+        time_machine.travel(time.time() + skew).start()
     agents = importlib.import_module(f"tests.support.apps.{app}").agents
     async with Worker(agents, timing=Timing(**timing), **options) as worker:
         print("ready", flush=True)
