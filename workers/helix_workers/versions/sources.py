@@ -8,7 +8,6 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -35,6 +34,7 @@ class Sources:
         self._packages = {_module_name(file)[0] for file in defining}
         self._roots = {root for file in defining for root in (file.parent, _import_root(file))}
         self._top_levels: dict[str, list[Path]] = {}
+        self._followed: set[tuple[Path, str]] = set()
         self.texts: dict[Path, str] = {}
         seen, waiting = set[Path](), [*defining, *files]
         while waiting:
@@ -69,7 +69,8 @@ class Sources:
             path = name.lstrip(".").split(".")
             if dots := len(name) - len(name.lstrip(".")):
                 yield from _files_along(file.parents[min(dots, len(file.parents)) - 1], path)
-            elif path[0] not in HELIX:
+            elif path[0] not in HELIX and (root, name) not in self._followed:
+                self._followed.add((root, name))
                 for folder in {root, *self._roots, *self._folders_with(path[0])}:
                     yield from _files_along(folder, path)
 
@@ -96,16 +97,21 @@ def read_source(file: Path) -> str:
     return ""
 
 
-@lru_cache(maxsize=256)
 def _imports(text: str) -> frozenset[str]:
     """The dotted names that a module imports. A relative one starts with dots."""
     text = _COMMENT.sub("", text).replace("\\\n", " ")
-    names = set(_IMPORT_CALL.findall(text))
-    for module, listed in _IMPORT.findall(text):
+    names = set(_IMPORT_CALL.findall(text) if "import_" in text else ())
+    for module, listed in _IMPORT.findall("\n".join(_lines_that_import(text))):
         prefix = f"{module}." if module.strip(".") else module
         items = map(str.split, listed.strip("()").split(","))
         names.update(prefix + item[0] for item in items if item)
     return frozenset(names)
+
+
+def _lines_that_import(text: str) -> Iterator[str]:
+    """Each line with the word in it, and the rest of a list in brackets. This is only for speed."""
+    for found in re.finditer(r"import[ \t]*(?:\([^)]*\))?.*", text):
+        yield text[text.rfind("\n", 0, found.start()) + 1 : found.end()]
 
 
 def _files_along(folder: Path, path: Iterable[str]) -> Iterator[Path]:

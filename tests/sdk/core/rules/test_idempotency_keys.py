@@ -1,15 +1,16 @@
-"""A retry of a call keeps its idempotency key, whichever release began it."""
+"""A retry of a call or a delivery keeps its idempotency key, whichever release began it."""
 
 import pytest
 
-from helix_temporal.core.ids import short_hash
+from helix_temporal.core.ids import derive, short_hash
 from helix_temporal.core.messages import Message, ToolCallPart
 from helix_temporal.core.policy import AgentPolicy, Policy
 from helix_temporal.core.rules.model_reply import CallPlan, Reply, store_reply
 from helix_temporal.core.rules.model_request import begin_attempt
 from helix_temporal.core.rules.run_start import begin_turn
 from helix_temporal.core.rules.tool_calls import CallAttempt, begin_call, start_call
-from helix_temporal.core.serialization import replace
+from helix_temporal.core.serialization import decode, replace
+from helix_temporal.core.session.events import StoredEvent
 from helix_temporal.core.session.head import Placement
 from tests.support.offline import ROUTE, Offline
 
@@ -54,3 +55,11 @@ def test_a_call_that_the_first_release_stored_gets_the_key_that_it_would_have_ha
     offline.apply(as_the_first_release_writes_it)
 
     assert key(offline, "1") == key(offline, "2") == FIRST_RELEASE_KEY
+
+
+def test_an_event_that_the_first_release_stored_keeps_its_hook_key(offline):
+    stored = decode(StoredEvent, b'{"event": {"type": "run_started", "agent": "a"}}')
+
+    assert derive(offline.session, "hook:e3", stored.stamp) == short_hash(
+        "000000000000:hook:e3", 32
+    )

@@ -4,9 +4,12 @@ import asyncio
 import json
 import socket
 from urllib.error import HTTPError
+from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, build_opener
 from uuid import uuid4
 
+import asyncpg
+import pytest
 import trustme
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -140,3 +143,47 @@ async def test_an_app_with_its_own_runtime_leaves_the_metrics_of_the_process(pro
         status, metrics = await get(f"{worker.out.split()[-1]}/metrics")
 
     assert (status, total(metrics, "process_open_fds") > 0) == (200, True)
+
+
+@pytest.mark.full
+async def test_a_read_only_database_fails_the_probe_and_explains_the_stuck_run(
+    project, postgres_server, stack
+):
+    name, admin = f"test_{uuid4().hex}", await asyncpg.connect(postgres_server)
+    stack.push_async_callback(admin.close)
+    await admin.execute(f"CREATE DATABASE {name}")
+    stack.push_async_callback(admin.execute, f"DROP DATABASE {name} WITH (FORCE)")
+    store = urlsplit(postgres_server)._replace(path=f"/{name}").geturl()
+    project.write_app(APP)
+    project.env |= {"HELIX_APP": name, "HELIX_STORE": store}
+
+    async def set_read_only(value):
+        await admin.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = {value}")
+        sessions = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1"
+        await admin.execute(sessions, name)
+
+    async def store_is(state):
+        status, body = await get(f"{url}/readyz")
+        return (status, json.loads(body)["store"]) == (200 if state == "ok" else 503, state)
+
+    async with (
+        connect(app=name, temporal=project.env["HELIX_TEMPORAL"], store=store) as helix,
+        project.start("worker", "app.py", "--port", "0") as worker,
+    ):
+        await worker.prints("\n")
+        url = worker.out.split()[-1]
+        run = await helix.execute("a", "go", session_id="s")
+        await until((project.folder / "begun").exists)
+        await set_read_only("on")
+        project.open_gate()
+
+        await worker.prints("read-only transaction", on="err")
+        await eventually(lambda: store_is("unwritable"))
+        await eventually(helix.deploy.stuck)
+        stuck = await project.helix("deploy", "stuck")
+        assert (stuck.status, "read-only transaction (store_failing)" in stuck.out) == (5, True)
+
+        await set_read_only("off")
+        assert (await run.result()).status == "completed"
+        await worker.prints("takes writes again", on="err")
+        await eventually(lambda: store_is("ok"))
