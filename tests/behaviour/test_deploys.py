@@ -322,7 +322,7 @@ class ChangedLoop:
 @on("sqlite")
 @pytest.mark.parametrize("cause", ["no_worker", "workflow_task_failing", "workflow_closed"])
 async def test_a_stuck_run_is_named_with_its_cause_and_can_be_mended(site, cause, monkeypatch):
-    monkeypatch.setattr(Reconciler, "run", lambda self: asyncio.Event().wait())
+    monkeypatch.setattr(Reconciler, "run", lambda *_: asyncio.Event().wait())
     is_broken = cause == "workflow_task_failing"
     await site.start("v1", workflow="Loop", workflows=[BrokenLoop if is_broken else Loop])
     run = await site.helix.execute("a", "slow", session_id="s")
