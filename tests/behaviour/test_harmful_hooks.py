@@ -1,7 +1,7 @@
 """One session's hooks hang, or end the worker's process, and other sessions don't suffer."""
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 
@@ -210,7 +210,8 @@ class Supervisor:
     async def _restart(self, worker):
         while True:
             await worker.wait()
-            worker = await self._start()
+            with suppress(AssertionError):  # It may die before it says that it is ready.
+                worker = await self._start()
 
 
 @on("postgres")
