@@ -9,10 +9,16 @@ from datetime import timedelta
 from uuid import uuid4
 
 import pytest
+from temporalio.activity import ActivityCancellationDetails
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.testing import ActivityEnvironment
 
+from helix_activities import WorkerContext
+from helix_activities.temporal import wrapper
 from helix_temporal import Agent, tool
+from helix_temporal.core.activity_payloads import Activity
 from helix_temporal.engine.temporal.engine import WORKER_TAG
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, Worker
@@ -59,6 +65,23 @@ async def test_a_call_that_temporal_gives_up_on_finishes_once(services, slots):
             assert (await run.result()).output == "done"
         assert [result.error_code for result in await results(helix)] == [None]
     assert (gate.arrivals, gate.cancellations) == (1, 0)
+
+
+@pytest.mark.parametrize("why", ["not_found", "timed_out"])
+async def test_an_attempt_that_temporal_has_dropped_ends_with_no_traceback(monkeypatch, why):
+    gate, temporal = Gate(), ActivityEnvironment()
+    worker = WorkerContext([calling()], Timing())
+    monkeypatch.setattr(wrapper, "run_activity", lambda *_: gate.pass_through())
+    run = wrapper.temporal_activity(worker, Activity.RUN_TOOL_CALL)
+    attempt = asyncio.create_task(temporal.run(run, {}))
+    await gate.reached()
+
+    temporal.cancel(ActivityCancellationDetails(**{why: True}))
+
+    with pytest.raises(ApplicationError) as raised:
+        await attempt
+    assert (raised.value.category, gate.cancellations) == (ApplicationErrorCategory.BENIGN, 0)
+    await worker.activities.close(0)
 
 
 @pytest.mark.full

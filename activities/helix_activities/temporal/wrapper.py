@@ -57,6 +57,9 @@ async def _attend(task: asyncio.Task[Wire]) -> Wire:
     except asyncio.CancelledError:
         if (why := activity.cancellation_details()) and why.worker_shutdown:
             task.cancel()
+        elif why and not why.cancel_requested:  # The SDK would log a traceback for each.
+            lost = HelixError("Temporal has given up on this attempt.", retryable=True)
+            raise RetryLaterError(lost.failure) from None
         raise
 
 
