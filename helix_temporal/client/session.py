@@ -262,7 +262,7 @@ class Session(SessionFiles, Generic[OutputT]):
                 check_resumable(owner, [call], find_violation)
             return answers.answer(owner, call_id, answer)
 
-        status, run = await self._apply(Command(apply))
+        status, run = await self._apply(Command(apply, is_answer=True))
         return Answered(AnswerStatus(status), run)
 
     async def _restart(self, command: Command) -> Run[OutputT]:

@@ -24,6 +24,9 @@ from helix_temporal.core.session.records import (
 
 Check: TypeAlias = Literal["logs", "pairing", "counts", "runs", "events", "state", "blobs", "tree"]
 
+_FIRST_RELEASE_ABORT = "The session went on from another moment."
+"""The text of a `tool_end` that the first release wrote in a rewind, even if the call went on."""
+
 
 class Violation(Frozen):
     """An invariant that a session breaks."""
@@ -176,6 +179,7 @@ def _replayed_events(stored: StoredSession) -> Iterator[str]:
     session = stored.session
     count = len(stored.rows) - sum(event.type == "message" for _, event in stored.own_events)
     begun, at_start = set[str](), (count, set[str]())
+    may_go_on = set[str]()
     for position, event in stored.own_events:
         match event:
             case events.RunStarted() | events.RunResumed():
@@ -195,12 +199,16 @@ def _replayed_events(stored: StoredSession) -> Iterator[str]:
                     yield f"Event {position} starts call {event.call_id!r} a second time."
                 begun.add(event.call_id)
             case events.ToolEnd():
-                if event.call_id not in begun and event.error_code != "aborted":
+                if event.error_code == "aborted":
+                    if event.result.text == _FIRST_RELEASE_ABORT:
+                        may_go_on.add(event.call_id)
+                elif event.call_id not in begun and event.call_id not in may_go_on:
                     yield f"Event {position} ends call {event.call_id!r}, which isn't under way."
                 begun.discard(event.call_id)
     if count != session.head.message_count:
         yield f"The events come to {count} messages, and it counts {session.head.message_count}."
-    if begun != (under_way := _under_way(session.head)):
+    under_way = _under_way(session.head)
+    if not begun <= under_way <= begun | may_go_on:
         yield f"The calls {sorted(begun)} have no tool_end, and {sorted(under_way)} are under way."
 
 

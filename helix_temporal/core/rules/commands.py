@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from helix_temporal.core.errors import ErrorCode, HelixError
+from helix_temporal.core.rules.children import refuse_if_child
 from helix_temporal.core.rules.idempotency import apply_once
 from helix_temporal.core.rules.propagation import propagate
 from helix_temporal.core.session.head import Call
@@ -26,6 +27,8 @@ class Command:
     digest: str = ""
     format_1_key: str | None = None
     """The key that the first release stored this edit under, so a repeat of it is found."""
+    is_answer: bool = False
+    """Only an answer may change a child. Every other command is for its parent to give."""
 
 
 def apply_command(tx: Transaction, command: Command, check: SchemaCheck) -> RequestRecord:
@@ -33,6 +36,8 @@ def apply_command(tx: Transaction, command: Command, check: SchemaCheck) -> Requ
 
     def apply() -> RequestRecord:
         outcome = command.rule(tx) or ""
+        if not (command.is_answer or tx.is_empty):
+            refuse_if_child(tx.session)
         propagate(tx)
         for member in tx.tree.values():
             if member.session.is_executing:

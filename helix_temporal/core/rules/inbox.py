@@ -162,7 +162,7 @@ def start_next_after_turn(tx: Transaction) -> None:
 
 def withdraw(tx: Transaction, message_id: str) -> bool:
     """Take a message out of the queue. False if it isn't there any more."""
-    session = tx.session
+    refuse_if_child(session := tx.session)
     queued = next((q for q in session.queue if ids.run_id(session, q.number) == message_id), None)
     if queued is None:
         return False

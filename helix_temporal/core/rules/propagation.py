@@ -29,14 +29,19 @@ def propagate(tx: Transaction) -> None:
 
 
 def _stop_orphans(tx: Transaction) -> None:
-    """Stop the children that have left the head, because their step closed or was rewound."""
+    """Stop the children that have left the head, because their step closed or was rewound.
+
+    That includes one which this same transaction had brought back, by a rewind.
+    """
     kept = {child.session_id for child in tx.head.children}
-    left = [
-        child.session_id
-        for child in tx.reported.head.children
-        if child.session_id not in kept and (child.status in UNFINISHED or child.head.children)
+    earlier = tx.reported.head.children
+    busy = [c.session_id for c in earlier if c.status in UNFINISHED or c.head.children]
+    touched = [
+        member.session.id
+        for member in tx.tree.values()
+        if member.session.parent and member.session.parent.session_id == tx.session.id
     ]
-    for orphan in tx.relatives(left):
+    for orphan in tx.relatives(each for each in dict.fromkeys(busy + touched) if each not in kept):
         run_stop.stop_subtree(orphan)
 
 

@@ -17,7 +17,12 @@ from helix_temporal.core.rules.checkpoints import (
     latest_progress,
     message_after,
 )
-from helix_temporal.core.rules.children import refresh_children, refuse_if_child, resolve_calls
+from helix_temporal.core.rules.children import (
+    UNFINISHED,
+    refresh_children,
+    refuse_if_child,
+    resolve_calls,
+)
 from helix_temporal.core.rules.inbox import requeue, start_next
 from helix_temporal.core.rules.run_start import (
     begin_turn,
@@ -40,6 +45,7 @@ from helix_temporal.core.session.records import Checkpoint, CheckpointKind, Reco
 from helix_temporal.core.transaction.commit import StateChange, Transaction
 
 ELSEWHERE = "The session went on from another moment."
+ABORTED = "A rewind took this call back."
 
 
 def rewind(tx: Transaction, checkpoint_id: str) -> str:
@@ -52,6 +58,7 @@ def rewind(tx: Transaction, checkpoint_id: str) -> str:
 
 def truncate(tx: Transaction, count: int) -> None:
     """Keep the first `count` messages, and the checkpoints among them. The state stays."""
+    refuse_if_child(tx.session)
     refuse_if_executing(tx.session)
     check_boundary(tx, count)
     head = tx.head
@@ -74,7 +81,6 @@ def restore(
 
     With `keep_companions`, the companions that are in both heads stay as they are.
     """
-    refuse_if_child(tx.session)
     refuse_if_executing(tx.session)
     return _restore(tx, head, checkpoint_id, keep_companions=keep_companions)
 
@@ -83,12 +89,7 @@ def _restore(
     tx: Transaction, head: Head, checkpoint_id: str | None = None, *, keep_companions: bool = False
 ) -> str:
     old, undo = tx.head, _checkpoint_present(tx, "undo")
-    still_open = {call.id for call in head.waiting}
-    unended = [call for call in old.calls if not call.result and (call.announced or call.wait)]
-    for call in unended:
-        if call.id not in still_open:
-            dropped = call.part.error(CallError.ABORTED, ELSEWHERE)
-            tx.emit(ToolEnd(call_id=call.id, name=call.part.name, result=dropped))
+    under_way = _abort_calls(tx, head)
     tx.rewinds = True
     tx.update(head=head, version=tx.session.version + 1, error=None)
     tx.emit(
@@ -104,13 +105,29 @@ def _restore(
     for view, child in zip(head.children, _children(tx), strict=True):
         if not (keep_companions and view.name):
             _restore_child(child, view)
-    _derive_idle_status(tx, {call.id for call in unended if call.announced})
+    _derive_idle_status(tx, under_way)
     return undo
+
+
+def _abort_calls(tx: Transaction, head: Head) -> set[str]:
+    """End the calls that aren't open in `head`. Gives those that go on and have a `tool_start`.
+
+    A call that is open in both heads has its one `tool_end` to come, whatever it waits for.
+    """
+    still_open = {call.id for call in head.calls if not call.result}
+    unended = [call for call in tx.head.calls if not call.result and (call.announced or call.wait)]
+    for call in unended:
+        if call.id not in still_open:
+            dropped = call.part.error(CallError.ABORTED, ABORTED)
+            tx.emit(ToolEnd(call_id=call.id, name=call.part.name, result=dropped))
+    return {call.id for call in unended if call.announced} & still_open
 
 
 def _restore_child(tx: Transaction, view: Child) -> None:
     is_as_it_was = (tx.head, tx.session.status) == (view.head, view.status)
-    if run_stop.interrupt(tx) or not is_as_it_was:
+    is_at_rest = all(each.status not in UNFINISHED for each in (view, *view.head.descendants))
+    if not (is_as_it_was and is_at_rest):
+        run_stop.interrupt(tx)
         _restore(tx, view.head)
     requeue(tx, view.queue)
     _restore_failure(tx, view.error)

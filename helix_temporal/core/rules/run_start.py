@@ -5,7 +5,6 @@ from typing import TypedDict, Unpack
 from helix_temporal.core import ids
 from helix_temporal.core.errors import AgentAlreadyRunningError, ErrorCode, Failure, HelixError
 from helix_temporal.core.messages import CallError, Message, NotExecuted
-from helix_temporal.core.rules.children import refuse_if_child
 from helix_temporal.core.rules.late_answers import deliver_late_answers
 from helix_temporal.core.rules.run_end import fail_run
 from helix_temporal.core.rules.step_results import abandon_step, recheck_late_answers
@@ -81,7 +80,6 @@ def start_without_message(
     tx: Transaction, kind: ids.RunKind = "resume", **how: Unpack[ClaimOptions]
 ) -> None:
     """Start a run that continues the history as it is."""
-    refuse_if_child(tx.session)
     claim(tx, kind, tx.route(), **how)
     deliver_late_answers(tx)
     count = tx.head.message_count

@@ -120,7 +120,7 @@ function noticesOf({ status, error, backoff, parent_id }, queue, undo, { act, wi
       notice("The history was rewound. Nothing is lost.", button("Undo", () => act("rewind", { checkpoint_id: undo }))),
     queue.map((queued) => notice(
       [badge("queued", queued.mode === "steer" ? "steering" : "queued"), " ", queued.text.slice(0, 300)],
-      button("Withdraw", () => withdraw(queued.id), ".quiet"))),
+      isOwn && button("Withdraw", () => withdraw(queued.id), ".quiet"))),
   ];
 }
 
