@@ -14,6 +14,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 SOURCES = ("helix_temporal", "workflows", "activities", "workers", "tests")
+RANDOM_OPERATIONS = (
+    "test_operations.py::test_any_mix_of_operations_loses_nothing_and_does_nothing_twice"
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,19 @@ MUTANTS = {
         "helix_temporal/core/session/records.py",
         "return self.is_executing and self.fence == fence",
         "return self.is_executing",
-        "test_operations.py",
+        RANDOM_OPERATIONS,
+    ),
+    "a call that is open after a rewind is not ended by it": Mutant(
+        "helix_temporal/core/rules/rewind.py",
+        "        if call.id not in still_open:\n",
+        "        if call.id not in {each.id for each in head.waiting}:\n",
+        RANDOM_OPERATIONS,
+    ),
+    "a child takes no message by a retry": Mutant(
+        "helix_temporal/core/rules/commands.py",
+        "if not (command.is_answer or tx.is_empty):",
+        "if not (command.is_answer or tx.is_empty or (tx.records and not tx.rewinds)):",
+        RANDOM_OPERATIONS,
     ),
     "the reply is saved before its tools run": Mutant(
         "activities/helix_activities/model_step/validate_calls.py",
@@ -86,6 +101,8 @@ def survives(mutant):
         )
     caught = re.search(r"^E +(Assertion.*|assert .*)", ran.stdout, re.MULTILINE)
     print(f"  {caught[1][:96]}" if caught else ran.stdout[-2000:])
+    if shrunk := re.findall(r"^E +([ab](?:/\d+)* \w+.*)", ran.stdout, re.MULTILINE):
+        print(f"  after: {'; '.join(shrunk)}")
     return not caught
 
 

@@ -1,15 +1,29 @@
 """An agent whose every model request and tool body stands at a gate until the test opens it."""
 
 import asyncio
+import json
 from dataclasses import dataclass, field
 from datetime import timedelta
 
 from pydantic import BaseModel
 
 from helix_temporal import Agent, ToolContext, tool
-from helix_temporal.core.messages import Usage
+from helix_temporal.core.messages import ToolCallPart, Usage
 from helix_temporal.models import Model, ModelReply
 from tests.faults.reference.history import HOURS_TO_ANSWER
+
+
+def call_of(call_id, tool):
+    """A model's call. What it tells a child is its id, so that becomes the child's title."""
+    companion = {"name": "bo"}
+    name, arguments = {
+        "delegate": ("subagent__clerk", {"message": call_id}),
+        "spawn": ("companion__spawnAgent", companion | {"agent": "clerk", "message": call_id}),
+        "tell": ("companion__sendMessage", companion | {"message": call_id}),
+        "join": ("companion__waitForResult", companion),
+        "terminate": ("companion__terminateChild", companion),
+    }.get(tool, (tool, {}))
+    return ToolCallPart(call_id=call_id, name=name, text=json.dumps(arguments))
 
 
 class Ledger(BaseModel):
@@ -22,6 +36,8 @@ class Gate:
     name: str
     """A call's id, or `model`."""
     on_delta: object = None
+    model: object = None
+    """The reference model of its session, whose id a branch may take over."""
     task: asyncio.Task = field(default_factory=asyncio.current_task)
     outcome: asyncio.Future = field(default_factory=asyncio.Future)
 
@@ -92,4 +108,5 @@ class Gates(Model):
             """Ask the user, and wait for ever."""
 
         tools = [credit, send, refund, ask, ask_patiently]
-        return Agent("clerk", model=self, tools=tools, state=Ledger, max_steps=1000)
+        children = {"subagents": ["clerk"], "companions": ["clerk"]}
+        return Agent("clerk", model=self, tools=tools, state=Ledger, max_steps=1000, **children)

@@ -1,10 +1,11 @@
-"""What the reference model remembers: rows, calls, and moments. Nothing here ever changes."""
+"""What the reference model remembers: rows, calls, children and moments. None ever changes."""
 
 from dataclasses import dataclass, field, replace
 
 WAITS_FOR = {"ask": "client", "ask_patiently": "client", "refund": "approval"}
 HOURS_TO_ANSWER = {"ask": 2, "refund": 1}
 CONTINUE = "Continue."
+UNFINISHED = ("active", "paused")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Call:
     approved: bool = False
     started: bool = False
     hours_left: int | None = None
+    child: str | None = None
+    """The child whose end gives it its result."""
 
     @property
     def is_waiting(self):
@@ -35,7 +38,7 @@ class Call:
 
     @property
     def is_runnable(self):
-        return not (self.result or self.is_waiting)
+        return not (self.result or self.is_waiting or self.child)
 
     def opened(self):
         return replace(self, hours_left=HOURS_TO_ANSWER.get(self.tool))
@@ -48,6 +51,19 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Child:
+    """A sub-agent or a companion, as a moment of its parent has it."""
+
+    id: str
+    """That of the call which started it."""
+    is_companion: bool
+    terminated: bool = False
+    moment: "Moment" = None
+    has_failed: bool = False
+    queue: tuple = ()
+
+
+@dataclass(frozen=True)
 class Moment:
     """All that a rewind takes back. Runs and checkpoints are numbers in their session's lists."""
 
@@ -57,10 +73,19 @@ class Moment:
     runs: tuple = ()
     checkpoints: tuple = ()
     ends_turn: bool = False
+    children: tuple = ()
+    """The companion, and the sub-agents of the open step."""
 
     @property
     def waiting(self):
         return [call for call in self.calls if call.is_waiting]
+
+    @property
+    def awaiting(self):
+        return [call for call in self.calls if call.child and not call.result]
+
+    def has_made(self, call_id):
+        return any(row.role == "assistant" and call_id in row.calls for row in self.rows)
 
     def visible_after(self, earlier):
         return [row for row in self.rows[len(earlier.rows) :] if row.role != "notice"]

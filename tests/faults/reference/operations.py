@@ -1,51 +1,32 @@
 """Every operation, done to a real session and to its model. Each says what came of it."""
 
-from collections import Counter
+from functools import partial
 from itertools import count
 
-from helix_temporal import ToolError
+from helix_temporal import Limits, ToolError
 from helix_temporal.core.errors import ErrorCode, ProviderError
-from helix_temporal.core.messages import Message, ToolCallPart
+from helix_temporal.core.messages import Message
+from tests.faults.reference.gates import call_of
 from tests.faults.reference.history import WAITS_FOR
-from tests.faults.reference.pairs import Pair
 from tests.faults.reference.views import checkpoints_of
 
-TOOLS = ("credit", "ask", "refund", "send", "credit", "ask", "refund", "ask_patiently")
-
-ODDS = {
-    "missing": "execute",
-    "asking": "say:5 call:14 fail:3 overload stream:2 queue:2 steer:2 barge_in interrupt:2 cancel "
-    "branch answer meddle",
-    "calling": "finish:14 break_tool:2 answer:3 wait:3 queue steer:2 barge_in interrupt cancel "
-    "branch meddle",
-    "paused": "answer:8 wait:8 execute queue steer cancel:2 interrupt resume rewind:2 resume_from "
-    "edit branch meddle",
-    "failed": "retry:8 execute:2 queue resume rewind:3 resume_from edit branch answer",
-    "resting": "execute:3 queue steer resume:4 rewind:3 resume_from:3 edit:3 branch:2 answer "
-    "cancel meddle delete",
-}
-"""What may be done to a session, by what it is doing. A number makes it that much likelier."""
-
-REACH_BOTH = ("wait", "branch", "straggle", "delete")
-
-
-def weighted(odds):
-    words = (word.partition(":") for word in odds.split())
-    return [name for name, _, times in words for _ in range(int(times or 1))]
+TOOLS = ("send", "credit", "credit", "ask", "ask", "refund", "refund", "ask_patiently")
+CHILD_TOOLS = ("delegate", "delegate", "spawn")
+COMPANION_TOOLS = ("tell", "tell", "join", "join", "join", "terminate")
 
 
 class Operations:
-    """One example: a session and its branch. `pick` chooses one of a sequence."""
+    """Before each, a `Player` sets the attributes that say to whom it is done, and how."""
 
-    def __init__(self, helix, clock, gates, name, pick):
-        self.helix, self.clock, self.gates, self.pick = helix, clock, gates, pick
-        self.pairs = [Pair(helix, gates, f"{name}-{side}") for side in "ab"]
-        self.pair, self.other = self.pairs
+    pair = root = other = choose = None
+    """The session, the top of its tree, the top of the other tree, and who makes the choices."""
+    depth = 0
+
+    def __init__(self, helix, clock, gates, patience):
+        self.helix, self.clock, self.gates, self.patience = helix, clock, gates, patience
         self.numbers = count()
         self.tools = {}
         """The tool of each call that the model has made."""
-        self.story = []
-        self.outcomes = Counter()
 
     @property
     def model(self):
@@ -55,56 +36,18 @@ class Operations:
     def real(self):
         return self.pair.real
 
-    async def do_one(self):
-        if self.other.model.status != "missing" and self.pick(range(6)) == 5:
-            self.pair, self.other = self.other, self.pair
-        self.gates.ignores_cancellation = self.pick((True, False))
-        name = self.pick(weighted(self.odds()))
-        self.story.append(f"{self.pair.id} is {self.model.status}: {name}")
-        outcome = await getattr(self, name)()
-        self.story[-1] += f" -> {outcome}"
-        self.outcomes[outcome] += 1
-        for pair in self.pairs if name in REACH_BOTH else [self.pair]:
-            await pair.agree()
-
-    async def clear_up(self):
-        self.gates.ignores_cancellation = False
-        for pair in self.pairs:
-            await pair.real.delete()
-            pair.forget()
-        while self.gates.stragglers:
-            await self.straggle()
-
-    def odds(self):
-        model = self.model
-        doing = {"active": "calling" if model.now.calls else "asking"}.get(model.status)
-        odds = ODDS.get(doing or model.status, ODDS["resting"])
-        if model.status == "missing":
-            return odds
-        extras = {
-            "straggle:4": self.gates.stragglers,
-            "undo:6": self.pair.undos and not doing,
-            "withdraw": model.queue,
-            "repeat": self.pair.sent,
-            "answer_late:5": self.timed_out(),
-            "delete": len(self.story) % 5 == 0,
-        }
-        return " ".join([odds, *(name for name, is_possible in extras.items() if is_possible)])
-
     def fresh(self, kind):
         return f"{kind}-{next(self.numbers)}"
 
-    def choose(self, options):
-        self.story[-1] += f" {(chosen := self.pick(options))!r}"
-        return chosen
-
     def maybe_text(self):
-        return self.choose((None, None, self.fresh("text")))
+        return self.fresh("text") if self.choose.word("", "", "text") else None
 
     async def some_checkpoint(self):
+        """Counted from the newest."""
         checkpoints = await checkpoints_of(self.real)
         assert len(checkpoints) == len(self.model.checkpoints)
-        number = self.choose(range(len(checkpoints))[::-1])
+        numbers = range(len(checkpoints))[::-1]
+        number = self.choose.one_of([*numbers, *numbers[:2]])
         return number, checkpoints[number].id
 
     async def both(self, name, on_model, on_real):
@@ -115,18 +58,30 @@ class Operations:
     async def reply(self, outcome):
         await self.gates.find(self.pair.id, "model").open(outcome)
 
+    async def reply_with(self, calls):
+        parts = tuple(call_of(*call) for call in calls.items())
+        await self.reply(Message(role="assistant", parts=parts))
+
     async def say(self):
         self.model.model_says(text := self.fresh("reply"))
         await self.reply(Message.assistant(text))
         return "say"
 
     async def call(self):
-        calls = {self.fresh("call"): self.choose(TOOLS) for _ in range(self.pick((1, 2, 2, 3)))}
+        offered = TOOLS + CHILD_TOOLS * (self.depth < 2)
+        offered += COMPANION_TOOLS if self.model.companion else ("join",)
+        calls = {self.fresh("call"): tool for tool in self.choose.words(offered)}
         self.tools |= calls
         self.model.model_calls(calls)
-        parts = (ToolCallPart(call_id=id, name=tool, text="{}") for id, tool in calls.items())
-        await self.reply(Message(role="assistant", parts=tuple(parts)))
+        await self.reply_with(calls)
         return "call"
+
+    async def overspend(self):
+        self.model.model_overspends(call_id := self.fresh("call"))
+        await self.real.set_limits(Limits(tool_calls=0))
+        await self.reply_with({call_id: "send"})
+        await self.real.set_limits(None)
+        return "overspend"
 
     async def stream(self):
         self.model.model_streams(text := self.fresh("word"))
@@ -148,7 +103,7 @@ class Operations:
         return "overload"
 
     async def finish(self, fails=False):
-        gate = self.gates.find(self.pair.id, self.choose(self.model.held))
+        gate = self.gates.find(self.pair.id, self.choose.one_of(self.model.held))
         self.model.tool_ends(gate.name, fails)
         await gate.open(ToolError("It broke.") if fails else "done")
         return "break_tool" if fails else f"finish {self.tools[gate.name]}"
@@ -157,16 +112,17 @@ class Operations:
         return await self.finish(fails=True)
 
     async def straggle(self):
-        """Work of a run that was stopped comes to its end, which must change nothing."""
+        """Work of a run that was stopped comes to its end. At most, the model is told of that."""
         gate = self.gates.stragglers.pop(0)
         is_overtaken = any(held.session_id == gate.session_id for held in self.gates.held)
         if gate.name != "model":
+            gate.model.stopped_tool_ends(gate.name)
             await gate.open("stale")
-        elif next(self.numbers) % 2:
+        elif self.choose.word("", "error"):
+            await gate.open(ProviderError("Stale.", retryable=False))
+        else:
             gate.on_delta("text", "stale")
             await gate.open(Message.assistant("stale"))
-        else:
-            await gate.open(ProviderError("Stale.", retryable=False))
         kind = "request" if gate.name == "model" else "tool"
         return f"stale {kind} in a later run" if is_overtaken else "straggle"
 
@@ -196,51 +152,62 @@ class Operations:
         return await self.execute("interrupt")
 
     async def repeat(self):
-        text, run_id = self.choose(self.pair.sent)
+        text, run_id = self.choose.one_of(self.pair.sent)
         assert (await self.send(text)).id == run_id
         return "repeat"
 
     async def withdraw(self):
-        self.model.withdraw(index := self.choose(range(len(self.model.queue))))
+        self.model.withdraw(index := self.choose.one_of(range(len(self.model.queue))))
         assert await self.real.withdraw((await self.real.queued())[index].id)
         return "withdraw"
 
     # Answers and deadlines
 
     def timed_out(self):
-        now = self.model.now
-        closed = [row.calls[0] for row in now.rows if row.text == "timeout"]
-        unheard = [call_id for call_id in closed if call_id not in self.model.late]
-        return unheard + [call.id for call in now.calls if call.result == "timeout"]
+        unheard = []
+        for model in self.model.tree:
+            closed = [row.calls[0] for row in model.now.rows if row.text == "timeout"]
+            unheard += [call_id for call_id in closed if call_id not in model.late]
+            unheard += [call.id for call in model.now.calls if call.result == "timeout"]
+        return unheard
 
     async def answer(self, call_ids=()):
-        known = [call_id for call_id, tool in self.tools.items() if tool in WAITS_FOR]
-        waiting = [call.id for call in self.model.now.waiting]
-        call_id = self.choose(call_ids or waiting * 8 + known[-4:] or ["call-unheard-of"])
+        known = [id for id, tool in self.tools.items() if tool in WAITS_FOR and self.can_tell(id)]
+        waiting = [call.id for call in self.model.pending]
+        call_id = self.choose.one_of(call_ids or waiting * 8 + known[-4:] or ["call-unheard-of"])
         real, result = self.real, self.fresh("answer")
         if self.tools.get(call_id) == "refund":
-            text = self.choose(("approved", "approved", "denied"))
+            text = self.choose.word("approved", "approved", "denied")
             answered = await (real.approve if text == "approved" else real.deny)(call_id)
-        elif (text := self.choose((result, result, "client_error"))) == result:
+        elif (text := self.choose.word(result, result, "client_error")) == result:
             answered = await real.submit_tool_result(call_id, result)
         else:
             answered = await real.submit_tool_result(call_id, error=text)
-        runs = len(self.model.runs)
+        runs, is_own = len(self.model.runs), self.model.now.has_made(call_id)
         assert answered.status == self.model.answer(call_id, text)
+        self.root.model.settle()
         assert bool(answered.run) == (len(self.model.runs) > runs)
         if answered.status != "accepted":
             return str(answered.status)
-        return "replace a timeout" if call_ids else "answer" if text == result else text
+        outcome = "replace a timeout" if call_ids else "answer" if text == result else text
+        return outcome if is_own else f"{outcome} for a child"
+
+    def can_tell(self, call_id):
+        """The model doesn't follow a child that only a branch's past has, nor so its calls."""
+        tree = self.model.tree
+        starts = (id for id, tool in self.tools.items() if tool in CHILD_TOOLS)
+        is_lost = (m.now.has_made(id) and id not in m.born for id in starts for m in tree)
+        return self.model.knows(call_id) or not any(is_lost)
 
     async def answer_late(self):
         return await self.answer(self.timed_out())
 
     async def wait(self):
-        waiting = len(self.model.now.waiting)
-        for pair in self.pairs:
-            pair.model.pass_an_hour()
+        waiting = len(self.model.pending)
+        for model in self.root.model.tree + self.other.model.tree:
+            model.pass_an_hour()
         await self.clock.advance(3600)
-        return "time out" if len(self.model.now.waiting) < waiting else "wait"
+        return "time out" if len(self.model.pending) < waiting else "wait"
 
     # Stopping, and going back
 
@@ -268,7 +235,7 @@ class Operations:
         )
 
     async def retry(self):
-        is_named, text = self.pick((False, False, True)), self.maybe_text()
+        is_named, text = self.choose.word("", "", "checkpoint"), self.maybe_text()
         number, checkpoint = await self.some_checkpoint() if is_named else (None, None)
         return await self.both(
             "retry",
@@ -279,7 +246,7 @@ class Operations:
     async def edit(self):
         rows, text = self.model.now.rows, self.fresh("text")
         said = [index for index, row in enumerate(rows) if row.role == "user"]
-        index = self.choose([*said * 4, *range(len(rows) + 1)])
+        index = self.choose.one_of([*said[::-1] * 4, *range(len(rows) + 1)])
         return await self.both(
             "edit", lambda: self.model.edit(index, text), lambda: self.real.edit(index, text)
         )
@@ -305,17 +272,20 @@ class Operations:
         """The copy takes the other session's id, whose stragglers may still be about."""
         await self.other.real.delete()
         self.other.forget()
-        await self.other.agree()
+        await self.other.agree(self.patience)
         model, where = self.model, {}
-        if (how := self.choose(("as it stands", "checkpoint", "index"))) == "checkpoint":
+        if (how := self.choose.word("", "checkpoint", "index")) == "checkpoint":
             number, where["checkpoint_id"] = await self.some_checkpoint()
         elif how == "index":
-            where["message_index"] = self.choose(range(len(model.now.rows) + 1))
+            # Where no moment is kept, a companion is as it was at some earlier one.
+            rows = model.now.rows
+            cuts = [n for n, row in enumerate(rows) if row.role == "user" or not model.companion]
+            where["message_index"] = self.choose.one_of([len(rows), *cuts[::-1]])
 
         def on_model():
             if how == "index":
                 return model.branch(model.moment_at(where["message_index"]))
-            return model.branch(model.checkpoints[number] if where else model.now)
+            return model.branch(model.checkpoints[number] if where else model.present())
 
         copies = await self.pair.both(
             on_model, lambda: self.real.branch(session_id=self.other.id, **where)
@@ -334,24 +304,45 @@ class Operations:
         self.pair.forget()
         return "delete"
 
+    # What must be refused
+
     async def meddle(self):
         """Something that is out of turn, or wrong."""
         model, real, version = self.model, self.real, (await self.real.info()).version
         if model.status == "active":
             names = ("execute", "rewind", "resume_from", "retry", "edit")
-            return await getattr(self, self.choose(names))()
+            return await getattr(self, self.choose.word(*names))()
         first = (await real.checkpoints())[0].id
         wrongs = [
-            (lambda: real.rewind("nowhere"), "state_checkpoint_not_found"),
-            (lambda: real.rewind(first, expected_version=version + 1), "state_already_running"),
-            (lambda: real.resume(" "), "validation_error"),
-            (real.retry, "validation_error"),
+            ("state_checkpoint_not_found", partial(real.rewind, "nowhere")),
+            ("state_already_running", partial(real.rewind, first, expected_version=version + 1)),
+            ("validation_error", partial(real.resume, " ")),
         ]
-        for call in model.now.waiting:
+        if model.status != "failed":
+            wrongs.append(("validation_error", real.retry))
+        for call in model.pending:
             mistaken = real.submit_tool_result if call.tool == "refund" else real.approve
-            wrongs.append((lambda answer=mistaken, id=call.id: answer(id), "validation_error"))
+            wrongs.append(("validation_error", partial(mistaken, call.id)))
         if self.other.model.status != "missing":
             foreign = (await self.other.real.checkpoints())[0].id
-            wrongs.append((lambda: real.rewind(foreign), "state_checkpoint_foreign"))
-        await self.pair.is_refused(*wrongs[self.choose(range(len(wrongs)))])
+            wrongs.append(("state_checkpoint_foreign", partial(real.rewind, foreign)))
+        await self.pair.is_refused(*self.choose.one_of(wrongs))
         return "refused"
+
+    async def drive(self):
+        """All that only a child's parent may do to it."""
+        model, real = self.model, self.real
+        attempts = [real.delete, partial(self.send, "text", "queue"), partial(real.withdraw, "id")]
+        if model.status != "active":
+            latest = (await real.checkpoints())[-1].id
+            attempts += [
+                real.retry,
+                partial(real.retry, "text"),
+                partial(real.edit, 0, "text"),
+                partial(real.rewind, latest),
+                partial(real.resume, from_checkpoint=latest),
+            ]
+        if model.status == "interrupted" or (model.status == "completed" and model.queue):
+            attempts.append(real.resume)
+        await self.pair.is_refused("validation_error", *attempts)
+        return f"drive when {model.status}"

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tests.faults.reference.history import UNFINISHED
 from tests.faults.reference.turns import Turns
 
 
@@ -14,15 +15,18 @@ def refuse(code, when):
         raise Refused(code)
 
 
-class Session(Turns):
-    inherited = ()
-    """A branch's first rows. Their calls were answered in another session."""
+def copied(moment):
+    """A moment as a branch has it. The model doesn't follow a copied child's checkpoints."""
+    children = tuple(replace(child, moment=copied(child.moment)) for child in moment.children)
+    return replace(moment, runs=(), checkpoints=(), children=children)
 
+
+class Session(Turns):
     def execute(self, text, if_busy="error"):
         if self.status == "missing":
             self.checkpoint()
         if if_busy == "interrupt":
-            self.interrupt()
+            self.interrupt_run(keeps_text=True)
         if self.status == "active":
             refuse("state_already_running", if_busy == "error")
             self.queue.append((if_busy, text))
@@ -38,15 +42,17 @@ class Session(Turns):
 
     def answer(self, call_id, text):
         """`text` is a client's result, `client_error`, `approved` or `denied`."""
+        for child_id, child in self.born.items():
+            if self.now.has_made(child_id) and child.knows(call_id):
+                return child.answer(call_id, text)
         if call := self.call(call_id):
             if not (call.is_waiting or call.result == "timeout"):
                 return "already_completed"
             approved = text == "approved"
             self.change_call(call_id, approved=approved, result=None if approved else text)
-            self.after_answers()
             return "accepted"
         result = self.now.result_of(call_id)
-        if result is None or any(result is row for row in self.inherited):
+        if not any(result is row for row in self.written):
             return "unknown_tool_call"
         if result.text != "timeout" or call_id in self.late:
             return "already_completed"
@@ -58,21 +64,35 @@ class Session(Turns):
             if call.hours_left:
                 left = call.hours_left - 1
                 self.change_call(call.id, hours_left=left, result=None if left else "timeout")
-        self.after_answers()
-
-    def after_answers(self):
-        if self.status == "paused" and not self.now.waiting:
-            self.begin_run()
-            self.go_on()
 
     def interrupt(self):
-        return self.status == "active" and self.stop("interrupted", "interrupted")
+        if self.status == "paused":
+            return False
+        return self.interrupt_run(keeps_text=True) or self.interrupt_children()
+
+    def interrupt_run(self, keeps_text=False):
+        if self.status != "active":
+            return False
+        self.interrupt_children()
+        return self.stop("interrupted", "interrupted", keeps_text)
+
+    def interrupt_children(self):
+        stopped = [c.interrupt_run() or c.interrupt_children() for c in self.children]
+        return any(stopped)
 
     def cancel(self):
-        return self.status in ("active", "paused") and self.stop("cancelled", "failed")
+        return self.shut_down("cancelled", "failed", keeps_text=True)
 
-    def stop(self, run_status, status):
-        if self.streamed and not self.now.calls:
+    def shut_down(self, run_status="interrupted", status="interrupted", keeps_text=False):
+        """Leave nothing running or waiting, here or below."""
+        stopped = [child.shut_down() for child in self.children]
+        if self.status in UNFINISHED:
+            return self.stop(run_status, status, keeps_text)
+        return any(stopped)
+
+    def stop(self, run_status, status, keeps_text):
+        self.effects.clear()  # A run that is started and stopped in one commit does nothing.
+        if keeps_text and self.streamed and not self.now.calls:
             self.add("assistant", self.streamed)
         self.write_results("run_stopped")
         self.checkpoint()
@@ -105,10 +125,14 @@ class Session(Turns):
         refuse("validation_error", self.status != "failed")
         if number is not None:
             self.restart(self.checkpoints[number], text or self.message_after(number))
-        elif said := self.now.visible_after(latest := self.checkpoints[self.now.checkpoints[-1]]):
-            self.restart(said[-1].before, text or said[-1].text)
-        else:
-            self.restart(latest, text)
+            return
+        said = self.now.visible_after(latest := self.checkpoints[self.now.checkpoints[-1]])
+        if not said:
+            self.restore(latest, keeps_companion=True)
+        elif said[-1].role == "user":
+            self.restore(said[-1].before, keeps_companion=True)
+            text = text or said[-1].text
+        self.start(text)
 
     def edit(self, index, text):
         self.refuse_if_running()
@@ -119,18 +143,34 @@ class Session(Turns):
     def rewind(self, moment, has_failed=False):
         """Gives the arguments that undo it."""
         self.refuse_if_running()
-        undo = self.now, self.status == "failed"
-        self.now = replace(moment, calls=tuple(call.opened() for call in moment.calls))
-        if self.now.waiting:
-            self.status = "paused"
-        else:
-            self.status = (
-                "failed" if has_failed else "completed" if moment.ends_turn else "interrupted"
-            )
+        undo = self.present(), self.status == "failed"
+        self.restore(moment, has_failed)
         return undo
+
+    def restore(self, moment, has_failed=False, keeps_companion=False):
+        """Nothing runs afterwards, and what was running at that moment doesn't run again."""
+        self.interrupt_run()
+        self.now = replace(moment, calls=tuple(call.opened() for call in moment.calls))
+        for then in moment.children:
+            if not (keeps_companion and then.is_companion):
+                child = self.born.get(then.id) or self.give_birth(then.id, is_copy=True)
+                child.restore(then.moment, then.has_failed)
+                child.queue = list(then.queue)
+        for call in moment.calls:
+            if call.is_runnable and (call.started or not call.approved):
+                self.change_call(call.id, result=call.cut_short("not_executed").result)
+        self.take_results()
+        if self.needs_someone:
+            self.status = "paused"
+            return
+        self.write_results("not_executed")
+        self.status = "failed" if has_failed else "completed" if moment.ends_turn else "interrupted"
 
     def restart(self, moment, text):
         self.rewind(moment)
+        self.start(text)
+
+    def start(self, text):
         if text:
             self.begin_turn(text)
         else:
@@ -139,7 +179,7 @@ class Session(Turns):
     def moment_at(self, count):
         rows = self.now.rows
         refuse("validation_error", count < len(rows) and rows[count].role == "tool")
-        return rows[count].before if count < len(rows) else self.now
+        return rows[count].before if count < len(rows) else self.present()
 
     def branch(self, moment):
         """The same history, with none of the runs, the queue and the late answers."""
@@ -147,22 +187,16 @@ class Session(Turns):
         for row in moment.rows:
             before = copy.adopt(row.before)
             copy.change(rows=(*copy.now.rows, replace(row, before=before)))
-        copy.inherited = copy.now.rows
         copy.checkpoints = [copy.adopt(self.checkpoints[n]) for n in moment.checkpoints]
         copy.now = copy.adopt(moment)
         copy.followers = {n: copy.message_after(n) for n in copy.now.checkpoints}
-        for call in moment.calls:  # What the original's run is doing, the copy must not do again.
-            if call.is_runnable and (call.started or not call.approved):
-                copy.change_call(call.id, result=call.cut_short("not_executed").result)
-        if not moment.waiting:
-            copy.write_results("not_executed")
-        copy.rewind(copy.now)
+        copy.restore(copy.now)
         return copy
 
     def adopt(self, moment):
         checkpoints = tuple(range(len(moment.checkpoints)))
         rows = self.now.rows[: len(moment.rows)]
-        return replace(moment, rows=rows, runs=(), checkpoints=checkpoints)
+        return replace(copied(moment), rows=rows, checkpoints=checkpoints)
 
     def message_after(self, number):
         is_live = number in self.now.checkpoints

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+from tests.faults.reference.children import Parent
 from tests.faults.reference.history import CONTINUE, Call, Moment, Row
 
 
-class Turns:
+class Turns(Parent):
     def __init__(self):
+        super().__init__()
         self.status = "missing"
         self.now = Moment()
         self.runs = []
@@ -16,6 +18,8 @@ class Turns:
         """By checkpoint, the user's message that last came right after it."""
         self.queue = []
         """Each is a mode and a text."""
+        self.written = []
+        """Its own rows. A branch begins with others, whose calls were answered elsewhere."""
         self.late = {}
         self.streamed = ""
         self.batch = []
@@ -26,9 +30,9 @@ class Turns:
     @property
     def held(self):
         """What stands at a gate: the model's request, or some calls."""
-        if self.status != "active":
-            return []
-        return [c.id for c in self.now.calls if c.started and not c.result] or ["model"]
+        if self.status == "active" and not self.now.calls:
+            return ["model"]
+        return [call.id for call in self.now.calls if call.started and call.is_runnable]
 
     def model_streams(self, text):
         self.streamed += text
@@ -46,7 +50,16 @@ class Turns:
     def model_calls(self, calls):
         self.add("assistant", "", *calls)
         self.change(calls=tuple(Call(*call).opened() for call in calls.items()))
+        for call in self.now.calls:
+            self.command_child(call)
+        self.take_results()
         self.go_on()
+
+    def model_overspends(self, call_id):
+        """Its call would pass a limit. This is a failure that leaves a result last."""
+        self.add("assistant", "", call_id)
+        self.add("tool", "not_executed", call_id)
+        self.end_turn("failed")
 
     def model_fails(self, retryable):
         if retryable:
@@ -60,16 +73,36 @@ class Turns:
         self.change_call(call_id, result="tool_error" if fails else "done")
         self.go_on()
 
+    def stopped_tool_ends(self, call_id):
+        """Its result is news if the model has been told that the outcome is unknown."""
+        call, row = self.call(call_id), self.now.result_of(call_id)
+        if "may have run" in ((call and call.result) or (row and row.text) or ""):
+            self.late.setdefault(call_id, "stale")
+
+    def settle(self):
+        """Do what follows from any change, in the whole tree, from the leaves up."""
+        for child in self.children:
+            child.settle()
+        self.take_results()
+        is_stuck = self.needs_someone and not self.has_running_child
+        if self.status == "paused" and not is_stuck:
+            self.begin_run()
+        if self.status == "active" and self.now.calls:
+            self.go_on()
+        self.stop_orphans()
+
+    @property
+    def needs_someone(self):
+        return bool(self.now.waiting or self.now.awaiting)
+
     def go_on(self):
-        """Run the step's calls, then wait for people or close the step, then ask the model."""
+        """Let calls and children run, then wait for people or close the step, then ask again."""
         if runnable := [call for call in self.now.calls if call.is_runnable]:
             return self.run_calls(runnable)
-        if self.now.waiting and not self.steers:
-            has_run = any(call.started for call in self.now.calls)
-            self.checkpoint()
-            return self.end_run(
-                f"suspended_{'step_partial' if has_run else 'client_tool'}", "paused"
-            )
+        if self.has_running_child:
+            return None
+        if self.needs_someone and not self.steers:
+            return self.suspend()
         self.close_step()
         for text in self.take_steers():
             self.hear(text)
@@ -77,6 +110,11 @@ class Turns:
         self.streamed = ""
         self.effects.append(("model", self.now.rows))
         return None
+
+    def suspend(self):
+        why = "step_partial" if any(call.started for call in self.now.calls) else "client_tool"
+        self.checkpoint()
+        self.end_run(f"suspended_{'awaiting_children' if self.now.awaiting else why}", "paused")
 
     def run_calls(self, runnable):
         """Side by side, but those that take the state one after another."""
@@ -127,7 +165,7 @@ class Turns:
         """Every call gets exactly one result."""
         for call in self.now.calls:
             self.add("tool", call.cut_short(otherwise).result, call.id)
-        self.change(calls=())
+        self.change(calls=(), children=tuple(c for c in self.now.children if c.is_companion))
 
     def hear(self, text):
         self.tell_late_answers()
@@ -141,7 +179,8 @@ class Turns:
         for call_id, text in self.late.items():
             result = self.now.result_of(call_id)
             is_told = Row("notice", text, (call_id,)) in self.now.rows
-            if result and result.text == "timeout" and not is_told:
+            told_instead = "may have run" if text == "stale" else "timeout"
+            if result and told_instead in result.text and not is_told:
                 self.add("notice", text, call_id)
 
     @property
@@ -154,10 +193,11 @@ class Turns:
 
     def checkpoint(self):
         self.change(checkpoints=(*self.now.checkpoints, len(self.checkpoints)))
-        self.checkpoints.append(self.now)
+        self.checkpoints.append(self.present())
 
     def add(self, role, text, *calls):
-        self.change(rows=(*self.now.rows, Row(role, text, calls, before=self.now)))
+        self.change(rows=(*self.now.rows, Row(role, text, calls, before=self.present())))
+        self.written.append(self.now.rows[-1])
 
     def call(self, call_id):
         return next((call for call in self.now.calls if call.id == call_id), None)

@@ -10,13 +10,18 @@ MISSING = {"status": "missing"}
 
 def row_of(message):
     if result := message.result:
+        if result.name.startswith("companion__") and not result.is_error:
+            told = result.value
+            return Row("tool", told.get("result", told["status"]), (result.call_id,))
         doubt = ", may have run" if "outcome is unknown" in result.text else ""
         return Row("tool", f"{result.error_code or result.text}{doubt}", (result.call_id,))
     if not message.hidden:
         return Row(message.role, message.text, tuple(call.call_id for call in message.calls))
     if message.text == CONTINUE:
         return Row("notice", CONTINUE)
-    news = re.search(r"(call-\d+).*(answer-\d+|client_error|approved|denied)", message.text, re.S)
+    news = re.search(
+        r"(call-\d+).*(answer-\d+|client_error|approved|denied|stale)", message.text, re.S
+    )
     return Row("notice", news[2], (news[1],))
 
 
@@ -25,11 +30,12 @@ async def checkpoints_of(session, *, rolled_back=True):
     return [c for c in await session.checkpoints(rolled_back=rolled_back) if c.kind != "undo"]
 
 
-async def shown(session):
+async def shown(session, has_checkpoints):
     try:
         info = await session.info()
     except SessionNotFoundError:
         return MISSING
+    checkpoints = await checkpoints_of(session, rolled_back=False) if has_checkpoints else []
     return {
         "status": info.status,
         "messages": [row_of(message) for message in await session.messages()],
@@ -38,7 +44,7 @@ async def shown(session):
         "pending": [(call.call_id, call.name) for call in info.pending],
         "queue": [(queued.mode, queued.text) for queued in await session.queued()],
         "runs": [run.status for run in await session.runs()],
-        "checkpoints": [c.message_count for c in await checkpoints_of(session, rolled_back=False)],
+        "checkpoints": [checkpoint.message_count for checkpoint in checkpoints],
     }
 
 
@@ -46,13 +52,14 @@ def expected(model):
     if model.status == "missing":
         return MISSING
     now = model.now
+    checkpoints = () if model.is_copy else now.checkpoints
     return {
         "status": model.status,
         "messages": list(now.rows),
         "count": len(now.rows),
         "credits": now.credits,
-        "pending": [(call.id, call.tool) for call in now.waiting],
-        "queue": model.queue,
+        "pending": [(call.id, call.tool) for call in model.pending],
+        "queue": list(model.queue),
         "runs": [own if n in now.runs else "rolled_back" for n, own in enumerate(model.runs)],
-        "checkpoints": [len(model.checkpoints[number].rows) for number in now.checkpoints],
+        "checkpoints": [len(model.checkpoints[number].rows) for number in checkpoints],
     }
