@@ -7,7 +7,7 @@ from helix_temporal.core.errors import AgentAlreadyRunningError, ErrorCode, Fail
 from helix_temporal.core.messages import CallError, Message, NotExecuted
 from helix_temporal.core.rules.late_answers import deliver_late_answers
 from helix_temporal.core.rules.run_end import fail_run
-from helix_temporal.core.rules.step_results import abandon_step, recheck_late_answers
+from helix_temporal.core.rules.step_results import abandon_step, put_call, recheck_late_answers
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session import ranges
 from helix_temporal.core.session.events import RunResumed, RunStarted
@@ -183,8 +183,14 @@ def revert_claim(tx: Transaction, start: Transaction, failure: Failure) -> bool:
 
 
 def move_run(tx: Transaction, fence: Fence, route: Route) -> None:
-    """Hand a live run to a new workflow. The old one's writes are fenced out."""
+    """Hand a live run to a new workflow. The old one's writes are fenced out.
+
+    So its calls can't finish, and the new one doesn't wait for them even if their worker lives.
+    """
     tx.check_fence(fence)
+    for call in tx.head.calls:
+        if call.worker and not call.result:
+            put_call(tx, replace(call, worker=None))
     reroute(tx, route)
     workflow_id = ids.workflow_id(tx.session, "resume", tx.stamp)
     tx.update_run(epoch=fence.epoch + 1, workflow_id=workflow_id)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from helix_temporal.core.rules import late_answers, run_stop
+from helix_temporal.core.rules import late_answers, run_start, run_stop
 from helix_temporal.core.rules.model_reply import CallPlan
 from helix_temporal.core.rules.recovery import work_under_way
 from helix_temporal.core.rules.tool_calls import CallAttempt, StartedCall, begin_call, release_call
@@ -56,6 +56,14 @@ def test_any_other_runs_again_only_if_its_body_was_never_reached(reached_body):
     release(run, FIRST, reached_body)
 
     assert isinstance(begin(run, SECOND), StartedCall) != reached_body
+
+
+def test_a_moved_run_does_not_wait_for_the_attempt_that_it_fenced_out():
+    run, _ = started(idempotent=True)
+
+    run.apply(run_start.move_run, run.session.fence, run.session.run.route)
+
+    assert isinstance(begin(run, SECOND), StartedCall)
 
 
 @pytest.mark.parametrize("others", [(), ("slow",)])
