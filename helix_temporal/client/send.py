@@ -55,5 +55,6 @@ async def started(dispatcher: Dispatcher, start: Transaction, run_id: str) -> Ru
     """The handle on a request's run. For a repeat, also make sure that it has a workflow."""
     session = start.session
     if start.is_empty and session.is_executing and session.fence.run_id == run_id:
-        await dispatcher.launch(session)  # Its first sender may have died before it could.
+        # Its first sender may have died before it could.
+        await dispatcher.launch(session, is_repeat=True)
     return await Run.of(dispatcher, session, run_id)

@@ -87,10 +87,13 @@ class Dispatcher:
         turn = TurnInput(fence=session.fence, route=session.run.route, step=session.run.steps)
         return await self.engine.start_turn(session.run.workflow_id, turn)
 
-    async def launch(self, session: SessionRecord, undo: Transaction | None = None) -> None:
+    async def launch(
+        self, session: SessionRecord, undo: Transaction | None = None, *, is_repeat: bool = False
+    ) -> None:
         """`start_workflow`, leaving a failure to the reconciler. A refusal reverts `undo`."""
         try:
-            if not await self.start_workflow(session):
+            # For a repeat, the workflow that is there is the run's own, and may be at work.
+            if not await self.start_workflow(session) and not is_repeat:
                 await self.commit(session.id, partial(leave_taken_workflow_id, claimed=session))
         except Exception as error:
             if undo and isinstance(error, StartRefusedError):

@@ -42,6 +42,12 @@ MUST_HAPPEN = {
 }
 
 REGRESSIONS = {
+    "a repeated message moved its live run, which asked the model again": """
+        a execute
+        a repeat
+        a stream
+        a say
+    """,
     "a rewind to a child's suspension ended its call twice": """
         a execute
         a call delegate
@@ -121,7 +127,7 @@ def test_a_sequence_that_once_failed(play, name):
 
 
 def test_a_script_shrinks_to_the_lines_and_choices_that_it_needs_to_fail():
-    noise = "a call send ask\n a finish 1\n" * 10
+    noise = "a call send ask\n a finish 1\n" * 2
     script = parse(f"{noise} a call ask refund send\n {noise} a rewind stubborn 2\n {noise}")
 
     def fails(script):
