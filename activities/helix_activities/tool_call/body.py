@@ -2,6 +2,8 @@
 
 import asyncio
 import inspect
+import math
+import time
 from concurrent.futures import Future
 from contextlib import nullcontext
 from functools import partial
@@ -86,12 +88,15 @@ class Body:
         return result, change
 
     async def _call(self, tool: Tool[..., Any], arguments: dict[str, Any]) -> object:
+        """The tool's value, or what it raised. Raises `TimeoutError` if it ran out of time."""
+        seconds = None if self._started.call.wait else tool.seconds
+        deadline = time.monotonic() + (seconds or math.inf)
+
         async def time_out() -> None:
-            await asyncio.sleep(tool.seconds or 0)
+            await asyncio.sleep(deadline - time.monotonic())
             await asyncio.sleep(LAST_CHANCE)
 
-        has_timeout = tool.seconds and not self._started.call.wait
-        async with cancel_after(time_out) if has_timeout else nullcontext():
+        async with cancel_after(time_out) if seconds else nullcontext():
             with (
                 self._worker.meters.tool_body(self._agent, tool.name),
                 running(f"tool {tool.name!r}"),
@@ -99,6 +104,8 @@ class Body:
                 self.has_straggler = not inspect.iscoroutinefunction(tool.function)
                 value = await call_user_code(partial(tool.function, **arguments), self._returned)
                 self.has_straggler = False
+            gave_up = isinstance(value, Raised) and isinstance(value.error, OutcomeUnknownError)
+            if not gave_up or time.monotonic() < deadline:  # A tool may keep the same time itself.
                 return value
         raise TimeoutError
 
