@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import logging
 import random
 import shutil
 import signal
@@ -13,7 +12,9 @@ from pathlib import Path
 
 from temporalio.runtime import Runtime, TelemetryConfig
 
-from tests.chaos.run import FULL, SHORT, run
+from tests.chaos.app import start_log
+from tests.chaos.forms import FULL, SHORT
+from tests.chaos.run import run
 
 STORES = ("postgres", "redis")
 
@@ -23,7 +24,7 @@ def parse():
     parser.add_argument("--store", choices=STORES, help="default: one after the other")
     parser.add_argument("--turns", type=int, help=f"the least to send; default: {FULL.turns}")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
-    parser.add_argument("--minutes", type=float, help="wind down after so long, with fewer turns")
+    parser.add_argument("--minutes", type=float, help="begin no further round of faults after this")
     parser.add_argument("--short", action="store_true", help="each fault once, all overlapping")
     options = parser.parse_args()
     for name in ("turns", "minutes"):
@@ -36,9 +37,7 @@ async def passes(store, form, seed):
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
     folder = Path(tempfile.mkdtemp(prefix=f"helix-chaos-{store}-"))
     print(f"Seed {seed}. Logs and data stay if the run fails, in {folder}", flush=True)
-    logging.basicConfig(
-        filename=folder / "client.log", format="%(asctime)s %(message)s", force=True
-    )
+    start_log("%(message)s", filename=folder / "client.log")
     report = await run(folder, store, form, seed)
     print(report, flush=True)
     if report.has_passed:

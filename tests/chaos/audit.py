@@ -1,12 +1,16 @@
 """Holds what users were told, what the store has, the ledger and the provider's log together."""
 
+import math
 from collections import Counter, defaultdict
 
-from tests.chaos.app import IDEMPOTENT
-from tests.chaos.provider import answered_by, line
+from tests.chaos.app import IDEMPOTENT, result_of
+from tests.chaos.provider import NOTICE, answered_by, line
 
 MAY_HAVE_RUN = (None, "outcome_unknown", "run_stopped")
 EXPECTED = (*MAY_HAVE_RUN, "denied", "not_executed")
+
+CLOCK_ERROR = 1
+"""Seconds by which an event's time may differ from the store's clock."""
 
 
 def audit(evidence):
@@ -94,6 +98,69 @@ def _stuck(evidence):
             yield f"{session.id} is {session.status}, with {session.queued} messages queued"
         elif session.id in unfinished:
             yield f"{session.id} has ended, and its user still waits"
+    for turn, delay in delays(evidence):
+        if delay > evidence.form.patience:
+            yield f"{turn.text!r} took {delay:.0f} s more than its tools and the long outages"
+
+
+def delays(evidence):
+    """Each turn that has ended, and the seconds of it that count against the run's patience."""
+    ended = (turn for turn in evidence.turns if turn.ended_at)
+    return [(turn, evidence.timeline.delay(turn, evidence.effects)) for turn in ended]
+
+
+def _given_up_alive(evidence):
+    """A call that had no effect has no worker in the ledger, so any worker's death excuses it."""
+    last_pid = {effect.call_id: effect.pid for effect in evidence.effects}
+    for session in evidence.sessions:
+        for call_id in (r.call_id for r in results(session) if r.error_code == "outcome_unknown"):
+            start, end = session.spans.get(call_id, (0, math.inf))
+            pid = last_pid.get(call_id)
+            if not any(
+                pid in (None, death.pid) and start - CLOCK_ERROR <= death.at <= end + CLOCK_ERROR
+                for death in evidence.timeline.deaths
+            ):
+                yield f"{call_id} of {session.id}, on worker {pid} from {start:.1f} to {end:.1f}"
+
+
+def late_results(evidence):
+    """The effects that returned to a worker which stayed on, though their calls were given up."""
+    stored = {r.call_id: (s, r) for s in evidence.sessions for r in results(s)}
+    lease = evidence.form.timing.heartbeat_timeout
+    for effect in evidence.effects:
+        session, result = stored.get(effect.call_id, (None, None))
+        if (
+            result
+            and result.error_code
+            and (result.error_code == "outcome_unknown" or effect.tool not in IDEMPOTENT)
+            and effect.returned_at
+            and effect.returned_at < evidence.settled_at
+            and evidence.timeline.time_left_to(effect.pid, effect.returned_at) > lease
+        ):
+            yield session, effect
+
+
+def _untold(evidence):
+    for session, effect in late_results(evidence):
+        said = f"{effect.call_id} of {session.id} returned at {effect.returned_at:.1f}"
+        if session.late.get(effect.call_id) != result_of(effect):
+            yield f"{said} on worker {effect.pid}, and its result was not kept"
+        elif not (session.is_child or _was_told(evidence, effect)):  # A child has no next turn.
+            yield f"{said}, and no request had a notice of it"
+
+
+def _was_told(evidence, effect):
+    texts = (text for request in evidence.requests for _, text, _ in request)
+    return any(
+        text.startswith(NOTICE) and text.endswith(f"\n{result_of(effect)}") for text in texts
+    )
+
+
+def _made_up(evidence):
+    returned = {e.call_id for e in evidence.effects if e.returned_at}
+    for session in evidence.sessions:
+        for call_id in session.late.keys() - returned:
+            yield f"{call_id} of {session.id} has a late result, and its tool never returned"
 
 
 def _unaccounted(evidence):
@@ -126,6 +193,9 @@ CHECKS = {
     "non-idempotent side effects repeated": _repeated,
     "invalid provider requests": _invalid,
     "sessions stuck": _stuck,
+    "unknown outcomes whose worker lived": _given_up_alive,
+    "late results not told to the model": _untold,
+    "late results that no tool returned": _made_up,
     "messages stored or answered twice": _doubled,
     "sessions out of order": _disordered,
     "results that disagree with the ledger": _unaccounted,

@@ -14,10 +14,14 @@ class Effect:
     call_id: str
     idempotency_key: str
     pid: int
+    at: float = 0
+    seconds: float = 0
+    """How long the body means to go on."""
+    returned_at: float | None = None
 
 
 def record(path, effect):
-    """One appending write, so that a kill leaves a whole line or none."""
+    """One appending write, so that a kill leaves a whole line or none. A return is a second."""
     fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     try:
         os.write(fd, f"{json.dumps(asdict(effect))}\n".encode())
@@ -28,4 +32,5 @@ def record(path, effect):
 def read(path, offset=0):
     with path.open("rb") as file:
         file.seek(offset)
-        return [Effect(**json.loads(line)) for line in file if line.endswith(b"\n")]
+        lines = [Effect(**json.loads(line)) for line in file if line.endswith(b"\n")]
+    return list({(effect.call_id, effect.pid, effect.at): effect for effect in lines}.values())

@@ -1,6 +1,7 @@
 """Plays the model: carries out the plan that a message names, and fails now and then."""
 
 import asyncio
+import time
 from collections import Counter
 
 from tests.support.wire import Call, Hold, HttpError, Reply
@@ -8,6 +9,7 @@ from tests.support.wire import Call, Hold, HttpError, Reply
 PLANS = {
     "chat": [],
     "charge": [["charge"]],
+    "ship": [["ship"]],
     "stamp": [["stamp"]],
     "reserve": [["reserve"]],
     "credit": [["credit", "credit"]],
@@ -18,7 +20,23 @@ PLANS = {
 }
 """The tools of each step. `clerk:PLAN` hands that plan to a child."""
 
-FAULTS = ("provider 429", "provider 503", "stream dropped", "stream truncated")
+SLOW_PLANS = {
+    **{name: PLANS[name] for name in ("charge", "ship", "stamp", "reserve", "delegate")},
+    "label": [["label"]],
+    "sync": [["sync_stock"]],
+    "pack": [["ship", "credit", "reserve"]],
+}
+"""Plans for `PLAN@SECONDS`, whose tools each take that long."""
+
+STEPS = PLANS | SLOW_PLANS | {"jam": [["jam"]]}
+
+NOTICE = "Notice:"
+
+ERRORS = {
+    "provider 429": HttpError(429, headers={"retry-after": "1"}),
+    "provider 503": HttpError(503),
+}
+FAULTS = (*ERRORS, "stream dropped", "stream truncated")
 REQUESTS_PER_FAULT = 13
 STREAM_PAUSE = 0.1
 
@@ -34,21 +52,30 @@ class Provider:
     def __init__(self):
         self.requests = []
         self.faults = Counter()
+        self.outage = None
+        """The name in `ERRORS` of what every request gets."""
+        self._sound_until = 0
+
+    def recover(self, seconds):
+        """End the outage, and fail nothing for `seconds`, so that no run backs off again."""
+        self.outage, self._sound_until = None, time.monotonic() + seconds
 
     def __call__(self, request):
         number, rows = len(self.requests), request.conversation
         self.requests.append([_line(row) for row in rows])
-        parts = _reply(rows, number)
+        if outage := self.outage:
+            self.faults[f"{outage} in an outage"] += 1
+            return ERRORS[outage]
+        parts = _reply([row for row in rows if not row.text.startswith(NOTICE)], number)
         turn, remainder = divmod(number + 1, REQUESTS_PER_FAULT)
-        if remainder:
+        if remainder or time.monotonic() < self._sound_until:
             return Reply(parts[0], _pause(), *parts[1:])
         fault = FAULTS[turn % len(FAULTS)]
         self.faults[fault] += 1
         # The cut comes after the first call's arguments, where a reply looks the most complete.
         cut = 5 if len(parts) > 1 else 2
         return {
-            "provider 429": HttpError(429, headers={"retry-after": "1"}),
-            "provider 503": HttpError(503),
+            **ERRORS,
             "stream dropped": Reply(*parts, cut_after=cut, drop=True),
             "stream truncated": Reply(*parts, cut_after=cut),
         }[fault]
@@ -62,12 +89,13 @@ def _line(row):
 def _reply(rows, number):
     asked = max(i for i, row in enumerate(rows) if row.role == "user")
     tag, plan = rows[asked].text.split()
+    plan, _, seconds = plan.partition("@")
     step = sum(row.role == "assistant" for row in rows[asked:])
-    if step == len(PLANS[plan]):
+    if step == len(STEPS[plan]):
         return [f"{number} answers {' '.join(_unanswered(rows))}"]
     calls = [
-        _call(name, f"{tag}.{step}.{n}", f"call_{number}_{n}")
-        for n, name in enumerate(PLANS[plan][step])
+        _call(name, f"{tag}.{step}.{n}", f"call_{number}_{n}", seconds)
+        for n, name in enumerate(STEPS[plan][step])
     ]
     return [f"{number} works on {tag}", *calls]
 
@@ -88,10 +116,11 @@ def answered_by(reply):
     return reply.partition(" answers ")[2].split()
 
 
-def _call(name, order, call_id):
+def _call(name, order, call_id, seconds):
     if name.startswith("clerk:"):
-        return Call("subagent__clerk", {"message": f"{order} {name.partition(':')[2]}"}, call_id)
-    return Call(name, {"order": order}, call_id)
+        plan = name.partition(":")[2] + (seconds and f"@{seconds}")
+        return Call("subagent__clerk", {"message": f"{order} {plan}"}, call_id)
+    return Call(name, {"order": order} | ({"seconds": float(seconds)} if seconds else {}), call_id)
 
 
 def _pause():

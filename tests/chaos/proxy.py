@@ -1,6 +1,7 @@
-"""A loopback TCP proxy whose connections can be cut."""
+"""A loopback TCP proxy whose connections can be cut or refused."""
 
 import asyncio
+import socket
 from contextlib import asynccontextmanager
 
 HOST = "127.0.0.1"
@@ -15,13 +16,28 @@ class Proxy:
         self._cuts = self._deafenings = 0
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, HOST, 0, backlog=1024)
-        self.port = self._server.sockets[0].getsockname()[1]
+        # This socket never listens. It keeps the port ours while connections are refused.
+        self._reservation = socket.socket()
+        self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reservation.bind((HOST, 0))
+        self.port = self._reservation.getsockname()[1]
+        await self._listen()
         return self
 
     async def __aexit__(self, *_):
         self._server.close()
         self._abort()
+        self._reservation.close()
+
+    async def _listen(self):
+        self._server = await asyncio.start_server(self._serve, HOST, self.port, backlog=1024)
+
+    async def refuse(self, seconds):
+        """Reset every connection, and don't listen for `seconds`."""
+        self._server.close()
+        self._abort()
+        await asyncio.sleep(seconds)
+        await self._listen()
 
     async def cut(self, seconds):
         """Reset every connection, and each new one for `seconds`."""

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from statistics import median
 
-from tests.chaos.audit import audit, results
+from tests.chaos.app import LINGER
+from tests.chaos.audit import audit, delays, late_results, results
 
 EXAMPLES = 5
 
@@ -27,20 +28,25 @@ class Report:
         evidence = self._evidence
         sessions, effects = evidence.sessions, evidence.effects
         ran = {effect.call_id for effect in effects}
-        unknown = [r for s in sessions for r in results(s) if r.error_code == "outcome_unknown"]
+        stored = {r.call_id: r for session in sessions for r in results(session)}
+        unknown = [r for r in stored.values() if r.error_code == "outcome_unknown"]
         times = [turn.ended_at - turn.sent_at for turn in evidence.turns if turn.ended_at]
+        late = [stored[effect.call_id].error_code for _, effect in late_results(evidence)]
         figures = {
             "turns acknowledged": len(evidence.turns),
             "sessions, with children": len(sessions),
             "sessions that ran on both versions": sum(len(s.versions) > 1 for s in sessions),
             "provider requests": len(evidence.requests),
             "side effects": len(effects),
+            "side effects of slow tools": sum(effect.seconds > LINGER for effect in effects),
             "calls run again": len(effects) - len(ran),
             "unknown outcomes": len(unknown),
             "unknown outcomes that had their effect": sum(r.call_id in ran for r in unknown),
+            "late results, by what the call was told": _by_code(Counter(late)),
             "failed runs by code": _by_code(Counter(c for s in sessions for c in s.failures)),
             "client retries by code": _by_code(evidence.client_retries),
             "seconds a turn, median / longest": _spread(times),
+            "the same, less tools and long outages": _spread([d for _, d in delays(evidence)]),
         }
         return [f"{name:<42}{value}" for name, value in figures.items()]
 
@@ -50,7 +56,7 @@ class Report:
             yield from (f"    {example}" for example in found[:EXAMPLES])
 
     def _faults(self):
-        yield "Recovery: seconds from a fault until the last turn then in flight had ended."
+        yield "Recovery: seconds from a fault until the last quick turn then in flight had ended."
         yield f"{'fault':<28}{'count':>5}  {'alone':<8}overlapping, median / longest"
         kinds = defaultdict(list)
         for strike in self._strikes:

@@ -1,102 +1,110 @@
 """One chaos run on one store: the workload, the order of the faults, and what is left after."""
 
 import asyncio
-import math
 import random
 import time
-from dataclasses import dataclass
 
-from helix_workers import Timing
+from tests.chaos import ledger
 from tests.chaos.evidence import gather
 from tests.chaos.faults import Faults
 from tests.chaos.report import Report
 from tests.chaos.site import Site
 from tests.chaos.workers import until
-from tests.chaos.workload import Workload
+from tests.chaos.workload import Turn, Workload
 
-
-@dataclass(frozen=True)
-class Form:
-    """A run's size. Times are in seconds."""
-
-    turns: int
-    users: int
-    workers: int
-    timing: Timing
-    outage: float
-    """How long cut connections stay cut."""
-    spacing: float
-    """The mean time between faults that overlap."""
-    is_short: bool = False
-    """Each fault comes once. Otherwise once alone, and then again until the turns are sent."""
-    time_limit: float = math.inf
-    """After this no new round of faults begins, even if turns are left to send."""
-    patience: float = 120
-    """A turn that takes longer is stuck."""
-
-
-FULL = Form(1000, 16, 3, Timing(), outage=8, spacing=5)
-SHORT = Form(40, 8, 3, Timing(heartbeat_timeout=2, grace=2), outage=1, spacing=1, is_short=True)
+CLIENT_SKEW = 30
+SHARE_OF_TIME_ALONE = 0.25
 
 
 async def run(folder, store, form, seed):
-    async with Site(folder, store, form.timing, form.workers) as site:
+    async with Site(folder, store, form, CLIENT_SKEW * (-1) ** seed) as site:
         async with asyncio.timeout(form.patience):
             await site.workers.start("v1")
-        workload = Workload(site.helix, seed)
-        faults = Faults(site, workload, form.outage)
-        play = asyncio.create_task(_play(workload, faults, form, random.Random(seed)))
+        workload = Workload(site.helix, form, seed)
+        faults = Faults(site, workload)
+        play = asyncio.create_task(_play(site, workload, faults, random.Random(seed)))
         try:
-            await _unless_stuck(play, workload, form.patience)
+            await _unless_stuck(play, site, workload)
         finally:
             play.cancel()
             await asyncio.wait([play])
         site.say("auditing")
-        evidence = await gather(site, workload)
+        evidence = await gather(site, workload, 0 if play.cancelled() else play.result())
         return Report(store, seed, site.age, evidence, faults.strikes, site.provider.faults)
 
 
-async def _play(workload, faults, form, dice):
-    began = time.monotonic()
+async def _play(site, workload, faults, dice):
+    """Gives the time up to which the tools' late results have had their chance of a notice."""
+    form = site.form
+    async with asyncio.TaskGroup() as tasks:
+        for number in range(form.users + form.slow_users):
+            tasks.create_task(workload.user(number))
+        await until(lambda: len(workload.turns) >= 2 * form.users)
+        await (_short_script if form.is_short else _long_script)(site, workload, faults, dice)
+        await until(lambda: _has_sent_enough(site, workload))
+        workload.is_closing = True
+    settled_at = time.monotonic() - form.timing.heartbeat_timeout
+    await workload.fetch_notices()
+    return settled_at
 
-    def time_used():
-        return (time.monotonic() - began) / form.time_limit
 
-    def has_sent_enough():
-        return len(workload.turns) >= form.turns or time_used() >= 1
+async def _short_script(site, workload, faults, dice):
+    # As listed, the faults that stall everything come last, so the others meet work in flight.
+    kinds = list(faults.kinds)
+    kinds.insert(len(kinds) // 2, "provider outage")
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(faults.deploy("v1", "v2"))
+        await _storm(faults, kinds, site.form, dice)
+
+
+async def _long_script(site, workload, faults, dice):
+    form = site.form
 
     def shuffled():
         return dice.sample(list(faults.kinds), len(faults.kinds))
 
-    async def storm(kinds):
-        async with asyncio.TaskGroup() as strikes:
-            for kind in kinds:
-                strikes.create_task(faults.inject(kind, alone=False))
-                await asyncio.sleep(dice.uniform(0, 2 * form.spacing))
+    def storm():
+        return _storm(faults, shuffled(), form, dice)
 
+    for kind in shuffled():
+        if site.age < SHARE_OF_TIME_ALONE * form.time_limit:
+            await faults.inject(kind, alone=True)
     async with asyncio.TaskGroup() as tasks:
-        for number in range(form.users):
-            tasks.create_task(workload.user(number))
-        await until(lambda: len(workload.turns) >= 2 * form.users)
-        for kind in () if form.is_short else shuffled():
-            if time_used() < 0.5:
-                await faults.inject(kind, alone=True)
-        deploy = tasks.create_task(faults.deploy("v1", "v2"))
-        # As listed, the faults that stall everything come last, so the others meet work in flight.
-        await storm(faults.kinds if form.is_short else shuffled())
-        while not form.is_short and not has_sent_enough():
-            await storm(shuffled())
-        await until(lambda: has_sent_enough() and deploy.done())
-        workload.is_closing = True
+        tasks.create_task(faults.inject("provider outage"))
+        await faults.inject("Temporal SIGSTOP, long")
+        await storm()
+    sent = len(workload.turns)
+    await until(lambda: len(workload.turns) >= sent + 2 * form.users)
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(faults.deploy("v1", "v2"))
+        await storm()
+    await faults.inject("store SIGSTOP, long")
+    while not _has_sent_enough(site, workload):
+        await storm()
 
 
-async def _unless_stuck(play, workload, patience):
+def _has_sent_enough(site, workload):
+    return len(workload.turns) >= site.form.turns or site.age >= site.form.time_limit
+
+
+async def _storm(faults, kinds, form, dice):
+    async with asyncio.TaskGroup() as strikes:
+        for kind in kinds:
+            strikes.create_task(faults.inject(kind))
+            await asyncio.sleep(dice.uniform(0, 2 * form.spacing))
+
+
+async def _unless_stuck(play, site, workload):
     """Wait for `play`, or until a turn is overdue or no message is acknowledged any more."""
-    clock = asyncio.get_running_loop().time
-    began = clock()
-    while not (await asyncio.wait([play], timeout=1))[0]:
-        latest = workload.turns[-1].sent_at if workload.turns else began
-        if clock() - min([latest, *(turn.sent_at for turn in workload.in_flight)]) > patience:
-            workload.surprises.append(f"the run was given up after a wait of {patience:g} s")
+    began, patience = time.monotonic(), site.form.patience
+
+    def is_overdue(turn, effects=()):
+        return site.timeline.delay(turn, effects, time.monotonic()) > patience
+
+    while not (await asyncio.wait([play], timeout=5))[0]:
+        latest = workload.turns[-1] if workload.turns else Turn("", "", began)
+        waits = workload.in_flight or [Turn("", "", latest.ended_at or latest.sent_at)]
+        effects = ledger.read(site.ledger) if any(map(is_overdue, waits)) else ()
+        if overdue := [turn.text for turn in waits if is_overdue(turn, effects)]:
+            workload.surprises.append(f"the run was given up after {patience:g} s, for {overdue}")
             return
-    play.result()

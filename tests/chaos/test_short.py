@@ -10,11 +10,14 @@ from tests.chaos import provider
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
-OF_A_SERVICE = ("SIGKILL", "clean restart", "connections cut", "replies lost")
+OF_A_SERVICE = ("SIGKILL", "clean restart", "connections cut", "replies lost", "SIGSTOP")
 FAULTS = (
     *(f"worker {signal}" for signal in ("SIGKILL", "SIGSTOP", "SIGTERM")),
     *(f"{service} {fault}" for service in ("Temporal", "store") for fault in OF_A_SERVICE),
     "deploy",
+    "event loop blocked",
+    "provider outage",
+    "side effects of slow tools",
     *provider.FAULTS,
 )
 

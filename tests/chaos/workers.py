@@ -4,9 +4,15 @@ import asyncio
 import multiprocessing
 import os
 import signal
+import time
 from contextlib import suppress
+from itertools import cycle
 
 from tests.chaos import app
+from tests.chaos.timeline import Death
+
+SKEWS = (45, -45, 0, -20, 20)
+"""The seconds by which the clock of each new worker is ahead, in turn."""
 
 # Workers are forked from a process that has done the imports, which take seconds each time.
 _context = multiprocessing.get_context("forkserver")
@@ -28,13 +34,13 @@ async def until(condition):
 
 
 class WorkerProcess:
-    def __init__(self, folder, env, version, timing):
+    def __init__(self, folder, env, version, timing, skew):
         self.version = version
         self.is_harmed = False
         """It is frozen, or has been told to end."""
         self._is_ready = _context.RawValue("b", False)
         self._process = _context.Process(
-            target=app.serve, args=(folder, env, version, timing, self._is_ready), daemon=True
+            target=app.serve, args=(folder, env, version, timing, skew, self._is_ready), daemon=True
         )
         self._process.start()
         self.pid = self._process.pid
@@ -64,11 +70,12 @@ class WorkerProcess:
 class Workers:
     """`size` processes of each version that is up. One that ends is replaced."""
 
-    def __init__(self, folder, env, timing, size):
+    def __init__(self, folder, env, timing, size, timeline):
         self.all = []
         self.crashes = []
         """The workers that ended by themselves, or badly when told to stop."""
         self._folder, self._env, self._timing, self._size = folder, env, timing, size
+        self._timeline, self._skews = timeline, cycle(SKEWS)
         self._keepers = {}
 
     def healthy(self, version=None):
@@ -97,15 +104,34 @@ class Workers:
         if worker.exit_code is None:
             await self.terminate(worker)
 
+    def kill(self, worker):
+        now = self._timeline.dismissals[worker.pid] = time.monotonic()
+        self._timeline.deaths.append(Death(worker.pid, now))
+        worker.send(signal.SIGKILL)
+
+    async def freeze(self, worker):
+        """Stop a worker for twice the length of its lease."""
+        self._timeline.deaths.append(Death(worker.pid, time.monotonic()))
+        worker.send(signal.SIGSTOP)
+        await asyncio.sleep(2 * self._timing.heartbeat_timeout)
+        worker.send(signal.SIGCONT)
+
     async def terminate(self, worker):
+        now = self._timeline.dismissals[worker.pid] = time.monotonic()
         worker.send(signal.SIGTERM)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(worker.ended(), self._timing.grace)
+        if worker.exit_code is None:
+            self._timeline.deaths.append(Death(worker.pid, now + self._timing.grace))
         await worker.ended()
         if worker.exit_code:
             self.crashes.append(f"worker {worker.pid} stopped with status {worker.exit_code}")
 
     async def _keep(self, version):
         while True:
-            worker = WorkerProcess(self._folder, self._env, version, self._timing)
+            worker = WorkerProcess(
+                self._folder, self._env, version, self._timing, next(self._skews)
+            )
             self.all.append(worker)
             await worker.ended()
             if not worker.was_ready:  # It refuses to start while a service is away.
