@@ -3,13 +3,13 @@
 from datetime import datetime, timedelta
 from typing import Literal, Self
 
-from helix_temporal.core.activity_payloads import Activity
 from helix_temporal.core.ids import tree_of
 from helix_temporal.core.redaction import redact
 from helix_temporal.core.serialization import Frozen
 from helix_temporal.core.session.records import Backoff, SessionRecord
 from helix_temporal.core.transaction.commit import QUIET_PERIOD
 from helix_temporal.engine.dispatcher import Dispatcher
+from helix_temporal.engine.protocol import RetryReason
 from helix_temporal.stores import SessionStore
 
 FAILING_ATTEMPTS = 3
@@ -104,7 +104,8 @@ async def _cause(dispatcher: Dispatcher, session: SessionRecord) -> tuple[Cause,
         if is_lasting or backoff.failures >= FAILING_ATTEMPTS:
             return "provider_failing", _describe(backoff, is_asking=not session.backoff)
     for activity in workflow.activities:
-        if activity.attempt >= FAILING_ATTEMPTS and activity.name != Activity.WATCH_TOOL_QUEUE:
+        is_waiting = activity.last_error in (RetryReason.RIVAL, RetryReason.BUSY_QUEUE)
+        if activity.attempt >= FAILING_ATTEMPTS and not is_waiting:
             said = redact(activity.last_error[:300])
             return "activity_failing", f"{activity.name} is on attempt {activity.attempt}: {said}"
     return None

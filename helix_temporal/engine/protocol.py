@@ -1,6 +1,7 @@
 """All that a client or a reconciler asks of whatever runs the workflows."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Protocol
 
 from helix_temporal.core.activity_payloads import ExpireInput, TurnInput
@@ -18,6 +19,14 @@ class StartRefusedError(HelixError):
     """The engine has definitely not started a workflow."""
 
     default_code = ErrorCode.FRAMEWORK_START_REFUSED
+
+
+class RetryReason(StrEnum):
+    """Why an activity is retried though it hasn't failed. The engine keeps it as the last error."""
+
+    UNATTENDED = "No worker has this attempt."
+    RIVAL = "Another worker is running the call."
+    BUSY_QUEUE = "A call is waiting for its task queue."
 
 
 @dataclass(frozen=True)

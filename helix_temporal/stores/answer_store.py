@@ -78,7 +78,7 @@ class AnswerStore:
             return [
                 LateAnswer(
                     call_id=record.result.call_id,
-                    kind=record.kind,
+                    kind="tool" if record.from_worker else record.kind,
                     at=record.at,
                     result=tx.whole(record.result),
                     notice_index=late_answers.notice_index(tx, record),

@@ -75,19 +75,26 @@ class Leases:
         """
         backend, length = backend or self._transactor.backend, timedelta(seconds=seconds)
         name, _, task_queue = worker.partition("@")
+        earlier = self._renewals
         now, dead = await self._transactor.store_clock.synchronise(backend), set[str]()
 
         def extend(queue: _QueueLeases) -> _QueueLeases:
             nonlocal dead
-            leases = queue.leases | {name: now + length}
+            leases = queue.leases | {name: max(now + length, queue.leases.get(name, now))}
             dead = {other for other, until in leases.items() if self._proves_death(until, now)}
             return _QueueLeases(leases={w: until for w, until in leases.items() if w not in dead})
 
         await change_value(backend, _key(task_queue), _QueueLeases(), extend)
         series = self._renewals
-        first = series.first if series and series.is_unbroken(now) else now
-        self._renewals = _Renewals(first, now, min(length, RECONNECT_TIME))
+        if series is earlier or (series and series.latest < now):  # Else one has overtaken it.
+            first = series.first if series and series.is_unbroken(now) else now
+            self._renewals = _Renewals(first, now, min(length, RECONNECT_TIME))
         return bool(dead)
+
+    def is_renewing(self) -> bool:
+        """Whether this process has renewed a lease just now."""
+        series = self._renewals
+        return bool(series and series.is_unbroken(max(self._transactor.clock(), series.latest)))
 
     async def release(self, worker: str) -> None:
         """End a worker's lease now."""

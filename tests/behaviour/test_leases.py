@@ -14,6 +14,7 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.testing import ActivityEnvironment
+from temporalio.worker import Worker as TemporalWorker
 
 from helix_activities import WorkerContext
 from helix_activities.temporal import wrapper
@@ -21,7 +22,7 @@ from helix_temporal import Agent, tool
 from helix_temporal.core.activity_payloads import Activity
 from helix_temporal.engine.temporal.engine import WORKER_TAG
 from helix_temporal.testing import ScriptedModel, call
-from helix_workers import Timing, Worker
+from helix_workers import HelixPlugin, Timing, Worker
 from tests.support.engines import ended
 from tests.support.looking import histories, results, turn
 from tests.support.servers import TemporalServer
@@ -260,6 +261,22 @@ async def test_a_worker_whose_clock_is_ahead_cuts_off_no_tool_in_a_drain(fleet, 
 
     assert [each.run_id for each in held.runs] == [run.id]
     assert (await run.result()).output == "paid"
+
+
+@on("sqlite")
+async def test_workers_that_share_a_plugin_each_hold_a_lease(services, client):
+    helix, queues = await client(), [uuid4().hex, uuid4().hex]
+    agent = calling(tool(lambda: "ran", name="far", task_queue=queues[0]))
+    plugin = HelixPlugin([agent], store=services["store"], app=helix.app)
+    far, near = (TemporalWorker(helix.temporal, task_queue=q, plugins=[plugin]) for q in queues)
+
+    async def are_served():
+        return all([await helix.store.leases.is_served(queue) for queue in queues])
+
+    async with far, near:
+        await eventually(are_served)
+
+        assert [await helix.store.leases.count(queue) for queue in queues] == [1, 1]
 
 
 @on("sqlite")

@@ -15,7 +15,7 @@ from helix_temporal.core.activity_payloads import Activity
 from helix_temporal.core.errors import HelixError
 from helix_temporal.core.rules.recovery import work_under_way
 from helix_temporal.core.session.records import SessionRecord
-from helix_temporal.engine.protocol import Execution, PendingActivity
+from helix_temporal.engine.protocol import Execution, PendingActivity, RetryReason
 
 logger = logging.getLogger("helix.worker")
 
@@ -24,6 +24,9 @@ OURS = set(Activity) - {Activity.RUN_AGENT}
 
 RECHECK_DELAY = 3.0
 """Seconds in which an attempt that has only just begun, or just ended, shows it."""
+
+SECOND_RECHECK_DELAY = 30.0
+"""If a retry changed nothing, the attempt is more likely in slow code, such as a `stop_when`."""
 
 FOLLOW_UPS = 10
 FOLLOW_UP_DELAY = 0.5
@@ -78,7 +81,8 @@ async def _retry_if_idle(
 ) -> None:
     assert session.run
     engine, workflow_id = context.dispatcher.engine, session.run.workflow_id
-    await asyncio.sleep(RECHECK_DELAY)
+    is_second = all(activity.last_error == RetryReason.UNATTENDED for activity in started)
+    await asyncio.sleep(SECOND_RECHECK_DELAY if is_second else RECHECK_DELAY)
     with suppress(HelixError):
         still = started & _started(await engine.describe(workflow_id))
         latest = await context.store.transactor.load(session.id)

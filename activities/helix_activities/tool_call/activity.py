@@ -28,6 +28,7 @@ from helix_temporal.core.rules.tool_calls import CallAttempt, StartedCall
 from helix_temporal.core.session.head import Head
 from helix_temporal.core.session.records import Fence, RunStatus
 from helix_temporal.core.transaction.commit import Transaction
+from helix_temporal.engine.protocol import RetryReason
 from helix_temporal.stores import keys
 from helix_temporal.stores.watchers import wait_for_wake
 
@@ -134,7 +135,7 @@ async def _await_rival(
             elif await store.leases.is_dead(rival.worker or ""):
                 return rival
             if time.monotonic() > deadline:
-                waiting = HelixError("Another worker is running the call.", retryable=True)
+                waiting = HelixError(RetryReason.RIVAL.value, retryable=True)
                 raise RetryLaterError(waiting.failure, is_routine=True)
             await wait_for_wake(changed, worker.timing.heartbeat_timeout / CHECKS_PER_LEASE)
     return None

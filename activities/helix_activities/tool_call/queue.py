@@ -8,6 +8,7 @@ from helix_temporal.core.messages import CallError
 from helix_temporal.core.rules.tool_calls import give_up_call
 from helix_temporal.core.session.records import RunStatus
 from helix_temporal.core.transaction.commit import Transaction
+from helix_temporal.engine.protocol import RetryReason
 
 
 async def check_tool_queue(worker: WorkerContext, request: CallsInput) -> QueueResult:
@@ -31,6 +32,6 @@ async def check_tool_queue(worker: WorkerContext, request: CallsInput) -> QueueR
 async def watch_tool_queue(worker: WorkerContext, request: CallsInput) -> QueueResult:
     """`check_tool_queue`, retried until the wait is over. Retries add nothing to a history."""
     if (result := await check_tool_queue(worker, request)).keep_waiting:
-        waiting = HelixError("A call is waiting for its task queue.", retryable=True)
+        waiting = HelixError(RetryReason.BUSY_QUEUE.value, retryable=True)
         raise RetryLaterError(waiting.failure, worker.timing.queue_timeout, is_routine=True)
     return result

@@ -11,7 +11,7 @@ from helix_temporal.core.messages import CallError, Message, ToolResultPart
 from helix_temporal.core.rules.step_results import is_outcome_unknown
 from helix_temporal.core.serialization import replace
 from helix_temporal.core.session import blob_refs, ranges
-from helix_temporal.core.session.head import LateKind
+from helix_temporal.core.session.head import WaitKind
 from helix_temporal.core.session.records import CallRecord, LateRecord, RecordKind, Row
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.core.transaction.snapshot import SessionSnapshot
@@ -28,7 +28,9 @@ def result_row(snapshot: SessionSnapshot, call_id: str) -> Row | None:
     return next((r for r in rows if r.message.result and r.message.result.call_id == call_id), None)
 
 
-def record_late_answer(tx: Transaction, kind: LateKind, result: ToolResultPart) -> bool:
+def record_late_answer(
+    tx: Transaction, kind: WaitKind, result: ToolResultPart, *, from_worker: bool = False
+) -> bool:
     """Keep a call's first late answer. False if it has one."""
     if tx.record(RecordKind.LATE, LateRecord, result.call_id):
         return False
@@ -36,6 +38,7 @@ def record_late_answer(tx: Transaction, kind: LateKind, result: ToolResultPart) 
     tx.records[RecordKind.LATE, result.call_id] = LateRecord(
         at=tx.now,
         kind=kind,
+        from_worker=from_worker,
         result=blob_refs.shrink_part(result, tx.blobs),
         timeout_row=row.position if row else None,
     )
@@ -49,7 +52,7 @@ def record_late_result(tx: Transaction, result: ToolResultPart) -> None:
     row = None if call else result_row(tx, result.call_id)
     told = call.result if call else row.message.result if row else None
     if told and is_outcome_unknown(tx.whole(told)) and not is_outcome_unknown(result):
-        record_late_answer(tx, "tool", result)
+        record_late_answer(tx, "client", result, from_worker=True)
 
 
 def late_answers(snapshot: SessionSnapshot) -> list[LateRecord]:
@@ -104,7 +107,7 @@ def _applies(snapshot: SessionSnapshot, record: LateRecord) -> bool:
     # After a rewind the call is gone, open again, answered in time, or has timed out once more.
     row = result_row(snapshot, call_id)
     if row and row.message.result:
-        if record.kind == "tool":
+        if record.from_worker:
             return is_outcome_unknown(snapshot.whole(row.message.result))
         return row.message.result.error_code is CallError.TIMEOUT
     return snapshot.record(RecordKind.CALL, CallRecord, call_id) is None
@@ -113,7 +116,7 @@ def _applies(snapshot: SessionSnapshot, record: LateRecord) -> bool:
 def _notice(snapshot: SessionSnapshot, record: LateRecord) -> Message:
     result = snapshot.whole(record.result)
     text = f"Notice: the call {result.call_id} to {result.name} timed out, and "
-    if record.kind == "tool":
+    if record.from_worker:
         text = (
             f"Notice: the outcome of the call {result.call_id} to {result.name} is now known. It "
             "ran, but any change that it made to the session's state or files was not kept. "

@@ -33,9 +33,6 @@ class StateRef(Frozen):
 
 WaitKind: TypeAlias = Literal["client", "approval"]
 
-LateKind: TypeAlias = Literal["client", "approval", "tool"]
-"""What a late answer is. `tool` is a worker's result for a call whose outcome was unknown."""
-
 
 class Wait(Frozen):
     """What a call needs from outside before it has a result, or may run."""

@@ -11,12 +11,12 @@ from helix_temporal.core.messages import Message, Output, ToolResultPart, Usage
 from helix_temporal.core.serialization import Frozen
 from helix_temporal.core.session.head import (
     Head,
-    LateKind,
     Pending,
     Queued,
     SessionStatus,
     Trace,
     Wait,
+    WaitKind,
 )
 from helix_temporal.core.session.usage_limits import Limits, Spent
 
@@ -260,7 +260,9 @@ class LateRecord(Frozen):
     """An answer that came after a run had consumed its call's timeout."""
 
     at: datetime
-    kind: LateKind
+    kind: WaitKind
+    from_worker: bool = False
+    """A tool's own result, for a call whose outcome was unknown. Its `kind` is `client`."""
     result: ToolResultPart
     timeout_row: int | None = None
     notices: tuple[int, ...] = ()

@@ -25,6 +25,7 @@ from helix_temporal.engine.protocol import (
     EngineUnavailableError,
     Execution,
     PendingActivity,
+    RetryReason,
     StartRefusedError,
 )
 
@@ -109,7 +110,7 @@ class TemporalEngine:
             workflow_id=workflow_id, run_id=None, activity_id=activity_id
         )
         with suppress(RPCError):
-            error = ApplicationError("No worker has this attempt.", next_retry_delay=RETRY_DELAY)
+            error = ApplicationError(RetryReason.UNATTENDED.value, next_retry_delay=RETRY_DELAY)
             await handle.fail(error, rpc_timeout=START_TIMEOUT)
 
     async def backlog(self, task_queue: str) -> int:

@@ -14,7 +14,7 @@ from helix_temporal.core.messages import ToolResultPart, Usage
 from helix_temporal.core.serialization import Frozen, replace
 from helix_temporal.core.session import ranges
 from helix_temporal.core.session.events import PendingCall
-from helix_temporal.core.session.head import Head, LateKind, Pending, SessionStatus
+from helix_temporal.core.session.head import Head, Pending, SessionStatus
 from helix_temporal.core.session.records import Backoff, RunRecord, RunStatus, SessionRecord
 from helix_temporal.stores import keys
 from helix_temporal.stores.reader import Reader
@@ -94,10 +94,11 @@ async def pending_calls(reader: Reader, waiting: Iterable[Pending]) -> list[Pend
 
 
 class LateAnswer(Frozen):
-    """An answer that came after the model had been told that its call timed out."""
+    """An answer that came after the model was told that its call timed out, or may not have run."""
 
     call_id: str
-    kind: LateKind
+    kind: Literal["client", "approval", "tool"]
+    """`tool` is a worker's result for a call whose outcome was unknown."""
     at: datetime
     result: ToolResultPart
     notice_index: int | None

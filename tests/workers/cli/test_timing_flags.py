@@ -34,7 +34,9 @@ def test_a_flag_comes_first_and_then_its_variable(variables, command):
     assert parsed(*arguments, *flags) == Timing(**dict.fromkeys(VALUES, 7))
 
 
-@pytest.mark.parametrize("bad", ["--retry-timeout=0", "--grace=inf", "--model-attempts=many"])
+@pytest.mark.parametrize(
+    "bad", ["--retry-timeout=0", "--grace=inf", "--model-attempts=many", "--model-attempts=2.5"]
+)
 def test_a_bad_flag_is_a_usage_error(in_process, bad):
     status, _, err = in_process("worker", "app.py", bad)
 

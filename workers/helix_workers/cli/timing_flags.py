@@ -16,7 +16,12 @@ def _flag(setting: Field[Any]) -> tuple[str, Any, None]:
 
     default = "" if setting.default is None else f" Default: {setting.default:g}."
     described = setting.metadata["description"] + default
-    parameter = Parameter(env_var=variable_of(setting), help=described, validator=validate)
+    parameter = Parameter(
+        env_var=variable_of(setting),
+        help=described,
+        converter=lambda _, tokens: number_type(setting)(tokens[0].value),  # Cyclopts would round.
+        validator=validate,
+    )
     return setting.name, Annotated[number_type(setting) | None, parameter], None
 
 

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from helix_temporal import SessionStore
 from helix_temporal.core.errors import HelixError
+from helix_temporal.stores.backend import Backend
 from helix_temporal.stores.leases import RECONNECT_TIME
 from helix_temporal.stores.reader import map_backend_errors
 from helix_workers.background import in_background, in_own_thread
@@ -30,24 +31,31 @@ async def holding_lease(
     loop, found_dead = asyncio.get_running_loop(), asyncio.Event()
     interval = min(seconds, RECONNECT_TIME.total_seconds()) / RENEWALS_PER_LEASE
     new_backend = store.new_backend if watchdog else None
+    backend: Backend | None = None
+
+    async def renew(connections: AsyncExitStack) -> None:
+        nonlocal backend
+        try:
+            async with asyncio.timeout(interval * RENEWALS_PER_LEASE):
+                if new_backend and not backend:
+                    await map_backend_errors((opened := new_backend()).open())
+                    connections.push_async_callback((backend := opened).close)
+                if await store.leases.renew(worker, seconds, backend):
+                    loop.call_soon_threadsafe(found_dead.set)
+            store.write_health.lease_error = None
+        except HelixError as error:
+            store.write_health.lease_error = error.message
+        except TimeoutError:
+            if not store.leases.is_renewing():
+                store.write_health.lease_error = "It timed out."
 
     async def keep_renewing() -> None:
-        async with AsyncExitStack() as stack:
-            backend = None
+        # A renewal doesn't wait for the last one, whose connection may have gone silent.
+        async with AsyncExitStack() as connections, asyncio.TaskGroup() as renewals:
             while True:
                 await asyncio.sleep(interval)
-                if watchdog and watchdog.silence > LONGEST_BLOCK:
-                    continue
-                try:
-                    async with asyncio.timeout(interval * RENEWALS_PER_LEASE):
-                        if new_backend and not backend:
-                            await map_backend_errors((opened := new_backend()).open())
-                            stack.push_async_callback((backend := opened).close)
-                        if await store.leases.renew(worker, seconds, backend):
-                            loop.call_soon_threadsafe(found_dead.set)
-                    store.write_health.lease_error = None
-                except (HelixError, TimeoutError) as error:
-                    store.write_health.lease_error = getattr(error, "message", "It timed out.")
+                if not watchdog or watchdog.silence <= LONGEST_BLOCK:
+                    renewals.create_task(renew(connections))
 
     await store.leases.renew(worker, seconds)
     try:

@@ -92,9 +92,8 @@ class HelixPlugin(SimplePlugin):
         activities = (temporal_activity(self.context, name) for name in names)
         config["activities"] = [*config.get("activities", ()), *activities]
         # From its identity, a reconciler can tell whether an activity's worker is alive.
-        self.context.id = new_worker_id(config["task_queue"])
         identity = config.get("identity") or config["client"].identity
-        config["identity"] = f"{identity}{WORKER_TAG}{self.context.id}"
+        config["identity"] = f"{identity}{WORKER_TAG}{new_worker_id(config['task_queue'])}"
         config["sticky_queue_schedule_to_start_timeout"] = min(
             config["sticky_queue_schedule_to_start_timeout"], STICKY_TIMEOUT
         )
@@ -120,8 +119,12 @@ class HelixPlugin(SimplePlugin):
                 await store.deployments.admit(self._app, served.name, manifest)
             watchdog, seconds = Watchdog(), context.timing.heartbeat_timeout
             await stack.enter_async_context(in_own_thread(watchdog.run()))
-            lease = holding_lease(store, context.id, seconds, watchdog)
+            # Workers may share a plugin. Each has its own lease, and a call names any of them.
+            identity = worker.config(active_config=True)["identity"] or ""
+            worker_id = identity.rpartition(WORKER_TAG)[2]
+            lease = holding_lease(store, worker_id, seconds, watchdog)
             found_dead = await stack.enter_async_context(lease)
+            context.id = worker_id
             await stack.enter_async_context(
                 in_background(watch_store(store.write_health, context.id))
             )
