@@ -135,7 +135,8 @@ def late_results(evidence):
             and (result.error_code == "outcome_unknown" or effect.tool not in IDEMPOTENT)
             and effect.returned_at
             and effect.returned_at < evidence.settled_at
-            and evidence.timeline.time_left_to(effect.pid, effect.returned_at) > lease
+            and evidence.timeline.time_left_to(effect.pid, effect.returned_at, evidence.effects)
+            > lease
         ):
             yield session, effect
 

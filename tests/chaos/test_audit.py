@@ -168,6 +168,10 @@ def slow_tool(evidence):
     change_effect(evidence, at=13, seconds=60)
 
 
+def jammed(pid):
+    return lambda e: e.effects.insert(0, Effect("jam", "o", "c", "key", pid, at=23, seconds=20))
+
+
 def in_another_session(evidence):
     evidence.turns[0].session_id = evidence.sessions[0].id = "other"
 
@@ -188,6 +192,7 @@ AFTER_A_FREEZE = {
         "it was only kept": [untold],
         "another text was kept": [lambda e: e.sessions[0].late.update(c="Done.")],
         "its worker was killed much later": [dropped, dismissed(40)],
+        "another worker's loop was blocked": [dropped, dismissed(40), jammed(2)],
     },
     "late results that no tool returned": {
         "the tool was cut off": [lambda e: change_effect(e, returned_at=None)]
@@ -208,6 +213,7 @@ EXCUSES = {
     "the call never ran, and a worker died": [never_ran, died(2, 12)],
     "the worker was killed as the tool returned": [dropped, dismissed(25)],
     "the store was away until it was killed": [dropped, dismissed(40, Outage("store", 24, 39))],
+    "its loop was blocked until it was killed": [dropped, dismissed(40), jammed(1)],
     "the tool returned as the run ended": [dropped, lambda e: setattr(e, "settled_at", 20)],
     "a child has no next request": [untold, lambda e: setattr(e.sessions[0], "is_child", True)],
     "a turn waited for the provider": [took(390, PROVIDER_DOWN)],

@@ -50,9 +50,10 @@ class Timeline:
                 spans.append((effect.at, min([effect.at + effect.seconds, *deaths])))
         return seconds_outside(spans, turn.sent_at, turn.ended_at or now)
 
-    def time_left_to(self, pid, since):
-        """The seconds for which a worker stayed on after `since`, with the store in reach."""
+    def time_left_to(self, pid, since, effects):
+        """The seconds for which a worker could still commit after `since`."""
         spans = [(outage.start, outage.end) for outage in self.outages if outage.service == "store"]
+        spans += [(e.at, e.at + e.seconds) for e in effects if (e.tool, e.pid) == ("jam", pid)]
         end = self.dismissals.get(pid)
         return math.inf if end is None else seconds_outside(spans, since, end)
 
