@@ -29,7 +29,7 @@ class DeployContract(Fixtures):
     async def test_a_queue_is_served_until_its_last_worker_leaves_or_falls_silent(
         self, store: SessionStore
     ) -> None:
-        for worker in "a@left", "b@left", "a@silent":
+        for worker in "a@left", "b@left":
             await store.leases.renew(worker, 3600)
 
         await store.leases.release("a@left")
@@ -37,6 +37,8 @@ class DeployContract(Fixtures):
         await store.leases.release("b@left")
         assert not await store.leases.is_served("left")
 
-        assert await store.leases.is_served("silent")
         await store.leases.renew("a@silent", 0)
         assert not await store.leases.is_served("silent")
+        await store.leases.renew("a@silent", 3600)
+        await store.leases.renew("a@silent", 0)  # One that was overtaken shortens no lease.
+        assert await store.leases.is_served("silent")
