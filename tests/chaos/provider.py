@@ -38,6 +38,7 @@ ERRORS = {
 }
 FAULTS = (*ERRORS, "stream dropped", "stream truncated")
 REQUESTS_PER_FAULT = 13
+REQUESTS_PER_FIRST_FAULT = 4
 STREAM_PAUSE = 0.1
 
 
@@ -67,10 +68,11 @@ class Provider:
             self.faults[f"{outage} in an outage"] += 1
             return ERRORS[outage]
         parts = _reply([row for row in rows if not row.text.startswith(NOTICE)], number)
-        turn, remainder = divmod(number + 1, REQUESTS_PER_FAULT)
-        if remainder or time.monotonic() < self._sound_until:
+        fault = min(FAULTS, key=lambda kind: self.faults[kind])
+        # Each kind comes once early on, so that a run with few requests misses none.
+        period = REQUESTS_PER_FAULT if self.faults[fault] else REQUESTS_PER_FIRST_FAULT
+        if (number + 1) % period or time.monotonic() < self._sound_until:
             return Reply(parts[0], _pause(), *parts[1:])
-        fault = FAULTS[turn % len(FAULTS)]
         self.faults[fault] += 1
         # The cut comes after the first call's arguments, where a reply looks the most complete.
         cut = 5 if len(parts) > 1 else 2
