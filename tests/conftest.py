@@ -14,6 +14,7 @@ from uuid import uuid4
 import pytest
 
 from helix_workers import Timing, local
+from tests.cloudflare.miniflare import Miniflare
 from tests.support import servers
 from tests.support.s3 import Prefix, S3Server
 from tests.support.services import LoopThread, fresh_prefix, fresh_schema, server
@@ -96,6 +97,32 @@ def s3_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[S3Server]:
     """An S3 server, shared by the tests of this process."""
     with S3Server(tmp_path_factory.mktemp("s3")) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def miniflare(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Miniflare]:
+    """The Worker, shared by the tests of this process."""
+    with Miniflare(tmp_path_factory.mktemp("miniflare")) as miniflare:
+        yield miniflare
+
+
+@pytest.fixture
+def cloudflare_url(miniflare: Miniflare) -> str:
+    """The URL of an empty space of the Worker, with the token in it."""
+    miniflare.start()  # If a test has left it killed.
+    return miniflare.url(uuid4().hex)
+
+
+@pytest.fixture
+def d1_url(cloudflare_url: str) -> str:
+    """The URL of an empty store in D1."""
+    return f"d1+{cloudflare_url}"
+
+
+@pytest.fixture
+def do_url(cloudflare_url: str) -> str:
+    """The URL of an empty store in Durable Objects."""
+    return f"do+{cloudflare_url}"
 
 
 @pytest.fixture

@@ -13,15 +13,22 @@ os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 """
 
 
+PYTHON_WITH_ONLY_LOOPBACK = ("unshare", "--map-root-user", "--net", sys.executable, "-c", _ENTER)
+"""A command that takes Python's own arguments."""
+
+
+def has_only_loopback():
+    return [name for _, name in socket.if_nameindex()] == ["lo"]
+
+
 def run_with_only_loopback(request):
     """If this process has a network, run the test in one that has none, and return True."""
     if os.environ.get("HELIX_TEST_LOOPBACK"):
-        assert [name for _, name in socket.if_nameindex()] == ["lo"]
+        assert has_only_loopback()
         return False
-    unshare = ("unshare", "--map-root-user", "--net", sys.executable, "-c", _ENTER)
     pytest = ("-m", "pytest", "-q", "-n0", "-m", "", "-p", "no:cacheprovider", request.node.nodeid)
     ran = subprocess.run(
-        [*unshare, *pytest],
+        [*PYTHON_WITH_ONLY_LOOPBACK, *pytest],
         cwd=request.config.rootpath,
         env=os.environ | {"HELIX_TEST_LOOPBACK": "1"},
         capture_output=True,

@@ -1,0 +1,1 @@
+"""How the stores and the engine reach Helix's Worker on Cloudflare, in `deploy/cloudflare`."""

@@ -1,0 +1,76 @@
+"""Reads where the Worker is, and its token, from a URL and the environment."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from ipaddress import ip_address
+from typing import Self
+from urllib.parse import unquote, urlsplit
+
+from helix_temporal.core.errors import InvalidInputError
+from helix_temporal.core.redaction import redact
+
+TOKEN_VARIABLE = "HELIX_CLOUDFLARE_TOKEN"
+DEFAULT_SPACE = "default"
+
+
+@dataclass(frozen=True)
+class Address:
+    """A Worker, and a space in it. Two spaces share none of their data."""
+
+    origin: str
+    space: str
+    token: str = field(repr=False)
+
+    @classmethod
+    def parse(cls, url: str) -> Self:
+        """Read `https://[:TOKEN@]HOST[/SPACE]`, which may follow `d1+` or `do+`."""
+
+        def invalid(reason: str) -> InvalidInputError:
+            return InvalidInputError(f"{redact(url)!r} is not the URL of a Worker: {reason}.")
+
+        try:
+            parts = urlsplit(re.sub(r"^(d1|do)\+", "", url.strip()))
+            host, _ = parts.hostname, parts.port
+        except ValueError:
+            raise invalid("its host or port can't be read") from None
+        if parts.scheme not in ("http", "https") or not host or parts.query or parts.fragment:
+            raise invalid("give https://HOST or https://HOST/SPACE")
+        if parts.scheme == "http" and not is_loopback(host):
+            raise invalid("http would show the token to the network, so use https")
+        space = parts.path.strip("/") or DEFAULT_SPACE
+        if not re.fullmatch(r"[a-z0-9_-]{1,40}", space):
+            raise invalid("its path names a space, in up to 40 of a-z, 0-9, _ and -")
+        origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+        in_url = unquote(parts.password or parts.username or "")
+        token = (in_url or os.environ.get(TOKEN_VARIABLE, "")).strip()
+        if not token:
+            raise InvalidInputError(f"Set {TOKEN_VARIABLE} to the token of the Worker at {origin}.")
+        if not re.fullmatch(r"[!-~]+", token):
+            raise InvalidInputError("The Worker's token must be printable ASCII, with no spaces.")
+        return cls(origin, space, token)
+
+    def __str__(self) -> str:
+        return f"{self.origin}/{self.space}"
+
+    def url_of(self, operation: str) -> str:
+        """Where an operation such as `stream/wake` is."""
+        return f"{self}/v1/{operation}"
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """What every request carries."""
+        return {"Authorization": f"Bearer {self.token}"}
+
+    @property
+    def is_secure(self) -> bool:
+        """False only on loopback, where a request must not go through a proxy."""
+        return self.origin.startswith("https:")
+
+
+def is_loopback(host: str) -> bool:
+    """Whether a host's name or address stands for this machine."""
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
