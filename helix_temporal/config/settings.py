@@ -19,8 +19,11 @@ class Settings(BaseSettings):
         env_prefix="HELIX_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True
     )
 
-    engine: Literal["temporal", "dbos", "process"] = "temporal"
+    engine: Literal["temporal", "dbos", "process", "cloudflare"] = "temporal"
     dbos: str | None = None
+    cloudflare: str | None = None
+    cloudflare_listen: str = "127.0.0.1:0"
+    cloudflare_callback: str | None = None
     temporal: str | None = None
     namespace: str | None = None
     codec_keys: SecretStr | None = None

@@ -56,6 +56,7 @@ ENGINES = {
         TEMPORAL,
         EngineKind("dbos", "DBOS", extra="dbos"),
         EngineKind("process", "the process engine", has_one_worker=True),
+        EngineKind("cloudflare", "Cloudflare"),
     )
 }
 
@@ -66,11 +67,12 @@ def engine_of(options: ConnectOptions) -> EngineKind:
     for name in TEMPORAL_OPTIONS:
         if options.get(name) is not None:
             kind.require_temporal(f"The option {name!r}")
-    if options.get("dbos") is not None and kind.name != "dbos":
-        raise InvalidInputError(
-            f"The option 'dbos' needs DBOS, and the engine is {kind.name!r}. Do without it, or use "
-            "--engine dbos."
-        )
+    for name in ("dbos", "cloudflare"):
+        if options.get(name) is not None and kind.name != name:
+            raise InvalidInputError(
+                f"The option {name!r} needs {ENGINES[name].title}, and the engine is "
+                f"{kind.name!r}. Do without it, or use --engine {name}."
+            )
     if kind.extra and not find_spec(kind.extra):
         raise InvalidInputError(
             f"The engine {kind.name!r} needs an extra: pip install 'helix-temporal[{kind.extra}]'"

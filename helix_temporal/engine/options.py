@@ -12,9 +12,11 @@ class ConnectOptions(StoreOptions, total=False):
     """Where sessions are kept and run."""
 
     engine: str | None
-    """What runs the workflows: `temporal`, which is the default, `dbos` or `process`."""
+    """What runs the workflows: `temporal` (the default), `dbos`, `process` or `cloudflare`."""
     dbos: str | None
     """The Postgres or SQLite URL for DBOS's own tables. By default they go with the store."""
+    cloudflare: str | None
+    """The URL of Helix's Worker on Cloudflare. By default it is that of a store there."""
     temporal: "str | Client | None"
     """`host:port`, or a client of your own, which then has the options below itself."""
     namespace: str | None

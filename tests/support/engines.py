@@ -1,9 +1,19 @@
 """Chooses a test's engine, and looks at a workflow on any."""
 
+import pytest
+
 from tests.support.waiting import eventually
 
 OTHER_ENGINES = {"process": ("sqlite", "postgres", "redis"), "dbos": ("postgres", "sqlite")}
 """The engines beside Temporal, and the stores that each is tested with, its usual one first."""
+
+ALL_OTHER_ENGINES = OTHER_ENGINES | {"cloudflare": ("sqlite",)}
+"""With the one whose cases need Miniflare, and so the marks that `marks_of` gives."""
+
+
+def marks_of(*engines):
+    """What a case on these engines must be marked with."""
+    return [pytest.mark.cloudflare, pytest.mark.full] if "cloudflare" in engines else []
 
 
 def engine_options(engine, request):
@@ -14,6 +24,8 @@ def engine_options(engine, request):
     if engine == "dbos":
         kind = "postgres" if request.getfixturevalue("store_url").startswith("post") else "sqlite"
         options["dbos"] = request.getfixturevalue(f"dbos_on_{kind}")
+    if engine == "cloudflare":
+        options["cloudflare"] = request.getfixturevalue("cloudflare_url")
     return options
 
 

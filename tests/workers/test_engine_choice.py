@@ -13,7 +13,7 @@ from helix_temporal.engine.tenure import Tenure
 from helix_temporal.stores.connection import open_store
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, Worker, local
-from tests.support.engines import OTHER_ENGINES, engine_options
+from tests.support.engines import OTHER_ENGINES, engine_options, marks_of
 from tests.support.invariants import broken_invariants
 from tests.support.looking import snapshot, turn
 from tests.support.stores import STORES, in_full
@@ -26,7 +26,10 @@ greeter = Agent("greeter", model=ScriptedModel(lambda request: "Hello."))
 
 
 def pairs(default):
-    cases = [pair if pair in default else in_full(*pair) for pair in PAIRS]
+    cases = [
+        pair if pair in default else pytest.param(*pair, marks=marks_of(*pair) or pytest.mark.full)
+        for pair in PAIRS
+    ]
     return pytest.mark.parametrize(("old", "new"), cases)
 
 

@@ -44,9 +44,11 @@ class Connection:
     """Where the services are. What is left out comes from the environment."""
 
     engine: str | None = None
-    """`temporal`, `dbos` or `process`. Default: `HELIX_ENGINE`, else `temporal`."""
+    """`temporal`, `dbos`, `process` or `cloudflare`. Default: `HELIX_ENGINE`, else `temporal`."""
     dbos: str | None = None
     """A Postgres or SQLite URL for DBOS's tables. Default: `HELIX_DBOS`, else with the store."""
+    cloudflare: str | None = None
+    """The Worker's URL. Default: `HELIX_CLOUDFLARE`, else that of a `d1+` or `do+` store."""
     temporal: str | None = None
     """Temporal's `host:port`. Default: `HELIX_TEMPORAL`, else embedded."""
     namespace: str | None = None
