@@ -1,0 +1,1 @@
+"""The stores on Cloudflare: D1, and Durable Objects."""
