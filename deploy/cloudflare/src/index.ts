@@ -1,15 +1,18 @@
 // The Worker's entry: checks the token, and runs the operation at /SPACE/v1/GROUP/OPERATION.
 
 import * as v from "valibot";
+import { engine } from "./engine";
 import type { Env } from "./env";
 import { type Operation, operation, Refusal } from "./operation";
 import { stream } from "./stream";
 import { requireToken } from "./token";
 
+export { Execution, Family, Instance, TaskQueue } from "./engine";
 export { Stream } from "./stream";
 
 const GROUPS: Record<string, Record<string, Operation>> = {
   worker: { now: operation(v.object({}), () => Date.now() / 1000) },
+  engine,
   stream,
 };
 
