@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, cast
 
 import asyncpg
 
@@ -36,11 +36,12 @@ class Pool:
         """
 
         async def connect(*_: object, **__: object) -> Connection:
-            return await address.connect(
-                with_search_path=not pooled,
-                command_timeout=COMMAND_TIMEOUT,
-                statement_cache_size=0 if pooled else 100,
-            )
+            async with asyncio.timeout(COMMAND_TIMEOUT):  # The URL may give it no limit.
+                return await address.connect(
+                    with_search_path=not pooled,
+                    command_timeout=COMMAND_TIMEOUT,
+                    statement_cache_size=0 if pooled else 100,
+                )
 
         connections = await asyncpg.create_pool(
             connect=connect, min_size=1, max_size=size, reset=_nothing_to_reset
@@ -56,38 +57,58 @@ class Pool:
 
     async def fetch(self, sql: str, *values: object) -> list[Any]:
         """Run one statement, with no retry."""
-        async with self.transaction() if self._set_up else self._acquire() as connection:
-            return await connection.fetch(sql, *values)
+        if self._set_up:
+            async with self.transaction() as connection:
+                return await connection.fetch(sql, *values)
+        connection = await self._acquire()
+        try:
+            rows = await connection.fetch(sql, *values)
+        except BaseException as error:
+            await self._release_after(error, connection)
+            raise
+        await _release(connection)
+        return rows
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[PooledConnection]:
         """A transaction that commits when the block ends, unless it has rolled back or raises."""
-        async with self._acquire() as connection:
-            try:
-                idle = f"idle_in_transaction_session_timeout = {IDLE_TIMEOUT * 1000:.0f}"
-                await connection.execute(f"BEGIN; SET LOCAL {idle}; {self._set_up}")
-                yield connection
-                if connection.is_in_transaction():
-                    await connection.execute("COMMIT")
-            except BaseException:
-                # Disconnecting rolls back too, and needs no reply from a server that may be gone.
-                with suppress(asyncpg.InterfaceError):  # It is already disconnected.
-                    connection.terminate()
-                raise
-
-    @asynccontextmanager
-    async def _acquire(self) -> AsyncIterator[PooledConnection]:
-        async with asyncio.timeout(COMMAND_TIMEOUT):
-            connection = await self._connections.acquire()
+        connection = await self._acquire()
         try:
+            idle = f"idle_in_transaction_session_timeout = {IDLE_TIMEOUT * 1000:.0f}"
+            await connection.execute(f"BEGIN; SET LOCAL {idle}; {self._set_up}")
             yield connection
-        except (asyncpg.ReadOnlySQLTransactionError, TimeoutError):
+            if connection.is_in_transaction():
+                await connection.execute("COMMIT")
+        except BaseException as error:
+            # Disconnecting rolls back too, and needs no reply from a server that may be gone.
+            with suppress(asyncpg.InterfaceError):  # It is already disconnected.
+                connection.terminate()
+            await self._release_after(error, connection)
+            raise
+        await _release(connection)
+
+    async def _acquire(self) -> PooledConnection:
+        if not cast(Any, self._connections)._queue.empty():  # One is free, so it needs no timer.
+            return await self._connections.acquire()
+        async with asyncio.timeout(COMMAND_TIMEOUT):
+            return await self._connections.acquire()
+
+    async def _release_after(self, error: BaseException, connection: PooledConnection) -> None:
+        if isinstance(error, asyncpg.ReadOnlySQLTransactionError | TimeoutError):
             # After a failover, only new connections reach the new primary.
             await self._connections.expire_connections()
-            raise
-        finally:
-            with suppress(TimeoutError):  # asyncpg then drops the connection.
-                await self._connections.release(connection, timeout=CANCEL_TIMEOUT)
+        with suppress(TimeoutError):  # asyncpg then drops the connection.
+            await self._connections.release(connection, timeout=CANCEL_TIMEOUT)
+
+
+async def _release(connection: Any) -> None:
+    """Give back a connection whose last statement has succeeded.
+
+    asyncpg's own `release` does this in a new task, in case it must wait for a cancellation.
+    """
+    if connection._con:  # Else it has been disconnected since, which released it.
+        with suppress(TimeoutError):
+            await connection._holder.release(CANCEL_TIMEOUT)
 
 
 async def _nothing_to_reset(connection: object) -> None:
