@@ -8,7 +8,6 @@ from typing import Self
 from urllib.parse import unquote, urlsplit
 
 from helix_temporal.core.errors import InvalidInputError
-from helix_temporal.core.redaction import redact
 
 TOKEN_VARIABLE = "HELIX_CLOUDFLARE_TOKEN"
 DEFAULT_SPACE = "default"
@@ -27,14 +26,15 @@ class Address:
         """Read `https://[:TOKEN@]HOST[/SPACE]`, which may follow `d1+` or `do+`."""
 
         def invalid(reason: str) -> InvalidInputError:
-            return InvalidInputError(f"{redact(url)!r} is not the URL of a Worker: {reason}.")
+            # The URL is not quoted: in one that can't be read, the token could be anywhere.
+            return InvalidInputError(f"The Cloudflare Worker's URL is not valid: {reason}.")
 
         try:
             parts = urlsplit(re.sub(r"^(d1|do)\+", "", url.strip()))
             host, _ = parts.hostname, parts.port
         except ValueError:
-            raise invalid("its host or port can't be read") from None
-        if parts.scheme not in ("http", "https") or not host or parts.query or parts.fragment:
+            raise invalid("check its host and port, and percent-encode a token in it") from None
+        if parts.scheme not in ("http", "https") or not host or re.search(r"[\s?#]", url.strip()):
             raise invalid("give https://HOST or https://HOST/SPACE")
         if parts.scheme == "http" and not is_loopback(host):
             raise invalid("http would show the token to the network, so use https")

@@ -2,11 +2,12 @@
 
 import time
 
+import httpx2
 import pytest
 
 from helix_temporal import ErrorCode, HelixError
 from helix_temporal.cloudflare.client import WorkerClient
-from tests.cloudflare.miniflare import TOKEN
+from tests.cloudflare.miniflare import TOKEN, Miniflare
 
 pytestmark = pytest.mark.cloudflare
 
@@ -35,6 +36,42 @@ async def test_a_wrong_token_is_refused_for_good(cloudflare_url):
     error = await error_of(cloudflare_url.replace(TOKEN, "another-token"))
     assert (error.code, error.retryable) == (ErrorCode.VALIDATION_UNAUTHENTICATED, False)
     assert "HELIX_CLOUDFLARE_TOKEN" in error.message
+
+
+@pytest.mark.parametrize("header", [None, "", "Bearer", TOKEN, f"Bearer {TOKEN}x"])
+def test_no_path_is_served_without_the_token(miniflare, cloudflare_url, header):
+    headers = {} if header is None else {"Authorization": header}
+    paths = ["/", "/a/v1/worker/now", "/a/v1/stream/wakes", "/a/v1/d1/load", "/a/v1/engine/start"]
+
+    with httpx2.Client(base_url=f"http://127.0.0.1:{miniflare.port}", headers=headers) as http:
+        statuses = {http.request(m, path).status_code for m in ("GET", "POST") for path in paths}
+
+    assert statuses == {401}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("token", [None, " "])
+def test_a_worker_that_has_no_token_refuses_all(tmp_path, token):
+    with Miniflare(tmp_path, HELIX_TOKEN=token) as bare:
+        for header in ("Bearer", "Bearer null", "Bearer undefined"):
+            url = f"http://127.0.0.1:{bare.port}/a/v1/worker/now"
+            answer = httpx2.post(url, json={}, headers={"Authorization": header})
+
+            assert (answer.status_code, "wrangler secret put" in answer.text) == (401, True)
+
+
+@pytest.mark.parametrize("operation", ["worker/later", "worker/constructor", "sql/run"])
+async def test_an_unknown_operation_says_to_deploy_the_worker(cloudflare_url, operation):
+    error = await error_of(cloudflare_url, operation)
+    assert (error.code, error.retryable) == (ErrorCode.STATE_SCHEMA_MISMATCH, False)
+    assert "Deploy the Worker of this release" in error.message
+
+
+async def test_a_bad_argument_is_named_and_not_quoted(cloudflare_url):
+    error = await error_of(cloudflare_url, "stream/read", {"key": "k", "attempt": "private"})
+    assert (error.code, error.retryable) == (ErrorCode.VALIDATION_ERROR, False)
+    assert "attempt is not valid" in error.message
+    assert "private" not in error.message
 
 
 async def test_a_worker_that_is_down_is_worth_a_retry(miniflare, cloudflare_url):

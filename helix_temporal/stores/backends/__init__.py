@@ -1,1 +1,1 @@
-"""The built-in backends: memory, SQLite, Postgres and Redis."""
+"""The built-in backends: memory, SQLite, Postgres, Redis, and Cloudflare's two."""

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from helix_temporal.cloudflare.client import WorkerClient
-from helix_temporal.cloudflare.websocket import ClientConnection, Connect
+from helix_temporal.cloudflare.websocket import ClientConnection, open_socket
 from helix_temporal.core.errors import HelixError, StoreUnavailableError
 from helix_temporal.core.redaction import describe
 from helix_temporal.stores.backend import DELTA_RETENTION
@@ -84,8 +84,9 @@ class CloudflareStream:
         delay = RETRY_INTERVAL
         while True:
             try:
-                address = self._client.address
-                async with Connect(address, "stream/wakes", keepalive=KEEPALIVE_INTERVAL) as socket:
+                async with open_socket(
+                    self._client.address, "stream/wakes", keepalive=KEEPALIVE_INTERVAL
+                ) as socket:
                     delay = RETRY_INTERVAL
                     await self._receive(socket)
             except Exception as error:

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,9 +12,11 @@ from cyclopts import Parameter
 from helix_temporal import HelixError
 from helix_temporal.config.settings import Settings
 from helix_temporal.core.deployment import Version
+from helix_temporal.core.errors import InvalidInputError
 from helix_temporal.core.redaction import redact
 from helix_temporal.engine.choice import EngineKind, engine_of
 from helix_temporal.engine.options import ConnectOptions
+from helix_temporal.engine.protocol import EngineUnavailableError
 from helix_temporal.engine.tenure import Tenure
 from helix_temporal.stores import SessionStore, backend_for, stream_for
 from helix_temporal.stores.backends.health_checks import Finding, HealthCheckable, HealthReport
@@ -57,7 +60,7 @@ async def doctor(
 
 async def _findings(options: ConnectOptions, source: str | None) -> AsyncIterator[Finding]:
     settings, kind = settings_of(options), engine_of(options)
-    engines = {"temporal": _temporal, "dbos": _dbos, "process": _process}
+    engines = {"temporal": _temporal, "dbos": _dbos, "process": _process, "cloudflare": _cloudflare}
     checks = {
         kind.name: engines[kind.name](options),
         "store": _store(settings, kind),
@@ -93,6 +96,22 @@ async def _process(options: ConnectOptions) -> AsyncIterator[Finding]:
     yield Finding("process", "ok", "one worker runs the app, and there is no server")
 
 
+async def _cloudflare(options: ConnectOptions) -> AsyncIterator[Finding]:
+    from helix_temporal.engine.cloudflare.health import check_worker
+
+    settings = settings_of(options)
+    async with store_url(settings) as url:
+        yield await check_worker(settings, url)
+
+
+async def _callbacks(settings: Settings, url: str, store: SessionStore) -> AsyncIterator[Finding]:
+    from helix_temporal.engine.cloudflare.health import check_callbacks
+
+    with suppress(EngineUnavailableError, InvalidInputError):  # `_cloudflare` has reported those.
+        async for finding in check_callbacks(settings, url, store):
+            yield finding
+
+
 async def _store(settings: Settings, kind: EngineKind) -> AsyncIterator[Finding]:
     async with store_url(settings) as url:
         backend = backend_for(url)
@@ -116,6 +135,9 @@ async def _store(settings: Settings, kind: EngineKind) -> AsyncIterator[Finding]
                 except HelixError as error:
                     yield _failure("engine", error)
                 yield await _workers(store, settings.app)
+                if kind.name == "cloudflare":
+                    async for finding in _callbacks(settings, url, store):
+                        yield finding
                 if outdated := await store.transactor.formats.held_back_by(settings.app):
                     yield _format_held_back(outdated)
                 async for finding in _buckets_in_use(store, settings):
