@@ -3,13 +3,15 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { convertV4MiniflareOptions, Miniflare } from "miniflare";
 
+const MODULES = ["guard.js", "limits.js", "faults.js", "dist/index.js"];
+
 const [port, data, variables] = process.argv.slice(2);
 const options = JSON.parse(readFileSync("bindings.json", "utf8"));
 const miniflare = new Miniflare(
   convertV4MiniflareOptions({
     ...options,
     bindings: { ...options.bindings, ...JSON.parse(variables) },
-    modules: ["guard.js", "dist/index.js"].map((path) => ({ type: "ESModule", path })),
+    modules: MODULES.map((path) => ({ type: "ESModule", path })),
     host: "127.0.0.1",
     port: Number(port),
     cf: false,

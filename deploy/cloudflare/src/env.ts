@@ -1,6 +1,7 @@
 // The bindings and settings that wrangler.jsonc gives the Worker.
 
 import type { Execution, Family, Params, TaskQueue } from "./engine";
+import type { SessionIndex, SessionTree } from "./store/objects";
 import type { Stream } from "./stream";
 
 export interface Env {
@@ -8,6 +9,8 @@ export interface Env {
   HELIX_TOKEN?: string;
   HELIX_DRIVER?: string;
   DB: D1Database;
+  TREES: DurableObjectNamespace<SessionTree>;
+  INDEXES: DurableObjectNamespace<SessionIndex>;
   STREAM: DurableObjectNamespace<Stream>;
   EXECUTION: DurableObjectNamespace<Execution>;
   FAMILY: DurableObjectNamespace<Family>;

@@ -4,15 +4,19 @@ import * as v from "valibot";
 import { engine } from "./engine";
 import type { Env } from "./env";
 import { type Operation, operation, Refusal } from "./operation";
+import { d1Operations, objectOperations } from "./store/operations";
 import { stream } from "./stream";
 import { requireToken } from "./token";
 
 export { Execution, Family, Instance, TaskQueue } from "./engine";
+export { SessionIndex, SessionTree } from "./store/objects";
 export { Stream } from "./stream";
 
 const GROUPS: Record<string, Record<string, Operation>> = {
   worker: { now: operation(v.object({}), () => Date.now() / 1000) },
   engine,
+  d1: d1Operations,
+  do: objectOperations,
   stream,
 };
 

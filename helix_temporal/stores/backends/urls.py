@@ -10,6 +10,7 @@ from helix_temporal.stores.backends.memory import MemoryBackend
 _POSTGRES = re.compile(r"(jdbc:)?postgres(ql)?(\+\w+)?")
 """With the forms of JDBC, and of SQLAlchemy, which adds a driver's name."""
 _REDIS = ("redis", "rediss")
+_CLOUDFLARE = re.compile(r"(d1|do)\+https?")
 # Matches a user or password with an unescaped character that would end it early, such as `/`.
 _UNESCAPED = re.compile(r"[^?]*[/#@\[\]\s][^?]*@|[^=]*\?[^=]*@")
 
@@ -32,9 +33,14 @@ def backend_for(url: str) -> Backend:
         from helix_temporal.stores.backends.redis.backend import RedisBackend
 
         return RedisBackend(url)
+    if _CLOUDFLARE.fullmatch(scheme):
+        from helix_temporal.stores.backends.cloudflare.backend import CloudflareBackend
+
+        return CloudflareBackend(url)
     raise InvalidInputError(
-        f"{redact(url)!r} is not a store. Give sqlite:///PATH, postgresql://HOST/DATABASE or "
-        "redis://HOST, or sqlite, postgres, redis or memory for an embedded one."
+        f"{redact(url)!r} is not a store. Give sqlite:///PATH, postgresql://HOST/DATABASE, "
+        "redis://HOST, d1+https://HOST or do+https://HOST, or sqlite, postgres, redis or memory "
+        "for an embedded one."
     )
 
 

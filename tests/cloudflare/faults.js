@@ -1,0 +1,63 @@
+// Lets a test break a space's store inside the Worker, with the operations of the group `faults`.
+
+const losing = new Set();
+const cutOff = new Set();
+const heldUpdates = new Map();
+
+export const FAULTS = {
+  /** The next commit lands in D1, or in the index, and the Worker gets an error for it. */
+  lose_acknowledgement: (space) => void losing.add(space),
+
+  /** Trees get errors from the index. The last update that failed is held, as if on its way. */
+  cut_off_index: (space) => void cutOff.add(space),
+  reconnect_index: (space) => void cutOff.delete(space),
+  deliver_held_update: (space, env) =>
+    env.INDEXES.getByName(space).update(...heldUpdates.get(space)),
+
+  /** Runs `times` copies of a statement, so that the limits can be seen to hold. */
+  async run_in_d1(_, env, { sql, values, times }) {
+    await env.DB.batch(Array(times).fill(env.DB.prepare(sql).bind(...values)));
+  },
+  async run_in_index(space, env, { sql, values }) {
+    await env.INDEXES.getByName(space).batch([{ sql, values }]);
+  },
+
+  /** The tables that a tree's object has. */
+  tables_of_tree: (space, env, { tree }) => env.TREES.getByName(`${space}/${tree}`).tables(),
+};
+
+export function faultyD1(d1, space) {
+  return {
+    ...d1,
+    async batch(statements) {
+      const outcomes = await d1.batch(statements);
+      const isCommit = statements[0].sql.includes("helix_conflicts");
+      if (isCommit && losing.delete(space)) throw new Error("Network connection lost.");
+      return outcomes;
+    },
+  };
+}
+
+export function faultyIndex(Index) {
+  return class extends Index {
+    async update(tree, expected, changes) {
+      const space = changes[0].store;
+      if (cutOff.has(space)) {
+        heldUpdates.set(space, [tree, expected, changes]);
+        throw new Error("Network connection lost.");
+      }
+      const outcome = await super.update(tree, expected, changes);
+      if (outcome.isApplied && losing.delete(space)) throw new Error("Network connection lost.");
+      return outcome;
+    }
+  };
+}
+
+export function inspectableTree(Tree) {
+  return class extends Tree {
+    tables() {
+      const sql = "SELECT name FROM sqlite_master WHERE name LIKE 'helix%' AND type = 'table'";
+      return this.ctx.storage.sql.exec(sql).toArray();
+    }
+  };
+}
