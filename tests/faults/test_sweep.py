@@ -36,7 +36,7 @@ from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, Worker, local
 from helix_workers.testing import in_process
 from tests.faults.crashing import Crashing, Fault, User, mark_activities
-from tests.support.engines import OTHER_ENGINES, engine_options
+from tests.support.engines import ALL_OTHER_ENGINES, engine_options, marks_of
 from tests.support.looking import outline, results
 from tests.support.waiting import Gate, eventually
 
@@ -340,23 +340,25 @@ def _impatience(monkeypatch):
 
 
 SETUPS = [("runner", "sqlite"), ("temporal", "postgres"), ("runner", "redis")]
-SETUPS += [(engine, stores[0]) for engine, stores in OTHER_ENGINES.items()]
+SETUPS += [(engine, stores[0]) for engine, stores in ALL_OTHER_ENGINES.items()]
 
 
-def case(engine, store, story):
+def case(engine, store, story, driver=None):
     is_default = (engine, store) == SETUPS[0] and story not in ONLY_IN_FULL
-    is_default |= story == "tools" and engine not in OTHER_ENGINES
-    marks = () if is_default else pytest.mark.full
-    return pytest.param(engine, store, story, marks=marks, id=f"on_{engine}-{store}-{story}")
+    is_default |= story == "tools" and engine not in ALL_OTHER_ENGINES
+    marks = [] if is_default else [pytest.mark.full, *marks_of(engine)]
+    name = "-".join(filter(None, [f"on_{engine}", driver, store, story]))
+    return pytest.param(engine, driver, store, story, marks=marks, id=name)
 
 
 @pytest.mark.parametrize(
-    ("engine", "store_url", "story"),
-    [case(*setup, story) for setup in SETUPS for story in STORIES],
+    ("engine", "driver", "store_url", "story"),
+    [case(*setup, story) for setup in SETUPS for story in STORIES]
+    + [case("cloudflare", "sqlite", story, driver="alarm") for story in STORIES],
     indirect=["store_url"],
 )
 async def test_a_story_ends_the_same_wherever_it_fails(
-    engine, story, store_url, request, monkeypatch
+    engine, driver, story, store_url, request, monkeypatch
 ):
     shop, store, (agent, steps) = Shop(), Crashing(store_url), STORIES[story]
     if story == "head log":
@@ -364,10 +366,13 @@ async def test_a_story_ends_the_same_wherever_it_fails(
     serving = in_process
     if engine != "runner":
         serving = partial(local, **engine_options(engine, request))
+    if driver:
+        url = request.getfixturevalue("miniflare_with_alarms").url(uuid4().hex)
+        serving = partial(serving, cloudflare=url)
 
     async with serving([agent(shop)], store=store, timing=TIMING) as helix:
         mark_activities(monkeypatch)
-        if engine in OTHER_ENGINES:
+        if engine in ALL_OTHER_ENGINES:
             # A store that begins to listen wakes every watcher. That withdraws a request which
             # was begun early, so the first telling may have two commits that no other has.
             await tell(helix, store, shop, steps, Fault())

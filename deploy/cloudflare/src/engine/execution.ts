@@ -92,7 +92,8 @@ export class Execution extends DurableObject<Env> {
   async resume(): Promise<boolean> {
     const state = this.#drivenBy();
     if (state?.phase !== "queued") return false;
-    await this.#cutPause(state);
+    // To store it again would put off the alarm that watches its instance.
+    if (state.due > Date.now()) await this.#cutPause(state);
     return true;
   }
 
@@ -110,7 +111,7 @@ export class Execution extends DurableObject<Env> {
     await this.#end(state, "terminated");
     this.#alarmCall?.abort();
     await this.#nudge(state); // It asks what is next, and so stops.
-    if (state.phase === "queued") await this.#objects(state).queue(state.queue).leave(state.id);
+    if (state.backoffs > 0) await this.#objects(state).queue(state.queue).leave(state.id);
   }
 
   async status(): Promise<Status | null> {
@@ -131,7 +132,10 @@ export class Execution extends DurableObject<Env> {
     const count = state.instances ? state.driver : 0;
     const ids = Array.from({ length: count }, (_, n) => instanceId({ ...state, driver: n + 1 }));
     while (ids.length > 0) await deleteInstances(this.env, ids.splice(0, DELETES_AT_ONCE));
-    await this.#forget(state);
+    if (this.#state === state) {
+      this.#state = undefined;
+      await this.ctx.storage.deleteAll();
+    }
     return true;
   }
 
@@ -141,8 +145,8 @@ export class Execution extends DurableObject<Env> {
     if (!(state.ended || state.instances)) return this.#drive(state.driver);
     if (Date.now() < alarmTime(state)) return this.ctx.storage.setAlarm(alarmTime(state));
     if (!state.ended) return this.#replaceSilentInstance(state);
+    await this.erase();
     await this.#objects(state).family(state.id).remove([state.id]);
-    await this.#forget(state); // Cloudflare has dropped its instances, or will.
   }
 
   async #drive(driver: number): Promise<void> {
@@ -191,6 +195,7 @@ export class Execution extends DurableObject<Env> {
     if (!endPause(state, Date.now())) return;
     const workers = this.#objects(state).queue(queue);
     const worker = isStillThere ? last : await workers.pick(id, last?.id, state.failed);
+    if (state.ended) await workers.leave(id);
     if (this.#drivenBy(driver) !== state) return;
     if (!worker) return void backOff(state, Date.now());
     const ticket = state.ticket + 1;
@@ -226,12 +231,6 @@ export class Execution extends DurableObject<Env> {
     this.#kv.put("state", state);
     const soonest = Date.now() + (state.instances ? GRACE : 0);
     return this.ctx.storage.setAlarm(Math.max(alarmTime(state), soonest));
-  }
-
-  async #forget(state: Stored): Promise<void> {
-    if (this.#state !== state) return;
-    this.#state = undefined;
-    await this.ctx.storage.deleteAll();
   }
 
   /** The state, if the workflow goes on, and `driver` is its driver or isn't given. */
