@@ -106,6 +106,13 @@ def miniflare(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Miniflare]:
         yield miniflare
 
 
+@pytest.fixture(scope="session")
+def miniflare_with_alarms(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Miniflare]:
+    """A second Worker, whose workflows are driven by alarms."""
+    with Miniflare(tmp_path_factory.mktemp("alarms"), HELIX_DRIVER="alarm") as miniflare:
+        yield miniflare
+
+
 @pytest.fixture
 def cloudflare_url(miniflare: Miniflare) -> str:
     """The URL of an empty space of the Worker, with the token in it."""

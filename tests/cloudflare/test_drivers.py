@@ -32,13 +32,9 @@ FOR_EVER = 10**9
 INPUT = '{"stamp": 12345678901234567890, "word": "süß"}'
 
 
-@pytest.fixture(scope="module", params=["workflow", "alarm"])
-def runtime(request, tmp_path_factory):
-    if request.param == "workflow":
-        yield request.getfixturevalue("miniflare")
-        return
-    with Miniflare(tmp_path_factory.mktemp("alarms"), HELIX_DRIVER="alarm") as miniflare:
-        yield miniflare
+@pytest.fixture(params=["miniflare", "miniflare_with_alarms"], ids=["workflow", "alarm"])
+def runtime(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture
@@ -144,6 +140,7 @@ async def test_wake_ups_are_kept_for_the_next_wait_and_end_only_that(engine, wor
     assert not (await worker.called()).call.woken
 
 
+@pytest.mark.full
 async def test_a_timer_is_not_called_early_and_not_at_all_once_terminated(engine, worker):
     await worker.announce(seconds=0)
     at = time.time() + 1.5
@@ -191,6 +188,7 @@ async def test_workflows_wait_for_a_worker_in_the_backlog(engine, worker):
     assert await engine.backlog("q") == 0
 
 
+@pytest.mark.full
 async def test_a_call_is_repeated_until_it_has_an_answer_and_says_why(engine, worker):
     (await begun(engine, worker)).answer(Run(), cursor="one")
     failures = {
@@ -279,7 +277,8 @@ async def test_a_delete_takes_more_than_a_page(engine):
     assert await engine.delete(["s__turn-1"]) == 60
 
 
-@pytest.mark.parametrize("is_described", [True, pytest.param(False, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("is_described", [True, False])
 async def test_a_workflow_goes_on_after_its_runtime_is_killed(
     runtime, engine, worker, is_described
 ):
