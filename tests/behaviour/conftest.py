@@ -14,7 +14,8 @@ program: on Temporal with Postgres, or on the runner if it names a store. Those 
 while it waits, and Claude Code, which is not.
 
 `-m '' -k on_process` and `-k on_dbos` pick all of an engine's cases. It has none of a test that is
-marked `needs_temporal`, asks for `temporal_address`, or is listed in `left_out/`.
+marked `needs_temporal`, asks for `temporal_address`, or is listed in `left_out/`. Cloudflare's
+need Miniflare: `python -m tests.cloudflare -m cloudflare -k on_cloudflare`.
 """
 
 import tomllib
@@ -31,7 +32,7 @@ from helix_workers import local
 from helix_workers.testing import InProcessEngine, in_process
 from tests.support.apps.effects import Effects
 from tests.support.coding import Provider
-from tests.support.engines import OTHER_ENGINES, as_variables, engine_options
+from tests.support.engines import ALL_OTHER_ENGINES, as_variables, engine_options, marks_of
 from tests.support.fleet import Fleet
 from tests.support.invariants import broken_invariants
 from tests.support.stores import STORES
@@ -59,8 +60,8 @@ def pytest_generate_tests(metafunc):
         return
     if not test.get_closest_marker("needs_temporal"):
         cases = ["temporal"] if "services" in uses else ["temporal", "runner"]
-        others = (name for name in OTHER_ENGINES if not _is_among(test, _left_out(name)))
-        cases += [pytest.param(name, id=f"on_{name}") for name in others]
+        others = (name for name in ALL_OTHER_ENGINES if not _is_among(test, _left_out(name)))
+        cases += [pytest.param(name, id=f"on_{name}", marks=marks_of(name)) for name in others]
         metafunc.parametrize("engine", cases, indirect=True)
 
 
@@ -98,9 +99,9 @@ def _is_needed(item):
             return False
         if not _is_among(item, CODING_EVERYWHERE):
             return False
-    if engine not in OTHER_ENGINES or store is None:
+    if engine not in ALL_OTHER_ENGINES or store is None:
         return True
-    stores = OTHER_ENGINES[engine]
+    stores = ALL_OTHER_ENGINES[engine]
     return store in (stores if named or item.get_closest_marker("durable") else stores[:1])
 
 
@@ -115,8 +116,8 @@ def _runs_by_default(item):
     if item.get_closest_marker("coding"):
         return _is_usual_coding_case(item)
     store, engine, named = _case(item)
-    if engine in OTHER_ENGINES:
-        return store == OTHER_ENGINES[engine][0] and _is_among(item, SHARE)
+    if engine in ALL_OTHER_ENGINES:
+        return store == ALL_OTHER_ENGINES[engine][0] and _is_among(item, SHARE)
     if "services" in item.fixturenames:
         engine = None  # The runner has no case to share the stores with.
     if store is None:

@@ -139,6 +139,12 @@ def test_an_unknown_engine_is_told_the_choices(in_process, monkeypatch, command)
     assert all(name in err for name in ("temporal", *OTHER_ENGINES))
 
 
+def test_the_demo_refuses_an_engine_that_it_cannot_start(in_process):
+    status, _, err = in_process("demo", "--engine=cloudflare")
+    assert status != 0
+    assert "can't start a Cloudflare Worker" in err
+
+
 def test_doctor_checks_the_chosen_engine(in_process, postgres_url, closed_port):
     def checks(*flags):
         _, out, _ = in_process("doctor", "--json", f"--store={postgres_url}", *flags)

@@ -13,9 +13,9 @@ from helix_temporal.core.activity_payloads import TurnInput, Wire
 from helix_temporal.core.errors import Failure
 from helix_temporal.engine.dbos.engine import DbosEngine, topic_of
 from helix_temporal.engine.protocol import EngineUnavailableError
-from helix_workers.dbos.attempts import Attempts, WorkerStoppingError
 from helix_workers.dbos.queued_calls import run_on_queue
 from helix_workers.in_process.slots import Place
+from helix_workers.within_step.attempts import Attempts, WorkerStoppingError
 from helix_workflows.dbos.scheduler import HandOver
 from helix_workflows.scheduler import Job
 

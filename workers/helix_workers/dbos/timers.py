@@ -10,8 +10,8 @@ from functools import partial
 
 from helix_activities import WorkerContext
 from helix_temporal.core.activity_payloads import Activity, Wire
-from helix_workers.dbos.attempts import Attempts, WorkerStoppingError
 from helix_workers.in_process.slots import Place
+from helix_workers.within_step.attempts import Attempts, WorkerStoppingError
 from helix_workflows.scheduler import Job
 
 NEAR = 60.0

@@ -10,13 +10,13 @@ from helix_temporal.engine.dbos.connection import open_engine
 from helix_temporal.engine.dbos.engine import topic_of
 from helix_temporal.stores import SessionStore
 from helix_workers.background import in_background
-from helix_workers.dbos.attempts import Attempts
 from helix_workers.dbos.executor import Executor
 from helix_workers.dbos.host import WorkerHost
 from helix_workers.dbos.retention import delete_old_workflows
 from helix_workers.dbos.timers import time_if_near
 from helix_workers.dbos.workflows import hosted_by, start_in_place
 from helix_workers.serving import Assignment, Duties, Serving
+from helix_workers.within_step.attempts import Attempts
 
 
 @asynccontextmanager
@@ -31,7 +31,7 @@ async def serve(assignment: Assignment) -> AsyncIterator[Serving]:
         executor = await enter(Executor.shared(engine.database))
         duties.worker_id = executor.new_worker_id(queue)
         await enter(duties.attending(engine))
-        attempts = Attempts(context, engine, assignment.concurrency)
+        attempts = Attempts(context, engine.note_retries, assignment.concurrency)
         host = WorkerHost(context, engine, duties.worker_id, attempts)
         stack.enter_context(hosted_by(host))
         stack.push_async_callback(host.drain)

@@ -13,17 +13,11 @@ from typing import Any, NoReturn, Protocol
 
 from dbos import DBOS
 
-from helix_temporal.core.activity_payloads import (
-    WAKE_SIGNAL,
-    Activity,
-    StepResult,
-    TurnInput,
-    Wire,
-    unpack,
-)
-from helix_temporal.core.errors import ErrorCode, Failure
+from helix_temporal.core.activity_payloads import WAKE_SIGNAL, Activity, TurnInput, Wire
+from helix_temporal.core.errors import Failure
 from helix_temporal.core.session.records import Route
 from helix_workflows import patches
+from helix_workflows.outcomes import JobFailedError, from_record, to_record
 from helix_workflows.scheduler import Job
 from helix_workflows.turn import drive_turn
 
@@ -55,11 +49,6 @@ class RunFailedError(Exception):
     """Ends a workflow as failed. DBOS records it, so it has the failure's code and no text."""
 
     code: str
-
-
-@dataclass(eq=False)
-class _StepFailedError(Exception):
-    failure: Failure
 
 
 @dataclass(eq=False)
@@ -97,18 +86,16 @@ class DbosScheduler:
         async def run() -> Wire:
             nonlocal failure
             outcome = await self._host.run_job(self._id, DBOS.step_id or 0, job)
-            if isinstance(outcome, Failure):
-                failure = outcome
-                return {"failed": outcome.code.value}  # Its message may quote the conversation.
-            return _without_messages(outcome)
+            failure = outcome if isinstance(outcome, Failure) else None
+            return to_record(outcome)
 
-        result = await self._step(job.name.value, run)
-        if code := result.get("failed"):
-            raise _StepFailedError(failure or failure_with(code, job))
+        result = from_record(await self._step(job.name.value, run), job)
+        if isinstance(result, Failure):
+            raise JobFailedError(failure or result)
         return result
 
     def failure_of(self, error: Exception) -> Failure | None:
-        return error.failure if isinstance(error, _StepFailedError) else None
+        return error.failure if isinstance(error, JobFailedError) else None
 
     async def launch(self, workflow_id: str, turn: TurnInput) -> None:
         await self._step("launch", partial(self._host.launch, workflow_id, turn))
@@ -149,28 +136,9 @@ class DbosScheduler:
         return await DBOS.run_step_async({"name": name}, unless_recorded)
 
 
-def failure_with(code: str, job: Job) -> Failure:
-    """A failure of which DBOS has only the code. The activity has stored the whole of it."""
-    message = f"The activity {job.name} failed."
-    if code == ErrorCode.STATE_SESSION_NOT_FOUND:  # Then it had nowhere to store it.
-        message += " Unless the session was deleted, its worker has another store than the client."
-    return Failure(code=ErrorCode(code), message=message)
-
-
 async def _patches_of_workflow() -> tuple[str, ...]:
     """A workflow has a marker for the newest patch of its time, and so has all before that."""
     known = patches.SINCE_DBOS
     while known and not await DBOS.patch_async(known[-1]):
         known = known[:-1]
     return patches.BEFORE_DBOS + known
-
-
-def _without_messages(result: Wire) -> Wire:
-    """A step's result without its new messages, which the loop doesn't need."""
-    fields = {"protocol": result["protocol"], **unpack(result)}
-    if not (messages := fields.get("new_messages")):
-        return result
-    count = fields["base_message_count"] + len(messages)
-    return StepResult.from_wire(
-        fields | {"new_messages": [], "base_message_count": count}
-    ).to_wire()

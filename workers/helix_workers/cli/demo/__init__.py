@@ -16,7 +16,7 @@ from helix_temporal.engine.choice import TEMPORAL, EngineKind, engine_of
 from helix_temporal.models import resolve_model
 from helix_workers.cli.demo import shop
 from helix_workers.cli.demo.workers import Workers
-from helix_workers.cli.exit_codes import FAILED, OK
+from helix_workers.cli.exit_codes import FAILED, OK, UsageError
 from helix_workers.cli.options import ModelName
 from helix_workers.cli.output.logging import show_warnings
 from helix_workers.cli.output.terminal import Terminal, counted, standard_terminal
@@ -33,6 +33,8 @@ def demo(
     engine: Annotated[str, Parameter(help="`temporal`, `dbos` or `process`.")] = TEMPORAL.name,
 ) -> int:
     """Run the demo on embedded services in a temporary folder, whatever is configured."""
+    if engine == "cloudflare":
+        raise UsageError("The demo starts its own services, and can't start a Cloudflare Worker.")
     if model is not None:
         resolve_model(model)
     _clear_settings()

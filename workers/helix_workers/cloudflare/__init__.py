@@ -1,0 +1,1 @@
+"""The worker that answers the calls of a driver on Cloudflare."""

@@ -1,0 +1,71 @@
+"""A worker's side of the Cloudflare engine."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from helix_temporal.core.errors import HelixError
+from helix_temporal.engine.cloudflare.commands import Announcement
+from helix_temporal.engine.cloudflare.connection import open_engine
+from helix_temporal.stores.connection import settings_of
+from helix_workers.background import in_background
+from helix_workers.cloudflare.calls import Calls
+from helix_workers.cloudflare.listener import Listener
+from helix_workers.serving import Assignment, Duties, Serving
+
+logger = logging.getLogger("helix.worker")
+
+ANNOUNCED_FOR = 30.0
+"""Seconds. A driver passes over a worker that doesn't answer, so this needn't be short."""
+WITHDRAW_TIMEOUT = 2.0
+
+
+@asynccontextmanager
+async def serve(assignment: Assignment) -> AsyncIterator[Serving]:
+    """Answer the calls of a task queue for the length of the block."""
+    context, options = assignment.context, assignment.options
+    context.starts_calls_eagerly = True
+    duties = Duties.of(assignment)
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        engine = await enter(open_engine(options, assignment.store))
+        listener = Listener.of(settings_of(options), engine.client.address)
+        await enter(duties.attending(engine))
+        queues = [assignment.task_queue]
+        if duties.version:
+            queues.append(await context.dispatcher.deadline_queue(assignment.app))
+        calls = Calls(context, engine, assignment.concurrency)
+        url = await enter(listener.serving(queues, calls.answer))
+
+        async def announce(seconds: float) -> None:
+            for queue in queues:
+                await engine.announce(
+                    Announcement(queue=queue, worker=duties.worker_id, url=url, seconds=seconds)
+                )
+
+        # It stays announced while it drains, so that a step's driver keeps coming back to it.
+        await enter(_announced(announce))
+        stack.push_async_callback(calls.drain)
+        await enter(duties.reconciling())
+        yield Serving(engine, duties.version, ping=engine.ping)
+
+
+@asynccontextmanager
+async def _announced(announce: Callable[[float], Awaitable[None]]) -> AsyncIterator[None]:
+    async def repeat() -> None:
+        while True:
+            await asyncio.sleep(ANNOUNCED_FOR / 3)
+            try:
+                await announce(ANNOUNCED_FOR)
+            except HelixError as error:
+                logger.warning("Can't tell Cloudflare where this worker is. %s", error.message)
+
+    await announce(ANNOUNCED_FOR)
+    try:
+        async with in_background(repeat()):
+            yield
+    finally:
+        with suppress(HelixError, TimeoutError):
+            async with asyncio.timeout(WITHDRAW_TIMEOUT):
+                await announce(0)

@@ -1,0 +1,1 @@
+"""The turn loop on Cloudflare, where it is replayed for each call of its driver."""
