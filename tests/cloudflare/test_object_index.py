@@ -1,7 +1,6 @@
 """With Durable Objects, a failure between a tree and the index hides and brings back nothing."""
 
 import asyncio
-from contextlib import aclosing
 
 import pytest
 
@@ -22,8 +21,9 @@ async def backend(do_url):
 
 @pytest.fixture
 async def fault(cloudflare_url):
-    async with aclosing(WorkerClient(cloudflare_url)) as client:
-        yield lambda name, **args: client.call(f"faults/{name}", args)
+    client = WorkerClient(cloudflare_url)
+    yield lambda name, **args: client.call(f"faults/{name}", args)
+    await client.close()
 
 
 async def commit_without_index(backend, fault, *writes):

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from contextlib import aclosing
 
 import pytest
 
@@ -36,8 +35,9 @@ def backend(store):
 
 @pytest.fixture
 async def worker(cloudflare_url):
-    async with aclosing(WorkerClient(cloudflare_url)) as client:
-        yield client
+    client = WorkerClient(cloudflare_url)
+    yield client
+    await client.close()
 
 
 def put_record(key, record, expected=None, revision="1", **index):

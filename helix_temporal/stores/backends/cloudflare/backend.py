@@ -5,7 +5,6 @@ records become items, and a value becomes a session that is not listed.
 """
 
 from collections.abc import Sequence
-from contextlib import aclosing
 from hashlib import sha256
 
 from helix_temporal.cloudflare.client import WorkerClient
@@ -55,8 +54,11 @@ class CloudflareBackend(CloudflareStream):
             raise
 
     async def check_health(self) -> HealthReport:
-        async with aclosing(WorkerClient(self._url)) as client:
+        client = WorkerClient(self._url)
+        try:
             return await self._check_format(client)
+        finally:
+            await client.close()
 
     async def _check_format(self, client: WorkerClient) -> HealthReport:
         """Raises unless the Worker writes the same format as this release."""
@@ -130,7 +132,7 @@ class CloudflareBackend(CloudflareStream):
 
     async def swap_value(self, name: str, expected: bytes | None, value: bytes | None) -> bool:
         # A value's revision is its digest, so that comparing revisions compares values.
-        put = None
+        put: Row | None = None
         if value is not None:
             put = {"revision": _digest(value), "record": to_text(value), "index": None, "items": []}
         revision = None if expected is None else _digest(expected)
