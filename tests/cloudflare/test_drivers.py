@@ -1,5 +1,6 @@
 """Each driver carries out a worker's commands, and outlasts workers and its own runtime."""
 
+import re
 import time
 from contextlib import aclosing
 from uuid import uuid4
@@ -271,10 +272,35 @@ async def test_a_delete_takes_a_sessions_workflows_and_no_others(engine, worker)
 
 
 @pytest.mark.full
+async def test_instances_hold_no_input_or_cursor_and_go_with_their_workflow(
+    miniflare, cloudflare_url
+):
+    name = uuid4().hex
+
+    def stored():
+        files = (miniflare.folder / "state" / "workflows").rglob("*.sqlite*")
+        return b"".join(file.read_bytes() for file in files)
+
+    def instances():
+        return set(re.findall(rf"{name}__turn-1-\w{{8}}-(\d)".encode(), stored()))
+
+    async with aclosing(CloudflareEngine(cloudflare_url)) as engine, puppet(engine) as worker:
+        request = await begun(engine, worker, f"{name}__turn-1")
+        for _ in range(50):
+            request.answer(Run(), cursor="a secret cursor")
+            request = await worker.called()
+        assert instances() == {b"1", b"2"}
+        assert not re.search(b"secret cursor|12345678901234567890", stored())
+
+        await engine.delete([f"{name}__turn-1"])
+        await eventually(lambda: not instances())
+
+
+@pytest.mark.full
 async def test_a_delete_takes_more_than_a_page(engine):
-    for n in range(60):
+    for n in range(25):
         await engine.start(turn(f"s__deadline-{n}", at=time.time() + FOR_EVER))
-    assert await engine.delete(["s__turn-1"]) == 60
+    assert await engine.delete(["s__turn-1"]) == 25
 
 
 @pytest.mark.full

@@ -12,7 +12,7 @@ export { Instance, type Params } from "./instance";
 export { TaskQueue } from "./task_queue";
 
 /** How many workflows of a family one request deletes. */
-const PAGE = 50;
+const PAGE = 20;
 
 const Id = v.object({ id: Name });
 const objects = ({ env, space }: Call) => new Objects(env, space);
