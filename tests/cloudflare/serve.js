@@ -3,7 +3,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { convertV4MiniflareOptions, Miniflare } from "miniflare";
 
-const MODULES = ["guard.js", "limits.js", "faults.js", "dist/index.js"];
+const MODULES = ["guard.js", "limits.js", "faults.js", "counts.js", "dist/index.js"];
 
 const [port, data, variables] = process.argv.slice(2);
 const options = JSON.parse(readFileSync("bindings.json", "utf8"));

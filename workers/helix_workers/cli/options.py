@@ -54,7 +54,8 @@ class Connection:
     namespace: str | None = None
     """Temporal's namespace. Default: `HELIX_NAMESPACE`, else Temporal's own configuration."""
     store: str | None = None
-    """A URL, `sqlite`, `postgres`, `redis` or `memory`. Default: `HELIX_STORE`, else `sqlite`."""
+    """A URL such as `postgresql://HOST/DATABASE` or `d1+https://HOST`, or `sqlite`, `postgres`,
+    `redis` or `memory`. Default: `HELIX_STORE`, else `sqlite`."""
     stream: str | None = None
     """A Redis URL or `redis`, for live text. Default: `HELIX_STREAM`, else the store."""
     blobs: str | None = None
