@@ -3,10 +3,12 @@
 const losing = new Set();
 const cutOff = new Set();
 const heldUpdates = new Map();
+const rowsRead = new Map();
 
 export const FAULTS = {
-  /** The next commit lands in D1, or in the index, and the Worker gets an error for it. */
+  /** The next commit of a session lands in D1, or in the index, and the Worker gets an error for it. */
   lose_acknowledgement: (space) => void losing.add(space),
+  is_losing: (space) => losing.has(space),
 
   /** Trees get errors from the index. The last update that failed is held, as if on its way. */
   cut_off_index: (space) => void cutOff.add(space),
@@ -22,6 +24,9 @@ export const FAULTS = {
     await env.INDEXES.getByName(space).batch([{ sql, values }]);
   },
 
+  /** How many rows D1 has read for the space, which is what it bills. */
+  rows_read: (space) => rowsRead.get(space),
+
   /** The tables that a tree's object has. */
   tables_of_tree: (space, env, { tree }) => env.TREES.getByName(`${space}/${tree}`).tables(),
 };
@@ -31,7 +36,9 @@ export function faultyD1(d1, space) {
     ...d1,
     async batch(statements) {
       const outcomes = await d1.batch(statements);
-      const isCommit = statements[0].sql.includes("helix_conflicts");
+      const read = outcomes.reduce((sum, { meta }) => sum + meta.rows_read, 0);
+      rowsRead.set(space, (rowsRead.get(space) ?? 0) + read);
+      const isCommit = statements.some(({ sql }) => /INSERT INTO \S*helix_listing/.test(sql));
       if (isCommit && losing.delete(space)) throw new Error("Network connection lost.");
       return outcomes;
     },

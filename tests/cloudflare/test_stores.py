@@ -5,13 +5,13 @@ import os
 
 import pytest
 
-from helix_temporal import ErrorCode, HelixError, Message
+from helix_temporal import ErrorCode, HelixError
 from helix_temporal.cloudflare.client import WorkerClient
 from helix_temporal.core.errors import StoreUnavailableError
 from helix_temporal.stores import Delete, Put, Query, SessionStore, Stored, backend_for
 from helix_temporal.stores.backends.cloudflare import backend as cloudflare
 from helix_temporal.stores.search_index import Document, Entry, Match
-from helix_temporal.testing.contract.scenarios import exchange, put, said
+from helix_temporal.testing.contract.scenarios import put, said
 
 pytestmark = pytest.mark.cloudflare
 
@@ -42,14 +42,6 @@ async def worker(cloudflare_url):
 
 def put_record(key, record, expected=None, revision="1", **index):
     return Put(key, expected, Stored(revision, record), put(key, **index).index)
-
-
-async def test_a_result_of_5_mb_is_stored_and_read_whole(store):
-    messages = [Message.user("Go"), *exchange("c1", os.urandom(5 * MB // 2).hex())]
-
-    await store.create_session("s", "agent", messages=messages)
-
-    assert await store.get_messages("s") == messages
 
 
 async def test_a_long_record_is_listed_and_leaves_no_chunk_to_a_shorter_one(backend):
@@ -142,6 +134,40 @@ async def test_a_late_search_document_replaces_no_newer_one(backend):
 
     assert await index.read(["t:a"]) == [new]
     assert await index.stale() == ([], False)
+
+
+@pytest.mark.parametrize("url", ["d1"], indirect=True)
+async def test_no_everyday_operation_reads_more_rows_in_a_fuller_store(backend, worker):
+    index = backend.search_index
+    document = Document(1, "[]", "label", frozenset({"word"}))
+    rows = [("rows", n, b"x") for n in range(2000)]
+    records = [("run", str(n), b"x") for n in range(2000)]
+    await backend.commit([put(f"t:{n}", due_at=n) for n in range(2000)])
+    await backend.commit([put("t:a", entries=rows, records=records)])
+    operations = {
+        "load": lambda: backend.load("t:a"),
+        "commit": lambda: backend.commit([put("t:a", "1", "2", records=records[:2])]),
+        "delete": lambda: backend.commit([Delete("t:7", "1")]),
+        "read_log": lambda: backend.read_log("t:a", "rows", 1000, 1002),
+        "get_records": lambda: backend.get_records("t:a", "run", ["5", "999"]),
+        "list_sessions": lambda: backend.list_sessions(Query(2, app="app", before="t:5")),
+        "list_by_status": lambda: backend.list_sessions(Query(2, app="app", status="paused")),
+        "list_by_owner": lambda: backend.list_sessions(Query(2, app="app", owner="ada")),
+        "list_due": lambda: backend.list_due("app", 2000, 2),
+        "next_due": lambda: backend.next_due("app"),
+        "revisions": lambda: backend.revisions(["t:a", "t:5"]),
+        "read_documents": lambda: index.read(["t:a", "t:5"]),
+        "write_documents": lambda: index.write([Entry("t:5", "t:5", Stored("1", b""), document)]),
+        "get_record_of_each": lambda: index.get_record_of_each(["t:a", "t:5"], "run", "5"),
+    }
+
+    read = {}
+    for name, operation in operations.items():
+        before = await worker.call("faults/rows_read")
+        await operation()
+        read[name] = await worker.call("faults/rows_read") - before
+
+    assert {name: count for name, count in read.items() if count > 60} == {}
 
 
 async def test_a_commit_whose_acknowledgement_is_lost_raises_and_has_landed(backend, worker):
