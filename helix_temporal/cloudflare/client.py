@@ -8,21 +8,15 @@ from typing import Any
 import httpx2
 
 from helix_temporal.cloudflare.address import TOKEN_VARIABLE, Address
-from helix_temporal.core.errors import ErrorCode, HelixError, StoreUnavailableError
+from helix_temporal.core.errors import HelixError, InvalidInputError, StoreUnavailableError
 from helix_temporal.core.redaction import describe, redact
 
 TIMEOUT = 35.0
 """Seconds to wait for an answer. D1 ends a query after 30."""
 CONNECTIONS = 32
 
-_REFUSALS = {
-    400: (ErrorCode.VALIDATION_ERROR, ""),
-    401: (ErrorCode.VALIDATION_UNAUTHENTICATED, f" Check {TOKEN_VARIABLE}."),
-    404: (ErrorCode.STATE_SCHEMA_MISMATCH, " Deploy the Worker of this release of Helix."),
-    409: (ErrorCode.STATE_SCHEMA_MISMATCH, ""),
-    413: (ErrorCode.VALIDATION_LIMIT_EXCEEDED, ""),
-}
-"""The code and the advice for each status of the Worker's `Refusal`."""
+_ADVICE = {401: f" Check {TOKEN_VARIABLE}.", 404: " Deploy the Worker of this release of Helix."}
+"""These refusals count as an outage, so that runs wait out a change of token or a deploy."""
 
 
 class WorkerClient:
@@ -79,10 +73,10 @@ class WorkerClient:
             raise self._unavailable(
                 self._says(f"was not reached: something else answered, with HTTP {status}.")
             ) from None
-        if status not in _REFUSALS:
-            raise self._unavailable(self._says(f"failed at {operation}. {reason}"))
-        code, advice = _REFUSALS[status]
-        raise HelixError(self._says(f"refused {operation}. {reason}{advice}"), code)
+        if status == 400:
+            raise InvalidInputError(self._says(f"refused {operation}. {reason}"))
+        advice = _ADVICE.get(status, "")
+        raise self._unavailable(self._says(f"failed at {operation}. {reason}{advice}"))
 
     def _says(self, what: str) -> str:
         return redact(f"The Worker at {self.address} {what}", [self.address.token])

@@ -6,7 +6,6 @@ import os
 
 import pytest
 
-from helix_temporal.core.errors import StoreUnavailableError
 from helix_temporal.stores.backends.cloudflare import stream as module
 from helix_temporal.stores.backends.cloudflare.stream import CloudflareStream
 from tests.cloudflare.miniflare import TOKEN
@@ -88,14 +87,6 @@ async def test_an_attempts_deltas_expire_after_its_last_write(connect, monkeypat
     assert await stream.read_deltas("t:a", 2, 0) == [b"new"]
     await stream.append_deltas("t:b", 2, 0, [b"again"])
     assert await stream.read_deltas("t:b", 2, 0) == [b"again"]
-
-
-async def test_a_refused_delta_counts_as_an_outage(cloudflare_url, stack):
-    stream = CloudflareStream(cloudflare_url.replace(TOKEN, "rotated-token"))
-    stack.push_async_callback(stream.close)
-
-    with pytest.raises(StoreUnavailableError, match="not its HELIX_TOKEN"):
-        await stream.append_deltas("t:a", 1, 0, [b"text"])
 
 
 async def test_the_debug_log_has_no_token(connect, caplog):

@@ -1,13 +1,17 @@
 """The Worker's door: the token, the routes, checked arguments, and the client's errors."""
 
+import asyncio
 import time
 
 import httpx2
 import pytest
 
-from helix_temporal import ErrorCode, HelixError
+from helix_temporal import Agent, ErrorCode, HelixError
 from helix_temporal.cloudflare.client import WorkerClient
+from helix_temporal.testing import ScriptedModel
+from helix_workers import local
 from tests.cloudflare.miniflare import TOKEN, Miniflare
+from tests.support.waiting import Gate, eventually
 
 pytestmark = pytest.mark.cloudflare
 
@@ -32,9 +36,9 @@ async def test_an_operation_answers_with_json(cloudflare_url):
     assert before - 1 < await call(cloudflare_url) < time.time() + 1
 
 
-async def test_a_wrong_token_is_refused_for_good(cloudflare_url):
+async def test_a_wrong_token_names_its_variable(cloudflare_url):
     error = await error_of(cloudflare_url.replace(TOKEN, "another-token"))
-    assert (error.code, error.retryable) == (ErrorCode.VALIDATION_UNAUTHENTICATED, False)
+    assert (error.code, error.retryable) == (ErrorCode.STATE_STORE_UNAVAILABLE, True)
     assert "HELIX_CLOUDFLARE_TOKEN" in error.message
 
 
@@ -63,7 +67,7 @@ def test_a_worker_that_has_no_token_refuses_all(tmp_path, token):
 @pytest.mark.parametrize("operation", ["worker/later", "worker/constructor", "sql/run"])
 async def test_an_unknown_operation_says_to_deploy_the_worker(cloudflare_url, operation):
     error = await error_of(cloudflare_url, operation)
-    assert (error.code, error.retryable) == (ErrorCode.STATE_SCHEMA_MISMATCH, False)
+    assert (error.code, error.retryable) == (ErrorCode.STATE_STORE_UNAVAILABLE, True)
     assert "Deploy the Worker of this release" in error.message
 
 
@@ -80,3 +84,31 @@ async def test_a_worker_that_is_down_is_worth_a_retry(miniflare, cloudflare_url)
     assert (error.code, error.retryable) == (ErrorCode.STATE_STORE_UNAVAILABLE, True)
     miniflare.start()
     assert await call(cloudflare_url)
+
+
+@pytest.mark.full
+async def test_a_run_waits_out_a_time_in_which_the_tokens_differ(tmp_path, monkeypatch):
+    gate, refused, result_of = Gate(), [], WorkerClient._result
+    agent = Agent("a", model=ScriptedModel(gate.then("Done.")))
+
+    def noting(client, operation, response):
+        if response.status_code == 401:
+            refused.append(operation)
+        return result_of(client, operation, response)
+
+    async def set_token(token):
+        worker.variables["HELIX_TOKEN"] = token
+        await asyncio.to_thread(worker.restart)
+
+    monkeypatch.setattr(WorkerClient, "_result", noting)
+    with Miniflare(tmp_path) as worker:
+        async with local([agent], engine="cloudflare", store=f"do+{worker.url('a')}") as helix:
+            run = await helix.execute(agent, "Hi")
+            await gate.reached()
+            await set_token("another-token")
+            gate.open()
+            await eventually(lambda: len(refused) >= 20)
+
+            await set_token(TOKEN)
+
+            assert (await run.result()).output == "Done."

@@ -12,10 +12,10 @@ export interface Call {
 
 export type Operation = (request: Request, call: Call) => Promise<Response>;
 
-/** A request that would fail again if it were repeated. Any other error is worth a retry. */
+/** A request that has changed nothing: its arguments, its token or its path are wrong. */
 export class Refusal extends Error {
   constructor(
-    readonly status: 400 | 401 | 404 | 409 | 413,
+    readonly status: 400 | 401 | 404,
     message: string,
   ) {
     super(message);

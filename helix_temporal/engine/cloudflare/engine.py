@@ -24,7 +24,7 @@ TIMEOUT = 10.0
 class CloudflareEngine:
     """An `Engine`. It connects on first use.
 
-    A refusal, such as of the token, raises an `EngineUnavailableError` that isn't retryable.
+    A refusal of its arguments raises an `EngineUnavailableError` that isn't retryable.
     """
 
     def __init__(self, url: str) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 
 from helix_temporal.cloudflare.client import WorkerClient
 from helix_temporal.cloudflare.websocket import ClientConnection, open_socket
-from helix_temporal.core.errors import HelixError, StoreUnavailableError
 from helix_temporal.core.redaction import describe
 from helix_temporal.stores.backend import DELTA_RETENTION
 from helix_temporal.stores.watchers import KEEPALIVE_INTERVAL, RETRY_INTERVAL, WakeSender, Watchers
@@ -69,10 +68,7 @@ class CloudflareStream:
         await self._deltas("drop", key=key)
 
     async def _deltas(self, operation: str, **args: object) -> Any:
-        try:
-            return await self._client.call(f"stream/{operation}", args)
-        except HelixError as error:  # Even a refusal must not fail the step that is streaming.
-            raise StoreUnavailableError(error.message) from None
+        return await self._client.call(f"stream/{operation}", args)
 
     async def _publish(self, topics: set[str]) -> None:
         while self._socket is None:

@@ -50,7 +50,7 @@ def test_doctor_names_the_variable_of_a_wrong_token(d1_url, doctor, monkeypatch)
     assert status == 1
     for name in "cloudflare", "store":
         assert checks[name].startswith("failed")
-        assert "Check HELIX_CLOUDFLARE_TOKEN. (validation_unauthenticated)" in checks[name]
+        assert "Check HELIX_CLOUDFLARE_TOKEN." in checks[name]
 
 
 @pytest.mark.cloudflare
