@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.cloudflare.miniflare import TOKEN
 from tests.support.howtos import run_howto
 
 SENT = "".join(f"I was sent {count} messages.\n" for count in (1, 3, 5, 4))
@@ -34,3 +35,12 @@ async def test_a_how_to_runs(page, tmp_path, temporal_address):
     printed = await run_howto(page, tmp_path, {"HELIX_TEMPORAL": temporal_address})
 
     assert sorted(printed.splitlines()) == sorted(PRINTED[page].splitlines())
+
+
+@pytest.mark.cloudflare
+@pytest.mark.full
+async def test_the_how_to_for_cloudflare_runs(tmp_path, do_url):
+    env = {"HELIX_ENGINE": "cloudflare", "HELIX_CLOUDFLARE_TOKEN": TOKEN}
+    env["HELIX_STORE"] = do_url.replace(f":{TOKEN}@", "")
+
+    assert await run_howto("cloudflare.md", tmp_path, env) == "Hello.\n"

@@ -55,20 +55,21 @@ def test_doctor_names_the_variable_of_a_wrong_token(d1_url, doctor, monkeypatch)
 
 @pytest.mark.cloudflare
 @pytest.mark.full
-async def test_doctor_sees_that_calls_dont_reach_a_live_worker(
+async def test_doctor_and_stuck_see_that_calls_dont_reach_a_live_worker(
     d1_url, bare_project, closed_port, monkeypatch
 ):
     monkeypatch.setenv("HELIX_CLOUDFLARE_CALLBACK", f"http://{closed_port}")
     agent = Agent("a", model=ScriptedModel("Hello."))
 
-    async def warns():
-        ran = await bare_project.helix("doctor", "--engine", "cloudflare", "--store", d1_url)
-        return "1 of its workflows reach none" in ran.out
+    async def says(text, *command):
+        ran = await bare_project.helix(*command, "--engine", "cloudflare", "--store", d1_url)
+        return text in ran.out
 
     async with local([agent], engine="cloudflare", store=d1_url) as helix:
         await helix.execute(agent, "Hi")
 
-        assert await eventually(warns)
+        await eventually(lambda: says("1 of its workflows reach none", "doctor"), 120)
+        assert await eventually(lambda: says(f"{closed_port} did not answer", "deploy", "stuck"))
 
 
 def test_doctor_says_once_that_the_engine_has_no_url(sqlite_url, doctor, in_process):
