@@ -307,6 +307,41 @@ async def test_a_run_whose_version_has_no_worker_can_be_mended(services, client,
     assert (await run.result()).output == "done"
 
 
+@on("postgres", in_full("sqlite"))
+async def test_a_step_that_is_known_to_be_new_is_recorded_as_dbos_records_the_first(serve, tables):
+    model = ScriptedModel(call("echo", text="hi"), call("echo", text="hi"), "done")
+    helix = await serve(Agent("a", model=model, tools=[echo]))
+
+    await turn(helix, "a")
+
+    await ended(helix, workflow_id := await workflow_of(helix))
+    first, second, _ = tables.steps(workflow_id)[-3:]
+    differing = {name for name in first if first[name] != second[name]}
+    assert {name for name in differing if not name.endswith(("_ms", "_timestamp"))} == {
+        "function_id",
+        "output",
+    }
+    assert json.loads(second["output"])["next_step"] == 2
+    assert first["completed_at_epoch_ms"] <= second["started_at_epoch_ms"]
+
+
+@pytest.mark.full
+@on("postgres", "sqlite")
+async def test_a_workflow_that_is_cancelled_in_a_later_step_takes_no_other(serve):
+    gate, echoing = Gate(), call("echo", text="hi")
+    model = ScriptedModel(echoing, gate.then(echoing), "never")
+    helix = await serve(Agent("a", model=model, tools=[echo]))
+    run = await helix.execute("a", "go", session_id="s")
+    await gate.reached()
+
+    cancel = helix._dispatcher.engine.client.cancel_workflow
+    await asyncio.to_thread(cancel, await workflow_of(helix))
+    gate.open()
+
+    assert (await run.result()).error.code == "framework_workflow_lost"
+    assert len(model.requests) == 2
+
+
 @pytest.mark.full
 @on("postgres")
 async def test_a_workflow_that_an_operator_cancels_fails_its_run_with_a_code(serve):

@@ -11,7 +11,7 @@ from helix_temporal.core.activity_payloads import TURN_WORKFLOW, Activity, Patch
 from helix_temporal.engine.dbos.engine import APPLICATION_VERSION
 from helix_temporal.testing import ScriptedModel
 from helix_workers import Worker
-from helix_workers.dbos import attempts
+from helix_workers.within_step import attempts
 from helix_workflows import patches
 from tests.histories.record_dbos import BEFORE_TRIAL, SETS, TRIALS
 from tests.support.dbos_tables import DbosTables

@@ -17,6 +17,7 @@ from helix_temporal.core.activity_payloads import WAKE_SIGNAL, Activity, TurnInp
 from helix_temporal.core.errors import Failure
 from helix_temporal.core.session.records import Route
 from helix_workflows import patches
+from helix_workflows.dbos.new_step import run_new_step
 from helix_workflows.outcomes import JobFailedError, from_record, to_record
 from helix_workflows.scheduler import Job
 from helix_workflows.turn import drive_turn
@@ -68,6 +69,7 @@ class DbosScheduler:
         self._host = host
         self._patches: tuple[str, ...] = ()
         self._on_wake: Callable[[], None] = lambda: None
+        self._may_replay = True
 
     async def run_turn(self, wire: Wire) -> Wire:
         """Be a run's workflow."""
@@ -131,8 +133,13 @@ class DbosScheduler:
         async def unless_recorded() -> Wire:
             if self._task_queue != self._host.task_queue:  # The run has migrated.
                 raise HandOver(self._task_queue)
-            return await work()
+            result = await work()
+            if name == Activity.RUN_LLM_STEP:  # It runs alone, so no later step has been recorded.
+                self._may_replay = False
+            return result
 
+        if not self._may_replay:
+            return await run_new_step(name, unless_recorded)
         return await DBOS.run_step_async({"name": name}, unless_recorded)
 
 
