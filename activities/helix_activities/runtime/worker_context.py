@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TypeVar
 from uuid import uuid4
 
@@ -210,10 +210,9 @@ class WorkerContext:
         """Who is asking, for a context. Raises if the caller or the secrets can't be read here."""
         return open_credentials(self.store, self.agents, session, credentials)
 
-    @property
-    def policy(self) -> Policy:
-        """What the rules need to know about this worker."""
-        agents = {
+    @cached_property
+    def _agent_policies(self) -> dict[str, AgentPolicy]:
+        return {
             name: AgentPolicy(
                 max_steps=agent.max_steps,
                 has_output=agent.output_schema is not None,
@@ -225,8 +224,12 @@ class WorkerContext:
             )
             for name, agent in self.agents.items()
         }
+
+    @property
+    def policy(self) -> Policy:
+        """What the rules need to know about this worker."""
         return Policy(
-            agents,
+            self._agent_policies,
             self.timing.model_attempts,
             self.successors,
             retry_timeout=self.timing.retry_timeout,
