@@ -139,7 +139,7 @@ class Transactor(Reader):
         async with self._locks.setdefault(tree_of(session_id), asyncio.Lock()):
             if use_cache and (cached := self._best_guess(session_id, create)):
                 try:
-                    value, changed = await self._run(cached, rule, Reads(), app_reader)
+                    value, changed = await self._run(cached, rule, self._reads(cached), app_reader)
                 except HelixError:
                     changed = []
                 if changed and await self.apply(changed):
@@ -163,6 +163,9 @@ class Transactor(Reader):
     def _best_guess(self, session_id: str, create: AgentId | None) -> SessionRecord | None:
         return self._cache.pop(session_id, None) or (create and self.blank(session_id, *create))
 
+    def _reads(self, session: SessionRecord) -> Reads:
+        return Reads(partial(self._call_ids.is_absent, session))
+
     async def _try(
         self,
         session: SessionRecord,
@@ -174,7 +177,7 @@ class Transactor(Reader):
 
         A refusal, or a result with nothing to write, has no compare-and-set to check its reads.
         """
-        reads = Reads()
+        reads = self._reads(session)
 
         async def is_consistent() -> bool:
             if not reads.may_change or attempt >= CONSISTENT_READ_ATTEMPTS:
@@ -212,8 +215,6 @@ class Transactor(Reader):
                 missing = required.missing
             if isinstance(read := missing[0], AppRead):
                 reads[read] = await app_reader(read) if app_reader else None
-            elif all(self._call_ids.is_absent(session, each) for each in missing):
-                reads.update(dict.fromkeys(missing))
             else:
                 await self.fetch_reads(missing, reads)
 

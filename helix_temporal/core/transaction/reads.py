@@ -5,7 +5,7 @@ transactor then fetches it, and runs the rule again from the start. A result can
 unnoticed: logs never change, and a change to a side record moves its session's revision.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -109,13 +109,21 @@ class ReadRequired(BaseException):
 
 
 class Reads(dict[Read, Any]):
-    """The results of the reads made for one attempt at a commit."""
+    """The results of the reads made for one attempt at a commit.
+
+    `is_absent` says which reads are known to find nothing. A rule isn't stopped for those.
+    """
+
+    def __init__(self, is_absent: Callable[[Read], bool] = lambda _: False) -> None:
+        self._is_absent = is_absent
 
     def all(self, reads: Iterable[Read]) -> list[Any]:
         """The results of several reads. Those that are missing are fetched together."""
         reads = list(reads)
         if missing := [read for read in reads if read not in self]:
-            raise ReadRequired(missing)
+            if not all(map(self._is_absent, missing)):
+                raise ReadRequired(missing)
+            self.update(dict.fromkeys(missing))
         return [self[read] for read in reads]
 
     def one(self, read: Read) -> Any:
