@@ -4,7 +4,7 @@ from helix_temporal.core.serialization import Frozen, encode
 from helix_temporal.core.session.bulk import Bulk, is_wide, wide_head_of
 from helix_temporal.core.session.events import StoredEvent
 from helix_temporal.core.session.head import FOR_PEOPLE, SessionStatus
-from helix_temporal.core.session.records import RecordKind, SessionRecord
+from helix_temporal.core.session.records import Log, RecordKind, SessionRecord
 from helix_temporal.core.transaction.commit import Transaction
 from helix_temporal.stores import keys
 from helix_temporal.stores.backend import SLEEPING, Delete, Index, Put, Stored
@@ -36,6 +36,8 @@ def write_of(tx: Transaction, *, uses_head_log: bool) -> Put | Delete:
         for (kind, name), record in tx.records.items()
     ]
     records += [(RecordKind.BLOB.value, digest, data) for digest, data in tx.blobs.items()]
+    # Rows stay encoded, since the history cache takes them in that form.
+    tx.entries = [(log, at, pack(e) if log is Log.ROWS else e) for log, at, e in tx.entries]
     entries = [(log.value, position, pack(entry)) for log, position, entry in tx.entries]
     session = tx.seal()
     if head_log:
