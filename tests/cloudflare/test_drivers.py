@@ -117,7 +117,7 @@ async def test_a_long_workflow_goes_on_across_drivers_under_its_own_id(engine, w
     request.answer(Wait(seconds=FOR_EVER), cursor="waits")
     await paused(engine)
     await engine.wake(RUN)
-    assert (await worker.called()).call.woken
+    assert (await worker.called()).call.cursor == "waits"
     assert await engine.delete([RUN]) == 1
     assert await engine.describe(RUN) is None
 
@@ -128,17 +128,14 @@ async def test_wake_ups_are_kept_for_the_next_wait_and_end_only_that(engine, wor
     await engine.wake(RUN)
     request.answer(Sleep(seconds=0.05), cursor="sleeps")
     request = await worker.called()
-    assert not request.call.woken
 
     request.answer(Wait(seconds=FOR_EVER), cursor="waits")
     request = await worker.called()
-    assert request.call.woken
-    request.answer(Run(), cursor="waits")
-    request = await worker.called()
-    assert request.call.woken
 
-    request.answer(Wait(seconds=1.1), cursor="waits")
-    assert not (await worker.called()).call.woken
+    began = time.time()
+    request.answer(Wait(seconds=1.1), cursor="waits again")
+    assert (await worker.called()).call.cursor == "waits again"
+    assert time.time() >= began + 1
 
 
 @pytest.mark.full
@@ -156,13 +153,13 @@ async def test_a_timer_is_not_called_early_and_not_at_all_once_terminated(engine
     assert await ending(engine, "s__dropped") == "terminated"
 
 
-async def test_a_workflow_starts_another_and_is_woken_by_its_end(engine, worker):
+async def test_a_workflow_starts_another_once_and_its_result_is_kept(engine, worker):
     async with puppet(engine, "w2", "tools") as tools:
         call = turn(f"{RUN}.call-1", kind="call", queue="tools")
         (await begun(engine, worker)).answer(Wait(seconds=FOR_EVER), start=(call, call))
-        (await tools.called()).answer(End(result="done", wakes=RUN))
+        (await tools.called()).answer(End(result="done"))
 
-        assert (await worker.called()).call.woken
+        assert await ending(engine, call.id) == "completed"
         assert (await engine.status(call.id)).result == "done"
         assert tools.requests.empty()
 
@@ -331,7 +328,7 @@ async def test_a_wait_and_a_timer_outlast_their_runtime(runtime, engine, worker)
 
     await engine.wake(RUN)
     calls = [(await worker.called()).call for _ in range(2)]
-    assert {(call.id, call.woken) for call in calls} == {(RUN, True), ("s__timer", False)}
+    assert {call.id for call in calls} == {RUN, "s__timer"}
 
 
 @pytest.mark.full

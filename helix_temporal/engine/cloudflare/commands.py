@@ -53,9 +53,6 @@ class Call(Frozen):
     """As it was in the `Start`."""
     cursor: str | None = None
     """That of the last answer. `None` at first."""
-    woken: bool = False
-    """Whether the last command was a `Wait` that a wake-up ended. A repeated call says the same,
-    and so does one after an answer that left the cursor as it was."""
 
 
 class Run(Frozen):
@@ -90,8 +87,6 @@ class End(Frozen):
     how: Literal["completed", "failed"] = "completed"
     result: str | None = None
     """Kept for `Status`. It must not quote the conversation."""
-    wakes: str | None = None
-    """A workflow to wake once the result can be read, such as the run that waits for this call."""
 
 
 class Retrying(Frozen):

@@ -22,7 +22,6 @@ export type Start = v.InferOutput<typeof Start>;
 
 export interface Call extends Omit<Start, "at"> {
   cursor: string | null;
-  woken: boolean;
 }
 
 const Retrying = v.object({ name: v.string(), attempt: v.number(), last_error: v.string() });
@@ -37,7 +36,6 @@ export const Answer = v.object({
       do: v.literal("end"),
       how: v.optional(v.picklist(["completed", "failed"]), "completed"),
       result: v.nullish(v.string()),
-      wakes: v.nullish(Name),
     }),
   ]),
   start: v.optional(v.array(Start), []),

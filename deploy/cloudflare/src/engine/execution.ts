@@ -177,14 +177,9 @@ export class Execution extends DurableObject<Env> {
     await Promise.all(answer.start.map((start) => objects.start(start)));
     if (this.#drivenBy() !== state || state.ticket !== ticket) return;
     if (!fits(answer)) return this.#end(state, "failed");
-    if (command.do === "end") {
-      await this.#end(state, command.how, command.result);
-      if (command.wakes) await objects.execution(command.wakes).wake();
-      return;
-    }
-    const hasMoved = cursor !== (this.#kv.get("cursor") ?? null);
-    if (hasMoved) this.#kv.put("cursor", cursor);
-    obey(state, answer, hasMoved, Date.now());
+    if (command.do === "end") return this.#end(state, command.how, command.result);
+    if (cursor !== (this.#kv.get("cursor") ?? null)) this.#kv.put("cursor", cursor);
+    obey(state, answer, Date.now());
     this.#kv.put("state", state); // In one transaction with the cursor.
   }
 
@@ -202,7 +197,7 @@ export class Execution extends DurableObject<Env> {
     Object.assign(state, { phase: "calling", due: Date.now() + CALL_TIMEOUT, worker, ticket });
     const input = this.#kv.get<string>("input") ?? "";
     const cursor = this.#kv.get<string>("cursor") ?? null;
-    const call = { id, kind, queue, input, cursor, woken: state.woken };
+    const call = { id, kind, queue, input, cursor };
     return { ticket, url: worker.url, call };
   }
 

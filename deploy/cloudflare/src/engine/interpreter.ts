@@ -16,8 +16,6 @@ export interface State extends Omit<Status, "worker">, Pick<Start, "id" | "kind"
   ticket: number;
   /** Whether a wake-up has come that no `wait` has taken yet. */
   hasWakeUp: boolean;
-  /** Whether a wake-up ended the last `wait`. */
-  woken: boolean;
   /** The worker that was called last. */
   worker?: Worker;
   /** The workers that have failed the present call, since it last waited for one. */
@@ -28,7 +26,7 @@ export interface State extends Omit<Status, "worker">, Pick<Start, "id" | "kind"
 }
 
 export function initial(space: string, { id, kind, queue, at }: Start): State {
-  const progress = { ticket: 0, hasWakeUp: false, woken: false };
+  const progress = { ticket: 0, hasWakeUp: false };
   const retries = { failed: [], failures: 0, backoffs: 0 };
   return { space, id, kind, queue, phase: "sleep", due: (at ?? 0) * 1000, ...progress, ...retries };
 }
@@ -37,7 +35,6 @@ export function initial(space: string, { id, kind, queue, at }: Start): State {
 export function endPause(state: State, now: number): boolean {
   if (state.phase === "wait" && state.hasWakeUp) {
     state.hasWakeUp = false;
-    state.woken = true;
   } else if (state.phase !== "calling" && state.due > now) {
     return false;
   }
@@ -46,11 +43,10 @@ export function endPause(state: State, now: number): boolean {
   return true;
 }
 
-/** Carries out any command but `end`. `hasMoved` says whether the cursor has changed. */
-export function obey(state: State, answer: Answer, hasMoved: boolean, now: number): void {
+/** Carries out any command but `end`. */
+export function obey(state: State, answer: Answer, now: number): void {
   const { command, retrying } = answer;
   Object.assign(state, { retrying, failed: [], failures: 0, backoffs: 0 });
-  if (hasMoved || command.do !== "run") state.woken = false;
   if (command.do === "run") {
     if (command.queue && command.queue !== state.queue) {
       state.queue = command.queue;
