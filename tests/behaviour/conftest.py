@@ -99,6 +99,8 @@ def _is_needed(item):
             return False
         if not _is_among(item, CODING_EVERYWHERE):
             return False
+    if engine == "cloudflare" and item.callspec.params.get("store") == "postgres":
+        return False  # Miniflare's namespace has no user but root, and Postgres refuses root.
     if engine not in ALL_OTHER_ENGINES or store is None:
         return True
     stores = ALL_OTHER_ENGINES[engine]

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from helix_workers.embedded.programs import _programs_dir
+from helix_workers.embedded.programs import _installed, _programs_dir, program
 from tests.cloudflare.build import BUILD_VARIABLE, build, copy_project, run_tool
 from tests.cloudflare.install import PROJECT
 from tests.support.coding.loopback import PYTHON_WITH_ONLY_LOOPBACK
@@ -25,6 +25,18 @@ def check(folder, options):
     typed = run_tool(folder, "tsc")
     print(linted.stdout + typed.stdout, end="")
     return linted.returncode or typed.returncode
+
+
+def install_other_programs():
+    """A `full` test would install each on first use, but in the namespace it has no network."""
+    from tests.support.coding.install import installed
+    from tests.support.s3 import _MINIO
+
+    for name in ("temporal", "redis-server", "bwrap"):
+        program(name)
+    _installed(_MINIO, "minio")
+    for name in ("codex", "claude"):
+        installed(name)
 
 
 def run_python(folder, arguments):
@@ -46,6 +58,8 @@ def main(arguments):
                 return check(folder, options)
             case ["python", *rest]:
                 return run_python(folder, rest)
+        if "-m" in arguments:
+            install_other_programs()
         return run_python(folder, ["-m", "pytest", "-m", "cloudflare and not full", *arguments])
 
 
