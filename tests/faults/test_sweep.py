@@ -354,7 +354,8 @@ def case(engine, store, story, driver=None):
 @pytest.mark.parametrize(
     ("engine", "driver", "store_url", "story"),
     [case(*setup, story) for setup in SETUPS for story in STORIES]
-    + [case("cloudflare", "sqlite", story, driver="alarm") for story in STORIES],
+    + [case("cloudflare", "sqlite", story, driver="alarm") for story in STORIES]
+    + [case("cloudflare", store, "suspension") for store in ("d1", "do")],
     indirect=["store_url"],
 )
 async def test_a_story_ends_the_same_wherever_it_fails(
