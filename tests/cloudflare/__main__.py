@@ -50,6 +50,12 @@ def run_python(folder, arguments):
     return subprocess.call([*PYTHON_WITH_ONLY_LOOPBACK, *arguments], env=os.environ | env)
 
 
+def share_for_ci():
+    """Collecting the whole suite, in four processes, would cost more than these tests do."""
+    files = sorted(Path(__file__).parents[1].rglob("test_*.py"))
+    return ["-n", "2", *(file for file in files if b"mark.cloudflare" in file.read_bytes())]
+
+
 def main(arguments):
     with tempfile.TemporaryDirectory(prefix="helix-worker-") as temporary:
         folder = copy_project(Path(temporary))
@@ -60,7 +66,8 @@ def main(arguments):
                 return run_python(folder, rest)
         if "-m" in arguments:
             install_other_programs()
-        return run_python(folder, ["-m", "pytest", "-m", "cloudflare and not full", *arguments])
+        chosen = arguments or share_for_ci()
+        return run_python(folder, ["-m", "pytest", "-m", "cloudflare and not full", *chosen])
 
 
 if __name__ == "__main__":
