@@ -12,7 +12,7 @@ services:
       - start-dev
       - --ip=0.0.0.0
       - --db-filename=/home/temporal/temporal.db
-      # Owners take turns in a task queue. See docs/flow-control.md.
+      # Owners take turns in a task queue. See docs/how-to/flow-control.md.
       - --dynamic-config-value=matching.enableFairness=true
       - --dynamic-config-value=matching.enableMigration=true
     ports: ["127.0.0.1:7233:7233", "127.0.0.1:8233:8233"]

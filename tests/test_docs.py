@@ -11,11 +11,13 @@ from helix_temporal.core.messages import CallError
 from tests.support.wire import Call, Reply, Wire
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def test_the_table_of_codes_is_complete():
-    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/errors.md").read_text(), re.MULTILINE)
+    listed = re.findall(
+        r"^\| `(\w+)` \|", (ROOT / "docs/reference/errors.md").read_text(), re.MULTILINE
+    )
 
     assert sorted(listed) == sorted([*ErrorCode, *CallError])
 

@@ -110,7 +110,7 @@ async def test_the_how_to_of_coding_agents_runs(tmp_path, temporal_address):
     answers = Shell("sed -i s/helo/hello/ greet.py"), "Fixed.", Shell("touch x"), "Ok.", "Added."
     with Provider(*answers) as provider:
         env = with_only("claude", provider, tmp_path) | {"HELIX_TEMPORAL": temporal_address}
-        printed = await run_howto("coding-agents.md", tmp_path, env, slice(1))
+        printed = await run_howto("how-to/coding-agents.md", tmp_path, env, slice(1))
 
     assert "+print('hello')" in printed and "b/x" not in printed
     assert "Rewrite" not in str(provider.requests[-1].body["messages"])

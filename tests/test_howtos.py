@@ -8,25 +8,25 @@ from tests.support.howtos import run_howto
 SENT = "".join(f"I was sent {count} messages.\n" for count in (1, 3, 5, 4))
 
 PRINTED = {
-    "agents.md": "Lookups so far: 1.\n",
-    "callers.md": "Ada of acme has 2 orders.\n",
-    "context.md": f"{SENT}9 are stored.\n",
-    "durable-tools.md": "Welcome, Ada!\nsleep\nHow was your week, Ada?\nDone.\n",
-    "engines.md": "Hello.\n",
-    "flow-control.md": "Here is the summary.\n6 reports are done.\n",
-    "guardrails.md": "validation_input_denied\nVisa ****-1111\n",
-    "handoffs.md": "Billing here.\nBilling here.\ntriage -> billing\n",
-    "hooks.md": "refund-1 refund denied\nA manager will call you.\n",
-    "later.md": "It ships today.\nDid your parcel come?\n",
-    "limits.md": "framework_usage_limit\nThere is none.\n",
-    "memory.md": "Ada is allergic to peanuts.\n[]\n",
-    "porting.md": '{"withdraw":70}\nDone. Bank(balance=20)\n',
-    "repositories.md": "['notes']\n",
-    "sandbox.md": "/workspace/.venv/bin/python\n",
-    "send-event.md": "delivered ('s',)\nrepeat ()\nThank you!\n",
-    "schedules.md": "7 Nothing is overdue.\n",
-    "tenants.md": "free: look_up\npro: look_up, refund\n",
-    "traces.md": "execute greeter\nchat scripted\ninvoke_agent greeter\n",
+    "start/agents.md": "Lookups so far: 1.\n",
+    "how-to/callers.md": "Ada of acme has 2 orders.\n",
+    "how-to/context.md": f"{SENT}9 are stored.\n",
+    "how-to/durable-tools.md": "Welcome, Ada!\nsleep\nHow was your week, Ada?\nDone.\n",
+    "operate/engines.md": "Hello.\n",
+    "how-to/flow-control.md": "Here is the summary.\n6 reports are done.\n",
+    "how-to/guardrails.md": "validation_input_denied\nVisa ****-1111\n",
+    "how-to/handoffs.md": "Billing here.\nBilling here.\ntriage -> billing\n",
+    "how-to/hooks.md": "refund-1 refund denied\nA manager will call you.\n",
+    "how-to/later.md": "It ships today.\nDid your parcel come?\n",
+    "how-to/limits.md": "framework_usage_limit\nThere is none.\n",
+    "how-to/memory.md": "Ada is allergic to peanuts.\n[]\n",
+    "start/porting.md": '{"withdraw":70}\nDone. Bank(balance=20)\n',
+    "how-to/repositories.md": "['notes']\n",
+    "how-to/sandbox.md": "/workspace/.venv/bin/python\n",
+    "how-to/send-event.md": "delivered ('s',)\nrepeat ()\nThank you!\n",
+    "how-to/schedules.md": "7 Nothing is overdue.\n",
+    "how-to/tenants.md": "free: look_up\npro: look_up, refund\n",
+    "operate/traces.md": "execute greeter\nchat scripted\ninvoke_agent greeter\n",
 }
 
 
@@ -43,4 +43,4 @@ async def test_the_how_to_for_cloudflare_runs(tmp_path, do_url):
     env = {"HELIX_ENGINE": "cloudflare", "HELIX_CLOUDFLARE_TOKEN": TOKEN}
     env["HELIX_STORE"] = do_url.replace(f":{TOKEN}@", "")
 
-    assert await run_howto("cloudflare.md", tmp_path, env) == "Hello.\n"
+    assert await run_howto("operate/cloudflare.md", tmp_path, env) == "Hello.\n"

@@ -7,6 +7,6 @@ metadata:
   name: helix
 data:
   HELIX_APP: default
-  # For owners to take turns, that cluster needs the dynamic config in docs/flow-control.md.
+  # For owners to take turns, that cluster needs the dynamic config in docs/how-to/flow-control.md.
   HELIX_TEMPORAL: temporal-frontend:7233
   TEMPORAL_NAMESPACE: default

@@ -7,7 +7,7 @@ from helix_temporal.core.serialization import Frozen, well_formed
 
 
 class ErrorCode(StrEnum):
-    """What went wrong. The first word is the category; `docs/errors.md` explains each."""
+    """What went wrong. The first word is the category; `docs/reference/errors.md` explains each."""
 
     STATE_ALREADY_RUNNING = "state_already_running"
     STATE_APPLY_CONFLICT = "state_apply_conflict"

@@ -224,4 +224,4 @@ async def test_a_worker_drops_the_folder_of_a_deleted_session(serve, monkeypatch
 async def test_the_howto_erases_an_owner(services, tmp_path):
     env = as_variables(services)
 
-    assert await run_howto("erasing.md", tmp_path, env) == "('hello',) ()\n"
+    assert await run_howto("how-to/erasing.md", tmp_path, env) == "('hello',) ()\n"

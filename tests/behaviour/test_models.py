@@ -67,17 +67,17 @@ async def test_a_tree_of_agents_replays_under_other_ids_until_it_diverges(serve,
 async def test_the_how_to_on_models_falls_back_and_prices_the_answer(wire, env, tmp_path):
     wire.script(HttpError(529), HttpError(503), Reply("Hi.", input_tokens=2000, output_tokens=500))
 
-    assert await run_howto("models.md", tmp_path, env) == "Hi. $0.0020\n"
+    assert await run_howto("how-to/models.md", tmp_path, env) == "Hi. $0.0020\n"
 
 
 async def test_the_how_to_on_recording_replays_with_no_key_and_no_sdk(
     wire, env, tmp_path, monkeypatch
 ):
     wire.script(Reply(Call("stock", {"item": "kettle"})), "Twelve.")
-    assert await run_howto("recording.md", tmp_path, env) == "Twelve.\n"
+    assert await run_howto("how-to/recording.md", tmp_path, env) == "Twelve.\n"
 
     loaded = "print({'pydantic_ai', 'openai', 'anthropic'} & set(__import__('sys').modules))"
-    (tmp_path / "howto.py").write_text(python_blocks("recording.md")[0] + loaded)
+    (tmp_path / "howto.py").write_text(python_blocks("how-to/recording.md")[0] + loaded)
     for name in wire.env:
         monkeypatch.delenv(name)
     replay = await finished(sys.executable, "howto.py", cwd=tmp_path, env=env)

@@ -92,4 +92,4 @@ async def test_a_worker_indexes_without_being_searched(serve, monkeypatch):
 async def test_the_howto_runs(tmp_path, temporal_address, store_url):
     env = {"HELIX_TEMPORAL": temporal_address, "HELIX_STORE": store_url}
 
-    assert await run_howto("search.md", tmp_path, env) == "s1 {'table': '4', 'paid': 'no'}\n"
+    assert await run_howto("how-to/search.md", tmp_path, env) == "s1 {'table': '4', 'paid': 'no'}\n"

@@ -192,9 +192,11 @@ def test_helix_dev_watches_a_skill_s_files(tmp_path):
 
 @pytest.mark.full
 async def test_the_how_to_runs(tmp_path, temporal_address):
-    skill = re.search(r"```markdown\n(.*?)```", (DOCS / "skills.md").read_text(), re.DOTALL)[1]
+    skill = re.search(r"```markdown\n(.*?)```", (DOCS / "how-to/skills.md").read_text(), re.DOTALL)[
+        1
+    ]
     write(tmp_path, {"skills/refunds/SKILL.md": skill})
 
-    printed = await run_howto("skills.md", tmp_path, {"HELIX_TEMPORAL": temporal_address})
+    printed = await run_howto("how-to/skills.md", tmp_path, {"HELIX_TEMPORAL": temporal_address})
 
     assert printed == "You have 30 days.\n"

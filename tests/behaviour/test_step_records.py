@@ -359,7 +359,7 @@ async def test_a_coding_agent_s_steps_name_its_program(serve, provider, program)
 @pytest.mark.full
 @pytest.mark.needs_temporal
 async def test_the_how_to(services, tmp_path):
-    assert (await run_howto("steps.md", tmp_path, as_variables(services))).splitlines() == [
+    assert (await run_howto("how-to/steps.md", tmp_path, as_variables(services))).splitlines() == [
         "The cart has 0 items. ['user']",
         "The cart has 1 items. ['user', 'assistant', 'tool']",
     ]

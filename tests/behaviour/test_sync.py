@@ -217,7 +217,9 @@ async def test_a_forked_child_connects_for_itself_or_says_why_not(stack, service
 async def test_the_script_of_the_howto_runs(wire, tmp_path, temporal_address):
     wire.script("On its way.")
 
-    printed = await run_howto("sync.md", tmp_path, {"HELIX_TEMPORAL": temporal_address}, slice(1))
+    printed = await run_howto(
+        "how-to/sync.md", tmp_path, {"HELIX_TEMPORAL": temporal_address}, slice(1)
+    )
 
     assert printed == "On its way.\ncompleted\n"
 
@@ -228,7 +230,7 @@ async def test_the_view_of_the_howto_runs(stack, services, monkeypatch):
     await stack.enter_async_context(helix_workers.Worker([agent], **services))
     for name, value in as_variables(services).items():
         monkeypatch.setenv(name, value)
-    exec(python_blocks("sync.md")[1], module := {})
+    exec(python_blocks("how-to/sync.md")[1], module := {})
 
     answer = await asyncio.to_thread(module["ask"], "ada", "hi")
     await asyncio.to_thread(module["helix"].close)

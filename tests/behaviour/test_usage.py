@@ -63,7 +63,7 @@ async def test_the_http_api_gives_the_same_report(helix):
 async def test_the_howto_runs(wire, tmp_path, temporal_address):
     wire.script(Reply(Call("subagent__searcher", {"message": "tides"})), "The moon.", "Written.")
 
-    printed = await run_howto("usage.md", tmp_path, {"HELIX_TEMPORAL": temporal_address})
+    printed = await run_howto("how-to/usage.md", tmp_path, {"HELIX_TEMPORAL": temporal_address})
 
     *tokens, cost = printed.splitlines()
     assert tokens == ["45 tokens, 30 without children", "step 1: 15", "step 2: 15", "searcher: 15"]

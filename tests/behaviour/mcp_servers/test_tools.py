@@ -363,7 +363,7 @@ def test_a_bad_definition_is_refused_with_advice(options, advice):
 
 @on("sqlite")
 async def test_the_how_to_runs(services, wire, tmp_path):
-    server, *_ = python_blocks("mcp.md")
+    server, *_ = python_blocks("how-to/mcp.md")
     (tmp_path / "orders.py").write_text(server)
     wire.script(
         Reply(Call("status", {"order": "A1"})),
@@ -372,7 +372,7 @@ async def test_the_how_to_runs(services, wire, tmp_path):
     )
     env = as_variables(services) | wire.env
 
-    printed = await run_howto("mcp.md", tmp_path, env, blocks=slice(1, None))
+    printed = await run_howto("how-to/mcp.md", tmp_path, env, blocks=slice(1, None))
 
     assert printed == "refund {'order': 'A1', 'amount': 250}\nRefunded.\n"
 

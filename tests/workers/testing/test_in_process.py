@@ -37,7 +37,7 @@ async def waiting(helix):
 
 
 async def test_the_how_to_passes_in_a_project_with_no_pytest_settings(tmp_path):
-    (tmp_path / "test_billing.py").write_text("\n\n".join(python_blocks("testing.md")))
+    (tmp_path / "test_billing.py").write_text("\n\n".join(python_blocks("start/testing.md")))
 
     run = await finished(sys.executable, "-m", "pytest", "-q", cwd=tmp_path)
 

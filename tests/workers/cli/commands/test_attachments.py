@@ -42,7 +42,7 @@ async def test_the_how_to_runs(project, wire):
     (project.folder / "lunch.png").write_bytes(PHOTO.data)
     wire.script(Reply(Call("expense_policy")), "Yes.")
 
-    printed = await run_howto("attachments.md", project.folder, project.env)
+    printed = await run_howto("how-to/attachments.md", project.folder, project.env)
 
     assert printed.splitlines() == [
         "Yes.",

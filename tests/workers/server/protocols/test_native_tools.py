@@ -84,7 +84,7 @@ async def test_the_how_to_runs(wire, tmp_path, temporal_address):
     wire.script(Reply(SEARCH, FOUND, CITING))
     env = wire.env | {"HELIX_TEMPORAL": temporal_address}
 
-    printed = await run_howto("native-tools.md", tmp_path, env)
+    printed = await run_howto("how-to/native-tools.md", tmp_path, env)
 
     assert printed == f"web_search {{'query': 'tides'}}\nAt noon. {URL}\n"
     assert wire.requests[0].body["tools"][0]["max_uses"] == 3
