@@ -125,12 +125,14 @@ async def test_a_message_of_the_largest_size_reaches_the_model_whole(serve):
     assert (await turn(helix, "a", text)).output == "True"
 
 
+@pytest.fixture
+def url(request, store):
+    return store if store == "memory" else request.getfixturevalue(f"{store}_url")
+
+
 @on("sqlite")
 @pytest.mark.parametrize("store", ["memory", "sqlite", "postgres", "redis"])
-async def test_any_string_comes_back_as_it_went_in(
-    serve, sqlite_url, postgres_url, redis_url, store
-):
-    url = {"sqlite": sqlite_url, "postgres": postgres_url, "redis": redis_url}.get(store, store)
+async def test_any_string_comes_back_as_it_went_in(serve, url):
     model = ScriptedModel(call("keep", data=ODD), lambda request: request.messages[-1].text)
     helix = await serve(Agent("a", model=model, tools=[keep], state=Notes), store=url)
     odd_id = "|".join(ODD_STRINGS[:-1])
