@@ -1,4 +1,4 @@
-"""The docs stay true: their table of codes, their links, and the README's program."""
+"""The docs stay true: their table of codes, their links and index, and their programs."""
 
 import os
 import re
@@ -8,10 +8,29 @@ from pathlib import Path
 
 from helix_temporal import ErrorCode
 from helix_temporal.core.messages import CallError
+from tests.support.howtos import DOCS, opening_blocks, python_blocks
 from tests.support.wire import Call, Reply, Wire
+from tests.test_howtos import PRINTED
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+README = ROOT / "README.md"
+PAGES = [README, *sorted(DOCS.rglob("*.md"))]
+
+# Strike a page off once it opens with a program that a test runs.
+NO_PROGRAM_YET = {
+    "how-to/answers.md",
+    "how-to/children.md",
+    "how-to/control.md",
+    "how-to/finishing.md",
+    "how-to/frontends.md",
+    "how-to/sync.md",
+    "how-to/workflows.md",
+    # Models and files.
+    "how-to/models.md",
+    "how-to/replay.md",
+    "how-to/servers.md",
+    "how-to/workspaces.md",
+}
 
 
 def test_the_table_of_codes_is_complete():
@@ -22,17 +41,53 @@ def test_the_table_of_codes_is_complete():
     assert sorted(listed) == sorted([*ErrorCode, *CallError])
 
 
-def test_links_lead_somewhere_and_the_readme_lists_every_page():
-    def links(page):
-        targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-        return {(page.parent / target).resolve() for target in targets}
+def prose(page):
+    return re.sub(r"^ *```.*?^ *```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
 
-    assert [link for page in PAGES for link in links(page) if not link.exists()] == []
-    assert set(PAGES[1:]) <= links(PAGES[0])
+
+def links(page):
+    """The file and the anchor of each link that stays in the project."""
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+def anchors(page):
+    """The page's headings, as GitHub spells them in a link."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere():
+    broken = [
+        f"{page.relative_to(ROOT)}: {os.path.relpath(target, page.parent)}#{anchor}"
+        for page in PAGES
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+
+    assert not broken, "\n".join(broken)
+
+
+def test_the_index_lists_every_page():
+    index = DOCS / "README.md"
+
+    assert set(PAGES) - {target for target, _ in links(index)} <= {README, index}
+
+
+def test_every_how_to_opens_with_a_program_and_every_program_has_a_test():
+    tests = [path.read_text() for path in (ROOT / "tests").rglob("test_*.py")]
+    runners = "".join(test for test in tests if re.search(r"(?m)^from .*howtos .*run_howto", test))
+    run = {*PRINTED, *re.findall(r'(?:run_howto|python_blocks)\(\s*"(.*?)"', runners)}
+    pages = {str(page.relative_to(DOCS)) for page in DOCS.rglob("*.md")}
+    howtos = {page for page in pages if page.startswith("how-to/")} - NO_PROGRAM_YET
+    programs = {page for page in pages if "asyncio.run(" in "".join(python_blocks(page))}
+
+    assert {page for page in howtos if not opening_blocks(page)} == set()
+    assert (howtos | programs) - run - NO_PROGRAM_YET == set(), "Add it to tests/test_howtos.py."
 
 
 def test_the_readme_s_program_runs(tmp_path, temporal_address):
-    program = re.search(r"```python\n(.*?)```", PAGES[0].read_text(), re.DOTALL)[1]
+    program = re.search(r"```python\n(.*?)```", README.read_text(), re.DOTALL)[1]
     (tmp_path / "billing.py").write_text(program)
 
     with Wire(Reply(Call("record_credits", {"amount": 5})), "Credited.") as wire:

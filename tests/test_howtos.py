@@ -1,9 +1,14 @@
-"""The programs in these how-tos print what their pages lead a reader to expect."""
+"""The programs in these how-tos print what their pages lead a reader to expect.
+
+To have a page's program run, add a line to `PRINTED`. If the program names a provider's model,
+add the model's replies to `REPLIES`.
+"""
 
 import pytest
 
 from tests.cloudflare.miniflare import TOKEN
 from tests.support.howtos import run_howto
+from tests.support.wire import Wire
 
 SENT = "".join(f"I was sent {count} messages.\n" for count in (1, 3, 5, 4))
 
@@ -29,10 +34,28 @@ PRINTED = {
     "operate/traces.md": "execute greeter\nchat scripted\ninvoke_agent greeter\n",
 }
 
+# What the providers' stand-in answers, in order.
+REPLIES = {}
+
+# The pages whose later blocks are run too, and which blocks.
+BLOCKS = {
+    "how-to/durable-tools.md": slice(None),
+    "how-to/hooks.md": slice(None),
+    "how-to/sandbox.md": slice(None),
+}
+
+# The others run on the process engine, which starts sooner.
+ON_TEMPORAL = {"how-to/workflows.md", "operate/engines.md", "operate/traces.md"}
+
 
 @pytest.mark.parametrize("page", PRINTED)
-async def test_a_how_to_runs(page, tmp_path, temporal_address):
-    printed = await run_howto(page, tmp_path, {"HELIX_TEMPORAL": temporal_address})
+async def test_a_how_to_runs(page, tmp_path, request):
+    env = {"HELIX_ENGINE": "process"}
+    if page in ON_TEMPORAL:
+        env = {"HELIX_TEMPORAL": request.getfixturevalue("temporal_address")}
+
+    with Wire(*REPLIES.get(page, ())) as wire:
+        printed = await run_howto(page, tmp_path, env | wire.env, BLOCKS.get(page))
 
     assert sorted(printed.splitlines()) == sorted(PRINTED[page].splitlines())
 

@@ -7,15 +7,27 @@ from tests.support.commands import finished
 
 DOCS = Path(__file__).parents[2] / "docs"
 
+_PYTHON = re.compile(r"```python\n(.*?)```", re.DOTALL)
+
 
 def python_blocks(page):
     """The page's Python code blocks, in order."""
-    return re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+    return _PYTHON.findall((DOCS / page).read_text())
 
 
-async def run_howto(page, folder, env, blocks=slice(None)):
-    """Run the page's blocks as one program, which must succeed, and give what it printed."""
-    (folder / "howto.py").write_text("\n\n".join(python_blocks(page)[blocks]))
+def opening_blocks(page):
+    """The Python blocks before the page's first `##` heading."""
+    opening, *_ = re.split(r"^## ", (DOCS / page).read_text(), flags=re.MULTILINE)
+    return _PYTHON.findall(opening)
+
+
+async def run_howto(page, folder, env, blocks=None):
+    """Run the page's program, which must succeed, and give what it printed.
+
+    The program is the blocks that the page opens with, or else all of them. `blocks` picks others.
+    """
+    code = python_blocks(page)[blocks] if blocks else opening_blocks(page) or python_blocks(page)
+    (folder / "howto.py").write_text("\n\n".join(code))
     program = await finished("howto.py", cwd=folder, env=env)
     assert program.status == 0, program
     return program.out
