@@ -3,6 +3,7 @@
 const losing = new Set();
 const cutOff = new Set();
 const heldUpdates = new Map();
+const delays = new Map();
 const rowsRead = new Map();
 
 export const FAULTS = {
@@ -15,6 +16,14 @@ export const FAULTS = {
   reconnect_index: (space) => void cutOff.delete(space),
   deliver_held_update: (space, env) =>
     env.INDEXES.getByName(space).update(...heldUpdates.get(space)),
+
+  /** The index's next update is slow to arrive, and its tree waits for the answer. */
+  delay_update: (space) => void delays.set(space, "wanted"),
+  is_delaying: (space) => delays.get(space) === "begun",
+  end_delay: (space) => void delays.delete(space),
+
+  /** A new instance takes over a tree's storage while the old one runs on, as after a partition. */
+  replace_tree: (space, env, { tree }) => env.TREES.getByName(`${space}/${tree}`).replace(),
 
   /** Runs `times` copies of a statement, so that the limits can be seen to hold. */
   async run_in_d1(_, env, { sql, values, times }) {
@@ -53,6 +62,10 @@ export function faultyIndex(Index) {
         heldUpdates.set(space, [tree, expected, changes]);
         throw new Error("Network connection lost.");
       }
+      if (delays.get(space) === "wanted") {
+        delays.set(space, "begun");
+        while (delays.has(space)) await scheduler.wait(10);
+      }
       const outcome = await super.update(tree, expected, changes);
       if (outcome.isApplied && losing.delete(space)) throw new Error("Network connection lost.");
       return outcome;
@@ -62,6 +75,14 @@ export function faultyIndex(Index) {
 
 export function inspectableTree(Tree) {
   return class extends Tree {
+    replace() {
+      this.successor = new Tree(this.ctx, this.env);
+    }
+
+    fetch(request) {
+      return this.successor?.fetch(request) ?? super.fetch(request);
+    }
+
     tables() {
       const sql = "SELECT name FROM sqlite_master WHERE name LIKE 'helix%' AND type = 'table'";
       return this.ctx.storage.sql.exec(sql).toArray();

@@ -92,6 +92,19 @@ async def test_an_update_that_arrives_late_undoes_nothing(backend, fault, then, 
     assert await listed(backend) == wanted
 
 
+async def test_a_tree_that_was_replaced_and_runs_on_brings_nothing_back(backend, fault):
+    await fault("delay_update")
+    overtaken = asyncio.create_task(backend.commit([put("t:a")]))
+    await until_it_gives(lambda: fault("is_delaying"), True)
+    await fault("replace_tree", tree="t")
+    assert await backend.commit([Delete("t:a", "1")])
+
+    await fault("end_delay")
+    await overtaken
+
+    assert await listed(backend) == []
+
+
 async def test_a_tree_has_no_tables_before_its_first_session_or_after_its_last(backend, fault):
     assert await backend.load("t:a") is None
     assert await fault("tables_of_tree", tree="t") == []

@@ -25,8 +25,6 @@ export class SessionTree extends DurableObject<Env> {
   #db = inObject(this.ctx.storage);
   #last: Promise<unknown> = Promise.resolve();
   #hasTables = false;
-  /** How many updates the index has had from this tree. It corrects a wrong guess. */
-  #updates = 0;
 
   override async fetch(request: Request): Promise<Response> {
     const asked = await request.json<TreeRequest>();
@@ -85,16 +83,19 @@ export class SessionTree extends DurableObject<Env> {
     return hasLanded;
   }
 
+  /** Sends the outbox to the index, with how many updates it has had. It corrects a wrong count. */
   async #deliver(): Promise<void> {
+    const { id, storage } = this.ctx;
     const rows = await select(this.#db, { sql: "SELECT change FROM helix_outbox" });
     const changes = rows.map(({ change }): OutboxEntry => JSON.parse(String(change)));
     if (!changes[0]) return;
     const index = this.env.INDEXES.getByName(changes[0].store);
-    for (let isApplied = false; !isApplied; ) {
-      const outcome = await index.update(this.ctx.id.toString(), this.#updates, changes);
-      ({ isApplied, updates: this.#updates } = outcome);
-    }
-    await this.#db.batch([{ sql: "DELETE FROM helix_outbox" }]);
+    const outcome = await index.update(id.toString(), storage.kv.get("updates") ?? 0, changes);
+    // Cloudflare may have replaced this instance meanwhile, and stops it only when it uses its
+    // storage. Without this write, it could send old changes again under the corrected count.
+    storage.kv.put("updates", outcome.updates);
+    if (outcome.isApplied) await this.#db.batch([{ sql: "DELETE FROM helix_outbox" }]);
+    else await this.#deliver();
   }
 
   /** An object with empty tables would still be stored, and paid for. */
