@@ -7,6 +7,8 @@ from ipaddress import ip_address
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
+import httpx2
+
 from helix_temporal.core.errors import InvalidInputError
 
 TOKEN_VARIABLE = "HELIX_CLOUDFLARE_TOKEN"
@@ -20,6 +22,8 @@ class Address:
     origin: str
     space: str
     token: str = field(repr=False)
+    token_source: str
+    """Where the token was read from, for a message."""
 
     @classmethod
     def parse(cls, url: str) -> Self:
@@ -32,7 +36,8 @@ class Address:
         try:
             parts = urlsplit(re.sub(r"^(d1|do)\+", "", url.strip()))
             host, _ = parts.hostname, parts.port
-        except ValueError:
+            httpx2.URL(parts.geturl()).host.encode("idna")  # Raises what each request would.
+        except (ValueError, httpx2.InvalidURL):
             raise invalid("check its host and port, and percent-encode a token in it") from None
         if parts.scheme not in ("http", "https") or not host or re.search(r"[\s?#]", url.strip()):
             raise invalid("give https://HOST or https://HOST/SPACE")
@@ -48,13 +53,13 @@ class Address:
             raise InvalidInputError(f"Set {TOKEN_VARIABLE} to the token of the Worker at {origin}.")
         if not re.fullmatch(r"[!-~]+", token):
             raise InvalidInputError("The Worker's token must be printable ASCII, with no spaces.")
-        return cls(origin, space, token)
+        return cls(origin, space, token, "the token in the URL" if in_url else TOKEN_VARIABLE)
 
     def __str__(self) -> str:
         return f"{self.origin}/{self.space}"
 
     def url_of(self, operation: str) -> str:
-        """Where an operation such as `stream/wake` is."""
+        """Where an operation such as `stream/read` is."""
         return f"{self}/v1/{operation}"
 
     @property

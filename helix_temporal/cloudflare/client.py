@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx2
 
-from helix_temporal.cloudflare.address import TOKEN_VARIABLE, Address
+from helix_temporal.cloudflare.address import Address
 from helix_temporal.core.errors import HelixError, InvalidInputError, StoreUnavailableError
 from helix_temporal.core.redaction import describe, redact
 
@@ -15,7 +15,7 @@ TIMEOUT = 35.0
 """Seconds to wait for an answer. D1 ends a query after 30."""
 CONNECTIONS = 32
 
-_ADVICE = {401: f" Check {TOKEN_VARIABLE}.", 404: " Deploy the Worker of this release of Helix."}
+_ADVICE = {401: " Check {token}.", 404: " Deploy the Worker of this release of Helix."}
 """These refusals count as an outage, so that runs wait out a change of token or a deploy."""
 
 
@@ -37,7 +37,7 @@ class WorkerClient:
     async def call(
         self, operation: str, args: Mapping[str, object] | None = None, *, timeout: float = TIMEOUT
     ) -> Any:
-        """Run an operation such as `stream/wake`, once. Arguments and result are plain JSON."""
+        """Run an operation such as `stream/read`, once. Arguments and result are plain JSON."""
         url, body = self.address.url_of(operation), json.dumps(args or {}, separators=(",", ":"))
         try:
             async with self._slots:
@@ -75,7 +75,7 @@ class WorkerClient:
             ) from None
         if status == 400:
             raise InvalidInputError(self._says(f"refused {operation}. {reason}"))
-        advice = _ADVICE.get(status, "")
+        advice = _ADVICE.get(status, "").format(token=self.address.token_source)
         raise self._unavailable(self._says(f"failed at {operation}. {reason}{advice}"))
 
     def _says(self, what: str) -> str:

@@ -36,10 +36,14 @@ async def test_an_operation_answers_with_json(cloudflare_url):
     assert before - 1 < await call(cloudflare_url) < time.time() + 1
 
 
-async def test_a_wrong_token_names_its_variable(cloudflare_url):
-    error = await error_of(cloudflare_url.replace(TOKEN, "another-token"))
+@pytest.mark.parametrize(
+    ("in_url", "source"), [("", "HELIX_CLOUDFLARE_TOKEN"), ("wrong", "the token in the URL")]
+)
+async def test_a_wrong_token_is_traced_to_its_source(cloudflare_url, monkeypatch, in_url, source):
+    monkeypatch.setenv("HELIX_CLOUDFLARE_TOKEN", "another-token")
+    error = await error_of(cloudflare_url.replace(TOKEN, in_url))
     assert (error.code, error.retryable) == (ErrorCode.STATE_STORE_UNAVAILABLE, True)
-    assert "HELIX_CLOUDFLARE_TOKEN" in error.message
+    assert error.message.endswith(f"Check {source}.")
 
 
 @pytest.mark.parametrize("header", [None, "", "Bearer", TOKEN, f"Bearer {TOKEN}x"])

@@ -6,6 +6,7 @@ from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse
 from helix_temporal.asgi_server import listening
 from helix_temporal.cloudflare.client import WorkerClient
 from helix_temporal.core.errors import StoreUnavailableError
+from helix_temporal.stores import backend_for
 
 
 @pytest.mark.parametrize(
@@ -28,6 +29,14 @@ async def test_what_is_no_refusal_of_the_workers_is_worth_a_retry(answer, says, 
 
     assert says in raised.value.message
     assert "hush" not in raised.value.message
+
+
+@pytest.mark.parametrize("answer", [{"ok": True}, None, []])
+async def test_a_site_that_answers_all_with_json_is_not_taken_for_a_store(answer, stack):
+    url = await stack.enter_async_context(listening(JSONResponse(answer), "127.0.0.1", 0))
+
+    with pytest.raises(StoreUnavailableError, match="something else answered"):
+        await backend_for(url.replace("http://", "do+http://:hush-hush@")).open()
 
 
 async def test_a_token_for_loopback_goes_through_no_proxy(closed_port, stack, monkeypatch):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from hashlib import sha256
 
 from helix_temporal.cloudflare.client import WorkerClient
-from helix_temporal.core.errors import ErrorCode, HelixError
+from helix_temporal.core.errors import ErrorCode, HelixError, StoreUnavailableError
 from helix_temporal.stores.backend import Delete, Put, Query, Stored
 from helix_temporal.stores.backends.cloudflare.operations import (
     NAMES,
@@ -64,6 +64,8 @@ class CloudflareBackend(CloudflareStream):
         """Raises unless the Worker writes the same format as this release."""
         formats = await client.call(f"{self._group}/format")
         worker = f"The Worker at {client.address}"
+        if not isinstance(formats, dict) or "known" not in formats:
+            raise StoreUnavailableError(f"{worker} was not reached: something else answered.")
         refuse_newer(worker, formats["known"], FORMAT)
         if formats["known"] < FORMAT:
             raise HelixError(
