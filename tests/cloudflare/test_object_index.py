@@ -1,13 +1,14 @@
 """With Durable Objects, a failure between a tree and the index hides and brings back nothing."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
 from helix_temporal import ErrorCode, HelixError
 from helix_temporal.cloudflare.client import WorkerClient
 from helix_temporal.core.errors import StoreUnavailableError
-from helix_temporal.stores import Delete, Query, SessionStore, backend_for
+from helix_temporal.stores import Delete, Query, SessionStore, Stored, backend_for
 from helix_temporal.testing.contract.scenarios import put
 
 pytestmark = pytest.mark.cloudflare
@@ -103,6 +104,16 @@ async def test_a_tree_that_was_replaced_and_runs_on_brings_nothing_back(backend,
     await overtaken
 
     assert await listed(backend) == []
+
+
+@pytest.mark.full
+async def test_a_commit_with_more_changes_than_one_call_can_carry_is_listed(backend):
+    stored = Stored("1", bytes(35_000))
+    keys = [f"t:{n}" for n in range(750)]
+
+    assert await backend.commit([replace(put(key), stored=stored) for key in keys])
+
+    assert await backend.revisions(keys) == dict.fromkeys(keys, "1")
 
 
 async def test_a_tree_has_no_tables_before_its_first_session_or_after_its_last(backend, fault):

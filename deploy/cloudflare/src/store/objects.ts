@@ -14,7 +14,10 @@ import { formatOf, migrate } from "./schema";
 
 const ALARM_DELAY_MS = 2000;
 
-/** What a tree is asked. It is posted as JSON, since a method's arguments are limited to 32 MiB. */
+/** The changes that one update carries, since a method's arguments are limited to 32 MiB. */
+const OUTBOX_PAGE = "FROM helix_outbox ORDER BY rowid LIMIT 250";
+
+/** What a tree is asked. It is posted as JSON, since a commit may be larger than that. */
 export type TreeRequest = { read: Statement[] } | { writes: Write[]; store: string };
 
 interface OutboxEntry extends Change {
@@ -83,19 +86,21 @@ export class SessionTree extends DurableObject<Env> {
     return hasLanded;
   }
 
-  /** Sends the outbox to the index, with how many updates it has had. It corrects a wrong count. */
+  /** Empties the outbox into the index, which corrects a wrong count of this tree's updates. */
   async #deliver(): Promise<void> {
     const { id, storage } = this.ctx;
-    const rows = await select(this.#db, { sql: "SELECT change FROM helix_outbox" });
-    const changes = rows.map(({ change }): OutboxEntry => JSON.parse(String(change)));
-    if (!changes[0]) return;
-    const index = this.env.INDEXES.getByName(changes[0].store);
-    const outcome = await index.update(id.toString(), storage.kv.get("updates") ?? 0, changes);
-    // Cloudflare may have replaced this instance meanwhile, and stops it only when it uses its
-    // storage. Without this write, it could send old changes again under the corrected count.
-    storage.kv.put("updates", outcome.updates);
-    if (outcome.isApplied) await this.#db.batch([{ sql: "DELETE FROM helix_outbox" }]);
-    else await this.#deliver();
+    for (;;) {
+      const rows = await select(this.#db, { sql: `SELECT change ${OUTBOX_PAGE}` });
+      const changes = rows.map(({ change }): OutboxEntry => JSON.parse(String(change)));
+      if (!changes[0]) return;
+      const index = this.env.INDEXES.getByName(changes[0].store);
+      const outcome = await index.update(id.toString(), storage.kv.get("updates") ?? 0, changes);
+      // Cloudflare may have replaced this instance meanwhile, and stops it only when it uses its
+      // storage. Without this write, it could send old changes again under the corrected count.
+      storage.kv.put("updates", outcome.updates);
+      const sql = `DELETE FROM helix_outbox WHERE rowid IN (SELECT rowid ${OUTBOX_PAGE})`;
+      if (outcome.isApplied) await this.#db.batch([{ sql }]);
+    }
   }
 
   /** An object with empty tables would still be stored, and paid for. */
