@@ -11,11 +11,11 @@ from helix_temporal.stores import SessionStore
 from helix_temporal.stores.connection import settings_of
 
 
-def worker_url(settings: Settings, store_url: str) -> str:
+def worker_url(settings: Settings, store_url: str | None) -> str:
     """The URL in the settings, or else that of a store on Cloudflare."""
     if settings.cloudflare:
         return settings.cloudflare
-    if store_url.startswith(("d1+", "do+")):
+    if store_url and store_url.startswith(("d1+", "do+")):
         return store_url
     raise InvalidInputError(
         "The engine 'cloudflare' needs the URL of Helix's Worker. Set HELIX_CLOUDFLARE to it, or "
