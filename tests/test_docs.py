@@ -18,13 +18,6 @@ PAGES = [README, *sorted(DOCS.rglob("*.md"))]
 
 # Strike a page off once it opens with a program that a test runs.
 NO_PROGRAM_YET = {
-    "how-to/answers.md",
-    "how-to/children.md",
-    "how-to/control.md",
-    "how-to/finishing.md",
-    "how-to/frontends.md",
-    "how-to/sync.md",
-    "how-to/workflows.md",
     # Models and files.
     "how-to/models.md",
     "how-to/replay.md",

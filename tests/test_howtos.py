@@ -8,17 +8,22 @@ import pytest
 
 from tests.cloudflare.miniflare import TOKEN
 from tests.support.howtos import run_howto
-from tests.support.wire import Wire
+from tests.support.wire import Call, Reply, Wire
 
 SENT = "".join(f"I was sent {count} messages.\n" for count in (1, 3, 5, 4))
 
 PRINTED = {
     "start/agents.md": "Lookups so far: 1.\n",
+    "how-to/answers.md": "refund {'order': 'A1', 'amount': 500}\nYour money is on its way.\n",
     "how-to/callers.md": "Ada of acme has 2 orders.\n",
+    "how-to/children.md": "The searcher says that they dance.\n['searcher']\n",
     "how-to/context.md": f"{SENT}9 are stored.\n",
+    "how-to/control.md": "Booked: a flight\nBooked: a hotel\n",
     "how-to/durable-tools.md": "Welcome, Ada!\nsleep\nHow was your week, Ada?\nDone.\n",
     "operate/engines.md": "Hello.\n",
+    "how-to/finishing.md": "False We need those tests.\n",
     "how-to/flow-control.md": "Here is the summary.\n6 reports are done.\n",
+    "how-to/frontends.md": "You owe nothing.\n",
     "how-to/guardrails.md": "validation_input_denied\nVisa ****-1111\n",
     "how-to/handoffs.md": "Billing here.\nBilling here.\ntriage -> billing\n",
     "how-to/hooks.md": "refund-1 refund denied\nA manager will call you.\n",
@@ -31,11 +36,26 @@ PRINTED = {
     "how-to/send-event.md": "delivered ('s',)\nrepeat ()\nThank you!\n",
     "how-to/schedules.md": "7 Nothing is overdue.\n",
     "how-to/tenants.md": "free: look_up\npro: look_up, refund\n",
+    "how-to/workflows.md": "Pay it.\n",
     "operate/traces.md": "execute greeter\nchat scripted\ninvoke_agent greeter\n",
 }
 
 # What the providers' stand-in answers, in order.
-REPLIES = {}
+REPLIES = {
+    "how-to/answers.md": [
+        Reply(Call("refund", {"order": "A1", "amount": 500})),
+        "Your money is on its way.",
+    ],
+    "how-to/children.md": [
+        Reply(Call("subagent__searcher", {"message": "How do bees give directions?"})),
+        "They dance.",
+        "The searcher says that they dance.",
+    ],
+    "how-to/finishing.md": [
+        Reply(Call("__finish__", {"approved": False, "reason": "We need those tests."}))
+    ],
+    "how-to/workflows.md": [Reply(Call("__finish__", {"covered": True}))],
+}
 
 # The pages whose later blocks are run too, and which blocks.
 BLOCKS = {
