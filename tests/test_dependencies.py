@@ -42,7 +42,15 @@ def test_every_dependency_has_one_tested_version_and_no_address():
 
 @pytest.mark.parametrize(
     "name",
-    ["asyncpg", "opentelemetry-api", "pydantic", "pydantic-ai-slim", "temporalio", "uvicorn"],
+    [
+        "asyncpg",
+        "dbos",
+        "opentelemetry-api",
+        "pydantic",
+        "pydantic-ai-slim",
+        "temporalio",
+        "uvicorn",
+    ],
 )
 def test_a_library_whose_internals_we_use_ends_at_the_tested_release(name):
     tested = Version(TESTED[name])

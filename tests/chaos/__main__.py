@@ -12,11 +12,11 @@ from pathlib import Path
 
 from temporalio.runtime import Runtime, TelemetryConfig
 
-from helix_temporal.engine.choice import ENGINES
 from tests.chaos.app import start_log
 from tests.chaos.forms import FULL, SHORT
 from tests.chaos.run import run
 
+ENGINES = ("temporal", "dbos", "process")
 STORES = ("postgres", "redis")
 
 

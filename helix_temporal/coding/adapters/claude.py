@@ -66,7 +66,6 @@ class ClaudeCode(Adapter):
 
     title = "Claude Code"
     tested_versions = ("2.1.358",)
-    apis = ("anthropic",)
     session_patterns = (".claude/projects/*/*.jsonl", ".claude/projects/*/*/tool-results/*")
     can_defer = True
     can_edit_arguments = True

@@ -61,7 +61,6 @@ class Codex(Adapter):
 
     title = "Codex"
     tested_versions = ("0.177.3",)
-    apis = ("openai",)
     session_patterns = (".codex/sessions/**/rollout-*.jsonl",)
 
     _lines: JsonLines

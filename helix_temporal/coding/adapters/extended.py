@@ -28,7 +28,6 @@ _EXTENSIONS = Path(__file__).with_name("extensions")
 class ExtendedAdapter(Adapter):
     """Keeps a turn's open calls, and answers the extension's questions about them."""
 
-    apis = ("anthropic", "openai")
     can_edit_arguments = True
 
     def __init__(self, setup: TurnSetup) -> None:

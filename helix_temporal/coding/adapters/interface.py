@@ -54,7 +54,6 @@ class Adapter(ABC):
     """The program's name in messages."""
     tested_versions: ClassVar[tuple[str, ...]]
     """The last is the one to install."""
-    apis: ClassVar[tuple[Api, ...]]
     session_patterns: ClassVar[tuple[str, ...]]
     """Globs under the home for the session's memory. They never match credentials or caches."""
     can_defer: ClassVar[bool] = False
