@@ -19,9 +19,7 @@ PAGES = [README, *sorted(DOCS.rglob("*.md"))]
 # Strike a page off once it opens with a program that a test runs.
 NO_PROGRAM_YET = {
     # Models and files.
-    "how-to/models.md",
     "how-to/replay.md",
-    "how-to/servers.md",
     "how-to/workspaces.md",
 }
 

@@ -28,7 +28,6 @@ PRINTED = {
     "how-to/handoffs.md": "Billing here.\nBilling here.\ntriage -> billing\n",
     "how-to/hooks.md": "refund-1 refund denied\nA manager will call you.\n",
     "how-to/later.md": "It ships today.\nDid your parcel come?\n",
-    "how-to/limits.md": "framework_usage_limit\nThere is none.\n",
     "how-to/memory.md": "Ada is allergic to peanuts.\n[]\n",
     "start/porting.md": '{"withdraw":70}\nDone. Bank(balance=20)\n',
     "how-to/repositories.md": "['notes']\n",
@@ -36,6 +35,7 @@ PRINTED = {
     "how-to/send-event.md": "delivered ('s',)\nrepeat ()\nThank you!\n",
     "how-to/schedules.md": "7 Nothing is overdue.\n",
     "how-to/tenants.md": "free: look_up\npro: look_up, refund\n",
+    "how-to/usage.md": "framework_usage_limit\nThere is none.\n",
     "how-to/workflows.md": "Pay it.\n",
     "operate/traces.md": "execute greeter\nchat scripted\ninvoke_agent greeter\n",
 }
@@ -62,6 +62,7 @@ BLOCKS = {
     "how-to/durable-tools.md": slice(None),
     "how-to/hooks.md": slice(None),
     "how-to/sandbox.md": slice(None),
+    "how-to/usage.md": slice(1, 3),
 }
 
 # The others run on the process engine, which starts sooner.
