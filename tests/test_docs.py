@@ -2,14 +2,11 @@
 
 import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 from helix_temporal import ErrorCode
 from helix_temporal.core.messages import CallError
 from tests.support.howtos import DOCS, opening_blocks, python_blocks
-from tests.support.wire import Call, Reply, Wire
 from tests.test_howtos import PRINTED
 
 ROOT = Path(__file__).parents[1]
@@ -75,14 +72,3 @@ def test_every_how_to_opens_with_a_program_and_every_program_has_a_test():
 
     assert {page for page in howtos if not opening_blocks(page)} == set()
     assert (howtos | programs) - run - NO_PROGRAM_YET == set(), "Add it to tests/test_howtos.py."
-
-
-def test_the_readme_s_program_runs(tmp_path, temporal_address):
-    program = re.search(r"```python\n(.*?)```", README.read_text(), re.DOTALL)[1]
-    (tmp_path / "billing.py").write_text(program)
-
-    with Wire(Reply(Call("record_credits", {"amount": 5})), "Credited.") as wire:
-        env = {**os.environ, **wire.env, "HELIX_TEMPORAL": temporal_address}
-        printed = subprocess.check_output([sys.executable, "billing.py"], cwd=tmp_path, env=env)
-
-    assert printed.decode() == "Credited.\ncompleted {'credits': 5}\n"

@@ -13,6 +13,7 @@ from tests.support.wire import Call, Reply, Wire
 SENT = "".join(f"I was sent {count} messages.\n" for count in (1, 3, 5, 4))
 
 PRINTED = {
+    "start/sessions.md": f"Lima.\ncompleted: Santiago.\n{['user', 'assistant'] * 2}\n",
     "start/agents.md": "Lookups so far: 1.\n",
     "how-to/answers.md": "refund {'order': 'A1', 'amount': 500}\nYour money is on its way.\n",
     "how-to/callers.md": "Ada of acme has 2 orders.\n",
@@ -42,6 +43,7 @@ PRINTED = {
 
 # What the providers' stand-in answers, in order.
 REPLIES = {
+    "start/sessions.md": ["Lima.", "Santiago."],
     "how-to/answers.md": [
         Reply(Call("refund", {"order": "A1", "amount": 500})),
         "Your money is on its way.",
