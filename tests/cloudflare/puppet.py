@@ -28,13 +28,14 @@ class Request:
 class Puppet:
     def __init__(self, engine, name, queue):
         self.name, self.url = name, ""
+        self.answers_as = name
         self.requests = asyncio.Queue()
         self.writers = []
         self._engine, self._queue = engine, queue
 
     async def announce(self, seconds=600):
         said = Announcement(queue=self._queue, worker=self.name, url=self.url, seconds=seconds)
-        await self._engine.announce(said)
+        return await self._engine.announce(said)
 
     async def called(self, timeout=60):
         async with asyncio.timeout(timeout):
@@ -43,7 +44,10 @@ class Puppet:
     async def accept(self, reader, writer):
         self.writers.append(writer)
         with suppress(asyncio.IncompleteReadError, ConnectionError):
-            lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")[1:]
+            first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+            if first.startswith("GET"):
+                Request(None, {}, writer).respond(200, self.answers_as)
+                return
             headers = {name.lower(): value for name, value in (x.split(": ", 1) for x in lines)}
             body = await reader.readexactly(int(headers["content-length"]))
             self.requests.put_nowait(Request(Call.model_validate_json(body), headers, writer))

@@ -222,6 +222,21 @@ async def test_a_workflow_stays_with_its_worker_until_that_fails(engine, worker)
         assert (await other.called()).call == request.call
 
 
+async def test_a_worker_whose_url_leads_elsewhere_is_told_and_is_called_last(engine, worker):
+    async with puppet(engine, "w2") as astray:
+        assert await astray.announce() is None
+        astray.answers_as = "w3"
+        assert await astray.announce() == "leads to another worker or site"
+
+        for n in range(6):
+            await engine.start(turn(f"s__turn-{n}"))
+        requests = [await worker.called(timeout=20) for _ in range(6)]
+        assert astray.requests.empty()
+
+        requests[0].drop()
+        assert (await astray.called()).call == requests[0].call
+
+
 async def test_a_frozen_worker_loses_the_call_and_its_late_answer_is_ignored(engine, worker):
     frozen = await begun(engine, worker)
     async with puppet(engine, "w2") as other:

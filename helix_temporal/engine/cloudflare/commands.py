@@ -125,6 +125,9 @@ class Announcement(Frozen):
 
     A worker makes one for each of its queues, the deadline queue too, and repeats it well within
     `seconds`. Workflows that had found no worker go on at once.
+
+    The Worker checks each with a GET of `url`, to which a worker answers with its id. One that
+    doesn't is called only when no other is left.
     """
 
     queue: str

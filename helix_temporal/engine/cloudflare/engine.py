@@ -98,9 +98,10 @@ class CloudflareEngine:
     async def users_of(self, task_queues: Sequence[str]) -> list[QueueUser]:
         return []  # It runs no workflows but those of runs, their calls and their timers.
 
-    async def announce(self, announcement: Announcement) -> None:
-        """Tell the drivers where a worker is, or that it has left."""
-        await self._ask("announce", **announcement.model_dump())
+    async def announce(self, announcement: Announcement) -> str | None:
+        """Tell the drivers where a worker is, or that it has left. Gives its URL's problem."""
+        problem: str | None = await self._ask("announce", **announcement.model_dump())
+        return problem
 
     async def driver(self) -> str:
         """What drives new workflows, by the Worker's `HELIX_DRIVER`: `workflow` or `alarm`."""

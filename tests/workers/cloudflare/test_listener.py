@@ -29,7 +29,7 @@ async def test_only_a_call_with_the_token_for_one_of_its_queues_is_answered():
         return Answer(command=End())
 
     async with (
-        listener().serving(["ours"], answer) as url,
+        listener().serving("w1", ["ours"], answer) as url,
         httpx2.AsyncClient(trust_env=False) as http,
     ):
 
@@ -42,17 +42,20 @@ async def test_only_a_call_with_the_token_for_one_of_its_queues_is_answered():
         assert await status({"id": "run"}) == 400
         assert await status(CALL | {"queue": "theirs"}) == 421
         assert await status(CALL | {"id": "late"}) == 503
+        assert (await http.get(url)).status_code == 401
+        assert (await http.get(url, headers=LOCAL.headers)).text == "w1"
         assert answered == []
         assert (await status(CALL), answered) == (200, ["run"])
 
 
 async def test_the_url_of_a_proxy_is_announced_and_a_taken_port_names_its_setting():
-    async with listener(HOSTED, callback="https://w1.example/helix").serving([], None) as url:
+    proxied = listener(HOSTED, callback="https://w1.example/helix")
+    async with proxied.serving("w1", [], None) as url:
         assert url == "https://w1.example/helix"
 
-    async with listener().serving([], None) as url:
+    async with listener().serving("w1", [], None) as url:
         with pytest.raises(HelixError, match="Check HELIX_CLOUDFLARE_LISTEN"):
-            async with listener(listen=url.removeprefix("http://")).serving([], None):
+            async with listener(listen=url.removeprefix("http://")).serving("w1", [], None):
                 pass
 
 

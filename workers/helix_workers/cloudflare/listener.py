@@ -46,13 +46,16 @@ class Listener:
         return cls(host, port, callback, address.token)
 
     @asynccontextmanager
-    async def serving(self, queues: Collection[str], answer: Answering) -> AsyncIterator[str]:
+    async def serving(
+        self, worker_id: str, queues: Collection[str], answer: Answering
+    ) -> AsyncIterator[str]:
         """Take the calls of these task queues during the block. Gives the URL to announce."""
 
         async def app(scope: Scope, receive: Receive, send: Send) -> None:
             if scope["type"] == "http":
                 with suppress(ClientDisconnect):
-                    response = await self._respond(Request(scope, receive), queues, answer)
+                    request = Request(scope, receive)
+                    response = await self._respond(request, worker_id, queues, answer)
                     await response(scope, receive, send)
 
         try:
@@ -63,11 +66,13 @@ class Listener:
             raise InvalidInputError(advice) from None
 
     async def _respond(
-        self, request: Request, queues: Collection[str], answer: Answering
+        self, request: Request, worker_id: str, queues: Collection[str], answer: Answering
     ) -> Response:
         given = request.headers.get("authorization", "").encode("latin-1")
         if not compare_digest(given, f"Bearer {self.token}".encode()):
             return PlainTextResponse("The token is missing or wrong.", 401)
+        if request.method == "GET":  # The Worker checks an announcement.
+            return PlainTextResponse(worker_id)
         try:
             call = Call.model_validate_json(await request.body())
         except ValidationError:

@@ -2,12 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from helix_temporal.core.errors import HelixError
+from helix_temporal.core.redaction import redact
+from helix_temporal.core.serialization import replace
 from helix_temporal.engine.cloudflare.commands import Announcement
 from helix_temporal.engine.cloudflare.connection import open_engine
+from helix_temporal.engine.cloudflare.engine import CloudflareEngine
 from helix_temporal.stores.connection import settings_of
 from helix_workers.background import in_background
 from helix_workers.cloudflare.calls import Calls
@@ -36,36 +39,52 @@ async def serve(assignment: Assignment) -> AsyncIterator[Serving]:
         if duties.version:
             queues.append(await context.dispatcher.deadline_queue(assignment.app))
         calls = Calls(context, engine, assignment.concurrency)
-        url = await enter(listener.serving(queues, calls.answer))
-
-        async def announce(seconds: float) -> None:
-            for queue in queues:
-                await engine.announce(
-                    Announcement(queue=queue, worker=duties.worker_id, url=url, seconds=seconds)
-                )
-
+        url = await enter(listener.serving(duties.worker_id, queues, calls.answer))
+        announcements = [
+            Announcement(queue=queue, worker=duties.worker_id, url=url, seconds=ANNOUNCED_FOR)
+            for queue in queues
+        ]
         # It stays announced while it drains, so that a step's driver keeps coming back to it.
-        await enter(_announced(announce))
+        await enter(_announced(engine, announcements))
         stack.push_async_callback(calls.drain)
         await enter(duties.reconciling())
         yield Serving(engine, duties.version, ping=engine.ping)
 
 
 @asynccontextmanager
-async def _announced(announce: Callable[[float], Awaitable[None]]) -> AsyncIterator[None]:
+async def _announced(
+    engine: CloudflareEngine, announcements: Sequence[Announcement]
+) -> AsyncIterator[None]:
+    last_problem: str | None = None
+
+    async def announce() -> None:
+        nonlocal last_problem
+        problem, *_ = await asyncio.gather(*map(engine.announce, announcements))
+        if problem and problem != last_problem:
+            logger.warning(
+                "Cloudflare can't reach this worker: %s %s. Check that HELIX_CLOUDFLARE_CALLBACK "
+                "leads to its HELIX_CLOUDFLARE_LISTEN.",
+                redact(announcements[0].url),
+                problem,
+            )
+        elif last_problem and not problem:
+            logger.info("Cloudflare reaches this worker now.")
+        last_problem = problem
+
     async def repeat() -> None:
         while True:
             await asyncio.sleep(ANNOUNCED_FOR / 3)
             try:
-                await announce(ANNOUNCED_FOR)
+                await announce()
             except HelixError as error:
                 logger.warning("Can't tell Cloudflare where this worker is. %s", error.message)
 
-    await announce(ANNOUNCED_FOR)
+    await announce()
     try:
         async with in_background(repeat()):
             yield
     finally:
         with suppress(HelixError, TimeoutError):
             async with asyncio.timeout(WITHDRAW_TIMEOUT):
-                await announce(0)
+                for announcement in announcements:
+                    await engine.announce(replace(announcement, seconds=0))

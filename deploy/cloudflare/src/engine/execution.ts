@@ -171,11 +171,11 @@ export class Execution extends DurableObject<Env> {
   }
 
   async #obey(state: Stored, answer: Answer): Promise<void> {
-    const { ticket } = state;
+    const { driver, ticket } = state;
     const { command, cursor } = answer;
     const objects = this.#objects(state);
     await Promise.all(answer.start.map((start) => objects.start(start)));
-    if (this.#drivenBy() !== state || state.ticket !== ticket) return;
+    if (this.#drivenBy(driver) !== state || state.ticket !== ticket) return;
     if (!fits(answer)) return this.#end(state, "failed");
     if (command.do === "end") return this.#end(state, command.how, command.result);
     if (cursor !== (this.#kv.get("cursor") ?? null)) this.#kv.put("cursor", cursor);

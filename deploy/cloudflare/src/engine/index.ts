@@ -2,6 +2,7 @@
 
 import * as v from "valibot";
 import { type Call, operation } from "../operation";
+import { probe } from "./call";
 import { Announcement, Name, Start } from "./commands";
 import { usesInstances } from "./execution";
 import { Objects } from "./objects";
@@ -37,9 +38,11 @@ export const engine = {
     if (listed.length > 0) await family.remove(ids);
     return { count: found.filter(Boolean).length, has_more: listed.length === PAGE };
   }),
-  announce: operation(Announcement, (announcement, call) =>
-    objects(call).queue(announcement.queue).announce(call.space, announcement),
-  ),
+  announce: operation(Announcement, async (announcement, call) => {
+    const problem = announcement.seconds > 0 ? await probe(call.env, announcement) : null;
+    await objects(call).queue(announcement.queue).announce(call.space, announcement, !problem);
+    return problem;
+  }),
   backlog: operation(v.object({ queue: Name }), ({ queue }, call) =>
     objects(call).queue(queue).backlog(),
   ),

@@ -12,13 +12,16 @@ export interface Worker {
   id: string;
   url: string;
   expiresAt: number;
+  /** Whether its URL led to it at its last announcement. */
+  isReachable: boolean;
 }
 
 export class TaskQueue extends DurableObject<Env> {
   readonly #kv = this.ctx.storage.kv;
 
-  announce(space: string, { worker: id, url, seconds }: Announcement): void {
-    this.#kv.put<Worker>(`worker/${id}`, { id, url, expiresAt: Date.now() + seconds * 1000 });
+  announce(space: string, { worker: id, url, seconds }: Announcement, isReachable: boolean): void {
+    const expiresAt = Date.now() + seconds * 1000;
+    this.#kv.put<Worker>(`worker/${id}`, { id, url, expiresAt, isReachable });
     if (this.#workers().length === 0) return;
     const objects = new Objects(this.env, space);
     const resuming = this.#waiting(RESUMED_AT_ONCE).map(async (workflow) => {
@@ -32,7 +35,10 @@ export class TaskQueue extends DurableObject<Env> {
     const workers = this.#workers().filter(({ id }) => !failed.includes(id));
     if (workers.length === 0) this.#kv.put(`waiting/${workflow}`, workflow);
     else this.leave(workflow);
-    const any = workers[Math.floor(Math.random() * workers.length)];
+    // One that can't be reached may cost a call's whole timeout, so it is the last resort.
+    const reachable = workers.filter(({ isReachable }) => isReachable);
+    const best = reachable.length > 0 ? reachable : workers;
+    const any = best[Math.floor(Math.random() * best.length)];
     return workers.find(({ id }) => id === last) ?? any;
   }
 

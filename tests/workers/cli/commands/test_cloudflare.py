@@ -56,7 +56,7 @@ def test_doctor_names_the_variable_of_a_wrong_token(d1_url, doctor, monkeypatch)
 @pytest.mark.cloudflare
 @pytest.mark.full
 async def test_doctor_and_stuck_see_that_calls_dont_reach_a_live_worker(
-    d1_url, bare_project, closed_port, monkeypatch
+    d1_url, bare_project, closed_port, monkeypatch, caplog
 ):
     monkeypatch.setenv("HELIX_CLOUDFLARE_CALLBACK", f"http://{closed_port}")
     agent = Agent("a", model=ScriptedModel("Hello."))
@@ -66,6 +66,7 @@ async def test_doctor_and_stuck_see_that_calls_dont_reach_a_live_worker(
         return text in ran.out
 
     async with local([agent], engine="cloudflare", store=d1_url) as helix:
+        assert f"can't reach this worker: http://{closed_port} did not answer." in caplog.text
         await helix.execute(agent, "Hi")
 
         await eventually(lambda: says("1 of its workflows reach none", "doctor"), 120)
