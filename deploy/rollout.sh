@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Starts a version's workers, cuts over to it, and drains, retires and stops the other versions.
 # Before the cutover it can replay a sample of sessions, and try the version as a canary.
-# It is safe to run again after any failure. Its settings are in docs/operate/operations.md.
+# It is safe to run again after any failure. Its settings are in docs/operate/deploy.md.
 #
 # A driver defines `start_workers VERSION`, `stop_workers VERSION`, `helix_deploy ARGUMENT...`, and
 # `helix_replay ARGUMENT...`, which runs `helix replay` with the new version's app.

@@ -44,7 +44,7 @@ def limit(monkeypatch):
 
 
 def test_the_docs_give_every_limit(pytestconfig):
-    page = (pytestconfig.rootpath / "docs/operate/stores.md").read_text()
+    page = (pytestconfig.rootpath / "docs/reference/settings.md").read_text()
 
     assert [name for name in InputLimits.model_fields if f"| `{name}` |" not in page] == []
 
