@@ -19,13 +19,14 @@ def slow_reply(seconds):
     return reply
 
 
-TOOLS = [tool(lambda: "ok", name="look")]
+TOOLS = [tool(lambda: "ok", name="look"), tool(lambda: "ok", name="dig", local=False)]
 TURNS = {
     "a reply": ["done"],
     "a reply that takes 20 s": [slow_reply(20)],
     "a reply that takes 100 s": [slow_reply(100)],
-    "one call, then a reply": [call("look"), "done"],
-    "five steps of one call, then a reply": [*[call("look")] * 5, "done"],
+    "one quick call, then a reply": [call("look"), "done"],
+    "five steps of one quick call, then a reply": [*[call("look")] * 5, "done"],
+    "five steps of one other call, then a reply": [*[call("dig")] * 5, "done"],
 }
 
 
@@ -36,10 +37,13 @@ async def measure(folder, script, is_local):
     await asyncio.to_thread(server.start)
     try:
         async with local([agent], temporal=server.address, store="memory") as helix:
-            run = await helix.execute(agent, "go")
-            assert (await run.result()).output == "done"
-            await closed(helix, run.workflow_id)
-        return server.actions()
+            # A first turn shows the worker which tools are quick.
+            for _ in range(2 if len(script) > 1 else 1):
+                before = server.actions()
+                run = await helix.execute(agent, "go")
+                assert (await run.result()).output == "done"
+                await closed(helix, run.workflow_id)
+        return server.actions() - before
     finally:
         server.kill()
 

@@ -152,6 +152,8 @@ class StepResult(Payload):
     base_message_count: int
     calls: tuple[PendingToolCall, ...]
     """What is left for workers to run: no call that has its result, or waits for someone."""
+    ran_tools: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    """The tools that this activity went on to call, for whoever reads the history."""
     finish_call_id: str | None = None
     """The valid `__finish__` call, or the finish tool's call, that is to complete the run."""
     launches: tuple[Launch, ...] = ()

@@ -33,8 +33,6 @@ class Policy:
     retry_delay: float = 0.5
     skips_backoff: bool = False
     """The engine retries at once, as the test kit's does."""
-    starts_calls_eagerly: bool = False
-    """The engine would run a call in the process of its reply anyway, whatever its placement."""
     routes: Mapping[str, Route] = field(default_factory=dict)
     """Where the worker's version runs each agent."""
 

@@ -226,7 +226,7 @@ class Agent(Generic[OutputT]):
         takes_state = self.state is not None and tool.signature.wants_state
         takes_files = bool(self.workspace) and tool.signature.context is not None
         return Placement(
-            local=(tool.local or self.local) and not tool.task_queue,
+            local=bool(tool.local or self.local) and not tool.task_queue,
             task_queue=tool.task_queue,
             serial=takes_state or takes_files or tool._is_serial,
             idempotent=tool.idempotent,

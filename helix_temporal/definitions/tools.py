@@ -40,7 +40,7 @@ class ToolOptions(TypedDict, total=False):
     idempotent: bool
     retry: Retry | None
     durable: bool
-    local: bool
+    local: bool | None
     task_queue: str | None
     parameters: dict[str, Any] | None
 
@@ -81,8 +81,9 @@ class Tool(Generic[P, R]):
     """A failure is tried again, before the model hears of it."""
     durable: bool = False
     """It can sleep, wait and resume. The body is entered many times, and remembers its steps."""
-    local: bool = False
-    """It is quick, so it runs as a local activity."""
+    local: bool | None = None
+    """By default, a tool that has been quick runs in the model's activity. With `False` it never
+    does, unless its agent is local. With `True` it runs as a local activity until then."""
     task_queue: str | None = None
     """It runs on the workers that serve this queue."""
     parameters: dict[str, Any] | None = None

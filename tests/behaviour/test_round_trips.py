@@ -15,7 +15,12 @@ def wave() -> str:
     return "hello"
 
 
-async def test_a_further_step_costs_four_commits_and_no_read_of_the_history(helix_serve):
+@pytest.mark.parametrize(("quick", "commits", "wakes"), [(0, 4, 3), (3600, 3, 2)])
+async def test_a_further_step_costs_a_few_commits_and_no_read_of_the_history(
+    helix_serve, monkeypatch, quick, commits, wakes
+):
+    monkeypatch.setattr("helix_activities.runtime.quick_tools.QUICK", quick)
+
     async def calls_for(steps):
         backend = Faulty("memory")
         model = ScriptedModel(*[call("wave")] * steps, "done")
@@ -25,7 +30,7 @@ async def test_a_further_step_costs_four_commits_and_no_read_of_the_history(heli
     more = await calls_for(21) - await calls_for(1)
 
     per_step = {name: round(count / 20) for name, count in more.items() if count >= 10}
-    assert per_step == {"commit": 4, "wake": 3}
+    assert per_step == {"commit": commits, "wake": wakes}
 
 
 async def test_a_retry_and_a_branch_read_no_more_than_they_use(helix_serve):

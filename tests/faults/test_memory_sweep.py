@@ -66,6 +66,8 @@ async def tell(helix, store, fault):
 async def test_memory_ends_the_same_wherever_it_fails(store_url, monkeypatch):
     monkeypatch.setattr("helix_temporal.core.transaction.commit.QUIET_PERIOD", timedelta(seconds=2))
     monkeypatch.setattr("helix_temporal.stores.queries.event_feed.POLL_INTERVAL", 0.5)
+    # A tool that became quick on the way would change the number of commits.
+    monkeypatch.setattr("helix_activities.runtime.quick_tools.QUICK", 0)
     mark_activities(monkeypatch)
     store, timing = CrashingForOwners(store_url), Timing(grace=0, heartbeat_timeout=120)
 

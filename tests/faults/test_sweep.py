@@ -274,7 +274,17 @@ STORIES = {
     "guardrails": (with_checks, guarded),
     "hooks and a summary": (with_hooks, long_winded),
 }
+QUICK_STORIES = {
+    "quick tools": (lambda shop: shop.agent(CALLS[:2], *CALLS[2:], "done"), one_turn),
+    **{
+        f"quick, {name}": STORIES[name]
+        for name in ("workspace", "suspension", "a sleep and a question", "a tool's retry")
+    },
+}
+"""In these the calls run in the model's activity. In the others, no tool counts as quick."""
+STORIES |= QUICK_STORIES
 ONLY_IN_FULL = ("head log", "a tool's retry", "a step's retry", "timed messages", "local workspace")
+ONLY_IN_FULL += tuple(QUICK_STORIES.keys() - {"quick tools"})
 
 
 @dataclass
@@ -339,6 +349,11 @@ def _impatience(monkeypatch):
     monkeypatch.setattr("helix_temporal.stores.queries.event_feed.POLL_INTERVAL", 0.5)
 
 
+@pytest.fixture(autouse=True)
+def _same_commits_in_each_telling(monkeypatch):
+    monkeypatch.setattr("helix_activities.runtime.quick_tools.QUICK", 0)
+
+
 SETUPS = [("runner", "sqlite"), ("temporal", "postgres"), ("runner", "redis")]
 SETUPS += [(engine, stores[0]) for engine, stores in ALL_OTHER_ENGINES.items()]
 
@@ -364,6 +379,8 @@ async def test_a_story_ends_the_same_wherever_it_fails(
     shop, store, (agent, steps) = Shop(), Crashing(store_url), STORIES[story]
     if story == "head log":
         monkeypatch.setattr("helix_temporal.core.session.bulk.MAX_INLINE_WIDTH", 0)
+    if story in QUICK_STORIES:
+        monkeypatch.setattr("helix_activities.runtime.quick_tools.QUICK", 3600)
     serving = in_process
     if engine != "runner":
         serving = partial(local, **engine_options(engine, request))
@@ -373,9 +390,10 @@ async def test_a_story_ends_the_same_wherever_it_fails(
 
     async with serving([agent(shop)], store=store, timing=TIMING) as helix:
         mark_activities(monkeypatch)
-        if engine in ALL_OTHER_ENGINES:
-            # A store that begins to listen wakes every watcher. That withdraws a request which
-            # was begun early, so the first telling may have two commits that no other has.
+        if engine in ALL_OTHER_ENGINES or story in QUICK_STORIES:
+            # The first telling is where a worker learns which tools are quick. And a store that
+            # begins to listen wakes every watcher, which withdraws a request that was begun early.
+            # So it may have commits that no other telling has.
             await tell(helix, store, shop, steps, Fault())
         expected = await tell(helix, store, shop, steps, none := Fault())
         faults = Fault.at_each_of(none.commits_seen)

@@ -62,6 +62,13 @@ async def calls(serve):
 
 
 @scenario
+async def quick_steps(serve):
+    known = [call("count"), call("count")], call("plain"), [call("plain"), call("guarded")]
+    session, [call_id] = await pause(await serve(agent(call("count"), call("plain"), *known, "ok")))
+    await (await session.approve(call_id)).run.result()
+
+
+@scenario
 async def long_and_local(serve):
     await turn(await serve(agent(*[call("plain")] * 155, "done", local=True)), "a")
 

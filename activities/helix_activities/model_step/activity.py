@@ -65,14 +65,15 @@ async def _run_step(worker: WorkerContext, step: StepInput, context: ActivityCon
         return begin_early(tx, step, worker.policy) if stays_here else None
 
     with StopWatcher(worker, step.fence) as watcher, worker.call_attempt() as call_attempt:
-        outcome, eager = None, EagerCalls(watcher, call_attempt, begin_next)
+        outcome = None
+        eager = EagerCalls(watcher, call_attempt, context.is_worker_stopping, begin_next)
         with suppress(RunSupersededError):
             try:
                 reply = await _get_reply(worker, step, watcher)
             except ThrottledError as wait:
                 return throttled_outcome(step, wait.seconds)
             if reply:
-                outcome, eager = await _commit_reply(worker, step, context, *reply, eager)
+                outcome, eager = await _commit_reply(worker, step, *reply, eager)
         if not outcome:
             # After a reply, this may be how we learn that its commit has started calls.
             catch_up = partial(_catch_up, step, eager)
@@ -83,7 +84,8 @@ async def _run_step(worker: WorkerContext, step: StepInput, context: ActivityCon
             raise ActivityFailedError(outcome)
         if eager.started:
             ran = await run_calls(worker, CallsInput(fence=step.fence, calls=outcome.calls), eager)
-            return replace(outcome, calls=(), status=ran.status)
+            names = tuple(call.name for call in outcome.calls)
+            return replace(outcome, calls=(), ran_tools=names, status=ran.status)
     return outcome
 
 
@@ -158,7 +160,6 @@ async def _request(
 async def _commit_reply(
     worker: WorkerContext,
     step: StepInput,
-    context: ActivityContext,
     attempt: StepAttempt,
     sent: RecordedReply,
     eager: EagerCalls,
@@ -169,15 +170,16 @@ async def _commit_reply(
     else:
         reply = await validated_reply(worker, attempt, passed, step.gates)
         reply = dataclasses.replace(reply, sent=sent.sent)
+    quick = {c.name for c in reply.message.calls if worker.may_run_eagerly(attempt.agent, c.name)}
 
     def accept(tx: Transaction) -> _Outcome:
         accept_reply(tx, step.fence, attempt.number, reply, worker.policy)
         outcome = step_outcome(tx, step)
         # What is left of a stopping worker's grace period may be too little for a call.
-        if not isinstance(outcome, StepResult) or context.is_worker_stopping():
+        if not isinstance(outcome, StepResult) or eager.is_worker_stopping():
             return outcome, eager
-        policy = worker.policy
-        return outcome, eager.start(tx, step.fence, eager_call_ids(tx, outcome, policy), policy)
+        call_ids = eager_call_ids(tx, outcome, quick)
+        return outcome, eager.start(tx, step.fence, call_ids, worker.policy)
 
     while True:
         try:

@@ -13,6 +13,7 @@ from helix_activities.runtime.early_attempts import EarlyAttempts
 from helix_activities.runtime.hook_deliveries import HookDeliveries
 from helix_activities.runtime.hooks import HookCaller
 from helix_activities.runtime.metrics import Meters, NoMeter
+from helix_activities.runtime.quick_tools import QuickTools
 from helix_activities.runtime.rate_limiter import RateLimiter
 from helix_activities.runtime.resources import Resources
 from helix_activities.runtime.timing import Timing
@@ -62,6 +63,7 @@ class WorkerContext:
         self.background = BackgroundTasks()
         """Other work, which it cancels."""
         self.deliveries = HookDeliveries()
+        self.quick_tools = QuickTools()
         self.folders = Folders()
         self.resources = Resources()
         self.agents: dict[str, Agent] = {}
@@ -153,6 +155,13 @@ class WorkerContext:
         finally:
             self.live_nonces.remove(nonce)
 
+    def may_run_eagerly(self, agent: Agent, tool: str) -> bool:
+        """Whether a call of `tool` may run in the activity of its reply."""
+        if (known := agent.toolbox.get(tool)) and known.local is False:
+            return False
+        # Where a call would stay in this process anyway, an activity of its own gains it nothing.
+        return self.starts_calls_eagerly or self.quick_tools.is_quick(agent.name, tool)
+
     def agent(self, name: str) -> Agent:
         """The agent with this name."""
         if name not in self.agents:
@@ -235,7 +244,6 @@ class WorkerContext:
             retry_timeout=self.timing.retry_timeout,
             retry_delay=self.timing.retry_delay,
             skips_backoff=self.skips_backoff,
-            starts_calls_eagerly=self.starts_calls_eagerly,
             routes=self.routes,
         )
 

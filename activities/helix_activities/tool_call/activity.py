@@ -54,6 +54,7 @@ class EagerCalls:
 
     watcher: StopWatcher
     attempt: CallAttempt
+    is_worker_stopping: Callable[[], bool]
     begin_next: Callable[[Transaction], Attempt | None]
     """A rule for the commit of each result, which may begin the next step's request."""
     started: Mapping[str, StartedCall | CallAttempt | Sleep | None] = field(default_factory=dict)
@@ -108,6 +109,10 @@ async def expire_call(worker: WorkerContext, request: ExpireInput) -> None:
 async def _run_call(
     worker: WorkerContext, fence: Fence, call_id: str, eager: EagerCalls | None
 ) -> RunStatus:
+    if eager and call_id not in eager.started and eager.is_worker_stopping():
+        # The grace period may end in this call. The next attempt leaves it to another worker.
+        stopping = HelixError("The worker is stopping.", retryable=True)
+        raise RetryLaterError(stopping.failure, is_routine=True)
     started = eager.started.get(call_id) if eager else None
     with (
         nullcontext(eager.attempt) if eager else worker.call_attempt() as attempt,
@@ -176,7 +181,8 @@ async def _run_started(
         try:
             body = Body(worker, await agent_for_call(worker, started), started, running, emitter)
             async with watcher.until_stopped(started.seconds_left):
-                outcome = await body.run()
+                with worker.quick_tools.timing(started.session.active_agent, started.part.name):
+                    outcome = await body.run()
         except ReentryError as error:
             unfinished = error.reason
         except CallLostError:

@@ -1,8 +1,9 @@
 """What the workflow is told about a step. It is read from the store, so a retry gets the same."""
 
+from collections.abc import Collection
+
 from helix_temporal.core.activity_payloads import PendingToolCall, StepInput, StepResult, lanes_of
 from helix_temporal.core.errors import Failure
-from helix_temporal.core.policy import Policy
 from helix_temporal.core.rules.model_reply import step_key
 from helix_temporal.core.session.head import Call
 from helix_temporal.core.session.records import Log, RecordKind, Row, RunStatus
@@ -40,22 +41,25 @@ def step_outcome(snapshot: SessionSnapshot, step: StepInput) -> StepResult | Fai
     )
 
 
-def eager_call_ids(snapshot: SessionSnapshot, step: StepResult, policy: Policy) -> list[str]:
+def eager_call_ids(
+    snapshot: SessionSnapshot, step: StepResult, quick: Collection[str]
+) -> list[str]:
     """The calls that the reply's own commit may start, for the same activity to run.
 
     That is the first call of each lane, in a plain step of a local agent on the built-in loop.
-    Where calls stay in the process anyway, it is that of any plain step with a single lane and no
-    task queue. Several lanes get an activity each, so that a worker's bound on activities holds.
+    For any other agent, the step must also have a single lane, of `quick` tools with no task
+    queue. Several lanes get an activity each, so that a worker's bound on activities holds.
     """
     route = snapshot.run.route
     is_plain = not (step.launches or step.awaited or step.finish_call_id or route.workflow)
     is_local = route.local and all(call.placement.local for call in step.calls)
     lanes = lanes_of(step.calls)
-    is_queued = any(call.placement.task_queue for call in step.calls)
-    is_local |= policy.starts_calls_eagerly and len(lanes) == 1 and not is_queued
+    is_quick = len(lanes) == 1 and all(
+        call.name in quick and not call.placement.task_queue for call in step.calls
+    )
     # Hooks and timers follow the commit. A crash meanwhile would leave the outcome unknown.
     is_delayed = snapshot.session.backlog or snapshot.head.deadlines
-    if is_plain and is_local and not is_delayed:
+    if is_plain and (is_local or is_quick) and not is_delayed:
         return [lane[0].call_id for lane in lanes]
     return []
 

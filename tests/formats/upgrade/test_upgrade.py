@@ -13,6 +13,7 @@ from helix_temporal import connect
 from helix_temporal.schedules.firing import timer_id
 from helix_temporal.testing.contract.scenarios import contents
 from tests.formats.upgrade import client
+from tests.histories.record import SETS
 from tests.support.commands import HELIX, ROOT, UV, finished, run, started
 from tests.support.engines import ended
 from tests.support.invariants import broken_invariants
@@ -92,6 +93,21 @@ async def stop(worker):
 async def formats(helix):
     listed = await helix.store.list_sessions(children=True, limit=100_000)
     return {each.id: (await helix.store.transactor.load(each.id)).format for each in listed}
+
+
+REPLAY = """
+import asyncio, gzip, sys
+from temporalio.client import WorkflowHistory
+from temporalio.worker import Replayer
+from helix_workflows import WORKFLOWS
+
+history = WorkflowHistory.from_json("id", gzip.open(sys.argv[1], "rt").read())
+asyncio.run(Replayer(workflows=WORKFLOWS).replay_workflow(history))
+"""
+
+
+def test_the_first_release_replays_steps_that_were_one_activity(release, tmp_path):
+    run(release / "python", "-c", REPLAY, SETS / "13-quick/quick_steps-0.json.gz", cwd=tmp_path)
 
 
 async def test_an_upgrade_and_a_rollback_under_traffic_fail_no_turn(

@@ -136,7 +136,7 @@ def _tool(tool: Tool[..., Any]) -> object:
     return [
         None if is_ready_made else [schema.description, schema.parameters, tool.result_schema],
         *(_Code(tool.function), _decider(tool.approval), tool.seconds),
-        *(tool.client, tool.finish, tool.idempotent, tool.local, tool.task_queue),
+        *(tool.client, tool.finish, tool.idempotent, tool.local or False, tool.task_queue),
         *(["durable"] if tool.durable else []),
         *([_changed_fields(tool.retry)] if tool.retry else []),
         *_sandbox(tool),

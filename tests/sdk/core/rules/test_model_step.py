@@ -238,22 +238,23 @@ def test_a_local_step_starts_the_first_call_of_each_lane(route, eager):
     run.begin()
     run.reply("a", "b", "c", decisions={0: CallPlan(Placement(local=True)), 1: serial, 2: serial})
 
-    assert run.apply(eager_call_ids, run.apply(step_outcome, step), run.policy) == eager
+    assert run.apply(eager_call_ids, run.apply(step_outcome, step), ()) == eager
 
 
 @pytest.mark.parametrize(
-    ("placement", "eager"),
+    ("route", "placement", "quick", "eager"),
     [
-        (Placement(serial=True), ["a"]),
-        (Placement(), []),
-        (Placement(serial=True, task_queue="gpu"), []),
+        ({}, Placement(serial=True), {"a", "b"}, ["a"]),
+        ({}, Placement(serial=True), {"a"}, []),
+        ({}, Placement(), {"a", "b"}, []),
+        ({}, Placement(serial=True, task_queue="gpu"), {"a", "b"}, []),
+        ({"workflow": "Own"}, Placement(serial=True), {"a", "b"}, []),
     ],
 )
-def test_an_engine_of_one_process_starts_a_single_lane_that_has_no_task_queue(placement, eager):
-    run = Run()
+def test_any_other_step_starts_a_single_lane_of_quick_tools(route, placement, quick, eager):
+    run = Run(ROUTE.model_copy(update=route))
     step, plan = run.step(), CallPlan(placement)
     run.begin()
     run.reply("a", "b", decisions={0: plan, 1: plan})
 
-    policy = Policy(run.policy.agents, model_attempts=2, starts_calls_eagerly=True)
-    assert run.apply(eager_call_ids, run.apply(step_outcome, step), policy) == eager
+    assert run.apply(eager_call_ids, run.apply(step_outcome, step), quick) == eager
