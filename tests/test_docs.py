@@ -13,13 +13,6 @@ ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
 PAGES = [README, *sorted(DOCS.rglob("*.md"))]
 
-# Strike a page off once it opens with a program that a test runs.
-NO_PROGRAM_YET = {
-    # Models and files.
-    "how-to/replay.md",
-    "how-to/workspaces.md",
-}
-
 
 def test_the_table_of_codes_is_complete():
     listed = re.findall(
@@ -67,8 +60,8 @@ def test_every_how_to_opens_with_a_program_and_every_program_has_a_test():
     runners = "".join(test for test in tests if re.search(r"(?m)^from .*howtos .*run_howto", test))
     run = {*PRINTED, *re.findall(r'(?:run_howto|python_blocks)\(\s*"(.*?)"', runners)}
     pages = {str(page.relative_to(DOCS)) for page in DOCS.rglob("*.md")}
-    howtos = {page for page in pages if page.startswith("how-to/")} - NO_PROGRAM_YET
+    howtos = {page for page in pages if page.startswith("how-to/")}
     programs = {page for page in pages if "asyncio.run(" in "".join(python_blocks(page))}
 
     assert {page for page in howtos if not opening_blocks(page)} == set()
-    assert (howtos | programs) - run - NO_PROGRAM_YET == set(), "Add it to tests/test_howtos.py."
+    assert (howtos | programs) - run == set(), "Add it to tests/test_howtos.py."

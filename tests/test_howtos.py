@@ -31,6 +31,7 @@ PRINTED = {
     "how-to/later.md": "It ships today.\nDid your parcel come?\n",
     "how-to/memory.md": "Ada is allergic to peanuts.\n[]\n",
     "start/porting.md": '{"withdraw":70}\nDone. Bank(balance=20)\n',
+    "how-to/replay.md": "It calls cancel in place of refund.\n",
     "how-to/repositories.md": "['notes']\n",
     "how-to/sandbox.md": "/workspace/.venv/bin/python\n",
     "how-to/send-event.md": "delivered ('s',)\nrepeat ()\nThank you!\n",
@@ -38,8 +39,20 @@ PRINTED = {
     "how-to/tenants.md": "free: look_up\npro: look_up, refund\n",
     "how-to/usage.md": "framework_usage_limit\nThere is none.\n",
     "how-to/workflows.md": "Pay it.\n",
+    "how-to/workspaces.md": "Hello, world\n",
     "operate/traces.md": "execute greeter\nchat scripted\ninvoke_agent greeter\n",
 }
+
+
+def refund_unless_told_to_cancel(request):
+    """A replay asks for its steps at once, so these replies can't go by order."""
+    if request.conversation[-1].call_id:
+        return "Done."
+    return Reply(Call("cancel" if "cancel" in request.instructions else "refund", {"order": "A1"}))
+
+
+COMMIT = "echo fixed > notes && git add -A && git commit -qm Fix"
+VENV = "python3 -m venv --without-pip .venv && . .venv/bin/activate && command -v python >found"
 
 # What the providers' stand-in answers, in order.
 REPLIES = {
@@ -56,7 +69,15 @@ REPLIES = {
     "how-to/finishing.md": [
         Reply(Call("__finish__", {"approved": False, "reason": "We need those tests."}))
     ],
+    "how-to/flow-control.md": ["Here is the summary."] * 7,
+    "how-to/replay.md": [refund_unless_told_to_cancel],
+    "how-to/repositories.md": [Reply(Call("shell", {"command": COMMIT})), "Done."],
+    "how-to/sandbox.md": [Reply(Call("shell", {"command": VENV})), "Done."],
     "how-to/workflows.md": [Reply(Call("__finish__", {"covered": True}))],
+    "how-to/workspaces.md": [
+        Reply(Call("edit_file", {"path": "note.txt", "old": "Helo", "new": "Hello"})),
+        "Fixed.",
+    ],
 }
 
 # The pages whose later blocks are run too, and which blocks.
@@ -65,6 +86,7 @@ BLOCKS = {
     "how-to/hooks.md": slice(None),
     "how-to/sandbox.md": slice(None),
     "how-to/usage.md": slice(1, 3),
+    "how-to/workspaces.md": slice(None),
 }
 
 # The others run on the process engine, which starts sooner.

@@ -13,6 +13,7 @@ from helix_workers.testing import in_process
 from helix_workers.versions import code_version, manifest_of
 from tests.support.howtos import DOCS, run_howto
 from tests.support.looking import results, turn
+from tests.support.wire import Call, Reply
 
 REFUNDS = "---\nname: refunds\ndescription: Decides on refunds.\n---\nWithin 30 days.\n"
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(30)
@@ -191,12 +192,14 @@ def test_helix_dev_watches_a_skill_s_files(tmp_path):
 
 
 @pytest.mark.full
-async def test_the_how_to_runs(tmp_path, temporal_address):
+async def test_the_how_to_runs(wire, tmp_path, temporal_address):
     skill = re.search(r"```markdown\n(.*?)```", (DOCS / "how-to/skills.md").read_text(), re.DOTALL)[
         1
     ]
     write(tmp_path, {"skills/refunds/SKILL.md": skill})
+    wire.script(Reply(Call("read_skill", {"name": "refunds"})), "You have 30 days.")
 
     printed = await run_howto("how-to/skills.md", tmp_path, {"HELIX_TEMPORAL": temporal_address})
 
     assert printed == "You have 30 days.\n"
+    assert "Refund within 30 days." in wire.requests[-1].conversation[-1].text
