@@ -40,7 +40,7 @@ PRINTED = {
     "how-to/usage.md": "framework_usage_limit\nThere is none.\n",
     "how-to/workflows.md": "Pay it.\n",
     "how-to/workspaces.md": "Hello, world\n",
-    "operate/traces.md": "execute greeter\nchat scripted\ninvoke_agent greeter\n",
+    "operate/monitoring.md": "execute greeter\nchat scripted\ninvoke_agent greeter\n",
 }
 
 
@@ -90,7 +90,7 @@ BLOCKS = {
 }
 
 # The others run on the process engine, which starts sooner.
-ON_TEMPORAL = {"how-to/workflows.md", "operate/engines.md", "operate/traces.md"}
+ON_TEMPORAL = {"how-to/workflows.md", "operate/engines.md", "operate/monitoring.md"}
 
 
 @pytest.mark.parametrize("page", PRINTED)
