@@ -3,8 +3,9 @@
 import asyncio
 
 from benchmarks.contenders.workload import Work
-from benchmarks.field import ON_TEMPORAL, contender
+from benchmarks.field import contender
 from benchmarks.race import history_of
+from benchmarks.roster import PLACEMENTS
 
 WORK = Work(20, 1000)
 COUNTERS = {
@@ -16,7 +17,7 @@ COUNTERS = {
 
 async def measure(rig, at_once=50):
     """For each placement, the cost of one step. The `bystander` is a worker with nothing to do."""
-    return {name: await _measure(rig, name, at_once) for name in ON_TEMPORAL}
+    return {name: await _measure(rig, name, at_once) for name in PLACEMENTS}
 
 
 async def _measure(rig, name, at_once):
@@ -26,6 +27,8 @@ async def _measure(rig, name, at_once):
         return {what: await rig.ask_postgres(sql, database) for what, sql in COUNTERS.items()}
 
     async with contender(rig, name, database) as busy, contender(rig, name, database) as bystander:
+        await busy.warm_up()
+        await bystander.warm_up()
         before, idle = await counters(), bystander.cpu()["worker"]
         lap = await busy.run(WORK, at_once)
         after, heard = await counters(), bystander.cpu()["worker"]

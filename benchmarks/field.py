@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 import sys
+import time
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -13,38 +14,9 @@ import platformdirs
 import psutil
 
 from benchmarks.contenders.workload import Work
-from benchmarks.rig import ROOT, cpu_seconds, running
+from benchmarks.rig import ROOT, cpu_seconds, progress, running
+from benchmarks.roster import PEERS, ROSTER
 
-HELIX, HELIX_LOCAL = "Helix", "Helix, `local=True`"
-IN_PROCESS, ON_DBOS = "Helix, `process`", "Helix, `dbos`"
-PYDANTIC, CONTINUING = "Pydantic AI on Temporal", "Pydantic AI on Temporal, continuing as new"
-OPENAI = "OpenAI Agents on Temporal"
-DBOS, LANGGRAPH = "Pydantic AI on DBOS", "LangGraph on Postgres"
-BARE, BARE_LOCAL = "bare Temporal, two activities", "bare Temporal, two local activities"
-
-MODULES = {
-    HELIX: ("helix", "temporal"),
-    HELIX_LOCAL: ("helix", "temporal local"),
-    IN_PROCESS: ("helix", "process"),
-    ON_DBOS: ("helix", "dbos"),
-    PYDANTIC: ("pydantic_ai_temporal", ""),
-    CONTINUING: ("pydantic_ai_temporal", "continuing"),
-    OPENAI: ("openai_agents_temporal", ""),
-    DBOS: ("pydantic_ai_dbos", ""),
-    LANGGRAPH: ("langgraph_postgres", ""),
-    BARE: ("bare_temporal", ""),
-    BARE_LOCAL: ("bare_temporal", "local"),
-}
-ON_TEMPORAL = (HELIX, HELIX_LOCAL)
-OURS = (*ON_TEMPORAL, IN_PROCESS, ON_DBOS)
-TEMPORAL_PEERS = (PYDANTIC, CONTINUING, OPENAI)
-PEERS = (*TEMPORAL_PEERS, DBOS, LANGGRAPH)
-HEATS = {
-    "temporal": (*ON_TEMPORAL, *PEERS, BARE, BARE_LOCAL),
-    "process": (IN_PROCESS, LANGGRAPH),
-    "dbos": (ON_DBOS, DBOS),
-}
-"""Helix on each engine, with the rivals that its targets name."""
 WARM_UP = Work(5)
 
 
@@ -80,39 +52,59 @@ class Contender:
             ids, **report, cpu={name: now - before[name] for name, now in self.cpu().items()}
         )
 
+    async def warm_up(self):
+        for at_once in 1, 10:
+            await self.run(WARM_UP, at_once)
+
     def cpu(self):
         return {name: cpu_seconds(process) for name, process in self._watched.items()}
 
 
 @asynccontextmanager
 async def contender(rig, name, database=None):
-    """By default it has a database to itself."""
-    module, variant = MODULES[name]
+    """One that has started. By default it has a database to itself."""
+    entry = ROSTER[name]
     settings = {
         "BENCHMARK_TEMPORAL": rig.temporal,
         "BENCHMARK_POSTGRES": database or await rig.database(),
-        "BENCHMARK_VARIANT": variant,
+        "BENCHMARK_FOLDER": str(rig.folder / name),
+        "BENCHMARK_VARIANT": entry.variant,
     }
-    python = await asyncio.to_thread(peers_python) if name in PEERS else sys.executable
-    async with running(f"benchmarks.contenders.{module}", python=python, env=settings) as process:
-        ready = Contender(process, rig.servers())
-        for at_once in 1, 10:
-            await ready.run(WARM_UP, at_once)
-        yield ready
+    python = peers_python() if name in PEERS else sys.executable
+    module = f"benchmarks.contenders.{entry.module}"
+    async with running(module, python=python, env=settings) as process:
+        yield Contender(process, rig.servers())
 
 
 @asynccontextmanager
 async def field(rig, names):
     """The contenders by name, warmed up."""
+    progress(f"Starting {', '.join(names)}.")
     async with AsyncExitStack() as stack:
-        yield {name: await stack.enter_async_context(contender(rig, name)) for name in names}
+        async with asyncio.TaskGroup() as group:
+            starts = {
+                name: group.create_task(stack.enter_async_context(contender(rig, name)))
+                for name in names
+            }
+        contenders = {name: start.result() for name, start in starts.items()}
+        for name, started in contenders.items():
+            progress(f"Warming up {name}.")
+            await started.warm_up()
+        yield contenders
 
 
-def rotated(names, by):
-    """So that no contender always follows the same one."""
-    names = list(names)
-    order = names[by % len(names) :] + names[: by % len(names)]
-    return order[::-1] if by % 2 else order
+def rounds(names, laps, seconds):
+    """The order of the contenders in each lap, such that none always follows the same one.
+
+    All run the same number of laps: at least one, and then as many as fit into `seconds`.
+    """
+    names, began = list(names), time.monotonic()
+    for lap in range(laps):
+        if lap and (time.monotonic() - began) * (lap + 1) / lap > seconds:
+            return
+        first = lap % len(names)
+        order = names[first:] + names[:first]
+        yield order[::-1] if lap % 2 else order
 
 
 @cache

@@ -1,17 +1,33 @@
-"""The figures as Markdown tables."""
+"""The figures as Markdown, in the form that `docs/performance.md` states them."""
 
-from benchmarks import targets
+from benchmarks.roster import PLACEMENTS, ROSTER, of_kind
+
+WORKLOADS = {
+    "turn": ("One-step turn", "ms"),
+    "w20": ("W(20, 1 KB)", "ms a step"),
+    "w200": ("W(200, 2 KB)", "ms a step"),
+    "crowd": ("50 × W(5, 1 KB)", "steps a second"),
+}
+RIVALS = {
+    "the best Temporal peer, without local activities": of_kind("temporal peer"),
+    "the best Temporal peer, with them too": of_kind("temporal peer", "local temporal peer"),
+}
+COMPARISONS = [
+    *((ours, whom, rivals) for ours in PLACEMENTS for whom, rivals in RIVALS.items()),
+    *(
+        (ours, ROSTER[rival].title, [rival])
+        for ours, rival in [
+            ("helix", "bare-one"),
+            ("helix-local", "bare-local"),
+            ("helix-dbos", "pydantic-dbos"),
+            ("helix-process", "langgraph"),
+        ]
+    ),
+]
 
 
-def tables(figures):
-    parts = [
-        table(*tabulate(figures[name])) for name, tabulate in _TABLES.items() if name in figures
-    ]
-    if "race" in figures:
-        parts.append(table(*_cpu(figures["race"]["w20"])))
-    verdicts = [(*row, "yes" if met else "**no**") for *row, met in targets.judge(figures)]
-    scores = table(["Measure", "Target", "Measured", "Met"], verdicts)
-    return "\n\n".join([figures["machine"], scores, *parts])
+def section(part, machine, figures):
+    return "\n\n".join([f"## {part}", machine, *_BLOCKS[part](figures)])
 
 
 def table(heads, rows):
@@ -25,27 +41,115 @@ def _cell(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
 
 
-def _race(events):
-    def row(name):
-        turn, w20, crowd, w200 = (events[e][name] for e in ("turn", "w20", "crowd", "w200"))
-        times = [each.get("ms", "fails") for each in (turn, w20, w200)]
-        rate = 1000 / crowd["ms"] if "ms" in crowd else "fails"
-        return [name, *times, rate, w200.get("history_bytes", 0) / 1e6 or ""]
-
-    heads = ["One-step turn, ms", "W(20, 1 KB), ms a step", "W(200, 2 KB), ms a step"]
-    heads += ["50 × W(5, 1 KB), steps a second", "History of W(200, 2 KB), MB"]
-    return ["", *heads], map(row, events["turn"])
+def _title(name):
+    return ROSTER[name].title
 
 
-def _cpu(laps):
-    rows = [[name, *lap["cpu_ms"].values()] for name, lap in laps.items() if "cpu_ms" in lap]
-    return ["CPU ms a step of W(20, 1 KB)", "Worker", "Temporal", "Postgres"], rows
+def _race(figures):
+    results = {key: figures[key] for key in WORKLOADS if key in figures}
+    names = [name for name in ROSTER if any(name in each for each in results.values())]
+    columns = {
+        ", ".join(WORKLOADS[key]): {name: _speed(key, result) for name, result in each.items()}
+        for key, each in results.items()
+    }
+    if "w200" in results:
+        columns["History of W(200, 2 KB), MB"] = {
+            name: f"{size / 1e6:.2f}"
+            for name, result in results["w200"].items()
+            if (size := result.get("history_bytes"))
+        }
+    rows = [[_title(name), *(each.get(name, "") for each in columns.values())] for name in names]
+    yield table(["", *columns], rows)
+    laps = [max(result.get("laps", 0) for result in each.values()) for each in results.values()]
+    yield f"A figure is the median of its laps. By column, there were {', '.join(map(str, laps))}."
+    for key, each in results.items():
+        for name, result in each.items():
+            if "failure" in result:
+                yield f"{_title(name)} fails in {WORKLOADS[key][0]}: {result['failure']}"
+    yield from _ratios({WORKLOADS[key][0]: _finishers(each) for key, each in results.items()})
+    if cpu := _finishers(results.get("w20", {}), "cpu_ms"):
+        rows = [[_title(name), *cpu[name].values()] for name in names if name in cpu]
+        yield table(["CPU ms a step of W(20, 1 KB)", "Worker", "Temporal", "Postgres"], rows)
 
 
-def _lengths(costs):
-    lengths = max(costs.values(), key=len)
-    rows = [[name, *(ms.get(n, "fails") for n in lengths)] for name, ms in costs.items()]
-    return ["ms a step, at messages", *(f"{int(n):,}" for n in lengths)], rows
+def _speed(workload, result):
+    if "failure" in result:
+        return "fails"
+    return 1000 / result["ms"] if workload == "crowd" else result["ms"]
+
+
+def _finishers(results, figure="ms"):
+    return {name: result[figure] for name, result in results.items() if figure in result}
+
+
+def _ratios(columns):
+    """Each column has the milliseconds of those that finished. Under 1×, Helix is the slower."""
+
+    def ratio(ms, ours, rivals):
+        theirs = [ms[name] for name in rivals if name in ms]
+        return f"{min(theirs) / ms[ours]:.2f}×" if theirs and ours in ms else ""
+
+    rows = [
+        [_title(ours), whom, *ratios]
+        for ours, whom, rivals in COMPARISONS
+        if any(ratios := [ratio(ms, ours, rivals) for ms in columns.values()])
+    ]
+    if rows:
+        yield table(["Times as fast", "as", *columns], rows)
+
+
+def _lengths(figures):
+    costs, failures = figures["ms"], figures["failures"]
+    lengths = {f"{int(n):,}": n for n in max(costs.values(), key=len)}
+    rows = [
+        [_title(name), *(ms.get(n, "fails" if name in failures else "") for n in lengths.values())]
+        for name, ms in costs.items()
+    ]
+    yield table(["ms a step, at messages", *lengths], rows)
+    yield f"A figure is the median over its turns, of which there were {figures['laps']}."
+    for name, failed in failures.items():
+        yield f"{_title(name)} fails at {failed['length']:,} messages: {failed['failure']}"
+    yield from _ratios({head: _finishers(costs, n) for head, n in lengths.items()})
+
+
+def _scaling(figures):
+    def row(name, one, two):
+        gain = f"{one['seconds'] / two['seconds']:.2f}×"
+        shares = " and ".join(map(str, two["answers_by_worker"]))
+        return [_title(name), one["seconds"], two["seconds"], gain, shares]
+
+    heads = ["", "One worker, s", "Two workers, s", "Times the work", "Turns that each ended"]
+    yield table(heads, [row(name, *batches) for name, batches in figures["batches"].items()])
+    yield (
+        "{turns} turns start together. Each asks twice a model that takes {model_seconds} s, and a "
+        "worker has `--concurrency {slots}`."
+    ).format(**figures)
+
+
+def _streaming(figures):
+    def delay(token):
+        return f"{token['median_ms']:.1f} ms at the median, and {token['p99_ms']:.0f} ms at p99"
+
+    streams = figures["streams"]
+    rows = {
+        "A token, from provider to SSE client": delay(figures["token"]),
+        "Runs that complete on one worker": "{completed:,} of {runs:,}, in {seconds:.0f} s",
+        "Each reply": "{reply_seconds} s, at {tokens_a_second} tokens a second",
+        "The most that stream at one moment": "{most_at_once:,}",
+        "The worker's peak memory": "{peak_mb:.0f} MB",
+        "A token of those, from provider to client": delay(streams["token"]),
+    }
+    yield table(["", "Measured"], [[what, text.format(**streams)] for what, text in rows.items()])
+
+
+def _memory(figures):
+    turns, waiting, count = figures["turns_mb"], figures["waiting_mb"], figures["count"]
+    rows = [
+        [what, mb[0], mb[len(mb) // 2], mb[-1]]
+        for what, mb in [(f"{count:,} turns", turns), (f"then {count:,} waiting sessions", waiting)]
+    ]
+    yield table(["A worker's memory, MB", "At first", "Halfway", "At the end"], rows)
+    yield f"The waiting sessions have {figures['open_workflows']} open workflows."
 
 
 def _adapter(formats):
@@ -55,7 +159,7 @@ def _adapter(formats):
         for name, lengths in formats.items()
         for length, times in lengths.items()
     ]
-    return ["Format", "Messages", *heads], rows
+    yield table(["Format", "Messages", *heads], rows)
 
 
 def _costs(placements):
@@ -70,7 +174,15 @@ def _costs(placements):
         "Each other worker's CPU, ms": lambda cost: f"{cost['cpu_ms']['bystander']:.2f}",
     }
     rows = [[what, *map(read, placements.values())] for what, read in measures.items()]
-    return ["For one step", *placements], rows
+    yield table(["For one step", *map(_title, placements)], rows)
 
 
-_TABLES = {"race": _race, "lengths": _lengths, "adapter": _adapter, "costs": _costs}
+_BLOCKS = {
+    "race": _race,
+    "lengths": _lengths,
+    "scaling": _scaling,
+    "streaming": _streaming,
+    "memory": _memory,
+    "adapter": _adapter,
+    "costs": _costs,
+}

@@ -6,6 +6,7 @@ import platform
 import re
 import sys
 import tempfile
+import time
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -89,6 +90,10 @@ async def running(module, *arguments, python=sys.executable, env=None):
             with suppress(ProcessLookupError):
                 process.kill()
             await process.wait()
+
+
+def progress(text):
+    print(time.strftime("%X"), text, file=sys.stderr, flush=True)
 
 
 def cpu_seconds(process):

@@ -1,25 +1,27 @@
-"""The floor: no agent, no sandbox, and two activities a step that each insert one row."""
+"""The floor: no agent, no sandbox, and one or two activities a step that each insert one row."""
 
 import asyncio
-from datetime import timedelta
 from uuid import uuid4
 
 import asyncpg
 from temporalio import activity, workflow
 from temporalio.worker import Worker
 
-from benchmarks.contenders.on_temporal import connect, turns_on
-from benchmarks.contenders.workload import filler, setting, take_orders
+from benchmarks.contenders.on_temporal import IS_LOCAL, TIMEOUT, connect, turns_on
+from benchmarks.contenders.workload import filler, note_progress, setting, take_orders
+
+ACTIVITIES_A_STEP = int(setting("VARIANT").split()[0])
 
 
 @workflow.defn(name="turn", sandboxed=False)
 class Turn:
     @workflow.run
     async def run(self, steps: int, size: int) -> str:
-        is_local = setting("VARIANT") == "local"
-        execute = workflow.execute_local_activity if is_local else workflow.execute_activity
-        for _ in range(2 * steps + 1):  # The last one stands for the model's answer.
-            await execute("insert", size, start_to_close_timeout=timedelta(minutes=1))
+        execute = workflow.execute_local_activity if IS_LOCAL else workflow.execute_activity
+        for _ in range(
+            ACTIVITIES_A_STEP * steps + 1
+        ):  # The last one stands for the model's answer.
+            await execute("insert", size, start_to_close_timeout=TIMEOUT)
         return str(steps)
 
 
@@ -29,6 +31,7 @@ async def main():
 
         @activity.defn
         async def insert(size: int) -> None:
+            note_progress()
             await pool.execute("INSERT INTO notes (body) VALUES ($1)", filler(size))
 
         async with Worker(
