@@ -14,7 +14,7 @@ from benchmarks.roster import PLACEMENTS
 from helix_temporal import connect
 
 SLOTS = 5
-MODEL_SECONDS = 2
+MODEL_SECONDS = 3
 TURNS = 30
 """They start together, and each has two requests to the model with a call between them."""
 
