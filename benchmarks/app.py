@@ -1,5 +1,7 @@
 """The agents that the benchmarks of memory and streaming serve with `helix worker`."""
 
+import os
+
 from helix_temporal import Agent, Message, tool
 from helix_temporal.models import Model, ModelReply
 from helix_temporal.testing import call
@@ -31,6 +33,6 @@ def ask_user() -> str:
     """Ask the user."""
 
 
-talker = Agent("talker", model="openai-chat:paced")
+talker = Agent("talker", model=f"openai-chat:{os.environ.get('PACE')}")
 fetcher = Agent("fetcher", model=OneCall(fetch), tools=[fetch])
 asker = Agent("asker", model=OneCall(ask_user), tools=[ask_user])

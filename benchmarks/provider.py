@@ -1,38 +1,74 @@
-"""A provider whose every reply takes 2 s, and whose tokens say when they were sent."""
+"""A provider that streams at a set pace, and counts its open streams.
+
+The model `40-in-2` sends 40 tokens over 2 s. Each is a chunk of its own, and says when it was sent.
+It speaks HTTP by itself, since a web framework would take a large share of the benchmark's cores.
+"""
 
 import asyncio
 import json
+import re
+import sys
 import time
+from contextlib import suppress
+from functools import cache
 
-from starlette.applications import Starlette
-from starlette.responses import StreamingResponse
-from starlette.routing import Route
-
-from helix_temporal.asgi_server import listening
 from tests.support.wire import Reply, chat
 
-TOKENS = 40
-SECONDS = 2.0
+HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 
 
-async def frames():
-    for event in chat.events(Reply(*["token"] * TOKENS), "paced"):
-        if '"token"' in (data := event if isinstance(event, str) else json.dumps(event)):
-            await asyncio.sleep(SECONDS / TOKENS)
-            data = data.replace('"token"', f'"{time.monotonic():.6f} "')
-        yield f"data: {data}\n\n"
+class Provider:
+    def __init__(self):
+        self._open = 0
+        self._counts = {"requests": 0, "most_at_once": 0}
+
+    def take_counts(self):
+        """Those since the last call."""
+        counts, self._counts = self._counts, dict.fromkeys(self._counts, 0)
+        return counts
+
+    async def serve(self, reader, writer):
+        with suppress(asyncio.IncompleteReadError, ConnectionError):
+            while True:
+                head = await reader.readuntil(b"\r\n\r\n")
+                length = int(re.search(rb"(?i)content-length: (\d+)", head)[1])
+                tokens, seconds = json.loads(await reader.readexactly(length))["model"].split("-in-")
+                await self._stream(writer, int(tokens), float(seconds))
+        writer.close()
+
+    async def _stream(self, writer, tokens, seconds):
+        self._open += 1
+        self._counts["requests"] += 1
+        self._counts["most_at_once"] = max(self._counts["most_at_once"], self._open)
+        try:
+            writer.write(HEAD)
+            due = time.monotonic()
+            for frame in _frames(tokens):
+                if b'"token"' in frame:
+                    due += seconds / tokens
+                    await asyncio.sleep(due - time.monotonic())
+                    frame = frame.replace(b'"token"', b'"%.6f "' % time.monotonic())
+                writer.write(b"%x\r\n%b\r\n" % (len(frame), frame))
+                await writer.drain()
+        finally:
+            self._open -= 1
 
 
-async def reply(request):
-    await request.body()
-    return StreamingResponse(frames(), media_type="text/event-stream")
+@cache
+def _frames(tokens):
+    """The last is empty, which ends the body."""
+    events = chat.events(Reply(*["token"] * tokens), "paced")
+    texts = (event if isinstance(event, str) else json.dumps(event) for event in events)
+    return [*(f"data: {text}\n\n".encode() for text in texts), b""]
 
 
 async def main():
-    app = Starlette(routes=[Route(chat.PATH, reply, methods=["POST"])])
-    async with listening(app, "127.0.0.1", 0, grace=1) as url:
-        print(f"{url}/v1", flush=True)
-        await asyncio.Event().wait()
+    """Prints the URL, and then the counts for each line of input."""
+    provider = Provider()
+    async with await asyncio.start_server(provider.serve, "127.0.0.1", 0, backlog=1000) as server:
+        print(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1", flush=True)
+        while await asyncio.to_thread(sys.stdin.readline):
+            print(json.dumps(provider.take_counts()), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,9 @@
-"""How soon a token reaches an SSE client, and what many streams at once cost a worker."""
+"""How soon a token reaches an SSE client, and what many streams at once cost a worker.
 
+`python -m benchmarks.streaming` runs the second part alone, at any size and pace.
+"""
+
+import argparse
 import asyncio
 import json
 import time
@@ -9,54 +13,103 @@ import httpx2
 import psutil
 
 from benchmarks.deployment import Deployment
-from benchmarks.provider import TOKENS
-from benchmarks.rig import cpu_seconds, megabytes
+from benchmarks.rig import Rig, cpu_seconds, megabytes
+
+TOKENS = 40
+RUNS = 1000
+SECONDS = 20
+RATE = 2
+"""Tokens a second, in each of the many streams."""
 
 
-async def measure(rig, replies=8, streams=500):
-    async with Deployment.on(rig) as deployment:
-        await deployment.turn("talker")
-        return {
-            "token": await _token_latency(deployment, replies),
-            "streams": await _many_streams(deployment, streams),
-        }
+async def measure(rig, replies=8, streams=RUNS):
+    return {"token": await _token_latency(rig, replies), "streams": await _many(rig, streams)}
 
 
-async def _token_latency(deployment, replies):
+async def _token_latency(rig, replies):
     delays = []
-    async with deployment.served() as url, httpx2.AsyncClient(base_url=url, timeout=60) as http:
+    async with (
+        Deployment.on(rig, pace=f"{TOKENS}-in-2") as deployment,
+        deployment.served() as url,
+        httpx2.AsyncClient(base_url=url, timeout=60) as http,
+    ):
+        await deployment.turn("talker")
         for _ in range(replies):
             run = await deployment.helix.execute("talker", "Go.")
             async with http.stream("GET", f"/api/sessions/{run.session_id}/events") as response:
                 async for line in response.raise_for_status().aiter_lines():
                     event = json.loads(line[5:]) if line.startswith("data:") else {}
                     if event.get("type") == "text_delta":
-                        now = time.monotonic()
-                        delays += [1000 * (now - float(sent)) for sent in event["text"].split()]
+                        delays += _delays(event["text"])
     assert len(delays) == replies * TOKENS
+    return _spread(delays)
+
+
+async def _many(rig, count, seconds=SECONDS, rate=RATE):
+    """The runs start together on a worker with default settings, and a client follows each.
+
+    A socket's buffer can keep a stream open that nobody reads, so the tokens' delays count too.
+    """
+    tokens, delays = round(seconds * rate), []
+
+    async def follow():
+        run, text = await deployment.helix.execute("talker", "Go."), ""
+        async for event in run.events():
+            if event.type == "text_delta":
+                delays.extend(_delays(event.text))
+                text += event.text
+        return text == (await run.result()).output and len(text.split()) == tokens
+
+    async with Deployment.on(rig, pace=f"{tokens}-in-{seconds}") as deployment:
+        await deployment.turn("fetcher")
+        worker, peak = psutil.Process(deployment.worker.pid), 0
+        processes = {"worker": worker, "client": psutil.Process(), **rig.servers()}
+        began, before = time.perf_counter(), _cpu(processes)
+        following = asyncio.gather(*(follow() for _ in range(count)))
+        while not following.done():
+            await asyncio.wait([following], timeout=0.1)
+            peak = max(peak, megabytes(worker))
+        return {
+            "runs": count,
+            "reply_seconds": seconds,
+            "tokens_a_second": rate,
+            "completed": sum(following.result()),
+            **await deployment.provider_counts(),
+            "seconds": time.perf_counter() - began,
+            "peak_mb": peak,
+            "token": _spread(delays),
+            "cpu_ms_a_run": {
+                name: 1000 * (used - before[name]) / count for name, used in _cpu(processes).items()
+            },
+        }
+
+
+def _cpu(processes):
+    """The client's children are the other processes, so they don't count as its own."""
+    return {
+        name: time.process_time() if name == "client" else cpu_seconds(process)
+        for name, process in processes.items()
+    }
+
+
+def _delays(text):
+    now = time.monotonic()
+    return [1000 * (now - float(sent)) for sent in text.split()]
+
+
+def _spread(delays):
     return {"median_ms": median(delays), "p99_ms": quantiles(delays, n=100)[-1]}
 
 
-async def _many_streams(deployment, count):
-    async def read_one():
-        run = await deployment.helix.execute("talker", "Go.")
-        text = [event.text async for event in run.events() if event.type == "text_delta"]
-        result = await run.result()
-        sent = [float(token) for token in (result.output or "").split()]
-        return sent if len(sent) == TOKENS and "".join(text).endswith(result.output) else None
+async def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=RUNS)
+    parser.add_argument("--seconds", type=float, default=SECONDS, help="the length of a reply")
+    parser.add_argument("--rate", type=float, default=RATE, help="tokens a second in each reply")
+    options = parser.parse_args()
+    async with Rig.started() as rig:
+        print(json.dumps(await _many(rig, options.runs, options.seconds, options.rate), indent=2))
 
-    worker, peak = psutil.Process(deployment.worker.pid), 0
-    began, cpu = time.perf_counter(), cpu_seconds(worker)
-    reading = asyncio.gather(*(read_one() for _ in range(count)))
-    while not reading.done():
-        await asyncio.wait([reading], timeout=0.1)
-        peak = max(peak, megabytes(worker))
-    whole = list(filter(None, reading.result()))
-    return {
-        "runs": count,
-        "completed": len(whole),
-        "seconds": time.perf_counter() - began,
-        "peak_mb": peak,
-        "cpu_ms_a_run": 1000 * (cpu_seconds(worker) - cpu) / count,
-        "most_at_once": max(sum(s[0] <= sent[0] <= s[-1] for s in whole) for sent in whole),
-    }
+
+if __name__ == "__main__":
+    asyncio.run(main())
