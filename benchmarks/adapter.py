@@ -11,6 +11,7 @@ from unittest.mock import patch
 from benchmarks.rig import running
 from helix_temporal.core.messages import Message, ToolCallPart, ToolResultPart
 from helix_temporal.models import ModelRequest, resolve_model
+from helix_temporal.models.lookup import look_up
 from tests.support.wire import ANTHROPIC, CHAT, RESPONSES, Wire
 
 FORMATS = {RESPONSES: "OpenAI Responses", CHAT: "OpenAI chat", ANTHROPIC: "Anthropic"}
@@ -23,9 +24,11 @@ async def measure(rig, lengths=LENGTHS):
     """The stand-in has a process of its own, so that its CPU time isn't counted."""
     figures = {}
     async with running(__name__) as wire:
-        for name, title in FORMATS.items():
-            with patch.dict(os.environ, json.loads(wire.greeting)):
-                model = resolve_model(name)
+        with patch.dict(os.environ, json.loads(wire.greeting)):
+            models = {title: resolve_model(name) for name, title in FORMATS.items()}
+            for name, title in FORMATS.items():
+                models[f"{title}, as an object"] = resolve_model(look_up(name))
+        for title, model in models.items():
             for length in lengths[:2]:  # Connections are opened, and the libraries' caches fill.
                 await _step(model, _history(length))
             figures[title] = {str(length): await _session(model, length) for length in lengths}

@@ -36,7 +36,7 @@ class Deployment:
             yield server.greeting.split()[-1]
 
     async def provider_counts(self):
-        """The provider's requests, and the most streams that it had open, since the last call."""
+        """The provider's requests, and the most streams that it has had open at once."""
         self.provider.stdin.write(b"\n")
         return json.loads(await self.provider.stdout.readline())
 

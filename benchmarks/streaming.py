@@ -20,10 +20,20 @@ RUNS = 1000
 SECONDS = 20
 RATE = 2
 """Tokens a second, in each of the many streams."""
+UNDER_WAY = 30
+"""Runs that are started and not yet at the provider. More only swamp the development server."""
+POLL_INTERVAL = 0.05
+PATIENCE = 900
+FOLLOWED = 20
+"""One run in this many has a reader while it streams."""
 
 
 async def measure(rig, replies=8, streams=RUNS):
-    return {"token": await _token_latency(rig, replies), "streams": await _many(rig, streams)}
+    return {
+        "token": await _token_latency(rig, replies),
+        "streams": await _many(rig, streams),
+        "held": await _many(rig, streams, is_held=True),
+    }
 
 
 async def _token_latency(rig, replies):
@@ -45,35 +55,54 @@ async def _token_latency(rig, replies):
     return _spread(delays)
 
 
-async def _many(rig, count, seconds=SECONDS, rate=RATE):
-    """The runs start together on a worker with default settings, and a client follows each.
+async def _many(rig, count, seconds=SECONDS, rate=RATE, is_held=False):
+    """Start runs as fast as a worker with default settings gets them to the provider.
 
-    A socket's buffer can keep a stream open that nobody reads, so the tokens' delays count too.
+    Then no more can stream at once than start within the length of a reply. With `is_held`, the
+    provider begins no reply until it has every request, which takes the rate of starts out of it.
+
+    A socket's buffer can keep a stream open that nobody reads, so the tokens' delays count too. The
+    client shares the worker's cores, so it follows only some runs, and reads the others afterwards.
     """
     tokens, delays = round(seconds * rate), []
+    pace = f"{tokens}-in-{seconds}-with-{count if is_held else 1}"
 
-    async def follow():
-        run, text = await deployment.helix.execute("talker", "Go."), ""
-        async for event in run.events():
-            if event.type == "text_delta":
-                delays.extend(_delays(event.text))
-                text += event.text
+    async def start(is_followed):
+        run = await deployment.helix.execute("talker", "Go.")
+        if is_followed:
+            async for text in _texts(run):
+                delays.extend(_delays(text))
+        return run
+
+    async def is_whole(run):
+        text = "".join([text async for text in _texts(run)])
         return text == (await run.result()).output and len(text.split()) == tokens
 
-    async with Deployment.on(rig, pace=f"{tokens}-in-{seconds}") as deployment:
+    async def run_all():
+        starts = []
+        while (asked := (await deployment.provider_counts())["requests"]) < count:
+            more = range(len(starts), min(asked + UNDER_WAY, count))
+            starts += [asyncio.create_task(start(n % FOLLOWED == 0)) for n in more]
+            await asyncio.sleep(POLL_INTERVAL)
+        rate_of_starts = count / (time.perf_counter() - began)
+        runs = await asyncio.gather(*starts)
+        whole = sum([await is_whole(run) for run in runs])
+        return {"starts_a_second": rate_of_starts, "completed": whole}
+
+    async with Deployment.on(rig, pace=pace) as deployment:
         await deployment.turn("fetcher")
         worker, peak = psutil.Process(deployment.worker.pid), 0
         processes = {"worker": worker, "client": psutil.Process(), **rig.servers()}
         began, before = time.perf_counter(), _cpu(processes)
-        following = asyncio.gather(*(follow() for _ in range(count)))
-        while not following.done():
-            await asyncio.wait([following], timeout=0.1)
+        running = asyncio.create_task(asyncio.wait_for(run_all(), seconds + PATIENCE))
+        while not running.done():
+            await asyncio.wait([running], timeout=0.1)
             peak = max(peak, megabytes(worker))
         return {
             "runs": count,
             "reply_seconds": seconds,
             "tokens_a_second": rate,
-            "completed": sum(following.result()),
+            **running.result(),
             **await deployment.provider_counts(),
             "seconds": time.perf_counter() - began,
             "peak_mb": peak,
@@ -82,6 +111,10 @@ async def _many(rig, count, seconds=SECONDS, rate=RATE):
                 name: 1000 * (used - before[name]) / count for name, used in _cpu(processes).items()
             },
         }
+
+
+def _texts(run):
+    return (event.text async for event in run.events() if event.type == "text_delta")
 
 
 def _cpu(processes):
@@ -106,9 +139,11 @@ async def main():
     parser.add_argument("--runs", type=int, default=RUNS)
     parser.add_argument("--seconds", type=float, default=SECONDS, help="the length of a reply")
     parser.add_argument("--rate", type=float, default=RATE, help="tokens a second in each reply")
+    parser.add_argument("--held", action="store_true", help="the replies begin together")
     options = parser.parse_args()
     async with Rig.started() as rig:
-        print(json.dumps(await _many(rig, options.runs, options.seconds, options.rate), indent=2))
+        figures = await _many(rig, options.runs, options.seconds, options.rate, options.held)
+    print(json.dumps(figures, indent=2))
 
 
 if __name__ == "__main__":
