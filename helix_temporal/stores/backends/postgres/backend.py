@@ -10,6 +10,7 @@ from helix_temporal.stores import migrations
 from helix_temporal.stores.backend import DELTA_RETENTION, Delete, Put
 from helix_temporal.stores.backends.health_checks import Finding, HealthReport
 from helix_temporal.stores.backends.postgres.address import Address, Connection
+from helix_temporal.stores.backends.postgres.delta_batches import DeltaBatches
 from helix_temporal.stores.backends.postgres.listener import CHANNEL, Listener
 from helix_temporal.stores.backends.postgres.pool import Pool
 from helix_temporal.stores.backends.postgres.schema import (
@@ -92,6 +93,7 @@ class PostgresBackend(SqlBackend):
                 await warn_of_tables_in_public(first)
             await migrate(first)
         self._pool = await Pool.open(self._address, self._max_connections, pooled=self.pooled)
+        self._deltas = DeltaBatches(self._pool)
         self._wake_sender = WakeSender(self._notify, NOTIFY_INTERVAL)
         self._listener = Listener(self._address, polls=self.pooled)
 
@@ -170,12 +172,7 @@ class PostgresBackend(SqlBackend):
         return self._listener.watchers.watch(topic, exactly=True)
 
     async def append_deltas(self, key: str, attempt: int, start: int, items: list[bytes]) -> None:
-        await self._pool.fetch(
-            "INSERT INTO helix_deltas (key, attempt, position, data)"
-            " SELECT $1, $2, $3 + n - 1, data FROM unnest($4::bytea[]) WITH ORDINALITY d (data, n)"
-            " ON CONFLICT DO NOTHING",
-            *(key, attempt, start, items),
-        )
+        await self._deltas.append(key, attempt, start, items)
         if self._is_sweep_due():
             await self._pool.fetch(
                 "DELETE FROM helix_deltas WHERE (key, attempt) IN (SELECT key, attempt FROM"

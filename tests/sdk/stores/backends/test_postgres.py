@@ -133,6 +133,39 @@ async def test_a_connection_to_a_server_that_has_become_read_only_is_replaced(po
     assert await backend.commit([put("t:a")])
 
 
+async def test_many_streams_share_a_statement_and_one_that_is_cancelled_harms_no_other(
+    postgres_url, admin
+):
+    async with SessionStore(backend_for(postgres_url)) as store:
+        stream, keys = store.transactor.stream, [f"s{n}" for n in range(50)]
+        first, *others = [
+            asyncio.create_task(stream.append_deltas(key, 1, 0, [key.encode(), b"."]))
+            for key in keys
+        ]
+        await asyncio.sleep(0)
+        first.cancel()
+        await asyncio.gather(*others)
+        for key in keys[1:]:
+            assert await stream.read_deltas(key, 1, 0) == [key.encode(), b"."]
+    assert await admin.fetchval("SELECT count(DISTINCT xmin::text) FROM helix_deltas") == 1
+
+
+async def test_a_batch_of_deltas_that_hangs_does_not_hold_up_the_next(postgres_url, admin):
+    async with SessionStore(backend_for(postgres_url)) as store:
+        stream = store.transactor.stream
+        await stream.append_deltas("free", 1, 0, [b"a"])
+        async with admin.transaction():
+            await admin.execute("INSERT INTO helix_deltas VALUES ('held', 1, 0, now(), 'x')")
+            held = asyncio.create_task(stream.append_deltas("held", 1, 0, [b"x"]))
+            blocked = "SELECT 1 FROM pg_locks WHERE pg_backend_pid() = any(pg_blocking_pids(pid))"
+            while not await admin.fetchval(blocked):
+                await asyncio.sleep(0.01)
+            await soon(stream.append_deltas("free", 1, 1, [b"b"]))
+            assert not held.done()
+        await held
+        assert await stream.read_deltas("free", 1, 0) == [b"a", b"b"]
+
+
 async def test_old_deltas_are_swept_by_a_writer_of_new_ones(postgres_url, admin):
     async with SessionStore(backend_for(postgres_url)) as store:
         await admin.execute("INSERT INTO helix_deltas VALUES ('old', 1, 0, '2000-01-01', 'x')")
