@@ -16,6 +16,7 @@ from helix_workers import Worker
 from helix_workers.cli.exit_codes import FAILED, OK
 from helix_workers.cli.load_app import load_agents
 from helix_workers.cli.load_workflows import load_workflows
+from helix_workers.cli.open_files import allow_open_files
 from helix_workers.cli.options import FROM_ENVIRONMENT, AppSpec, Connection, ModelName, Verbose
 from helix_workers.cli.output.logging import JsonLines, show_whole_log
 from helix_workers.cli.output.terminal import Terminal, standard_terminal
@@ -87,6 +88,7 @@ def worker(
             agents = load_agents(source, model=model)
         finally:
             show_whole_log(terminal, level, lines)  # After the app, which may set up its own.
+        allow_open_files(operation.concurrency)
         unstarted = Worker(
             agents,
             version=version,
