@@ -43,6 +43,7 @@ def test_every_dependency_has_one_tested_version_and_no_address():
 @pytest.mark.parametrize(
     "name",
     [
+        "anthropic",
         "asyncpg",
         "dbos",
         "opentelemetry-api",

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
 from copy import copy
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 from pydantic_ai import direct, messages as ai, models
 from pydantic_ai.models.fallback import FallbackModel
@@ -41,6 +41,7 @@ from helix_temporal.models.settings import RequestSettings
 from helix_temporal.models.stream_events import Forwarder
 from helix_temporal.models.turns import fitted
 from helix_temporal.models.usage import preload_prices, usage_of
+from helix_temporal.models.views import with_members
 
 LONG_HISTORY = 250
 """From this many messages on, a request is built off the caller's event loop where possible."""
@@ -139,18 +140,18 @@ class PydanticAIModel(Model):
         if self._on_bedrock:
             request = bedrock.with_a_tool(request)
         if len(request.messages) < LONG_HISTORY:
-            messages = self._convert(request)
-        elif background_model := self._background_model:
+            return await self._send(self._model, self._convert(request), request, on_delta)
+        if background_model := self._background_model:
 
             async def send(on_delta: OnDelta) -> ai.ModelResponse:
-                # Only here is the cache safe: no wrapper of the user's can change the messages.
                 cached = self._convert(request, shared=True)
-                return await self._send(background_model(), cached, request, on_delta)
+                return await self._send(_for_long(background_model()), cached, request, on_delta)
 
             return await run_in_background(send, on_delta)
-        else:
-            messages = await asyncio.to_thread(self._convert, request)
-        return await self._send(self._model, messages, request, on_delta)
+        # Any other object may run code of the user's, which could change the cached messages.
+        shared = _is_stock_anthropic(self._model)
+        messages = await asyncio.to_thread(self._convert, request, shared=shared)
+        return await self._send(with_members(self._model, _for_long), messages, request, on_delta)
 
     def _convert(self, request: ModelRequest, *, shared: bool = False) -> list[ai.ModelMessage]:
         rows = self._file_limits.fit(request.messages)
@@ -229,6 +230,20 @@ def _members(model: models.Model[Any]) -> Iterator[models.Model[Any]]:
             yield from _members(candidate)
     else:
         yield model
+
+
+def _for_long(model: models.Model[Any]) -> models.Model[Any]:
+    """`model`, adapted to long histories if we know how."""
+    if not _is_stock_anthropic(model):
+        return model
+    from helix_temporal.models.anthropic_requests import building_in_background
+
+    return building_in_background(cast(Any, model))
+
+
+def _is_stock_anthropic(model: models.Model[Any]) -> bool:
+    """Whether it is no subclass. Importing the class would load Anthropic's SDK for everyone."""
+    return type(model).__module__ == "pydantic_ai.models.anthropic"
 
 
 def _can_stream(model: models.Model[Any]) -> bool:

@@ -12,7 +12,7 @@ from openai import AsyncOpenAI
 from openai.resources.chat import AsyncChat, AsyncCompletions
 from openai.resources.responses import AsyncResponses
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
+from helix_temporal.models.plain_data import is_plain
 
 
 class _Responses(AsyncResponses):
@@ -41,20 +41,7 @@ class LongHistoryClient(AsyncOpenAI):
 
 def _as_extra_body(field: str, arguments: dict[str, Any]) -> dict[str, Any]:
     messages, extra = arguments.get(field), arguments.get("extra_body") or {}
-    if not (isinstance(messages, list) and isinstance(extra, Mapping) and _is_plain(messages)):
+    if not (isinstance(messages, list) and isinstance(extra, Mapping) and is_plain(messages)):
         return arguments
     # The empty list keeps the field's place among the others.
     return arguments | {field: [], "extra_body": {field: messages, **extra}}
-
-
-def _is_plain(data: object) -> bool:
-    """Whether it is JSON data throughout, with none of the SDK's objects or omitted values."""
-    pending = [data]
-    for value in pending:
-        if type(value) is dict:
-            pending.extend(value.values())
-        elif type(value) is list:
-            pending.extend(value)
-        elif type(value) not in _SCALARS:
-            return False
-    return True

@@ -12,8 +12,8 @@ from pydantic_ai.models.openrouter import OpenRouterModel
 
 from helix_temporal.models.chat_servers.call_ids import record_own_ids, with_own_ids
 from helix_temporal.models.chat_servers.events import repairing
-from helix_temporal.models.chat_servers.views import view
 from helix_temporal.models.request_gate import request_gate
+from helix_temporal.models.views import view
 
 _TAKES_NEW_LIMIT = "openai_chat_supports_max_completion_tokens"
 _OPENAI_HOST = re.compile(r"(.+\.)?(openai\.com|(openai|cognitiveservices)\.azure\.\w+)")

@@ -3,14 +3,22 @@
 import asyncio
 import copy
 import gc
+import math
 import threading
 import weakref
 from contextvars import ContextVar
+from datetime import date
 
+import httpx2
 import pytest
+from anthropic import AsyncAnthropic
 from openai import omit
 from pydantic_ai.messages import ModelResponse, TextPart
+from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.providers.anthropic import AnthropicProvider
 from starlette.requests import Request
 
 from helix_temporal.core.errors import ProviderError
@@ -74,19 +82,61 @@ async def varied_history(wire, ask):
 )
 @pytest.mark.parametrize("name", MODELS)
 async def test_the_provider_gets_the_same_bytes_as_from_pydantic_ais_own_model(
-    wire, ask, bodies, name, options
+    monkeypatch, wire, ask, bodies, name, options
 ):
     tools = [ToolSchema("add", "Adds.", {"type": "object", "properties": {}})]
     request = ModelRequest(await varied_history(wire, ask), "Be brief.", tools, session_id="s")
     shared = conversation(request.messages, shared=True)
     untouched = copy.deepcopy(shared)
-    wire.script("Plain", "First", "Again")
-    plain, named = resolve_model(look_up(name), **options), resolve_model(name, **options)
-    for model in plain, named, named:
+    given, named = resolve_model(look_up(name), **options), resolve_model(name, **options)
+    wire.script(*["Fine"] * 5)
+    for model in given, given, named, named:
         await model.stream(request, ignore)
-    assert bodies[-3] == bodies[-2] == bodies[-1]
-    assert wire.requests[-3].headers == wire.requests[-2].headers == wire.requests[-1].headers
+    monkeypatch.setattr("helix_temporal.models.adapter.LONG_HISTORY", math.inf)
+    await given.stream(request, ignore)
+    assert bodies[-5:] == [bodies[-1]] * 5
+    assert [sent.headers for sent in wire.requests[-5:]] == [wire.requests[-1].headers] * 5
     assert repr(shared) == repr(untouched)
+
+
+async def test_an_anthropic_object_is_built_elsewhere_but_its_users_code_stays_on_the_callers_loop(
+    monkeypatch, wire, bodies
+):
+    threads, map_message = {}, AnthropicModel._map_message
+
+    def note(what):
+        threads[what] = threading.current_thread().name
+
+    async def mapping(*arguments, **options):
+        note("mapping")
+        return await map_message(*arguments, **options)
+
+    async def middleware(request, call_next):
+        note("middleware")
+        assert len(request.json["messages"]) == len(LONG)
+        return await call_next(request.copy(body=request.json | {"day": date(2030, 1, 2)}))
+
+    async def hook(request):
+        note("HTTP client")
+
+    class Wrapper(WrapperModel):
+        def request_stream(self, *arguments, **options):
+            note("wrapper")
+            return super().request_stream(*arguments, **options)
+
+    monkeypatch.setattr(AnthropicModel, "_map_message", mapping)
+    http = httpx2.AsyncClient(event_hooks={"request": [hook]})
+    async with AsyncAnthropic(http_client=http, middleware=[middleware]) as client:
+        own = AnthropicModel("claude", provider=AnthropicProvider(anthropic_client=client))
+        model = resolve_model(Wrapper(FallbackModel(own)))
+        wire.script("Long", "Plain")
+        assert (await model.stream(ModelRequest(LONG), ignore)).message.text == "Long"
+        assert threads.pop("mapping") == "helix-models"
+        here = threading.current_thread().name
+        assert threads == {"wrapper": here, "middleware": here, "HTTP client": here}
+        monkeypatch.setattr("helix_temporal.models.adapter.LONG_HISTORY", math.inf)
+        await model.stream(ModelRequest(LONG), ignore)
+    assert bodies[0] == bodies[1]
 
 
 async def test_the_reply_arrives_while_the_callers_loop_is_blocked(wire, model):

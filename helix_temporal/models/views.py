@@ -4,8 +4,13 @@ A model may be the application's own object, of its own subclass, inside wrapper
 Patching it would affect its other users, and a copy would keep that state from the application.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
+
+from pydantic_ai.models import Model
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
 
 T = TypeVar("T")
 
@@ -18,6 +23,16 @@ def view(original: T, **replaced: Any) -> T:
     for name, value in replaced.items():
         setattr(seen, name, value)
     return seen
+
+
+def with_members(model: Model[Any], adapt: Callable[[Model[Any]], Model[Any]]) -> Model[Any]:
+    """A view of `model`, with `adapt` applied to each model behind its wrappers and fallbacks."""
+    if isinstance(model, WrapperModel):
+        wrapped = with_members(model.wrapped, adapt)
+        return model if wrapped is model.wrapped else view(model, wrapped=wrapped)
+    if isinstance(model, FallbackModel):
+        return view(model, models=[with_members(each, adapt) for each in model.models])
+    return adapt(model)
 
 
 @cache
