@@ -59,8 +59,8 @@ class Shell:
                 await self._kill(job, signal.SIGKILL, status=-signal.SIGKILL)
             case ["kill", job]:
                 await self._kill(job, signal.SIGTERM, status=0)
-            case [*words, "&"]:
-                self.jobs[f"%{len(self.jobs) + 1}"] = await self._start(*words)
+            case [*words, "&", variable]:
+                self.jobs["$" + variable.removesuffix("=$!")] = await self._start(*words)
             case words:
                 expected = PAUSED if words[:2] == ["helix", "run"] else 0
                 self._foreground = await self._start(*words), expected
