@@ -94,6 +94,8 @@ class TurnInput(Payload):
     step: int
     fairness_key: str | None = None
     """For the engine that starts the workflow. All that the workflow starts inherits it."""
+    begun: int | None = Field(default=None, exclude_if=lambda number: number is None)
+    """As in the last step's result."""
 
 
 class TurnResult(Payload):
@@ -124,6 +126,8 @@ class StepInput(Payload):
     """As on the workflow's route."""
     skipped: tuple[str, ...] = Field(default=(), exclude_if=lambda call_ids: not call_ids)
     """The calls of the open step that the loop was offered, and left out of its plan."""
+    begun: int | None = Field(default=None, exclude_if=lambda number: number is None)
+    """As in the last step's result."""
 
     def has_moved(self, route: Route) -> bool:
         """Whether a run that is on `route` has left the workflow's own route."""
@@ -154,6 +158,8 @@ class StepResult(Payload):
     """What is left for workers to run: no call that has its result, or waits for someone."""
     ran_tools: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
     """The tools that this activity went on to call, for whoever reads the history."""
+    begun: int | None = Field(default=None, exclude_if=lambda number: number is None)
+    """The number of the next step's request, if this activity has begun that early."""
     finish_call_id: str | None = None
     """The valid `__finish__` call, or the finish tool's call, that is to complete the run."""
     launches: tuple[Launch, ...] = ()

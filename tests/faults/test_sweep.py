@@ -352,6 +352,7 @@ def _impatience(monkeypatch):
 @pytest.fixture(autouse=True)
 def _same_commits_in_each_telling(monkeypatch):
     monkeypatch.setattr("helix_activities.runtime.quick_tools.QUICK", 0)
+    monkeypatch.setattr("helix_activities.runtime.early_attempts.PAUSE", 0)
 
 
 SETUPS = [("runner", "sqlite"), ("temporal", "postgres"), ("runner", "redis")]

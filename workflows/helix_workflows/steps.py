@@ -36,6 +36,8 @@ WAKE_TIMEOUT = timedelta(minutes=10)
 # Counted here, since the engine's own figures stand still while local activities run.
 MAX_ACTIVITIES = 300
 MAX_PAYLOAD_BYTES = 1024 * 1024
+UNCOUNTED = ("skipped", "begun")
+"""The first release sends neither, and a history must continue as new at the same step on both."""
 
 
 class Steps:
@@ -63,7 +65,7 @@ class Steps:
             await self._await_children()
         while (step := await self._ask_for_step()).throttled_for is not None:
             await self._await_turn(step.throttled_for)
-        self._turn = replace(self._turn, step=step.next_step)
+        self._turn = replace(self._turn, step=step.next_step, begun=step.begun)
         self._unplanned = tuple(call.call_id for call in step.calls)
         self._owes_wait = bool(step.awaited) and step.status is RunStatus.RUNNING
         if route := step.moves_to:
@@ -104,6 +106,7 @@ class Steps:
             task_queue=self._turn.route.task_queue,
             moved_for=self._turn.route.moved_for,
             skipped=self._unplanned,
+            begun=self._turn.begun,
         )
         wire = await self._execute(Activity.RUN_LLM_STEP, request, local=self._turn.route.local)
         return StepResult.from_wire(wire)
@@ -195,7 +198,6 @@ class Steps:
         )
         result = await self._scheduler.execute(job)
         self._activities += 1
-        # Without `skipped`, which older histories lack, so they continue as new where they did.
-        counted = {name: value for name, value in wire.items() if name != "skipped"}
+        counted = {name: value for name, value in wire.items() if name not in UNCOUNTED}
         self._payload_bytes += len(json.dumps([counted, result]))
         return result

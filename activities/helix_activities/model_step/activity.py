@@ -61,15 +61,16 @@ async def run_llm_step(
 
 async def _run_step(worker: WorkerContext, step: StepInput, context: ActivityContext) -> StepResult:
     def begin_next(tx: Transaction) -> Attempt | None:
-        stays_here = worker.starts_calls_eagerly and not context.is_worker_stopping()
-        return begin_early(tx, step, worker.policy) if stays_here else None
+        if context.is_worker_stopping() or worker.early_attempts.is_paused:
+            return None
+        return begin_early(tx, step, worker.policy)
 
     with StopWatcher(worker, step.fence) as watcher, worker.call_attempt() as call_attempt:
         outcome = None
         eager = EagerCalls(watcher, call_attempt, context.is_worker_stopping, begin_next)
         with suppress(RunSupersededError):
             try:
-                reply = await _get_reply(worker, step, watcher)
+                reply = await _get_reply(worker, step, context, watcher)
             except ThrottledError as wait:
                 return throttled_outcome(step, wait.seconds)
             if reply:
@@ -85,17 +86,18 @@ async def _run_step(worker: WorkerContext, step: StepInput, context: ActivityCon
         if eager.started:
             ran = await run_calls(worker, CallsInput(fence=step.fence, calls=outcome.calls), eager)
             names = tuple(call.name for call in outcome.calls)
-            return replace(outcome, calls=(), ran_tools=names, status=ran.status)
+            begun = worker.early_attempts.number_for(step.fence)
+            return replace(outcome, calls=(), ran_tools=names, begun=begun, status=ran.status)
     return outcome
 
 
 async def _get_reply(
-    worker: WorkerContext, step: StepInput, watcher: StopWatcher
+    worker: WorkerContext, step: StepInput, context: ActivityContext, watcher: StopWatcher
 ) -> tuple[StepAttempt, RecordedReply] | None:
     """Begin and make the request, if one is due. Only this much holds a rate limit's permit."""
     permit = StepPermit(worker)
     async with permit.in_use():
-        if not (begun := await _begin(worker, step, watcher, permit)):
+        if not (begun := await _begin(worker, step, context, watcher, permit)):
             return None
         try:
             return await _request(worker, begun, watcher)
@@ -105,20 +107,28 @@ async def _get_reply(
 
 
 async def _begin(
-    worker: WorkerContext, step: StepInput, watcher: StopWatcher, permit: StepPermit
+    worker: WorkerContext,
+    step: StepInput,
+    context: ActivityContext,
+    watcher: StopWatcher,
+    permit: StepPermit,
 ) -> Attempt | None:
     """Commit a model request. The application's code runs between transactions."""
-    if early := worker.early_attempts.take(step.fence):
-        if fresh := early.if_fresh(step.step):
-            return await check_history(worker, fresh, watcher)
-        withdraw = partial(withdraw_attempt, fence=step.fence, attempt=early.number)
-        await worker.commit(step.fence.session_id, withdraw)
+    early = worker.early_attempts.take(step.fence)
+    # An earlier attempt at this activity, on another worker, would have superseded it.
+    if early and context.attempt == 1 and (fresh := early.if_fresh(step.step)):
+        return await check_history(worker, fresh, watcher)
+    # A request that was begun early, here or on another worker, and surely has not been made.
+    unmade = step.begun if context.is_surely_first else None
+    unmade = unmade or (early.number if early else None)
     review = Review()
 
     def begin(tx: Transaction) -> _Begun:
         agent = worker.agents.get(tx.session.active_agent)
         if agent and agent._runs_a_program and tx.session.is_live(step.fence):
             raise _CodingStepError
+        if unmade:
+            withdraw_attempt(tx, step.fence, unmade)
         return begin_step(tx, step, worker.policy, review=review, has_permit=permit.is_held)
 
     while True:

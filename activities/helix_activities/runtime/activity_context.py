@@ -24,6 +24,8 @@ class ActivityContext:
     has_progressed: bool = False
     """An earlier attempt called `note_progress`."""
     note_progress: Callable[[], None] = lambda: None
+    is_surely_first: bool = False
+    """No attempt came before. `attempt` doesn't prove that, where a crash restarts the count."""
 
 
 @dataclass(eq=False)

@@ -52,7 +52,7 @@ class WorkerContext:
         self.timing = timing
         self.skips_backoff = False
         """Set for an engine that retries at once."""
-        self.starts_calls_eagerly = False
+        self.keeps_runs_here = False
         """Set for an engine that runs all of a run's activities in one process."""
         self.id = ""
         """The id of its lease, once its task queue is known."""
@@ -115,7 +115,7 @@ class WorkerContext:
         # Wake-ups can get lost, and an engine's own cancellation would come seconds too late.
         interval = self.timing.heartbeat_timeout / CHECKS_PER_HEARTBEAT_TIMEOUT
         self.changes = ChangeMonitor(dispatcher.store.transactor, interval)
-        self.early_attempts = EarlyAttempts(self.changes)
+        self.early_attempts = EarlyAttempts(dispatcher, self.changes, self.background)
         self.rate_limiter = RateLimiter(dispatcher, self.background)
 
     @property
@@ -160,7 +160,7 @@ class WorkerContext:
         if (known := agent.toolbox.get(tool)) and known.local is False:
             return False
         # Where a call would stay in this process anyway, an activity of its own gains it nothing.
-        return self.starts_calls_eagerly or self.quick_tools.is_quick(agent.name, tool)
+        return self.keeps_runs_here or self.quick_tools.is_quick(agent.name, tool)
 
     def agent(self, name: str) -> Agent:
         """The agent with this name."""

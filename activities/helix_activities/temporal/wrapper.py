@@ -38,6 +38,7 @@ def temporal_activity(worker: WorkerContext, name: Activity) -> Callable[[Wire],
             activity.is_worker_shutdown,
             bool(info.heartbeat_details),
             partial(activity.heartbeat, True),
+            is_surely_first=info.attempt == 1 and not info.is_local,
         )
         work = partial(run_activity, worker, name, wire, context)
         if info.is_local and name is not Activity.FAIL_RUN:

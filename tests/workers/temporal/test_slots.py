@@ -3,7 +3,7 @@
 import asyncio
 from types import SimpleNamespace
 
-from helix_workers.temporal.slots import UNSTARTED, ActivitySlots
+from helix_workers.temporal.slots import UNSTARTED, UNSTARTED_EAGER, ActivitySlots
 
 
 def reserve_all(slots):
@@ -18,7 +18,22 @@ def test_no_more_activities_are_taken_until_those_in_hand_have_started():
     slots.release_slot(SimpleNamespace(permit=first))
     slots.release_slot(SimpleNamespace(permit=second))
 
-    assert (len(taken), len(reserve_all(slots))) == (UNSTARTED, 2)
+    assert (len(taken), len(reserve_all(slots))) == (UNSTARTED_EAGER, 2)
+
+
+async def test_eager_activities_neither_keep_pollers_waiting_nor_pass_one_that_waits():
+    slots = ActivitySlots(limit=1000)
+    eager, *_ = reserve_all(slots)
+
+    polled, *_ = [await slots.reserve_slot(None) for _ in range(UNSTARTED)]
+    waiting = asyncio.create_task(slots.reserve_slot(None))
+    slots.mark_slot_used(SimpleNamespace(permit=eager))
+    await asyncio.sleep(0)
+    assert (waiting.done(), reserve_all(slots)) == (False, [])
+
+    slots.mark_slot_used(SimpleNamespace(permit=polled))
+    assert await waiting
+    assert len(reserve_all(slots)) == 1
 
 
 async def test_a_poller_waits_at_the_limit_until_an_activity_ends():

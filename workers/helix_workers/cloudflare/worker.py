@@ -28,7 +28,7 @@ WITHDRAW_TIMEOUT = 2.0
 async def serve(assignment: Assignment) -> AsyncIterator[Serving]:
     """Answer the calls of a task queue for the length of the block."""
     context, options = assignment.context, assignment.options
-    context.starts_calls_eagerly = True
+    context.keeps_runs_here = True
     duties = Duties.of(assignment)
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context

@@ -23,7 +23,7 @@ from helix_workers.within_step.attempts import Attempts
 async def serve(assignment: Assignment) -> AsyncIterator[Serving]:
     """Run the workflows of a task queue for the length of the block, and then hand them on."""
     context, store, queue = assignment.context, assignment.store, assignment.task_queue
-    context.starts_calls_eagerly = True
+    context.keeps_runs_here = True
     duties = Duties.of(assignment)
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context

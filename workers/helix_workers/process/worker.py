@@ -53,7 +53,7 @@ class _ProcessWorker:
         self.ready = asyncio.Event()
         """Set once it leads or stands by."""
         self._is_stopping = False
-        self._context.starts_calls_eagerly = True
+        self._context.keeps_runs_here = True
 
     async def run(self) -> None:
         """Lead whenever no other worker does, until cancelled."""
