@@ -107,7 +107,13 @@ asyncio.run(Replayer(workflows=WORKFLOWS).replay_workflow(history))
 
 
 def test_the_first_release_replays_steps_that_were_one_activity(release, tmp_path):
-    run(release / "python", "-c", REPLAY, SETS / "13-quick/quick_steps-0.json.gz", cwd=tmp_path)
+    run(
+        release / "python",
+        "-c",
+        REPLAY,
+        SETS / "14-early-requests/quick_steps-0.json.gz",
+        cwd=tmp_path,
+    )
 
 
 async def test_an_upgrade_and_a_rollback_under_traffic_fail_no_turn(
