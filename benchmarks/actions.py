@@ -10,6 +10,9 @@ from helix_workers import local
 from tests.support.looking import closed
 from tests.support.servers import TemporalServer
 
+REPORTING_DELAY = 3
+"""Seconds. The server's metrics are brought up to date once a second."""
+
 
 def slow_reply(seconds):
     async def reply(request):
@@ -43,6 +46,7 @@ async def measure(folder, script, is_local):
                 run = await helix.execute(agent, "go")
                 assert (await run.result()).output == "done"
                 await closed(helix, run.workflow_id)
+                await asyncio.sleep(REPORTING_DELAY)
         return server.actions() - before
     finally:
         server.kill()
