@@ -130,16 +130,21 @@ def _streaming(figures):
     def delay(token):
         return f"{token['median_ms']:.1f} ms at the median, and {token['p99_ms']:.0f} ms at p99"
 
-    streams = figures["streams"]
+    heads = {"streams": "Each reply begins at once", "held": "Replies wait until all have started"}
     rows = {
-        "A token, from provider to SSE client": delay(figures["token"]),
         "Runs that complete on one worker": "{completed:,} of {runs:,}, in {seconds:.0f} s",
         "Each reply": "{reply_seconds} s, at {tokens_a_second} tokens a second",
+        "Runs that start in a second": "{starts_a_second:.0f}",
         "The most that stream at one moment": "{most_at_once:,}",
         "The worker's peak memory": "{peak_mb:.0f} MB",
-        "A token of those, from provider to client": delay(streams["token"]),
+        "A token, from provider to client": "{delay}",
     }
-    yield table(["", "Measured"], [[what, text.format(**streams)] for what, text in rows.items()])
+    crowds = [figures[name] | {"delay": delay(figures[name]["token"])} for name in heads]
+    yield f"On an idle worker, a token reaches an SSE client in {delay(figures['token'])}."
+    yield table(
+        ["", *heads.values()],
+        [[what, *map(text.format_map, crowds)] for what, text in rows.items()],
+    )
 
 
 def _memory(figures):

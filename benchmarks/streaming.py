@@ -28,11 +28,11 @@ FOLLOWED = 20
 """One run in this many has a reader while it streams."""
 
 
-async def measure(rig, replies=8, streams=RUNS):
+async def measure(rig, replies=8, streams=RUNS, seconds=SECONDS):
     return {
         "token": await _token_latency(rig, replies),
-        "streams": await _many(rig, streams),
-        "held": await _many(rig, streams, is_held=True),
+        "streams": await _many(rig, streams, seconds),
+        "held": await _many(rig, streams, seconds, is_held=True),
     }
 
 

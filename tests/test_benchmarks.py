@@ -6,7 +6,7 @@ import math
 
 import pytest
 
-from benchmarks import lengths, race, report, scaling
+from benchmarks import lengths, race, report, scaling, streaming
 from benchmarks.__main__ import main
 from benchmarks.contenders.workload import Work
 from benchmarks.field import rounds
@@ -79,3 +79,15 @@ def test_ratios_are_against_the_best_peer_that_finishes_with_and_without_local_a
     assert "| Pydantic AI on Temporal | fails | fails |" in printed
     assert "Pydantic AI on Temporal fails in W(20, 1 KB): too large" in printed
     assert "local=True" not in printed
+
+
+@pytest.mark.full
+async def test_the_provider_counts_the_runs_that_stream_at_once():
+    async with Rig.started() as rig:
+        figures = await streaming.measure(rig, replies=1, streams=3, seconds=3)
+
+    held = figures["held"]
+    assert (held["requests"], held["completed"], held["most_at_once"]) == (3, 3, 3)
+    assert "| Runs that complete on one worker | 3 of 3" in report.tables(
+        {"machine": "", "streaming": figures}
+    )
