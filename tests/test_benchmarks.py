@@ -88,6 +88,4 @@ async def test_the_provider_counts_the_runs_that_stream_at_once():
 
     held = figures["held"]
     assert (held["requests"], held["completed"], held["most_at_once"]) == (3, 3, 3)
-    assert "| Runs that complete on one worker | 3 of 3" in report.tables(
-        {"machine": "", "streaming": figures}
-    )
+    assert "| Runs that complete on one worker | 3 of 3" in report.section("streaming", "", figures)
