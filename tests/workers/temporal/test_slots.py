@@ -3,7 +3,14 @@
 import asyncio
 from types import SimpleNamespace
 
+import pytest
+
 from helix_workers.temporal.slots import UNSTARTED, UNSTARTED_EAGER, ActivitySlots
+
+
+@pytest.fixture(autouse=True)
+def _prompt_on_a_busy_machine(monkeypatch):
+    monkeypatch.setattr("helix_workers.temporal.slots.EAGER_WAIT", 3600)
 
 
 def reserve_all(slots):
@@ -33,6 +40,16 @@ async def test_eager_activities_neither_keep_pollers_waiting_nor_pass_one_that_w
 
     slots.mark_slot_used(SimpleNamespace(permit=polled))
     assert await waiting
+    assert len(reserve_all(slots)) == 1
+
+
+def test_no_eager_activity_is_taken_while_another_is_slow_to_start(monkeypatch):
+    monkeypatch.setattr("helix_workers.temporal.slots.EAGER_WAIT", -1)
+    slots = ActivitySlots(limit=1000)
+
+    [overdue] = reserve_all(slots)
+    slots.mark_slot_used(SimpleNamespace(permit=overdue))
+
     assert len(reserve_all(slots)) == 1
 
 

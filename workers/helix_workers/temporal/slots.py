@@ -2,9 +2,9 @@
 
 import asyncio
 import threading
-from collections import Counter
+import time
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from temporalio.worker import (
     CustomSlotSupplier,
@@ -19,12 +19,13 @@ UNSTARTED = 8
 UNSTARTED_EAGER = 64
 """The same bound for eager activities. Most of these are only waiting for Temporal's answer, and
 one that is declined costs a trip through the task queue."""
+EAGER_WAIT = 1.0
+"""Seconds. While an eager activity has waited longer than this to start, no other is taken."""
 
 
 @dataclass(eq=False)
 class _Slot(SlotPermit):
-    is_eager: bool
-    is_used: bool = False
+    taken_at: float = field(default_factory=time.monotonic)
 
 
 class ActivitySlots(CustomSlotSupplier):
@@ -37,8 +38,9 @@ class ActivitySlots(CustomSlotSupplier):
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._taken = self._waiting = 0
-        self._unstarted = Counter[bool]()
-        """By whether they are eager."""
+        self._polled: set[_Slot] = set()
+        self._eager: set[_Slot] = set()
+        """The slots of each kind whose activity has yet to start."""
         self._lock = threading.Lock()  # All but `reserve_slot` are called on the SDK's threads.
         self._pollers: set[Future[None]] = set()
         """Each is resolved when there may be room."""
@@ -46,7 +48,7 @@ class ActivitySlots(CustomSlotSupplier):
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
         while True:
             with self._lock:
-                if slot := self._take(is_eager=False):
+                if slot := self._take(self._polled, UNSTARTED):
                     return slot
                 self._pollers.add(room := Future[None]())
                 self._waiting += 1
@@ -58,31 +60,32 @@ class ActivitySlots(CustomSlotSupplier):
     def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
         """For an eager activity, which skips the queue. So it gets no slot that a poller wants."""
         with self._lock:
-            return None if self._waiting else self._take(is_eager=True)
+            too_early = time.monotonic() - EAGER_WAIT
+            if self._waiting or any(slot.taken_at < too_early for slot in self._eager):
+                return None
+            return self._take(self._eager, UNSTARTED_EAGER)
 
     def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
-        assert isinstance(ctx.permit, _Slot)
         with self._lock:
-            ctx.permit.is_used = True
-            self._unstarted[ctx.permit.is_eager] -= 1
-            self._wake_pollers()
+            self._stop_counting(ctx.permit)
 
     def release_slot(self, ctx: SlotReleaseContext) -> None:
-        assert isinstance(ctx.permit, _Slot)
         with self._lock:
             self._taken -= 1
-            self._unstarted[ctx.permit.is_eager] -= not ctx.permit.is_used
-            self._wake_pollers()
+            self._stop_counting(ctx.permit)
 
-    def _take(self, *, is_eager: bool) -> _Slot | None:
-        most_unstarted = UNSTARTED_EAGER if is_eager else UNSTARTED
-        if self._taken >= self._limit or self._unstarted[is_eager] >= most_unstarted:
+    def _take(self, unstarted: set[_Slot], most: int) -> _Slot | None:
+        if self._taken >= self._limit or len(unstarted) >= most:
             return None
         self._taken += 1
-        self._unstarted[is_eager] += 1
-        return _Slot(is_eager)
+        unstarted.add(slot := _Slot())
+        return slot
 
-    def _wake_pollers(self) -> None:
+    def _stop_counting(self, slot: SlotPermit) -> None:
+        """The slot's activity has started, or it has none. That may make room for a poller."""
+        assert isinstance(slot, _Slot)
+        self._polled.discard(slot)
+        self._eager.discard(slot)
         while self._pollers:
             if (room := self._pollers.pop()).set_running_or_notify_cancel():
                 room.set_result(None)
