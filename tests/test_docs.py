@@ -55,6 +55,13 @@ def test_the_index_lists_every_page():
     assert set(PAGES) - {target for target, _ in links(index)} <= {README, index}
 
 
+def test_the_index_calls_each_page_by_its_title():
+    entries = re.findall(r"^\| \[(.*?)\]\((.*?\.md)\)", prose(DOCS / "README.md"), re.MULTILINE)
+    titles = {path: (DOCS / path).read_text().splitlines()[0] for _, path in entries}
+
+    assert {path: f"# {name}" for name, path in entries} == titles
+
+
 def test_every_how_to_opens_with_a_program_and_every_program_has_a_test():
     tests = [path.read_text() for path in (ROOT / "tests").rglob("test_*.py")]
     runners = "".join(test for test in tests if re.search(r"(?m)^from .*howtos .*run_howto", test))
