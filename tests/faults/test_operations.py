@@ -80,11 +80,12 @@ def store(request):
 
 
 @pytest.fixture
-def play(store):
+def play(store, monkeypatch):
     """Has a new player do something, and gives it with the error, if there was one.
 
     Hypothesis isn't async, so this turns a loop of its own.
     """
+    monkeypatch.setattr("helix_activities.runtime.quick_tools.QUICK", 3600)
     gates, clock, stack = Gates(), Clock(), AsyncExitStack()
     timing = Timing(model_attempts=OPERATIONS_EACH, retry_delay=0.01)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import timedelta
 
@@ -40,11 +41,13 @@ class Gate:
     """The reference model of its session, whose id a branch may take over."""
     task: asyncio.Task = field(default_factory=asyncio.current_task)
     outcome: asyncio.Future = field(default_factory=asyncio.Future)
+    next_gate: asyncio.Future = field(default_factory=asyncio.Future)
+    """Done if its activity comes to another gate, as it does when a step is quick."""
 
     async def open(self, outcome):
         """Have it give or raise `outcome`, and wait until its activity has dealt with that."""
         self.outcome.set_result(outcome)
-        await asyncio.wait([self.task])
+        await asyncio.wait([self.task, self.next_gate], return_when=asyncio.FIRST_COMPLETED)
 
 
 class Gates(Model):
@@ -56,6 +59,7 @@ class Gates(Model):
         """Those that were cancelled, and took no notice."""
         self.ignores_cancellation = False
         self.arrivals = []
+        self._last_gate = ContextVar("last_gate", default=None)
 
     def find(self, session_id, name):
         return next(g for g in self.held if (g.session_id, g.name) == (session_id, name))
@@ -67,6 +71,9 @@ class Gates(Model):
     async def hold(self, gate, messages=()):
         self.arrivals.append((gate.session_id, gate.name, tuple(messages)))
         self.held.append(gate)
+        if (last := self._last_gate.get()) and last.task is gate.task:
+            last.next_gate.set_result(gate)
+        self._last_gate.set(gate)
         try:
             await asyncio.shield(gate.outcome)
         except asyncio.CancelledError:
@@ -89,7 +96,7 @@ class Gates(Model):
             ctx.state.credits += 1
             return await self.hold(Gate(ctx.session_id, ctx.call_id))
 
-        @tool
+        @tool(local=False)
         async def send(ctx: ToolContext[None]) -> str:
             """Send a letter."""
             return await self.hold(Gate(ctx.session_id, ctx.call_id))
