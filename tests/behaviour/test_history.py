@@ -3,7 +3,7 @@
 import pytest
 from temporalio.api.enums.v1 import EventType
 
-from helix_temporal import Agent, Message
+from helix_temporal import Agent, Message, tool
 from helix_temporal.core.activity_payloads import StepResult
 from helix_temporal.testing import ScriptedModel, call
 from tests.support.engines import ended
@@ -60,6 +60,7 @@ async def test_no_workflow_history_holds_text_from_an_earlier_turn(serve):
     ("store_url", "local"), [("postgres", False), ("sqlite", True)], indirect=["store_url"]
 )
 async def test_a_turn_of_two_hundred_steps_keeps_every_history_small(serve, local):
+    @tool(local=False)  # So that, unless the agent is local, a step is two activities.
     def fetch() -> str:
         return "x" * 2048
 
@@ -71,7 +72,7 @@ async def test_a_turn_of_two_hundred_steps_keeps_every_history_small(serve, loca
     assert (await run.result()).output == "done"
     assert [len(request.messages) for request in model.requests] == list(range(1, 402, 2))
     chain = await histories(helix, run.workflow_id)
-    assert len(chain) == (1 if local else 2)  # A local step is one activity, and others are two.
+    assert len(chain) == (1 if local else 2)
     for history in chain:
         assert len(history.events) <= 4096
         assert len(stored_bytes(history)) <= 4 * 2**20
