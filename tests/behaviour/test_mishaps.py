@@ -1,13 +1,14 @@
 """Mishaps of production that cross several features: imports, deaths, replicas and long waits."""
 
 import asyncio
+from itertools import count
 
 import httpx2
 import pytest
 
 from helix_temporal import Agent, tool
 from helix_temporal.testing import ScriptedModel
-from helix_workers import Timing
+from helix_workers import Timing, local
 from helix_workers.server import create_app
 from tests.support.looking import pause, results, transcript, turn
 from tests.support.stores import on
@@ -101,3 +102,26 @@ async def test_one_message_sent_to_two_servers_with_one_key_has_one_run_and_one_
     assert sent == [(202, run.id)] * 2
     assert len(await replicas[1].session("s").runs()) == len(agent.model.requests) == 1
     assert await transcript(replicas[1]) == ["user: hi", "assistant: Hello."]
+
+
+@pytest.mark.parametrize("misses", [1, 2])
+async def test_a_session_that_another_server_creates_meanwhile_is_found(misses, monkeypatch):
+    agent = Agent("a", model=ScriptedModel("Hello."))
+    body = {"agent": "a", "message": "hi", "session_id": "s", "idempotency_key": "k"}
+    async with local([agent], engine="process", store="memory") as helix:
+        transport = httpx2.ASGITransport(create_app(helix))
+        http = httpx2.AsyncClient(transport=transport, base_url="http://localhost")
+        find, reads, sent = helix.store.transactor.find, count(1), []
+
+        async def overtaken(session_id):
+            found = await find(session_id)
+            if next(reads) == misses:
+                sent.append(asyncio.create_task(http.post("/api/sessions", json=body)))
+                await asyncio.wait(sent)
+            return found
+
+        monkeypatch.setattr(helix.store.transactor, "find", overtaken)
+        async with http:
+            slow = await http.post("/api/sessions", json=body)
+
+        assert (slow.status_code, slow.json()) == (202, sent[0].result().json())

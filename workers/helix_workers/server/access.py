@@ -93,11 +93,12 @@ class Access:
 
     async def check_free(self, session_id: str) -> None:
         """Raise for an id that is reserved, or that a session has which the principal can't see."""
-        if await self.find(session_id):
+        record = await self._stored(session_id)  # Only once: another request may be creating it.
+        if record and await self.may("read", record):
             return
         if session_id in (".", "..") or ids.is_child_id(session_id):
             raise InvalidInputError(f"The session id {session_id!r} is reserved. Choose another.")
-        if await self._stored(session_id):
+        if record:
             raise not_found(session_id)
 
     async def check_new(
