@@ -27,11 +27,13 @@ class DeltaBatches:
         """Returns once the items are stored, and raises if their batch fails."""
         if not items:
             return
-        if not (self._rows and self._latest):
+        is_first = not self._rows
+        # Before the task is made, since a loop with an eager task factory runs it at once.
+        self._rows += [(key, attempt, at, data) for at, data in enumerate(items, start)]
+        if is_first or not self._latest:
             self._latest = asyncio.create_task(self._insert(after=self._latest))
             # Asyncio would log a failure whose callers have all been cancelled.
             self._latest.add_done_callback(lambda task: task.cancelled() or task.exception())
-        self._rows += [(key, attempt, at, data) for at, data in enumerate(items, start)]
         await asyncio.shield(self._latest)
 
     async def _insert(self, after: asyncio.Task[None] | None) -> None:

@@ -1,6 +1,7 @@
 """The Postgres backend: the contract, and what only a server can suffer."""
 
 import asyncio
+import sys
 from uuid import uuid4
 
 import asyncpg
@@ -148,6 +149,18 @@ async def test_many_streams_share_a_statement_and_one_that_is_cancelled_harms_no
         for key in keys[1:]:
             assert await stream.read_deltas(key, 1, 0) == [key.encode(), b"."]
     assert await admin.fetchval("SELECT count(DISTINCT xmin::text) FROM helix_deltas") == 1
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="Eager tasks came with Python 3.12.")
+async def test_deltas_are_stored_on_a_loop_that_starts_its_tasks_eagerly(postgres_url, stack):
+    store = await stack.enter_async_context(SessionStore(backend_for(postgres_url)))
+    stream, loop = store.transactor.stream, asyncio.get_running_loop()
+    stack.callback(loop.set_task_factory, loop.get_task_factory())
+    loop.set_task_factory(asyncio.eager_task_factory)
+
+    await asyncio.gather(*(stream.append_deltas("s", 1, at, [b"%d" % at]) for at in range(3)))
+
+    assert await stream.read_deltas("s", 1, 0) == [b"0", b"1", b"2"]
 
 
 async def test_a_batch_of_deltas_that_hangs_does_not_hold_up_the_next(postgres_url, admin):
