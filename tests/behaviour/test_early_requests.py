@@ -7,7 +7,7 @@ import pytest
 from helix_activities.runtime import early_attempts, quick_tools
 from helix_temporal import Agent
 from helix_temporal.testing import ScriptedModel, call
-from helix_workers import Worker, local
+from helix_workers import Timing, Worker, local
 from tests.support.looking import events, outline, turn
 from tests.support.stores import Faulty
 from tests.support.waiting import Gate, eventually
@@ -133,6 +133,35 @@ async def test_a_request_that_was_begun_and_never_made_is_no_crash(
     assert (await run.result()).output == "bye"
     assert [request.attempt for request in model.requests] == [1, 1, 1]
     assert await events(run, "step_reset") == []
+
+
+async def test_a_worker_that_stops_between_two_steps_withdraws_its_request(sqlite_url):
+    in_tool, in_rival = Gate(), Gate()
+
+    async def pause() -> None:
+        await in_tool.pass_through()
+
+    model = ScriptedModel(call("pause"), "bye")
+    agents = [
+        Agent("a", model=model, tools=[pause]),
+        Agent("rival", model=ScriptedModel(in_rival.then("one"))),
+    ]
+    options = {"engine": "process", "store": sqlite_url, "timing": Timing(grace=0)}
+    async with Worker(agents, max_concurrent_activities=1, **options) as worker:
+        helix = worker.client()
+        await helix.execute("a", "go", session_id="s")
+        await in_tool.reached()
+        await helix.execute("rival", "go")
+        in_tool.open()
+        await in_rival.reached()
+        assert (await helix.store.transactor.load("s")).streaming == 2
+
+    in_rival.open()
+    async with Worker(agents, **options) as worker:
+        run = await worker.client().session("s").run()
+        assert (await run.result()).output == "bye"
+        assert await events(run, "step_reset") == []
+    assert [request.attempt for request in model.requests] == [1, 1]
 
 
 async def test_a_plain_answer_costs_two_commits_beside_its_worker():

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 
-from helix_activities.runtime.background import BackgroundTasks
+from helix_activities.runtime.background import BackgroundTasks, clean_up
 from helix_temporal.core.errors import HelixError
 from helix_temporal.core.rules.early_request import withdraw_attempt
 from helix_temporal.core.rules.model_request import Attempt
@@ -20,6 +20,8 @@ FRESH_FOR = 2.0
 """Seconds. Then it is withdrawn: to a reconciler, it would make a lost activity look at work."""
 PAUSE = 10.0
 """Seconds after that in which none is begun: steps wait for slots, or go to other workers."""
+CLOSE_PATIENCE = 2.0
+"""Seconds that a stopping worker waits for the store. What it can't withdraw counts as a crash."""
 
 
 class EarlyAttempt:
@@ -80,8 +82,14 @@ class EarlyAttempts:
             early.held.close()
         return early
 
-    def close(self) -> None:
-        """Drop them all, as the worker stops."""
+    async def close(self) -> None:
+        """Withdraw them all, as the worker stops."""
+
+        async def withdraw_all() -> None:
+            await asyncio.gather(*(self._withdraw(*kept) for kept in self._kept.items()))
+
+        if self._kept:
+            await clean_up(withdraw_all(), CLOSE_PATIENCE)
         for fence in list(self._kept):
             self.take(fence)
 

@@ -142,7 +142,7 @@ class WorkerContext:
                 await stack.enter_async_context(self.deliveries)
                 yield
         finally:
-            self.early_attempts.close()
+            await self.early_attempts.close()
             await self.background.close(0)
             await self.folders.close()
 
