@@ -8,6 +8,8 @@ from tests.support.commands import finished
 DOCS = Path(__file__).parents[2] / "docs"
 
 _PYTHON = re.compile(r"```python\n(.*?)```", re.DOTALL)
+_TEMPORAL_LOG = re.compile(r"\x1b\[2m\S+ .*temporalio_sdk_core.*\n")
+"""Its SDK warns on stdout, as when a workflow is erased while its last task completes."""
 
 
 def python_blocks(page):
@@ -30,4 +32,4 @@ async def run_howto(page, folder, env, blocks=None):
     (folder / "howto.py").write_text("\n\n".join(code))
     program = await finished("howto.py", cwd=folder, env=env)
     assert program.status == 0, program
-    return program.out
+    return _TEMPORAL_LOG.sub("", program.out)
