@@ -1,8 +1,9 @@
 """The conversation: messages, and the tagged parts that they are made of."""
 
 import json
+import operator
 from base64 import b64decode, b64encode
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
@@ -354,7 +355,12 @@ class Usage(Frozen):
         return self.input_tokens + self.output_tokens
 
     def __sub__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: round(count - getattr(other, name), 12) for name, count in self})
+        return self._combined(operator.sub, other)
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: round(count + getattr(other, name), 12) for name, count in self})
+        return self._combined(operator.add, other)
+
+    def _combined(self, combine: Callable[[float, float], float], other: "Usage") -> "Usage":
+        theirs = vars(other)
+        counts = {name: combine(count, theirs[name]) for name, count in vars(self).items()}
+        return replace(self, **counts | {"cost": round(counts["cost"], 12)})

@@ -28,8 +28,9 @@ def replace(value: M, **changes: object) -> M:
     # This is `model_copy` at a third of the cost. A step makes over sixty copies.
     copy = object.__new__(type(value))
     extra, private = value.__pydantic_extra__, value.__pydantic_private__
+    given = value.__pydantic_fields_set__  # A frozen model never changes it, so copies share it.
     _set(copy, "__dict__", fields)
-    _set(copy, "__pydantic_fields_set__", value.__pydantic_fields_set__.union(changes))
+    _set(copy, "__pydantic_fields_set__", given if changes.keys() <= given else {*given, *changes})
     _set(copy, "__pydantic_extra__", extra and dict(extra))
     _set(copy, "__pydantic_private__", private and dict(private))
     return copy
@@ -54,11 +55,15 @@ def to_json(value: Any) -> str:
 
 def encode(value: BaseModel) -> bytes:
     """The stored form of a model."""
-    with suppress(ValueError):
+    try:
         data = value.__pydantic_serializer__.to_json(value, exclude_none=True)
-        if _REPLACEMENT not in data:
-            return data
-    # Pydantic's own writer refuses a lone surrogate in a value, and replaces one in a key.
+    except ValueError:
+        return _encode_slowly(value)
+    return _encode_slowly(value) if _REPLACEMENT in data else data
+
+
+def _encode_slowly(value: BaseModel) -> bytes:
+    """Pydantic's own writer refuses a lone surrogate in a value, and replaces one in a key."""
     return to_bytes(
         json.dumps(
             value.model_dump(exclude_none=True),

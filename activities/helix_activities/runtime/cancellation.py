@@ -26,7 +26,11 @@ async def cancel_after(trigger: Callable[[], Awaitable[object]]) -> AsyncIterato
         await trigger()
         limit.reschedule(0)
 
-    waiter = asyncio.create_task(expire())
+    # The task is made once the block first waits, which many a tool never does.
+    waiters: list[asyncio.Task[None]] = []
+    start = asyncio.get_running_loop().call_soon(
+        lambda: waiters.append(asyncio.create_task(expire()))
+    )
     try:
         async with asyncio.timeout(None) as limit:
             yield
@@ -34,7 +38,9 @@ async def cancel_after(trigger: Callable[[], Awaitable[object]]) -> AsyncIterato
         if not limit.expired():
             raise
     finally:
-        waiter.cancel()
+        start.cancel()
+        for waiter in waiters:
+            waiter.cancel()
 
 
 class StopWatcher:

@@ -70,7 +70,7 @@ class Meters:
 
     def spend(self, agent: Agent, usage: Usage) -> None:
         """Count a reply's tokens."""
-        for field, tokens in usage:
+        for field, tokens in vars(usage).items():
             if field.endswith("_tokens") and tokens > 0:
                 labels = {"agent": agent.name, "kind": field.removesuffix("_tokens")}
                 self._tokens.add(tokens, labels)

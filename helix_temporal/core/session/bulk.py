@@ -1,8 +1,5 @@
 """The parts of a session's record that grow with its calls, children, queue and rewinds."""
 
-from collections.abc import Iterator
-from itertools import accumulate
-
 from helix_temporal.core.serialization import Frozen, encode, replace
 from helix_temporal.core.session.head import Head, Pending, Queued
 from helix_temporal.core.session.records import Checkpoint, SessionRecord
@@ -63,14 +60,17 @@ def compact(stored: Frozen) -> Frozen | bytes:
 
 
 def _is_wide(head: Head, other_items: int) -> bool:
-    return any(total > MAX_INLINE_WIDTH for total in accumulate(_widths(head), initial=other_items))
+    return _width(head, other_items) > MAX_INLINE_WIDTH
 
 
-def _widths(head: Head) -> Iterator[int]:
-    ranges = len(head.rows) + len(head.runs) + len(head.checkpoints)
-    yield len(head.calls) + len(head.children) + ranges // RANGES_PER_ITEM
-    yield len(head.wake_ups or ())
-    yield sum(len(call.journal or ()) for call in head.calls) // JOURNAL_ENTRIES_PER_ITEM
+def _width(head: Head, width: int) -> int:
+    """`width` and the items in `head`. It stops counting once that is wide."""
+    calls, ranges = head.calls, len(head.rows) + len(head.runs) + len(head.checkpoints)
+    width += len(calls) + len(head.children) + len(head.wake_ups or ()) + ranges // RANGES_PER_ITEM
+    if calls and width <= MAX_INLINE_WIDTH:
+        width += sum(len(call.journal or ()) for call in calls) // JOURNAL_ENTRIES_PER_ITEM
     for child in head.children:
-        yield len(child.queue)
-        yield from _widths(child.head)
+        if width > MAX_INLINE_WIDTH:
+            break
+        width = _width(child.head, width + len(child.queue))
+    return width

@@ -448,7 +448,7 @@ class SessionRecord(Frozen):
     @property
     def deadlines(self) -> dict[int, datetime]:
         """The time of each of its timers, by opening: those of calls, and of timed messages."""
-        return self.head.deadlines | self.message_times
+        return self.head.deadlines | self.message_times if self.opening_count else {}
 
     @property
     def hooks(self) -> tuple[str, ...]:

@@ -120,7 +120,7 @@ class Runner:
                 break
             context = ActivityContext(number, lambda: self.is_stopping)
             work = partial(run_attempt, self.worker, job, context)
-            attempt = self.worker.activities.start(object(), work)
+            attempt = self._context.run(self.worker.activities.start, object(), work)
             attempt.add_done_callback(lambda _: slots.release())
             await asyncio.wait([attempt])  # Unlike awaiting it, this passes no cancellation on.
             try:
@@ -133,7 +133,7 @@ class Runner:
                 log_traceback(f"The activity {job.name} failed", error)
                 asked, why = None, describe(error)
             workflow.retrying[id(job)] = PendingActivity(str(id(job)), job.name, number + 1, why)
-            await self.sleep_until(self.now() + self._pause(job, number, asked))
+            await self.spawn(self.sleep_until(self.now() + self._pause(job, number, asked)))
         raise asyncio.CancelledError
 
     async def sleep_until(self, at: float) -> None:
@@ -211,9 +211,7 @@ class Workflow:
             raise asyncio.CancelledError
         self.jobs += 1
         try:
-            task = self.runner.spawn(self.runner.run_attempts(job, self))
-            await asyncio.wait([task])
-            return task.result()
+            return await self.runner.run_attempts(job, self)
         finally:
             self.jobs -= 1
             self.retrying.pop(id(job), None)

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import replace
+from functools import cache
+from itertools import chain, count
 from typing import Any, Literal
 
 from helix_temporal.stores import migrations
@@ -26,6 +28,9 @@ NOTIFY_INTERVAL = 0.015
 """Seconds between a busy process's notifications, as between a reply's batches of deltas."""
 STATEMENT_BYTES = 8 * 1024 * 1024
 """A larger write is split: Postgres refuses a 1 GiB message, and copies each one many times."""
+FEW_ROWS = 4
+"""So many rows go as parameters of their own, which is quicker than arrays. More would not fit in
+the cache of prepared statements, where each number of rows is another statement."""
 
 _LOST_COMMITS = "a crash can lose the latest commits, and a tool may then run twice"
 _POOLED = (
@@ -45,17 +50,15 @@ _UPDATE = """
     WHERE key = $1 AND revision = $2 RETURNING key
 """
 _ENTRIES = """
-    INSERT INTO helix_entries
-    SELECT key, e.* FROM won, unnest(${}::text[], ${}::bigint[], ${}::bytea[]) e
+    INSERT INTO helix_entries SELECT key, e.* FROM won, {} e
     ON CONFLICT (key, log, position) DO UPDATE SET data = excluded.data
 """
 _RECORDS = """
-    INSERT INTO helix_records
-    SELECT key, r.* FROM won, unnest(${}::text[], ${}::text[], ${}::bytea[]) r
+    INSERT INTO helix_records SELECT key, r.* FROM won, {} r
     ON CONFLICT (key, kind, name) DO UPDATE SET data = excluded.data
 """
 _REMOVALS = """
-    DELETE FROM helix_records r USING won, unnest(${}::text[], ${}::text[]) g (kind, name)
+    DELETE FROM helix_records r USING won, {} g (kind, name)
     WHERE (r.key, r.kind, r.name) = (won.key, g.kind, g.name)
 """
 _DELETE = """
@@ -217,7 +220,7 @@ def _unless_off(name: str, value: str, status: Literal["warning", "failed"], ris
 
 def _split_write(write: Put | Delete) -> Iterator[Put | Delete]:
     """Split `write` into consecutive writes, each of at most `STATEMENT_BYTES` or a single row."""
-    if isinstance(write, Delete):
+    if isinstance(write, Delete) or _size(write) <= STATEMENT_BYTES:
         yield write
         return
     expected, size = write.expected, 0
@@ -234,6 +237,10 @@ def _split_write(write: Put | Delete) -> Iterator[Put | Delete]:
     yield replace(write, expected=expected, entries=entries, records=records)
 
 
+def _size(write: Put) -> int:
+    return sum([len(data) for _, _, data in (*write.entries, *write.records) if data])
+
+
 def _statement(write: Put | Delete) -> tuple[Any, ...]:
     if isinstance(write, Delete):
         return _DELETE, write.key, write.expected
@@ -242,10 +249,29 @@ def _statement(write: Put | Delete) -> tuple[Any, ...]:
     values += vars(write.index).values()
     kept = [record for record in write.records if record[2] is not None]
     removed = [record[:2] for record in write.records if record[2] is None]
-    parts: list[tuple[str, Sequence[tuple[object, ...]]]]
-    parts = [(_ENTRIES, write.entries), (_RECORDS, kept), (_REMOVALS, removed)]
-    for part, rows in parts:
+    parts: list[tuple[str, tuple[str, ...], Sequence[tuple[object, ...]]]] = [
+        (_ENTRIES, ("text", "bigint", "bytea"), write.entries),
+        (_RECORDS, ("text", "text", "bytea"), kept),
+        (_REMOVALS, ("text", "text"), removed),
+    ]
+    for part, types, rows in parts:
         if rows:  # Even an empty part would cost time.
-            sql += f", part{len(values)} AS ({part.format(*(len(values) + n for n in (1, 2, 3)))})"
-            values += zip(*rows, strict=True)
+            few = len(rows) if len(rows) <= FEW_ROWS else None
+            sql += _part(part, types, len(values) + 1, few)
+            values += chain(*rows) if few else zip(*rows, strict=True)
     return f"{sql} SELECT key FROM won", *values
+
+
+@cache
+def _part(sql: str, types: tuple[str, ...], first: int, rows: int | None) -> str:
+    """`sql` over so many rows, or else over an array a column. Parameters count from `first`."""
+    numbers = count(first)
+
+    def parameters(suffix: str = "") -> str:
+        return ", ".join(f"${next(numbers)}::{kind}{suffix}" for kind in types)
+
+    if rows:
+        table = f"(VALUES {', '.join(f'({parameters()})' for _ in range(rows))})"
+    else:
+        table = f"unnest({parameters('[]')})"
+    return f", part{first} AS ({sql.format(table)})"

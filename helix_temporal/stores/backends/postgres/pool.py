@@ -104,11 +104,12 @@ class Pool:
 async def _release(connection: Any) -> None:
     """Give back a connection whose last statement has succeeded.
 
-    asyncpg's own `release` does this in a new task, in case it must wait for a cancellation.
+    asyncpg's own `release` does this in a new task and under a timer, in case it must wait for a
+    cancellation.
     """
     if connection._con:  # Else it has been disconnected since, which released it.
         with suppress(TimeoutError):
-            await connection._holder.release(CANCEL_TIMEOUT)
+            await connection._holder.release(None)
 
 
 async def _nothing_to_reset(connection: object) -> None:
