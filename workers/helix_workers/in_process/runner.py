@@ -123,6 +123,8 @@ class Runner:
             attempt = self._context.run(self.worker.activities.start, object(), work)
             attempt.add_done_callback(lambda _: slots.release())
             await asyncio.wait([attempt])  # Unlike awaiting it, this passes no cancellation on.
+            if self.is_stopping and attempt.cancelled():  # A lane can outlast its workflow's task.
+                break
             try:
                 return attempt.result()
             except RetryLaterError as error:
