@@ -3,7 +3,7 @@
 import pytest
 
 from helix_temporal.core.redaction import MAX_DETAIL_LENGTH, describe, redact
-from tests.support.secrets import SECRET_VARIABLES, SECRETS
+from tests.support.sample_secrets import SECRET_VARIABLES, SECRETS
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 
 from helix_temporal.core.errors import ProviderError
 from helix_temporal.models import resolve_model
-from tests.support.secrets import SECRET_VARIABLES, SECRETS
+from tests.support.sample_secrets import SECRET_VARIABLES, SECRETS
 from tests.support.wire import (
     ANTHROPIC,
     CHAT,
