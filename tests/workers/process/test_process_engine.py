@@ -7,12 +7,14 @@ from datetime import timedelta
 import pytest
 
 from helix_temporal import Agent, HelixError, connect, tool
+from helix_temporal.core.activity_payloads import Activity
 from helix_temporal.engine.process.requests import Requests, Signal
 from helix_temporal.stores.connection import open_store
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, Worker, local
 from helix_workers.in_process.runner import Workflow
 from helix_workers.reconciler import Reconciler
+from helix_workflows.scheduler import Job
 from tests.support.waiting import Gate, eventually
 
 
@@ -132,6 +134,24 @@ async def test_a_stopping_worker_finishes_its_call_and_the_standby_goes_on(
     [line] = [line for line in caplog.messages if "stands by" in line]
     assert "Temporal" in line
     assert "DBOS" in line
+
+
+async def test_a_stop_does_not_retry_a_call_that_has_outlasted_its_workflow(
+    options, monkeypatch, caplog
+):
+    gate = Gate()
+    monkeypatch.setattr(
+        "helix_workers.in_process.runner.run_attempt", lambda *_: gate.pass_through()
+    )
+    async with Worker([saying("hi")], timing=Timing(grace=0), **options) as worker:
+        workflow = Workflow(runner_of(worker), "ended", "queue")
+        job = Job(Activity.RUN_TOOL_CALL, {}, timedelta(minutes=1))
+        lane = asyncio.create_task(workflow.execute(job))
+        await gate.reached()
+
+    await asyncio.wait([lane])
+    assert lane.cancelled()
+    assert "failed" not in caplog.text
 
 
 async def test_local_is_refused_beside_a_worker_of_its_app(options):
