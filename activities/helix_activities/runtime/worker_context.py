@@ -62,6 +62,8 @@ class WorkerContext:
         """The work of activities, which a stopping worker waits for."""
         self.background = BackgroundTasks()
         """Other work, which it cancels."""
+        self.stragglers = BackgroundTasks()
+        """Waits for the threads of calls that were given up on, to keep their late results."""
         self.deliveries = HookDeliveries()
         self.quick_tools = QuickTools()
         self.folders = Folders()
@@ -143,6 +145,7 @@ class WorkerContext:
                 yield
         finally:
             await self.early_attempts.close()
+            await self.stragglers.close(0)
             await self.background.close(0)
             await self.folders.close()
 

@@ -229,7 +229,7 @@ async def _run_started(
     if eager and early:
         worker.early_attempts.keep(early, is_stale=eager.watcher.is_woken)
     if body and body.has_straggler:
-        worker.background.start((nonce, call_id), partial(_record_straggler, worker, started, body))
+        worker.stragglers.start((nonce, call_id), partial(_record_straggler, worker, started, body))
     if status is None:
         raise RunSupersededError(f"Run {fence.run_id} is gone, or has another workflow now.")
     if isinstance(unfinished, FailedAttempt) and status is RunStatus.RUNNING:

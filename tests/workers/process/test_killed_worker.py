@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from helix_temporal import connect
+from helix_temporal.engine.process.leader import LeaderRecord
 from tests.support.apps.effects import Effects
 from tests.support.engines import as_variables
 from tests.support.fleet import Fleet
@@ -99,6 +100,28 @@ async def test_a_frozen_leader_that_wakes_gives_way(fleet, helix, effects, tmp_p
 
     assert (await (await helix.execute("a", "pay")).result()).output == "paid"
     assert effects.lines == ["linger", "go", "pay", "pay"]
+
+
+@pytest.mark.full
+async def test_a_leader_that_gave_way_keeps_the_result_of_its_thread(fleet, helix, effects):
+    frozen = await fleet.start("held", timing=QUICK)
+    run = await helix.execute("a", "pay", session_id="s")
+    await eventually(lambda: effects.lines)
+    frozen.send_signal(signal.SIGSTOP)
+    relief = await fleet.start("held", timing=QUICK)
+    await run.result()
+
+    async def leads_again():
+        leader = await LeaderRecord(helix.store, helix.store.app).read()
+        return leader.process.startswith(f"process {frozen.pid} ")
+
+    frozen.send_signal(signal.SIGCONT)
+    await fleet.kill(relief)
+    await eventually(leads_again)
+    effects.add("go")
+
+    [late] = await eventually(lambda: helix.store.list_late_answers("s"))
+    assert late.result.text == "paid"
 
 
 def test_a_command_starts_no_server_and_never_imports_temporal(tmp_path):

@@ -59,6 +59,12 @@ class Election:
             return leader
         return None
 
+    async def known_vacancy(self) -> Leader | None:
+        """As `vacancy`, but `None` while the store is away."""
+        with suppress(StoreUnavailableError):
+            return await self.vacancy()
+        return None
+
     async def stand_by(self) -> Leader:
         """Wait for a `vacancy`."""
         logger.warning("%s, so this one stands by. %s", await self._taken(), ONE_WORKER)
@@ -67,12 +73,10 @@ class Election:
             advice = "To deploy it, stop the other worker, and then run `helix deploy cutover %s`."
             logger.warning(f"New runs don't go to this version. {advice}", self._version)
         async with self._able_to_judge_leases():
-            while True:
-                with suppress(StoreUnavailableError):
-                    if gone := await self.vacancy():
-                        logger.info("The other worker is gone. This one takes over.")
-                        return gone
+            while not (gone := await self.known_vacancy()):
                 await asyncio.sleep(STANDBY_INTERVAL)
+        logger.info("The other worker is gone. This one takes over.")
+        return gone
 
     async def insist(self) -> Leader:
         """Wait for a `vacancy` only while the leader may be dead already, and then refuse."""

@@ -72,7 +72,7 @@ class _ProcessWorker:
             )
         while not self._is_stopping:
             try:
-                await self._lead(await self._election.vacancy() or await self._await_vacancy())
+                await self._attend(await self._election.vacancy() or await self._await_vacancy())
             except StoreUnavailableError:
                 if not self.ready.is_set():
                     raise
@@ -85,25 +85,31 @@ class _ProcessWorker:
         self.ready.set()
         return await self._election.stand_by()
 
-    async def _lead(self, gone: Leader) -> None:
-        """Take over from `gone`, and serve until another takes over in turn."""
+    async def _attend(self, gone: Leader) -> None:
+        """Take over from `gone`. Once replaced, stay until the tools' threads have returned."""
+        context, duties = self._context, Duties.of(self._assignment)
+        async with duties.attending(self.engine, other_queues=context.tool_queues):
+            try:
+                await self._lead(duties, gone)
+                while context.stragglers.running:
+                    await asyncio.sleep(STANDBY_INTERVAL)
+                    if next_gone := await self._election.known_vacancy():
+                        await self._lead(duties, next_gone)
+            except asyncio.CancelledError:  # Thrown into `deps`, it would skip their clean-up.
+                self._is_stopping = True
+
+    async def _lead(self, duties: Duties, gone: Leader) -> None:
+        """Run the workflows until another worker has the lead."""
         assignment, context = self._assignment, self._context
-        app, queue = assignment.app, assignment.task_queue
-        duties = Duties.of(assignment)
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
-            await enter(duties.attending(self.engine, other_queues=context.tool_queues))
             if not (own := await enter(self._election.leading(duties.worker_id, gone))):
                 return
             runner = Runner(context, {}, assignment.concurrency)
-            queues = queue, await context.dispatcher.deadline_queue(app)
+            queues = assignment.task_queue, await context.dispatcher.deadline_queue(assignment.app)
             await enter(self._own.polled_by(runner, *queues, grace=context.timing.grace))
             reconciler = await enter(duties.reconciling())
             assert reconciler
             await enter(in_background(Intake(context.dispatcher, reconciler).run()))
             self.ready.set()
-            # A cancellation ends here. Thrown into `deps`, it would skip their clean-up.
-            try:
-                await self._election.replaced(own)
-            except asyncio.CancelledError:
-                self._is_stopping = True
+            await self._election.replaced(own)
