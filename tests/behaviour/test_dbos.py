@@ -8,12 +8,15 @@ from functools import partial
 from uuid import uuid4
 
 import pytest
+from dbos import _core
 
 from helix_temporal import Agent, HelixError, connect, tool
 from helix_temporal.engine.dbos.engine import _answer
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, Worker, local
+from helix_workers.dbos import dropped
 from helix_workers.dbos.retention import delete_abandoned
+from helix_workers.dbos.workflows import running_here
 from helix_workers.in_process.slots import Slots
 from helix_workflows import patches
 from tests.support.dbos_tables import DbosTables
@@ -79,6 +82,42 @@ async def test_its_tables_hold_json_and_nothing_of_the_conversation(serve, servi
     assert {row.get("serialization") for row in rows} == {None, "portable_json"}
     values = [row[name] for row in rows for name in ("inputs", "output", "error") if row.get(name)]
     assert len([json.loads(value) for value in values]) > 10
+
+
+@on("postgres", in_full("sqlite"))
+async def test_a_workflow_whose_start_was_written_but_not_answered_is_run(serve, monkeypatch):
+    monkeypatch.setattr(dropped, "INTERVAL", 0.05)
+    write_start = _core._init_workflow
+
+    def lose_the_answer(*args, **kwargs):
+        monkeypatch.setattr(_core, "_init_workflow", write_start)
+        write_start(*args, **kwargs)
+        raise TimeoutError
+
+    helix = await serve(Agent("a", model=ScriptedModel("done")))
+    monkeypatch.setattr(_core, "_init_workflow", lose_the_answer)
+
+    assert (await turn(helix, "a")).output == "done"
+
+
+@pytest.mark.full
+@on("postgres")
+async def test_a_workflow_that_is_running_is_not_taken_for_dropped(serve, monkeypatch, tables):
+    looks = []
+    monkeypatch.setattr(dropped, "running_here", lambda: looks.append(1) or running_here())
+    gate = Gate()
+    helix = await serve(Agent("a", model=ScriptedModel(gate.then("done"))))
+    run = await helix.execute("a", "go", session_id="s")
+    await gate.reached()
+    before = tables.workflow(workflow_id := await workflow_of(helix))
+
+    looks.clear()
+    monkeypatch.setattr(dropped, "INTERVAL", 0.01)
+    await eventually(lambda: len(looks) > 3)
+
+    assert tables.workflow(workflow_id) == before
+    gate.open()
+    assert (await run.result()).output == "done"
 
 
 @on("postgres")

@@ -160,6 +160,10 @@ class DbosEngine:
         )
         return {each.workflow_id: _execution(each) for each in found}
 
+    async def pending_on(self, executor_id: str) -> list[str]:
+        """The ids of the workflows that an executor has taken and not finished."""
+        return await self._list(status="PENDING", executor_id=executor_id)
+
     async def describe(self, workflow_id: str) -> Execution | None:
         return _execution(found) if (found := await self.status(workflow_id)) else None
 

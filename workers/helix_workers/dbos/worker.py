@@ -10,6 +10,7 @@ from helix_temporal.engine.dbos.connection import open_engine
 from helix_temporal.engine.dbos.engine import topic_of
 from helix_temporal.stores import SessionStore
 from helix_workers.background import in_background
+from helix_workers.dbos.dropped import requeue_dropped
 from helix_workers.dbos.executor import Executor
 from helix_workers.dbos.host import WorkerHost
 from helix_workers.dbos.retention import delete_old_workflows
@@ -46,6 +47,7 @@ async def serve(assignment: Assignment) -> AsyncIterator[Serving]:
         is_private = bool(duties.version and duties.version.private)
         poll_now = await enter(executor.polling(queue, is_private=is_private))
         await enter(in_background(_at_each_wake(store, queue, poll_now.set)))
+        await enter(in_background(requeue_dropped(engine, executor.id, queue)))
         if reconciler := await enter(duties.reconciling()):
             deadlines = await context.dispatcher.deadline_queue(assignment.app)
             await enter(in_background(_at_each_wake(store, deadlines, reconciler.look_again)))

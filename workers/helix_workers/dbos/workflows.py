@@ -27,6 +27,8 @@ from helix_workflows.steps import BACKOFF
 logger = logging.getLogger("helix.worker")
 
 _hosts: list[WorkerHost] = []
+_running: list[str] = []
+"""A workflow that was requeued can be in this twice for a moment."""
 
 
 class _Left(BaseException):
@@ -41,6 +43,20 @@ def hosted_by(host: WorkerHost) -> Iterator[None]:
         yield
     finally:
         _hosts.remove(host)
+
+
+def running_here() -> set[str]:
+    """The ids of the workflows whose code this process is running."""
+    return set(_running)
+
+
+@contextmanager
+def _counted_as_running(workflow_id: str) -> Iterator[None]:
+    _running.append(workflow_id)
+    try:
+        yield
+    finally:
+        _running.remove(workflow_id)
 
 
 @DBOS.workflow(name=TURN_WORKFLOW, max_recovery_attempts=None)
@@ -83,7 +99,7 @@ async def _on_host(
 ) -> Wire:
     workflow_id = DBOS.workflow_id or ""
     host = await _host_for(workflow_id, task_queue)
-    with host.holding(place):
+    with _counted_as_running(workflow_id), host.holding(place):
         try:
             return await body(host)
         except HandOver as leaving:
