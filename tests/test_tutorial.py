@@ -39,7 +39,8 @@ class Shell:
     """A terminal, with as much of a shell as the page uses."""
 
     def __init__(self, folder, env, stack):
-        self.folder, self.env, self._stack = folder, env, stack
+        self.folder, self._stack = folder, stack
+        self.env = env | {"PYTEST_ADDOPTS": ""}  # Ours would change what the page's pytest prints.
         self.jobs = {}
         self._latest = self._foreground = self._file = None
 
