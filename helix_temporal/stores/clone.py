@@ -118,8 +118,12 @@ class SessionCopy:
     objects of a long session.
     """
 
-    def __init__(self, source: SessionRecord, used: _References | None = None) -> None:
+    def __init__(
+        self, source: SessionRecord, used: _References | None = None, opening: Head | None = None
+    ) -> None:
         self._source = source
+        self._opening = opening or source.head
+        """The head that the branch begins with. A child's is its parent's snapshot of it."""
         self._used = used or _References()
         self._rows: list[Frozen | bytes] = []
         self._checkpoints: list[Frozen | bytes] = []
@@ -162,10 +166,11 @@ class SessionCopy:
             self._chains[start] = await transactor.entries(
                 source.id, Log.STATES, StateEntry, start, stop
             )
-        self._state = await transactor.state(source.id, head.state)
+        self._state = await transactor.state(source.id, self._opening.state)
+        snapshots = {child.session_id: child.head for child in self._opening.children}
         for session_id, of_child in used.children.items():
             child = replace(await transactor.load(session_id), head=of_child.longest)
-            copy = SessionCopy(child, of_child)
+            copy = SessionCopy(child, of_child, snapshots.get(session_id))
             await copy.read(transactor, history)
             self._children[session_id] = copy
         self._blobs = await transactor.blobs(source.id, sorted(used.digests))

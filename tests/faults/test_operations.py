@@ -71,6 +71,11 @@ REGRESSIONS = {
         a/0 overspend
         a/0 drive
     """,
+    "the events of a branch with a companion led to another state than its own": """
+        a execute
+        a call spawn
+        a branch
+    """,
 }
 
 
