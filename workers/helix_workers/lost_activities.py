@@ -67,7 +67,7 @@ def _started(workflow: Execution | None) -> set[PendingActivity]:
 
 
 async def _take_from_dead(context: WorkerContext, session: SessionRecord, worker: str) -> bool:
-    """For a workflow that one worker holds. While that lives, it looks after it itself."""
+    """For a workflow that one worker holds: take it from that worker only if it is dead."""
     assert session.run
     if is_dead := await context.store.leases.is_dead(worker):
         logger.info("Session %r goes on without the worker %s.", session.id, worker)
