@@ -134,15 +134,21 @@ class User:
         await self.send(text)
         return await self.until("completed", "paused", "failed")
 
-    async def until(self, *statuses):
-        """Wait for the session to come to rest, with nothing left for its hooks."""
+    async def until(self, *statuses, runs=0):
+        """Wait for the session to come to rest, with nothing left for its hooks.
+
+        A rest counts only once that many `runs` have begun. This waits to be woken: dozens of
+        users share the worker's event loop, and their polls would starve its workflows.
+        """
         transactor = self.helix.store.transactor
         session = await transactor.load(self.session.id)
         async with aclosing(
             watch_session(transactor, session, keys.status_topic(session.id))
         ) as records:
             async for session in records:
-                if session.status in (*statuses, "failed") and not session.backlog:
+                begun = session.run.number + 1 if session.run else 0
+                wanted = (*statuses, "failed") if begun >= runs else ("failed",)
+                if session.status in wanted and not session.backlog:
                     break
         return await self.helix.store.describe(session)
 

@@ -160,12 +160,8 @@ async def answered_late(user):
 
 
 async def woken(user):
-    async def has_followed_up():
-        return len(await user.session.runs()) == 2
-
     await user.send(at=timedelta(milliseconds=50))
-    await eventually(has_followed_up)
-    await user.until("completed")
+    await user.until("completed", runs=2)
 
 
 async def rewound(user):
