@@ -7,7 +7,7 @@ import pytest
 
 from helix_temporal import Retry, ToolContext, tool
 from helix_workers.testing import Clock, in_process
-from tests.behaviour.test_durable_tools import DAY, calling, only_result, rested, wake
+from tests.behaviour.durable_tools.arranging import DAY, calling, only_result, rested, wake
 from tests.support.looking import turn
 from tests.support.waiting import Gate
 
