@@ -14,6 +14,7 @@ from uuid import uuid4
 import pytest
 
 from helix_workers import Timing, local
+from helix_workers.testing import Clock
 from tests.cloudflare.miniflare import Miniflare
 from tests.support import servers
 from tests.support.s3 import Prefix, S3Server
@@ -184,6 +185,12 @@ async def stack():
     """Closes what a test has opened."""
     async with AsyncExitStack() as stack:
         yield stack
+
+
+@pytest.fixture
+def clock():
+    """Time that the test moves, for agents that are served with `in_process`."""
+    return Clock()
 
 
 @pytest.fixture

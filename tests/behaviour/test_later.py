@@ -12,7 +12,7 @@ from helix_temporal.core.errors import ErrorCode, ProviderError
 from helix_temporal.core.rules.wake_ups import is_wake_up
 from helix_temporal.definitions.wake_up_tool import MAX_WAKE_UPS
 from helix_temporal.testing import ScriptedModel, call
-from helix_workers.testing import Clock, in_process
+from helix_workers.testing import in_process
 from tests.support.looking import results, transcript, turn
 from tests.support.waiting import Gate, eventually
 
@@ -50,11 +50,6 @@ def desk(*tools, woken="followed up", **replies):
 
     tools = [wake_up_later, who, nap, tool(who, name="pay", approval=True), *tools]
     return Agent("a", model=ScriptedModel(reply), tools=tools, caller=User)
-
-
-@pytest.fixture
-def clock():
-    return Clock()
 
 
 @pytest.fixture

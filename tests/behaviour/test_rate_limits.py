@@ -11,7 +11,7 @@ from helix_temporal.core.rules import permits
 from helix_temporal.stores.rate_limits import limit_records
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import Timing, Worker
-from helix_workers.testing import Clock, in_process
+from helix_workers.testing import in_process
 from helix_workers.versions import code_version
 from tests.support.stores import needs_temporal, on
 from tests.support.waiting import Gate, eventually
@@ -190,11 +190,6 @@ async def test_erase_leaves_nothing_of_an_owner_in_a_limit(serve, key):
     assert left == ([(None, ())] if key == "app" else [])
     model.let_through()
     assert await outputs([await helix.execute("a", "go", owner="y")]) == ["done"]
-
-
-@pytest.fixture
-def clock():
-    return Clock()
 
 
 @pytest.fixture

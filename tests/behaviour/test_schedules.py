@@ -24,7 +24,7 @@ from helix_temporal.stores.backend import Index, Put, Stored
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers import record_sweeper
 from helix_workers.in_process.engine import InProcessEngine
-from helix_workers.testing import Clock, clock as clock_module, in_process
+from helix_workers.testing import clock as clock_module, in_process
 from tests.support.stores import in_full, on
 from tests.support.waiting import Gate, eventually
 
@@ -60,11 +60,6 @@ def obey(request):
 
 def agent(name="a", script=obey, caller=User):
     return Agent(name, model=ScriptedModel(script), tools=[refund, nap, whoami], caller=caller)
-
-
-@pytest.fixture
-def clock():
-    return Clock()
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from helix_temporal.engine.mail import Mail
 from helix_temporal.stores.connection import open_store
 from helix_temporal.stores.mailboxes import Address, Mailboxes
 from helix_temporal.testing import call
-from helix_workers.testing import Clock, InProcessEngine, in_process
+from helix_workers.testing import InProcessEngine, in_process
 from tests.support.apps.payments import collect, got, script, shop, start
 from tests.support.stores import STORES, Faulty, in_full, on
 from tests.support.waiting import Gate, eventually
@@ -50,11 +50,6 @@ async def suspension(session):
 
 async def nothing(*_):
     """Stands for the work of a process that was killed just before it."""
-
-
-@pytest.fixture
-def clock():
-    return Clock()
 
 
 @pytest.fixture

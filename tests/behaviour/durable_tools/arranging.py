@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from helix_temporal import Agent, ToolContext, tool
 from helix_temporal.testing import ScriptedModel, call
+from helix_workers.testing import Clock, in_process
 from tests.support.looking import results
 
 DAY = timedelta(days=1)
@@ -33,6 +34,19 @@ async def wake(helix, clock):
 async def only_result(helix):
     [result] = await results(helix)
     return result.error_code, result.text
+
+
+async def run_through_a_restart(body, gate, store_url):
+    """Stop the worker once `body` has reached `gate`, and give its result from the next worker."""
+    async with in_process([calling(body)], store=store_url) as helix:
+        await helix.execute("a", "go", session_id="s")
+        await gate.reached()
+    gate.open()
+    clock = Clock()
+    async with in_process([calling(body)], store=store_url, clock=clock) as helix:
+        await clock.advance(60)
+        await rested(helix)
+        return await only_result(helix)
 
 
 def reminding(done, pause=DAY):

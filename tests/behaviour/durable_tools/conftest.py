@@ -2,12 +2,7 @@
 
 import pytest
 
-from helix_workers.testing import Clock, in_process
-
-
-@pytest.fixture
-def clock():
-    return Clock()
+from helix_workers.testing import in_process
 
 
 @pytest.fixture

@@ -7,7 +7,13 @@ import pytest
 
 from helix_temporal import Retry, ToolContext, tool
 from helix_workers.testing import Clock, in_process
-from tests.behaviour.durable_tools.arranging import DAY, calling, only_result, rested, wake
+from tests.behaviour.durable_tools.arranging import (
+    DAY,
+    calling,
+    only_result,
+    run_through_a_restart,
+    wake,
+)
 from tests.support.looking import turn
 from tests.support.waiting import Gate
 
@@ -67,14 +73,7 @@ async def test_after_a_crash_no_branch_takes_the_step_of_another(store_url):
 
         await asyncio.gather(bill("ada"), bill("bob"))
 
-    async with in_process([calling(bill_all)], store=store_url) as helix:
-        await helix.execute("a", "go", session_id="s")
-        await gate.reached()
-    gate.open()
-    clock = Clock()
-    async with in_process([calling(bill_all)], store=store_url, clock=clock) as helix:
-        await clock.advance(60)
-        await rested(helix)
+    await run_through_a_restart(bill_all, gate, store_url)
 
     assert billed == ["bob", "ada"]
 

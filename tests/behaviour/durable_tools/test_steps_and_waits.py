@@ -8,13 +8,14 @@ import pytest
 from pydantic import BaseModel
 
 from helix_temporal import HelixError, InputLimits, OutcomeUnknownError, ToolContext, tool
-from helix_workers.testing import Clock, in_process
+from helix_workers.testing import in_process
 from tests.behaviour.durable_tools.arranging import (
     DAY,
     calling,
     only_result,
     reminding,
     rested,
+    run_through_a_restart,
     wake,
 )
 from tests.support.looking import events, pause, transcript, turn
@@ -237,15 +238,9 @@ async def test_a_step_that_was_cut_off_runs_again_only_if_it_is_idempotent(
             return "check the bank"
         return "bought"
 
-    async with in_process([calling(buy)], store=store_url) as helix:
-        await helix.execute("a", "go", session_id="s")
-        await gate.reached()
-    gate.open()
-    clock = Clock()
-    async with in_process([calling(buy)], store=store_url, clock=clock) as helix:
-        await clock.advance(60)
-        await rested(helix)
-        assert await only_result(helix) == (None, "bought" if idempotent else "check the bank")
+    result = await run_through_a_restart(buy, gate, store_url)
+
+    assert result == (None, "bought" if idempotent else "check the bank")
     assert done == ["reserve", "charge", *["charge"] * idempotent]
 
 

@@ -11,7 +11,7 @@ from helix_temporal import Agent, ToolContext, tool
 from helix_temporal.core.rules.coding_turn import Approval, suspend_program
 from helix_temporal.testing import ScriptedModel, call
 from helix_workers.server import Principal
-from helix_workers.testing import Clock, in_process
+from helix_workers.testing import in_process
 from tests.support.coding_sessions import Coder, calling, files
 from tests.support.console import IN_BROWSER, button, is_now, picture
 
@@ -60,11 +60,6 @@ def refunding(request):
     last = request.messages[-1]
     is_new = last.role == "user" and not last.hidden
     return call("refund", order=last.text, amount=129, receipt=2**60 + 1) if is_new else "Done."
-
-
-@pytest.fixture
-def clock():
-    return Clock()
 
 
 @pytest.fixture

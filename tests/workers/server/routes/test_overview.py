@@ -14,7 +14,7 @@ from helix_temporal.core.errors import ProviderError
 from helix_temporal.stores.overview import survey
 from helix_temporal.stores.overview.periods import interval_starts
 from helix_temporal.testing import call
-from helix_workers.testing import Clock, in_process
+from helix_workers.testing import in_process
 from tests.support.apps.priced import Priced, root
 from tests.support.waiting import Gate, eventually
 
@@ -43,11 +43,6 @@ def obey(request):
 
 clerk = Agent("clerk", model=Priced(1, obey), tools=[refund])
 desk = Agent("desk", model=Priced(1, obey), tools=[refund, nap], subagents=[clerk])
-
-
-@pytest.fixture
-def clock():
-    return Clock()
 
 
 @pytest.fixture

@@ -7,14 +7,9 @@ import pytest
 from helix_temporal import Agent, Message
 from helix_temporal.stores.timeline import waterfall
 from helix_temporal.testing import ScriptedModel, call
-from helix_workers.testing import Clock, in_process
+from helix_workers.testing import in_process
 from tests.support.apps.errands import refund, support, writer
 from tests.support.waiting import Gate, eventually
-
-
-@pytest.fixture
-def clock():
-    return Clock()
 
 
 @pytest.fixture
